@@ -1,0 +1,56 @@
+"""Writing a file so that its name never stands for half of it."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from tilecast.errors import ArgumentTypeError, Error, FileAccessError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def reporting_os_errors(action: str, path: PathLike) -> Iterator[None]:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"a path must be a str or a pathlib.Path, not {path!r}")
+    try:
+        yield
+    except (Error, BrokenPipeError):
+        raise
+    except OSError as error:
+        raise FileAccessError(f"cannot {action} {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
+    """A stream whose content replaces `path` only if the block ends without an error."""
+    with reporting_os_errors("write", path):
+        try:
+            mode = os.stat(path).st_mode
+        except FileNotFoundError:
+            mode = None
+        if mode is not None and not stat.S_ISREG(mode):
+            with open(path, "wb") as stream:  # a pipe or a device must not be replaced
+                yield stream
+            return
+        if mode is not None and not os.access(path, os.W_OK):
+            raise FileAccessError(f"cannot write {path}: the file is read-only")
+        if os.fspath(path).endswith(os.sep):
+            raise FileAccessError(f"cannot write {path}: that names a folder, not a file")
+
+        final = os.path.realpath(path)  # a symbolic link stays, and its target changes
+        draft = os.path.join(os.path.dirname(final), f".tilecast-{os.urandom(6).hex()}.part")
+        try:
+            with open(draft, "xb") as stream:
+                if mode is not None:
+                    os.chmod(draft, stat.S_IMODE(mode))
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(draft, final)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(draft)
+            raise

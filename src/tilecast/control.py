@@ -1,0 +1,141 @@
+"""Rounding modes, exception flags and profiles."""
+
+import enum
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilecast.errors import ArgumentError, ArgumentTypeError
+
+
+class Flags(enum.IntFlag):
+    """The IEEE 754 exception flags, at their positions in PTO's numeric status."""
+
+    NONE = 0
+    NV = 0x01  # invalid operation
+    DZ = 0x02  # division by zero
+    OF = 0x04  # overflow
+    UF = 0x08  # underflow
+    NX = 0x10  # inexact
+
+    def __str__(self) -> str:
+        return "+".join(str(flag.name) for flag in self) or "none"
+
+
+class Rounding(enum.Enum):
+    """PTO's seven rounding modes. Even and odd refer to the result's code."""
+
+    RNE = "rne"  # nearest, ties to even
+    RNA = "rna"  # nearest, ties away from zero
+    RHB = "rhb"  # nearest, ties toward +infinity
+    RTZ = "rtz"  # toward zero
+    RTM = "rtm"  # toward -infinity
+    RTP = "rtp"  # toward +infinity
+    RTO = "rto"  # the odd neighbour when inexact
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class SpecialRounding(enum.Enum):
+    """Modes that look at more than the value, and that only some conversions offer."""
+
+    HYBRID = "hybrid"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+RoundingLike = Rounding | SpecialRounding | str | None
+
+_OTHER_NAMES: dict[Rounding | SpecialRounding | None, str] = {
+    Rounding.RNE: "nearest-even cast-rint rint",
+    Rounding.RNA: "nearest-away cast-round",
+    Rounding.RHB: "nearest-up",
+    Rounding.RTZ: "toward-zero cast-trunc trunc",
+    Rounding.RTM: "toward-negative cast-floor floor rdn down",
+    Rounding.RTP: "toward-positive cast-ceil ceil rup up",
+    Rounding.RTO: "to-odd cast-odd odd",
+    SpecialRounding.HYBRID: "cast-hybrid",
+    None: "cast-none",
+}
+_MODES_BY_NAME = {
+    name: mode
+    for mode, names in _OTHER_NAMES.items()
+    for name in names.split() + ([mode.value] if mode else [])
+}
+_ACCEPTED_MODES = (
+    ", ".join(f"{mode.value} ({_OTHER_NAMES[mode].split()[0]})" for mode in Rounding)
+    + ", or a vendor name such as CAST_RINT"
+)
+
+
+def parse_rounding(rounding: RoundingLike) -> Rounding | SpecialRounding | None:
+    """The mode that `rounding` names; None asks for the operation's default."""
+    if rounding is None or isinstance(rounding, Rounding | SpecialRounding):
+        return rounding
+    if not isinstance(rounding, str):
+        raise ArgumentTypeError(
+            f"rounding must be a name or a tilecast.Rounding, not {rounding!r} (PTO and "
+            f"Ascend C number the modes in three different ways); use {_ACCEPTED_MODES}"
+        )
+    name = rounding.strip().lower().replace("_", "-").replace(" ", "-")
+    if name not in _MODES_BY_NAME:
+        raise ArgumentError(f"unknown rounding mode {rounding!r}; use {_ACCEPTED_MODES}")
+    return _MODES_BY_NAME[name]
+
+
+def get_rounding(rounding: RoundingLike, default: Rounding = Rounding.RNE) -> Rounding:
+    """One of the seven modes, from the enum or any of its names."""
+    mode = parse_rounding(rounding)
+    if isinstance(mode, SpecialRounding):
+        raise ArgumentError(f"this operation has no {mode} rounding; use {_ACCEPTED_MODES}")
+    return mode or default
+
+
+def get_switch(value: object, name: str) -> bool:
+    """Refuses strings and other values that are true by accident, such as "off"."""
+    if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
+        return bool(value)
+    raise ArgumentTypeError(f"{name} must be True or False, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a target decides where the standards leave a conversion open."""
+
+    name: str
+    float_to_integer_rounding: Rounding = Rounding.RTZ
+    hif8_rounding: Rounding = Rounding.RNE
+    saturation_keeps_nan: bool = False
+    integer_specials_always_saturate: bool = False
+    wide_floats_saturate: bool = True
+    e8m0_takes_exponent_field: bool = False
+    offers_hybrid: bool = False
+
+
+PTO = Profile("pto")
+OCP = Profile("ocp", saturation_keeps_nan=True)
+ASCEND = Profile(
+    "ascend",
+    float_to_integer_rounding=Rounding.RNE,
+    hif8_rounding=Rounding.RNA,
+    integer_specials_always_saturate=True,
+    wide_floats_saturate=False,
+    e8m0_takes_exponent_field=True,
+    offers_hybrid=True,
+)
+PROFILES = {profile.name: profile for profile in (PTO, OCP, ASCEND)}
+
+
+def get_profile(profile: Profile | str) -> Profile:
+    if isinstance(profile, Profile):
+        return profile
+    accepted = ", ".join(PROFILES)
+    if not isinstance(profile, str):
+        raise ArgumentTypeError(f"profile must be a name, not {profile!r}; use {accepted}")
+    name = profile.strip().lower()
+    if name not in PROFILES:
+        hint = " (raw serves the tile instructions only)" if name == "raw" else ""
+        raise ArgumentError(f"unknown profile {profile!r}; use {accepted}{hint}")
+    return PROFILES[name]

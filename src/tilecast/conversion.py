@@ -1,0 +1,53 @@
+"""A conversion request with its names resolved and its defaults filled in."""
+
+from dataclasses import dataclass
+
+from tilecast.control import (
+    Profile,
+    Rounding,
+    RoundingLike,
+    SpecialRounding,
+    get_profile,
+    get_switch,
+    parse_rounding,
+)
+from tilecast.errors import ArgumentError
+from tilecast.formats import Format, FormatLike, get_format
+from tilecast.formats.catalog import FP16, FP32, FP64, HIF8
+
+
+@dataclass(frozen=True)
+class Conversion:
+    source: Format
+    destination: Format
+    rounding: Rounding | SpecialRounding
+    saturate: bool
+    profile: Profile
+
+
+def resolve_conversion(
+    source: FormatLike,
+    destination: FormatLike,
+    rounding: RoundingLike = None,
+    saturate: bool = False,
+    profile: Profile | str = "pto",
+) -> Conversion:
+    source, destination, profile = get_format(source), get_format(destination), get_profile(profile)
+    mode = parse_rounding(rounding) or default_rounding(source, destination, profile)
+    if mode is SpecialRounding.HYBRID and not (
+        profile.offers_hybrid and destination == HIF8 and source in (FP32, FP16)
+    ):
+        raise ArgumentError(
+            "HYBRID rounding converts FP32 or FP16 to HiF8 under the profile ascend, "
+            f"not {source} to {destination} under {profile.name}"
+        )
+    saturate = get_switch(saturate, "saturate")
+    if destination in (FP32, FP64) and not profile.wide_floats_saturate:
+        saturate = False
+    return Conversion(source, destination, mode, saturate, profile)
+
+
+def default_rounding(source: Format, destination: Format, profile: Profile) -> Rounding:
+    if destination.is_integer and not source.is_integer:
+        return profile.float_to_integer_rounding
+    return profile.hif8_rounding if destination == HIF8 else Rounding.RNE

@@ -1,0 +1,33 @@
+"""Every error that tilecast raises on purpose."""
+
+
+class Error(Exception):
+    """Base class of all tilecast errors."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has a value that the operation does not accept."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument has a type, or an array a dtype, that the operation does not accept."""
+
+
+class ArrayIndexError(Error, IndexError):
+    """An index does not fit the array."""
+
+
+class EncodingError(ArgumentError):
+    """A code is too wide for its type, or is not a valid encoding of it."""
+
+
+class FileError(Error, ValueError):
+    """A file does not hold what the operation needs."""
+
+
+class FileAccessError(FileError, OSError):
+    """The operating system could not read or write a file."""
+
+
+class MissingDependencyError(Error, ImportError):
+    """An optional package is needed and not installed."""

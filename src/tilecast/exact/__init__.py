@@ -1,0 +1,6 @@
+"""The rules for one element, in integers and fractions. This is the definition; it is slow."""
+
+from tilecast.exact.conversion import convert
+from tilecast.exact.values import Result
+
+__all__ = ["Result", "convert"]

@@ -1,0 +1,41 @@
+"""Conversion of one element."""
+
+from tilecast.control import Profile, RoundingLike, SpecialRounding
+from tilecast.conversion import Conversion, resolve_conversion
+from tilecast.exact.floats import to_float
+from tilecast.exact.hybrid import to_hif8_hybrid
+from tilecast.exact.integers import fit, to_integer
+from tilecast.exact.scales import to_e8m0, to_exponent_field
+from tilecast.exact.values import Result, Value, decode
+from tilecast.formats import FloatFormat, FormatLike, IntegerFormat
+
+
+def convert(
+    code: int,
+    source: FormatLike,
+    destination: FormatLike,
+    *,
+    rounding: RoundingLike = None,
+    saturate: bool = False,
+    profile: Profile | str = "pto",
+) -> Result:
+    """The code and flags that `tilecast.convert` must give for one source code."""
+    conversion = resolve_conversion(source, destination, rounding, saturate, profile)
+    return convert_value(decode(int(code), conversion.source), conversion, int(code))
+
+
+def convert_value(value: Value, conversion: Conversion, code: int = 0) -> Result:
+    """Only HYBRID looks at `code`, the value's encoding in the source type."""
+    destination, mode = conversion.destination, conversion.rounding
+    saturate, profile = conversion.saturate, conversion.profile
+    if isinstance(mode, SpecialRounding):
+        return to_hif8_hybrid(code, conversion.source, saturate, profile)
+    if isinstance(destination, IntegerFormat):
+        if conversion.source.is_integer:
+            return Result(fit(int(value.signed), destination, saturate))
+        return to_integer(value, destination, mode, saturate, profile)
+    if isinstance(destination, FloatFormat):
+        return to_float(value, destination, mode, saturate, profile)
+    if profile.e8m0_takes_exponent_field:
+        return to_exponent_field(value)
+    return to_e8m0(value, mode, saturate)

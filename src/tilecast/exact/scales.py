@@ -1,0 +1,46 @@
+"""Conversion to a block scale type."""
+
+from fractions import Fraction
+
+from tilecast.control import Flags, Rounding
+from tilecast.exact.rounding import round_to_integer
+from tilecast.exact.values import (
+    OVERFLOW,
+    UNDERFLOW,
+    Kind,
+    Result,
+    Value,
+    floor_log2,
+    power_of_two,
+)
+
+
+def to_e8m0(value: Value, mode: Rounding, saturate: bool) -> Result:
+    """PTO rounds the logarithm, and tests the range before it does."""
+    if value.is_nan or value.negative or (value.kind is Kind.FINITE and value.magnitude == 0):
+        return Result(0xFF, Flags.NV)
+    if value.kind is Kind.INFINITE or value.magnitude > power_of_two(127):
+        return Result(0xFE if saturate else 0xFF, OVERFLOW)
+    if value.magnitude < power_of_two(-127):
+        return Result(0x00 if saturate else 0xFF, UNDERFLOW)
+    exponent = floor_log2(value.magnitude)
+    significand = value.magnitude / power_of_two(exponent)
+    if significand == 1:
+        return Result(exponent + 127)
+    # The logarithm is irrational, so any number on its side of one half rounds as it does.
+    stand_in = exponent + (Fraction(3, 4) if significand**2 > 2 else Fraction(1, 4))
+    return Result(round_to_integer(stand_in, mode) + 127, Flags.NX)
+
+
+def to_exponent_field(value: Value) -> Result:
+    """Ascend's E8M0: the exponent field that the value would have in FP32 or BF16."""
+    if value.is_nan:
+        return Result(0xFF, Flags.NV if value.kind is Kind.SIGNALING_NAN else Flags.NONE)
+    if value.kind is Kind.INFINITE or value.magnitude >= power_of_two(128):
+        return Result(0xFF, OVERFLOW)
+    if value.magnitude < power_of_two(-127):
+        return Result(0x00, UNDERFLOW)
+    exponent = floor_log2(value.magnitude)
+    return Result(
+        exponent + 127, Flags.NONE if value.signed == power_of_two(exponent) else Flags.NX
+    )

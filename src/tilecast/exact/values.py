@@ -1,0 +1,76 @@
+"""Exact values, and the results that operations on them give."""
+
+import enum
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from tilecast.control import Flags
+from tilecast.errors import EncodingError
+from tilecast.formats import Format, ValueClass
+
+
+class Kind(enum.Enum):
+    FINITE = enum.auto()
+    INFINITE = enum.auto()
+    QUIET_NAN = enum.auto()
+    SIGNALING_NAN = enum.auto()
+
+
+class Value(NamedTuple):
+    """The sign stands apart from the magnitude so that zero can have one."""
+
+    negative: bool
+    magnitude: Fraction = Fraction(0)
+    kind: Kind = Kind.FINITE
+
+    @property
+    def is_nan(self) -> bool:
+        return self.kind in (Kind.QUIET_NAN, Kind.SIGNALING_NAN)
+
+    @property
+    def signed(self) -> Fraction:
+        return -self.magnitude if self.negative else self.magnitude
+
+
+class Result(NamedTuple):
+    code: int
+    flags: Flags = Flags.NONE
+
+
+OVERFLOW = Flags.OF | Flags.NX
+UNDERFLOW = Flags.UF | Flags.NX
+
+
+def finite(number: Fraction | int) -> Value:
+    return Value(number < 0, abs(Fraction(number)))
+
+
+def decode(code: int, fmt: Format) -> Value:
+    if not 0 <= code < 1 << fmt.bits:
+        raise EncodingError(f"{fmt} codes run from 0 to {(1 << fmt.bits) - 1:#x}, not {code:#x}")
+    value_class = fmt.classify(code)
+    negative = value_class.startswith("-")
+    match value_class:
+        case ValueClass.INVALID:
+            raise EncodingError(
+                f"code {fmt.hex(code)} is an invalid {fmt} encoding: "
+                f"the bits {fmt.hex(fmt.reserved_bits)} must be zero"
+            )
+        case ValueClass.QUIET_NAN:
+            return Value(False, kind=Kind.QUIET_NAN)
+        case ValueClass.SIGNALING_NAN:
+            return Value(False, kind=Kind.SIGNALING_NAN)
+        case ValueClass.POSITIVE_INFINITY | ValueClass.NEGATIVE_INFINITY:
+            return Value(negative, kind=Kind.INFINITE)
+    return Value(negative, abs(fmt.value(code)))
+
+
+@lru_cache(maxsize=4096)
+def power_of_two(exponent: int) -> Fraction:
+    return Fraction(2) ** exponent
+
+
+def floor_log2(magnitude: Fraction) -> int:
+    estimate = magnitude.numerator.bit_length() - magnitude.denominator.bit_length()
+    return estimate if magnitude >= power_of_two(estimate) else estimate - 1

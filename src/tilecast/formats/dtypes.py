@@ -1,0 +1,92 @@
+"""The dtypes of NumPy, ml_dtypes, en_dtypes and torch that hold our formats."""
+
+import sys
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import catalog
+from tilecast.formats.base import Codes, Format
+from tilecast.formats.names import find_format, other_names
+from tilecast.formats.storage import pack_nibbles, unpack_nibbles
+from tilecast.optional import require
+
+ACCEPTED_DTYPES = (
+    "float16, float32, float64, the 8- to 64-bit integers, and those ml_dtypes, en_dtypes and "
+    "torch types that PTO has (such as bfloat16, float8_e4m3fn, hifloat8 and int4); "
+    "from_codes takes raw codes"
+)
+_TORCH_PAIRS = "float4_e2m1fn_x2"
+
+
+@lru_cache(maxsize=256)
+def format_of_dtype(dtype: Any) -> Format:
+    # Told by name, so that no other library has to be imported.
+    fmt = find_format(dtype.name if isinstance(dtype, np.dtype) else str(dtype))
+    unpacked_by_torch = fmt in (catalog.S4X2, catalog.U4X2) and not isinstance(dtype, np.dtype)
+    if fmt is None or unpacked_by_torch:
+        raise ArgumentTypeError(f"unsupported dtype {dtype}; tilecast takes {ACCEPTED_DTYPES}")
+    return fmt
+
+
+def is_tensor(values: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(values, torch.Tensor)
+
+
+def view_codes(values: Codes, fmt: Format) -> Codes:
+    return values.view(fmt.code_dtype if values.dtype.isnative else fmt.code_dtype.newbyteorder())
+
+
+def _dtype_names(fmt: Format) -> list[str]:
+    if fmt in (catalog.TF32, catalog.HF32):
+        return ["float32"]
+    return other_names(catalog.E1M2X2 if fmt == catalog.HIF4X2 else fmt)
+
+
+def library_dtype(fmt: Format, library: str) -> np.dtype[Any]:
+    names = _dtype_names(fmt)
+    if names and hasattr(np, names[0]):
+        return np.dtype(names[0])
+    module = require(library, f"to_{library}()")
+    for name in names:
+        if hasattr(module, name):
+            dtype: np.dtype[Any] = np.dtype(getattr(module, name))
+            return dtype
+    raise _no_such_dtype(library, fmt)
+
+
+def _no_such_dtype(library: str, fmt: Format) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"{library} has no dtype for {fmt}; use to_numpy() for the values or codes for the bits"
+    )
+
+
+def to_torch(codes: Codes, fmt: Format) -> Any:
+    torch = require("torch", "to_torch()")
+    names = _dtype_names(fmt)
+    if fmt == catalog.E2M1X2:
+        if codes.ndim == 0 or codes.shape[-1] % 2:
+            raise ArgumentError(
+                f"torch packs {fmt} in pairs, so the last axis of {codes.shape} must be even"
+            )
+        codes, names = pack_nibbles(codes), [_TORCH_PAIRS]
+    elif fmt.bits == 4 or not names or not hasattr(torch, names[0]):
+        raise _no_such_dtype("torch", fmt)
+    if not (codes.flags.writeable and codes.flags.aligned) or min(codes.strides, default=0) < 0:
+        codes = codes.copy()
+    return torch.from_numpy(codes.view(f"i{codes.itemsize}")).view(getattr(torch, names[0]))
+
+
+def from_torch(tensor: Any) -> tuple[Codes, Format]:
+    torch = require("torch", "reading a tensor")
+    fmt = format_of_dtype(tensor.dtype)
+    if tensor.device.type != "cpu":
+        raise ArgumentTypeError(f"the tensor is on {tensor.device}; pass tensor.cpu()")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise ArgumentTypeError("the tensor is sparse or nested; pass a dense one")
+    carrier = getattr(torch, f"int{8 * fmt.code_dtype.itemsize}")
+    codes = tensor.detach().resolve_neg().view(carrier).numpy().view(fmt.code_dtype)
+    return (unpack_nibbles(np.atleast_1d(codes)) if fmt.bits == 4 else codes), fmt
