@@ -1,0 +1,76 @@
+"""A fast, bit-exact CPU model of the numerics of PTO tiles and Ascend NPUs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tilecast.array import Array
+from tilecast.control import Flags, Rounding
+from tilecast.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ArrayIndexError,
+    EncodingError,
+    Error,
+    FileAccessError,
+    FileError,
+    MissingDependencyError,
+)
+from tilecast.formats import FORMATS, Decomposition, Descriptor, Format, ValueClass, get_format
+from tilecast.ops.convert import convert
+from tilecast.ops.creation import asarray, from_codes, frombuffer
+
+if TYPE_CHECKING:
+    from tilecast import exact
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FORMATS",
+    "ArgumentError",
+    "ArgumentTypeError",
+    "Array",
+    "ArrayIndexError",
+    "Decomposition",
+    "Descriptor",
+    "EncodingError",
+    "Error",
+    "FileAccessError",
+    "FileError",
+    "Flags",
+    "Format",
+    "MissingDependencyError",
+    "Rounding",
+    "ValueClass",
+    "asarray",
+    "convert",
+    "exact",
+    "from_codes",
+    "frombuffer",
+    "get_format",
+]
+
+# Loaded on first use, so that a plain conversion starts quickly.
+_SUBPACKAGES = ("ascend", "checkpoint", "exact", "golden", "pto", "testing", "torch")
+_MODULE_OF = {
+    "BlockArray": "ops.blocks",
+    "block_quantize": "ops.blocks",
+    "define_format": "formats.custom",
+    "dequantize": "ops.quantize",
+    "divide": "ops.divide",
+    "load": "io",
+    "quantize": "ops.quantize",
+    "save": "io",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _SUBPACKAGES:
+            return importlib.import_module(f"tilecast.{name}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'tilecast' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"tilecast.{_MODULE_OF[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *globals()})

@@ -1,0 +1,239 @@
+"""An array of codes that knows their format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tilecast.atomic import PathLike, write_atomically
+from tilecast.control import Flags
+from tilecast.conversion import resolve_conversion
+from tilecast.engine import run
+from tilecast.engine.pieces import gather
+from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError
+from tilecast.formats import Codes, Decomposition, FloatFormat, Format, IntegerFormat, catalog
+from tilecast.formats.dtypes import library_dtype, to_torch
+from tilecast.formats.storage import byte_count, to_device_bytes
+from tilecast.formats.validation import check_encodings
+from tilecast.kernels.convert import conversion_kernel
+
+_WRITE_CHUNK = 1 << 20
+
+
+class Array:
+    """Made by `asarray`, `from_codes` and every operation. Views share memory, as in NumPy."""
+
+    __slots__ = ("_codes", "_element_flags", "_flags", "_format")
+
+    def __init__(
+        self,
+        codes: Codes,
+        format: Format,
+        flags: int = 0,
+        element_flags: NDArray[np.uint8] | None = None,
+    ) -> None:
+        self._codes = codes  # unsigned and one element wide, with any strides and byte order
+        self._format = format
+        self._flags = flags
+        self._element_flags = element_flags
+
+    @property
+    def format(self) -> Format:
+        return self._format
+
+    @property
+    def codes(self) -> Codes:
+        """One unsigned code per element, also for the 4-bit types."""
+        return self._codes.astype(self._format.code_dtype, copy=False)
+
+    @property
+    def flags(self) -> Flags:
+        """What the operation raised, over all elements.
+
+        A part of a result has flags of its own only if `element_flags` were asked for.
+        """
+        return Flags(self._flags)
+
+    @property
+    def element_flags(self) -> NDArray[np.uint8] | None:
+        return self._element_flags
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._codes.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._codes.ndim
+
+    @property
+    def size(self) -> int:
+        return self._codes.size
+
+    @property
+    def nbytes(self) -> int:
+        """The length of `tobytes()`."""
+        return byte_count(self._format, self.size)
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise ArgumentTypeError("a 0-d Array has no length")
+        return len(self._codes)
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Array:
+        try:
+            codes = np.asarray(self._codes[index])
+        except IndexError as error:
+            raise ArrayIndexError(str(error)) from None
+        if self._element_flags is None:
+            return Array(codes, self._format, self._flags)
+        each = np.asarray(self._element_flags[index])
+        return Array(codes, self._format, int(np.bitwise_or.reduce(each, axis=None)), each)
+
+    def reshape(self, *shape: Any) -> Array:
+        return self._rearranged("reshape", *shape)
+
+    def transpose(self, *axes: Any) -> Array:
+        return self._rearranged("transpose", *axes)
+
+    @property
+    def T(self) -> Array:  # noqa: N802
+        return self.transpose()
+
+    def copy(self) -> Array:
+        return self._rearranged("copy")
+
+    def classify(self) -> Any:
+        return self._format.classify(self._codes)
+
+    def decompose(self) -> Decomposition:
+        return self._format.decompose(self._codes)
+
+    def to_numpy(self) -> NDArray[Any]:
+        """The exact values, in the narrowest of float32, float64 and the integer dtypes."""
+        fmt = self._format
+        if isinstance(fmt, IntegerFormat):
+            if fmt == catalog.S4X2:
+                return np.asarray(self._widened(catalog.S8).view(np.int8))
+            return self.codes.view(f"{'i' if fmt.signed else 'u'}{fmt.code_dtype.itemsize}")
+        if fmt in (catalog.FP32, catalog.TF32, catalog.HF32):
+            check_encodings(self._codes, fmt)
+            return self.codes.view(np.float32)
+        if isinstance(fmt, FloatFormat) and not (
+            fmt.precision <= 24
+            and fmt.max_exponent <= 127
+            and fmt.min_exponent - fmt.precision >= -150
+        ):
+            return self._doubles()
+        return self._widened(catalog.FP32).view(np.float32)
+
+    def to_ml_dtypes(self) -> NDArray[Any]:
+        """The same memory under the ml_dtypes type, or under NumPy's own where it has one."""
+        return self.codes.view(library_dtype(self._format, "ml_dtypes"))
+
+    def to_en_dtypes(self) -> NDArray[Any]:
+        """The same memory under the en_dtypes type, which HiF8 and E1M2 have."""
+        return self.codes.view(library_dtype(self._format, "en_dtypes"))
+
+    def to_torch(self) -> Any:
+        """A tensor on the same memory, unless that is read-only or reversed, or needs packing."""
+        return to_torch(self.codes, self._format)
+
+    def tolist(self) -> Any:
+        return (self.to_numpy() if self._format.is_integer else self._doubles()).tolist()
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise ArgumentError(f"only an Array of one element is a number, not one of {self.size}")
+        return self.reshape(()).tolist()
+
+    def tobytes(self) -> bytes:
+        """Device bytes: C order, little-endian, 4-bit types packed with the low nibble first."""
+        return to_device_bytes(self._codes, self._format).tobytes()
+
+    def tofile(self, path: PathLike) -> None:
+        """Writes `tobytes()`. A failure leaves an existing file as it was."""
+        with write_atomically(path) as stream:
+            for start in range(0, self.size, _WRITE_CHUNK):
+                piece = gather(self._codes, start, min(start + _WRITE_CHUNK, self.size))
+                stream.write(to_device_bytes(piece, self._format).data)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        # Widening on the host would flush subnormals if the host is set to.
+        to_double = dtype is not None and np.dtype(dtype) == np.float64
+        values = self._doubles() if to_double and not self._format.is_integer else self.to_numpy()
+        if copy is False and self.size and not np.may_share_memory(values, self._codes):
+            raise ArgumentError(f"the values of {self._format} codes cannot be had without a copy")
+        return np.array(values, dtype=dtype, copy=copy)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __eq__(self, other: object) -> Any:
+        """Compares values element by element, as NumPy does; compare `codes` for the bits."""
+        return self.to_numpy() == (other.to_numpy() if isinstance(other, Array) else other)
+
+    def __ne__(self, other: object) -> Any:
+        return np.logical_not(self == other)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        def show(code: Any) -> str:
+            if not self._format.is_valid(code):
+                return f"invalid({self._format.hex(code)})"
+            return repr(Array(np.asarray(code), self._format).item())
+
+        parts = [
+            np.array2string(self._codes, separator=", ", prefix="Array(", formatter={"all": show})
+        ]
+        if self.size == 0 or "..." in parts[0]:
+            parts.append(f"shape={self.shape}")
+        parts.append(f"format={self._format}")
+        if self._flags:
+            parts.append(f"flags={self.flags!s}")
+        return f"Array({', '.join(parts)})"
+
+    def _rearranged(self, method: str, *arguments: Any) -> Array:
+        try:
+            codes = getattr(self._codes, method)(*arguments)
+        except ValueError as error:
+            raise ArgumentError(str(error)) from None
+        except TypeError as error:
+            raise ArgumentTypeError(str(error)) from None
+        each = self._element_flags
+        each = None if each is None else getattr(each, method)(*arguments)
+        return Array(codes, self._format, self._flags, each)
+
+    def _doubles(self) -> NDArray[np.float64]:
+        codes = self.codes if self._format == catalog.FP64 else self._widened(catalog.FP64)
+        return codes.view(np.float64)
+
+    def _widened(self, wider: Format) -> Codes:
+        check_encodings(self._codes, self._format)
+        codes = np.empty(self.shape, wider.code_dtype)
+        run(conversion_kernel(resolve_conversion(self._format, wider)), [self._codes], [codes])
+        return codes
+
+
+def stored_codes(array: Array) -> Codes:
+    """The codes as they lie in memory; `Array.codes` would copy those of the other byte order."""
+    return array._codes
+
+
+def set_flags(array: Array, flags: int, element_flags: NDArray[np.uint8] | None) -> Array:
+    """Records the flags of the operation that has just written into `array`."""
+    array._flags, array._element_flags = flags, element_flags
+    return array

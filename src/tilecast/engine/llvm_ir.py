@@ -1,0 +1,113 @@
+"""Lane operations as LLVM vector instructions."""
+
+from collections.abc import Iterable
+
+from tilecast.engine.backend import Arithmetic, Comparison, Logic
+
+
+class VectorIR:
+    """Collects the instructions of one loop body. A vector is the name of an LLVM value."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.instructions: list[str] = []
+        self.declarations: dict[str, str] = {}
+
+    def type(self, bits: int, lanes: int | None = None) -> str:
+        return f"<{lanes or self.lanes} x i{bits}>"
+
+    def emit(self, instruction: str) -> str:
+        name = f"%v{len(self.instructions)}"
+        self.instructions.append(f"{name} = {instruction}")
+        return name
+
+    def call(self, function: str, result: str, *arguments: tuple[str, str]) -> str:
+        types = ", ".join(type_ for type_, _ in arguments)
+        self.declarations[function] = f"declare {result} @{function}({types})"
+        return self.emit(f"call {result} @{function}({', '.join(map(' '.join, arguments))})")
+
+    def shuffle(self, a: str, type_: str, order: Iterable[int], b: str = "poison") -> str:
+        indices = [f"i32 {index}" for index in order]
+        mask = f"<{len(indices)} x i32> <{', '.join(indices)}>"
+        return self.emit(f"shufflevector {type_} {a}, {type_} {b}, {mask}")
+
+    def constant(self, value: int, bits: int) -> str:
+        return f"splat (i{bits} {value})"
+
+    def arithmetic(self, operation: Arithmetic, a: str, b: str, bits: int) -> str:
+        type_ = self.type(bits)
+        if operation in ("smin", "smax", "umin"):
+            return self.call(
+                f"llvm.{operation}.v{self.lanes}i{bits}", type_, (type_, a), (type_, b)
+            )
+        result = self.emit(f"{operation} {type_} {a}, {b}")
+        if operation in ("shl", "lshr"):  # LLVM leaves an oversized shift undefined
+            fits = self.compare("ugt", self.constant(bits, bits), b, bits)
+            return self.select(fits, result, "zeroinitializer", bits)
+        return result
+
+    def compare(self, comparison: Comparison, a: str, b: str, bits: int) -> str:
+        return self.emit(f"icmp {comparison} {self.type(bits)} {a}, {b}")
+
+    def logic(self, operation: Logic, a: str, b: str) -> str:
+        return self.arithmetic(operation, a, b, 1)
+
+    def invert(self, mask: str) -> str:
+        return self.logic("xor", mask, "splat (i1 true)")
+
+    def select(self, mask: str, a: str, b: str, bits: int) -> str:
+        type_ = self.type(bits)
+        return self.emit(f"select {self.type(1)} {mask}, {type_} {a}, {type_} {b}")
+
+    def resize(self, a: str, bits: int, new_bits: int, signed: bool = False) -> str:
+        if bits == new_bits:
+            return a
+        operation = "trunc" if new_bits < bits else "sext" if signed else "zext"
+        return self.emit(f"{operation} {self.type(bits)} {a} to {self.type(new_bits)}")
+
+    def bit_length(self, a: str, bits: int, at_most: int) -> str:
+        type_ = self.type(bits)
+        if bits == 32 and at_most <= 24:
+            # Few CPUs count zeros in vectors. This conversion is exact, so no host mode alters it.
+            floats = self.emit(f"sitofp {type_} {a} to <{self.lanes} x float>")
+            codes = self.emit(f"bitcast <{self.lanes} x float> {floats} to {type_}")
+            field = self.arithmetic("lshr", codes, self.constant(23, 32), 32)
+            length = self.arithmetic("sub", field, self.constant(126, 32), 32)
+            return self.arithmetic("smax", length, "zeroinitializer", 32)
+        zeros = self.call(f"llvm.ctlz.v{self.lanes}i{bits}", type_, (type_, a), ("i1", "false"))
+        return self.arithmetic("sub", self.constant(bits, bits), zeros, bits)
+
+    def shift_out(self, a: str, count: str, bits: int) -> tuple[str, str]:
+        rest = self.arithmetic("sub", self.constant(bits, bits), count, bits)
+        return self.arithmetic("lshr", a, count, bits), self.arithmetic("shl", a, rest, bits)
+
+    def look_up(self, table: tuple[int, ...], index: str, bits: int) -> str:
+        name, type_, pointers = f"@table{len(self.declarations)}", self.type(bits), self.lanes
+        entries = ", ".join(f"i{bits} {entry}" for entry in table)
+        self.declarations[name] = f"{name} = private constant [{len(table)} x i{bits}] [{entries}]"
+        offsets = self.resize(index, bits, 32)
+        addresses = self.emit(f"getelementptr i{bits}, ptr {name}, {self.type(32)} {offsets}")
+        return self.call(
+            f"llvm.masked.gather.v{self.lanes}i{bits}.v{self.lanes}p0",
+            type_,
+            (f"<{pointers} x ptr>", addresses),
+            ("i32", "1"),
+            (self.type(1), "splat (i1 true)"),
+            (type_, "poison"),
+        )
+
+    def quotient(self, a: str, b: str, shift: int) -> str:
+        # A quotient that is not whole lies more than 2**-24 from any whole number. Below 2**28 a
+        # double is off by less than that in every rounding mode, so truncation gives the floor.
+        doubles, words = f"<{self.lanes} x double>", self.type(32)
+        dividend, divisor = (self.emit(f"sitofp {words} {x} to {doubles}") for x in (a, b))
+        scaled = self.emit(f"fmul {doubles} {dividend}, splat (double {1 << shift}.0)")
+        ratio = self.emit(f"fdiv {doubles} {scaled}, {divisor}")
+        return self.emit(f"freeze {words} {self.emit(f'fptosi {doubles} {ratio} to {words}')}")
+
+    def group_max(self, a: str, size: int, bits: int) -> str:
+        # Widest exchange first: whole registers then coincide, and later steps are shared.
+        for step in reversed(range(size.bit_length() - 1)):
+            order = (lane ^ 1 << step for lane in range(self.lanes))
+            a = self.arithmetic("smax", a, self.shuffle(a, self.type(bits), order), bits)
+        return a

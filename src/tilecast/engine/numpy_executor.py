@@ -1,0 +1,127 @@
+"""Evaluates a kernel directly, one NumPy call per lane operation."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tilecast.engine.backend import Arithmetic, Comparison, Logic
+from tilecast.engine.kernel import Counter, Kernel, Operand, Port, Words
+from tilecast.engine.lanes import Lanes
+
+_SIGNED = {bits: np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)}
+_UNSIGNED = {bits: np.dtype(f"u{bits // 8}") for bits in (8, 16, 32, 64)}
+_UFUNCS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "shl": np.left_shift,
+    "lshr": np.right_shift,
+    "ashr": np.right_shift,
+    "smin": np.minimum,
+    "smax": np.maximum,
+    "umin": np.minimum,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "slt": np.less,
+    "sgt": np.greater,
+    "sle": np.less_equal,
+    "sge": np.greater_equal,
+    "ugt": np.greater,
+}
+
+
+@lru_cache(maxsize=4096)
+def _constant(value: int, bits: int) -> Words:
+    return np.array([value], _SIGNED[bits])
+
+
+@lru_cache(maxsize=64)
+def _table(entries: tuple[int, ...], bits: int) -> Words:
+    return np.array(entries, _UNSIGNED[bits]).view(_SIGNED[bits])
+
+
+class NumpyBackend:
+    """Vectors are signed or boolean arrays, of length 1 where all lanes are alike."""
+
+    def constant(self, value: int, bits: int) -> Words:
+        return _constant(value, bits)
+
+    def arithmetic(self, operation: Arithmetic, a: Words, b: Words, bits: int) -> Any:
+        if operation in ("lshr", "umin"):
+            unsigned = _UNSIGNED[bits]
+            return _UFUNCS[operation](a.view(unsigned), b.view(unsigned)).view(_SIGNED[bits])
+        return _UFUNCS[operation](a, b)
+
+    def compare(self, comparison: Comparison, a: Words, b: Words, bits: int) -> Any:
+        if comparison == "ugt":
+            a, b = a.view(_UNSIGNED[bits]), b.view(_UNSIGNED[bits])
+        return _UFUNCS[comparison](a, b)
+
+    def logic(self, operation: Logic, a: Words, b: Words) -> Any:
+        return _UFUNCS[operation](a, b)
+
+    def invert(self, mask: Words) -> Words:
+        return ~mask
+
+    def select(self, mask: Words, a: Words, b: Words, bits: int) -> Any:
+        # np.where branches on every element, which is slow when the mask looks random.
+        return (a ^ b) * mask ^ b
+
+    def resize(self, a: Words, bits: int, new_bits: int, signed: bool) -> Words:
+        return (a if signed else a.view(_UNSIGNED[bits])).astype(_SIGNED[new_bits])
+
+    def bit_length(self, a: Words, bits: int, at_most: int) -> Any:
+        smeared = a.view(_UNSIGNED[bits])
+        for step in range((at_most - 1).bit_length()):
+            smeared = smeared | smeared >> (1 << step)
+        return np.bitwise_count(smeared).astype(_SIGNED[bits])
+
+    def shift_out(self, a: Words, count: Words, bits: int) -> tuple[Any, Any]:
+        return a >> count, a << (bits - count)
+
+    def look_up(self, table: tuple[int, ...], index: Words, bits: int) -> Words:
+        return _table(table, bits).take(index.view(_UNSIGNED[bits]).astype(np.intp))
+
+    def quotient(self, a: Words, b: Words, shift: int) -> Any:
+        return ((a.astype(np.int64) << shift) // b).astype(np.int32)
+
+    def group_max(self, a: Words, size: int, bits: int) -> Any:
+        return a if a.size == 1 else a.reshape(-1, size).max(axis=1).repeat(size)
+
+
+_BACKEND = NumpyBackend()
+
+
+class Interpreted:
+    piece_lanes = 1 << 15  # small enough for the temporaries to stay in cache
+    max_threads = 4  # beyond that they only queue for the interpreter lock
+
+    def __init__(self, kernel: Kernel, element_flags: bool) -> None:
+        self._body, self._input_ports = kernel.body, kernel.inputs
+        self._output_ports = kernel.output_ports(element_flags)
+
+    def __call__(self, inputs: Sequence[Operand], outputs: Sequence[Words], lanes: int) -> int:
+        arguments = zip(inputs, self._input_ports, strict=True)
+        results = self._body(*(_load(operand, port, lanes) for operand, port in arguments))
+        for output, port, result in zip(outputs, self._output_ports, results, strict=False):
+            words = result.vector[:: port.per].view(_UNSIGNED[result.bits])
+            np.copyto(output.reshape(-1), words, casting="unsafe")
+        return int(np.bitwise_or.reduce(results[-1].vector)) & 0xFF
+
+
+def _load(operand: Operand, port: Port, lanes: int) -> Lanes:
+    if isinstance(operand, int):
+        return Lanes(_BACKEND, None, port.bits).like(operand)
+    if isinstance(operand, Counter):
+        start = np.uint64(operand.start % (1 << 64))
+        words = (np.arange(lanes, dtype=np.uint64) + start).astype(_SIGNED[port.bits])
+    else:
+        # A copy, since the flags may still depend on it once an in-place output is written.
+        words = operand.reshape(-1).view(_SIGNED[port.bits])
+        words = words.copy() if port.per == 1 else words.repeat(port.per)
+    return Lanes(_BACKEND, words, port.bits)

@@ -1,0 +1,61 @@
+"""Moving a run of elements, in C order, out of and into an array of any strides."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tilecast.engine.kernel import Counter, Operand, Port, Words
+
+
+def is_plain(array: Words) -> bool:
+    """Whether an executor can work on the array's own memory."""
+    return array.flags.c_contiguous and array.dtype.isnative
+
+
+def gather(array: Words, start: int, stop: int) -> Words:
+    """Elements `start` to `stop`, contiguous and in host byte order; a view where possible."""
+    if is_plain(array):
+        return array.reshape(-1)[start:stop]
+    piece = np.empty(stop - start, array.dtype.newbyteorder("="))
+    for block, part in _pair_up(array, piece, start):
+        part[...] = block
+    return piece
+
+
+def cut(operand: Operand, port: Port, start: int, stop: int) -> Operand:
+    """The part of an input that lanes `start` to `stop` read."""
+    if isinstance(operand, np.ndarray):
+        return gather(operand, start // port.per, stop // port.per)
+    return Counter(operand.start + start) if isinstance(operand, Counter) else operand
+
+
+def scatter(piece: Words, array: Words, start: int) -> None:
+    for block, part in _pair_up(array, piece, start):
+        block[...] = part
+
+
+def _pair_up(array: Words, piece: Words, start: int) -> Iterator[tuple[Words, Words]]:
+    done = 0
+    for block in _blocks(array, start, start + piece.size):
+        yield block, piece[done : done + block.size].reshape(block.shape)
+        done += block.size
+
+
+def _blocks(array: Words, start: int, stop: int) -> Iterator[Words]:
+    """Views that cover the run: at most two for each axis."""
+    if start == stop:
+        return
+    if array.ndim <= 1:
+        yield array.reshape(-1)[start:stop]
+        return
+    row_size = array.size // len(array)
+    first, head = divmod(start, row_size)
+    last, tail = divmod(stop, row_size)
+    if first == last:
+        yield from _blocks(array[first], head, tail)
+        return
+    if head:
+        yield from _blocks(array[first], head, row_size)
+    yield array[first + bool(head) : last]
+    if tail:
+        yield from _blocks(array[last], 0, tail)

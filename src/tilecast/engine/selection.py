@@ -1,0 +1,77 @@
+"""Choosing the executor for a call."""
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+
+from tilecast.engine.kernel import Executable, Kernel, Operand
+from tilecast.engine.numpy_executor import Interpreted
+from tilecast.errors import ArgumentError
+
+# Costs, in the time that the NumPy executor takes for one lane.
+_CALL_COST = 1 << 14
+_COMPILE_COST = 1 << 21
+_LOAD_LLVM_COST = 1 << 21
+
+_SETTINGS = ("", "auto", "numpy", "llvm", "llvm-baseline")
+
+_compiler_lock = threading.Lock()
+_llvm_failed = False
+
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a compilation that is half done.
+    os.register_at_fork(
+        before=_compiler_lock.acquire,
+        after_in_parent=_compiler_lock.release,
+        after_in_child=_compiler_lock.release,
+    )
+
+
+def select_executable(
+    kernel: Kernel, inputs: Sequence[Operand], element_flags: bool, lanes: int
+) -> Executable:
+    """Compiles once the time spent in NumPy, this call included, would have paid for it."""
+    setting = os.environ.get("TILECAST_ENGINE", "")
+    variant = (setting, element_flags, *map(type, inputs))
+    compiled = kernel.compiled.get(variant)
+    if compiled is not None:
+        return compiled
+
+    engine = setting.strip().lower()
+    if engine not in _SETTINGS:
+        raise ArgumentError(
+            f"TILECAST_ENGINE must be one of {', '.join(_SETTINGS[1:])}, not {setting!r}"
+        )
+    kernel.interpreted_work += lanes + _CALL_COST
+    price = _COMPILE_COST + _LOAD_LLVM_COST * ("llvmlite.binding" not in sys.modules)
+    if engine.startswith("llvm") or (engine != "numpy" and kernel.interpreted_work >= price):
+        with _compiler_lock:
+            compiled = kernel.compiled.get(variant) or _compile(
+                kernel, [type(x) for x in inputs], element_flags, engine == "llvm-baseline"
+            )
+            if compiled is not None:
+                kernel.compiled[variant] = compiled
+                return compiled
+    return Interpreted(kernel, element_flags)
+
+
+def _compile(
+    kernel: Kernel, kinds: list[type], element_flags: bool, baseline: bool
+) -> Executable | None:
+    global _llvm_failed
+    if _llvm_failed:
+        return None
+    try:
+        from tilecast.engine.llvm_executor import Compiled
+    except (ImportError, OSError, RuntimeError) as error:
+        _llvm_failed = True
+        warnings.warn(
+            f"tilecast cannot use llvmlite ({error}); it gives the same results with NumPy, "
+            "more slowly",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return None
+    return Compiled(kernel, kinds, element_flags, baseline)

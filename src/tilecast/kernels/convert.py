@@ -1,0 +1,92 @@
+"""The kernel of a conversion."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+
+from tilecast.control import SpecialRounding
+from tilecast.conversion import Conversion
+from tilecast.engine import Kernel, Lanes, Port
+from tilecast.formats import BinaryFormat, FloatFormat, Format, IntegerFormat, Specials
+from tilecast.kernels import CACHED_KERNELS
+from tilecast.kernels.floats import pack_float
+from tilecast.kernels.hybrid import hybrid_threshold
+from tilecast.kernels.integers import fit_integer, pack_integer
+from tilecast.kernels.scales import pack_e8m0, pack_exponent_field
+from tilecast.kernels.unpack import unpack, unpack_integer
+
+
+def port(fmt: Format, per: int = 1) -> Port:
+    return Port(max(fmt.bits, 8), per)
+
+
+@lru_cache(maxsize=CACHED_KERNELS)
+def conversion_kernel(conversion: Conversion) -> Kernel:
+    return Kernel(
+        partial(convert_lanes, conversion=conversion),
+        [port(conversion.source)],
+        [port(conversion.destination)],
+        lane_bits(replace(conversion, source=_upper_half(conversion) or conversion.source)),
+    )
+
+
+def convert_lanes(codes: Lanes, conversion: Conversion) -> tuple[Lanes, Lanes]:
+    """The converted codes and their flags, in the narrowest lanes that will do."""
+    if half := _upper_half(conversion):
+        upper, lower = (codes >> half.bits).resize(half.bits), codes.resize(half.bits)
+        codes, conversion = upper | lower.unsigned_min(1), replace(conversion, source=half)
+    source, destination, mode = conversion.source, conversion.destination, conversion.rounding
+    saturate, profile, bits = conversion.saturate, conversion.profile, lane_bits(conversion)
+
+    if isinstance(source, IntegerFormat) and isinstance(destination, IntegerFormat):
+        value = unpack_integer(codes, source, bits)
+        return fit_integer(value, source, destination, saturate), value.like(0)
+    number = unpack(codes, source, bits)
+    if isinstance(destination, FloatFormat):
+        if isinstance(mode, SpecialRounding):
+            threshold = hybrid_threshold(codes.resize(bits), number, source)
+            return pack_float(number, destination, threshold, saturate, profile)
+        return pack_float(number, destination, mode, saturate, profile)
+    assert not isinstance(mode, SpecialRounding)
+    if isinstance(destination, IntegerFormat):
+        return pack_integer(number, destination, mode, saturate, profile)
+    if profile.e8m0_takes_exponent_field:
+        return pack_exponent_field(number)
+    return pack_e8m0(number, mode, saturate)
+
+
+def lane_bits(conversion: Conversion) -> int:
+    source, destination = conversion.source, conversion.destination
+    needed = max(source.bits, destination.bits)
+    if isinstance(source, FloatFormat):
+        needed = max(needed, source.precision + 2)
+    if isinstance(destination, FloatFormat):
+        needed = max(needed, destination.precision + 4)
+    to_integer = destination.is_integer and not source.is_integer
+    if to_integer or isinstance(conversion.rounding, SpecialRounding):
+        needed = max(needed, 32)
+    return next(bits for bits in (16, 32, 64) if bits >= needed)
+
+
+def _upper_half(conversion: Conversion) -> BinaryFormat | None:
+    """The format of a code's upper half, if a narrow destination needs no more of it.
+
+    With the lower half folded into a sticky bit, that is the source rounded to odd. Two spare bits
+    make the next rounding the same as a direct one, and a third does so for the test of tininess.
+    Twice as many lanes then fit a register.
+    """
+    source, destination = conversion.source, conversion.destination
+    if not (isinstance(source, BinaryFormat) and isinstance(destination, FloatFormat)):
+        return None
+    bits = source.bits // 2
+    fraction_bits = bits - 1 - source.exponent_bits
+    suffices = (
+        source.specials is Specials.IEEE
+        and source.sign_bit == source.bits - 1
+        and bits >= max(destination.bits, 16)
+        and fraction_bits >= destination.precision + 2
+        and source.min_exponent <= destination.min_exponent
+        and not isinstance(conversion.rounding, SpecialRounding)
+    )
+    if not suffices:
+        return None
+    return BinaryFormat("upper half", None, bits, source.exponent_bits, fraction_bits, source.bias)

@@ -1,0 +1,138 @@
+"""Making an Array from values, codes or device bytes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import Codes, Format, FormatLike, catalog, get_format
+from tilecast.formats.base import integer_array
+from tilecast.formats.dtypes import (
+    ACCEPTED_DTYPES,
+    format_of_dtype,
+    from_torch,
+    is_tensor,
+    view_codes,
+)
+from tilecast.formats.storage import byte_count, from_device_bytes
+from tilecast.formats.validation import check_width
+
+# An Array, a NumPy, ml_dtypes or en_dtypes array, a CPU torch tensor, a number, or lists of them.
+Values = Any
+ShapeLike = int | Sequence[int]
+
+
+def asarray(values: Values) -> Array:
+    """The values as an Array of the format that their dtype stands for, without a copy.
+
+    Python floats are FP64, and Python ints S64, or U64 if they need it.
+    """
+    if type(values) is not np.ndarray:
+        if isinstance(values, Array):
+            return values
+        if is_tensor(values):
+            return Array(*from_torch(values))
+        values = _to_ndarray(values)
+    fmt = format_of_dtype(values.dtype)
+    codes = view_codes(values, fmt)
+    if fmt.bits == 4:
+        if fmt == catalog.S4X2 and codes.size and codes.max() > 0xF:
+            # ml_dtypes also reads a sign-extended byte as int4.
+            codes = np.where(codes >= 0xF8, codes & 0xF, codes)
+        check_width(codes, fmt)
+    return Array(codes, fmt)
+
+
+def from_codes(codes: Values, format: FormatLike) -> Array:
+    """An Array of the given bit patterns, one per element.
+
+    A signed array as wide as the format is read as its bits. Invalid encodings are let in, so
+    that they can be classified; operations refuse them.
+    """
+    fmt = get_format(format)
+    words = integer_array(codes, "codes")
+    if words.dtype.itemsize * 8 == fmt.bits and not isinstance(codes, list | tuple | range | int):
+        return Array(view_codes(words, fmt), fmt)
+    check_width(words, fmt)
+    return Array(words.astype(fmt.code_dtype, copy=False), fmt)
+
+
+def frombuffer(data: Any, format: FormatLike, shape: ShapeLike | None = None) -> Array:
+    """The inverse of `Array.tobytes`. An odd number of 4-bit elements needs a `shape`."""
+    fmt = get_format(format)
+    try:
+        raw = np.frombuffer(data, np.uint8)
+    except (TypeError, ValueError, BufferError) as error:
+        raise ArgumentTypeError(f"data must be bytes or a contiguous buffer: {error}") from None
+    dimensions = shape_of_bytes(raw.size, fmt, shape, "the buffer")
+    return Array(from_device_bytes(raw, fmt)[: math.prod(dimensions)].reshape(dimensions), fmt)
+
+
+def shape_of_bytes(size: int, fmt: Format, shape: ShapeLike | None, what: str) -> tuple[int, ...]:
+    """The shape of `size` device bytes. One axis of `shape` may be -1."""
+    elements, spare = divmod(8 * size, fmt.bits)
+    if spare:
+        raise ArgumentError(
+            f"{what} holds {size:,} bytes, which is no whole number of {fmt} elements "
+            f"({fmt.bits // 8} bytes each)"
+        )
+    if shape is None:
+        return (elements,)
+    axes = integer_array(shape, "the axes of a shape").reshape(-1).tolist()
+    if min(axes, default=0) < -1 or axes.count(-1) > 1:
+        raise ArgumentError(f"a shape has no negative axis but at most one -1; got {shape}")
+    known = math.prod(axis for axis in axes if axis != -1)
+    dimensions = tuple(elements // max(known, 1) if axis == -1 else axis for axis in axes)
+    if byte_count(fmt, math.prod(dimensions)) != size:
+        raise ArgumentError(
+            f"{what} holds {size:,} bytes, or {elements:,} {fmt} elements, "
+            f"which does not fit the shape {tuple(axes)}"
+        )
+    return dimensions
+
+
+def _to_ndarray(values: object) -> Codes:
+    if isinstance(values, np.ndarray) and hasattr(values, "mask"):
+        raise ArgumentTypeError("a masked array would lose its mask; pass values.filled(...)")
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ArgumentError(f"the values do not form a regular array: {error}") from None
+    if isinstance(values, list | tuple | range | int) and (
+        array.dtype == object or (array.dtype == np.float64 and _reaches_2_to_53(array))
+    ):
+        return _exact_array(np.array(values, dtype=object))
+    if array.dtype == object and not isinstance(values, np.ndarray):
+        raise ArgumentTypeError(
+            f"unsupported value of type {type(values).__name__}; tilecast takes Python floats "
+            f"and ints, and arrays of {ACCEPTED_DTYPES}"
+        )
+    return array
+
+
+def _reaches_2_to_53(doubles: Codes) -> bool:
+    return bool(np.any(doubles.view(np.uint64) >> 52 & 0x7FF >= 1023 + 53))
+
+
+def _exact_array(items: Codes) -> Codes:
+    """NumPy rounds a large int that shares a list with floats; that would round it twice."""
+    if all(isinstance(item, int | np.integer) and 0 <= item < 1 << 64 for item in items.flat):
+        return items.astype(np.uint64)
+    for item in items.flat:
+        if isinstance(item, np.ndarray | Array):
+            item = item.item()  # noqa: PLW2901
+        if isinstance(item, int | np.integer):
+            whole = abs(int(item))
+            if whole >> 1024 or int(float(whole)) != whole:
+                raise ArgumentError(
+                    f"the integer {int(item):#x} is not an FP64 value, and the values do not all "
+                    "fit S64 or U64; pass it in an int64 or uint64 array, or as a float"
+                )
+        elif not isinstance(item, float | np.floating):
+            raise ArgumentTypeError(
+                f"unsupported value of type {type(item).__name__}; use floats or ints"
+            )
+    return items.astype(np.float64)
