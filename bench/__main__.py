@@ -1,0 +1,22 @@
+"""Runs the suites named as arguments, or all of them: python -m bench [suite ...]"""
+
+import importlib
+import pkgutil
+import sys
+
+from bench import harness, suites
+
+
+def main() -> None:
+    known = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+    if unknown := [name for name in sys.argv[1:] if name not in known]:
+        sys.exit(f"unknown suite {unknown[0]!r}; there are {', '.join(known)}")
+    print(harness.describe_machine())
+    for name in sys.argv[1:] or known:
+        print(f"\n== {name}")
+        importlib.import_module(f"{suites.__name__}.{name}").run()
+    print(f"\n{len(harness.missed)} targets missed", *harness.missed, sep="\n  ")
+
+
+if __name__ == "__main__":
+    main()

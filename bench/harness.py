@@ -1,0 +1,95 @@
+"""Timing contenders side by side, and reporting a figure against its target."""
+
+import os
+import platform
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+
+MI = 1 << 20
+missed: list[str] = []
+
+# Thread pools spin for a while after their work, which would be charged to the next contender.
+_SETTLE_SECONDS = 0.02
+# A process starts with its parent's peak memory, so a small go-between starts the real one.
+_PEAK_MEMORY_PROGRAM = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def describe_machine() -> str:
+    import llvmlite.binding as llvm
+
+    packages = ("numpy", "llvmlite", "ml_dtypes", "en_dtypes", "torch")
+    return (
+        f"{platform.machine()} {llvm.get_host_cpu_name()}, {os.cpu_count()} cores, "
+        f"Python {platform.python_version()}, "
+        + ", ".join(f"{name} {version(name)}" for name in packages)
+    )
+
+
+def race(
+    contenders: Mapping[str, Callable[[], object]], rounds: int = 11, calls: int = 1
+) -> dict[str, float]:
+    """Median seconds a call. After a warm-up, each round runs all of them in a new order."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    order = random.Random(0)
+    for _ in range(rounds + 1):
+        for name in order.sample(list(contenders), len(contenders)):
+            time.sleep(_SETTLE_SECONDS)
+            contender, start = contenders[name], time.perf_counter()
+            for _ in range(calls):
+                contender()
+            seconds[name].append((time.perf_counter() - start) / calls)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def report(
+    label: str,
+    figure: float,
+    unit: str = "x",
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    detail: str = "",
+) -> None:
+    met = (at_least is None or figure >= at_least) and (at_most is None or figure <= at_most)
+    target = f">= {at_least:g}" if at_least is not None else f"<= {at_most:g}" if at_most else ""
+    verdict = f"{target} {'ok' if met else 'MISSED'}" if target else ""
+    line = f"{label:<58}{figure:>9.2f} {unit:<4}{verdict:<15}{detail}".rstrip()
+    print(line, flush=True)
+    if not met:
+        missed.append(line)
+
+
+def milliseconds(seconds: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {1e3 * value:.3g} ms" for name, value in seconds.items())
+
+
+def peak_memory_mib(command: Sequence[object]) -> float:
+    """The peak resident memory of a command, which must succeed."""
+    program = [sys.executable, "-c", _PEAK_MEMORY_PROGRAM, *map(str, command)]
+    peak = int(subprocess.run(program, check=True, stdout=subprocess.PIPE).stdout)
+    return peak / (MI if sys.platform == "darwin" else 1024)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For tilecast and torch; the other peers never use more."""
+    import torch
+
+    threads, setting = torch.get_num_threads(), os.environ.get("TILECAST_THREADS", "")
+    torch.set_num_threads(1)
+    os.environ["TILECAST_THREADS"] = "1"
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        os.environ["TILECAST_THREADS"] = setting

@@ -1,0 +1,1 @@
+"""The `tilecast` command: it parses, calls the library and prints."""

@@ -1,0 +1,118 @@
+"""Builds the command line, and turns errors into one message and an exit status."""
+
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+import textwrap
+import warnings
+from collections.abc import Iterable
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+import tilecast
+from tilecast.cli import commands
+
+EXIT_BAD_USAGE = 2
+_EXIT_CLOSED_PIPE = 141  # what a shell shows for SIGPIPE; 1 would read as a mismatch
+
+_EXAMPLES = """
+tilecast show hif8 0x6e 0.3
+tilecast convert x.bin golden.bin --from fp32 --to hif8 --rounding rna --saturate
+tilecast convert --help
+"""
+
+
+def command_names() -> list[str]:
+    return [module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__)]
+
+
+def build_app(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback(epilog=_epilog(_EXAMPLES))(_root)
+    for name in names:
+        module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
+        settings = getattr(module, "CONTEXT_SETTINGS", None)
+        app.command(name, epilog=_epilog(module.EXAMPLES), context_settings=settings)(
+            module.command
+        )
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    names = command_names()
+    # Only the command that runs is imported, which keeps the start quick.
+    app = build_app(arguments[:1] if arguments and arguments[0] in names else names)
+    previous_handler = signal.signal(signal.SIGTERM, _exit_on_signal)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                app(arguments, prog_name="tilecast")
+            except SystemExit as stop:
+                if isinstance(stop.__context__, BrokenPipeError):  # Typer would exit with 1
+                    raise stop.__context__ from None
+                sys.stdout.flush()
+                raise
+    except BrokenPipeError:
+        _discard_output()
+        sys.exit(_EXIT_CLOSED_PIPE)
+    except tilecast.Error as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("not enough memory")
+    except OSError as error:  # the library reports its own files, so this is standard output
+        _discard_output()
+        _fail(str(error))
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tilecast {tilecast.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """A bit-exact CPU model of the numerics of PTO tiles and Ascend NPUs.
+
+    Exits with 0 for success or a match, 1 for a mismatch, 2 for bad usage or a bad file.
+    """
+
+
+def _epilog(examples: str) -> str:
+    # \b keeps the lines from being wrapped into a paragraph.
+    return "\b\nExamples:\n" + textwrap.indent(examples.strip(), "  ")
+
+
+def _exit_on_signal(number: int, _frame: object) -> NoReturn:
+    sys.exit(128 + number)  # unwinds, so that a half-written file is removed
+
+
+def _show_warning(message: Warning | str, *_details: Any, **_more: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def _discard_output() -> None:
+    """Python flushes standard output as it exits, and would report the failure again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(EXIT_BAD_USAGE)

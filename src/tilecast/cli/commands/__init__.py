@@ -1,0 +1,1 @@
+"""One module per command, holding its function `command` and its help `EXAMPLES`."""
