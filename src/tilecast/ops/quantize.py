@@ -1,0 +1,134 @@
+"""Affine quantization, by the rules of PTO's TQUANT and TDEQUANT."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.control import RoundingLike, get_rounding, get_switch
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import Codes, FormatLike, IntegerFormat, get_format
+from tilecast.formats.catalog import FP32, S8, S16, U8
+from tilecast.formats.validation import describe_index, first_index
+from tilecast.kernels.quantize import dequantize_kernel, quantize_kernel
+from tilecast.ops.convert import convert
+from tilecast.ops.creation import Values, asarray
+from tilecast.ops.elementwise import apply, valid_codes
+
+
+def quantize(
+    x: Values,
+    format: FormatLike,
+    *,
+    multiplier: Values = 1.0,
+    zero_point: Values = 0,
+    rounding: RoundingLike = None,
+    saturate: bool = True,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """round(x * multiplier + zero_point) as S8 or U8, exact up to that one rounding.
+
+    NaN gives 0 with NV, and an infinity the matching end of the range with OF and NX. Otherwise
+    the only flag is NX: clamping and wrapping raise nothing.
+
+    Args:
+        x: Of any type. Its exact values are used: FP64 is not narrowed first.
+        multiplier: A positive finite FP32 value, or an array of them that broadcasts with `x`.
+            A Python float, or any wider type, stands for the FP32 value nearest to it.
+        zero_point: A whole number that fits `format`, or an array of them.
+        rounding: A `Rounding` or its name; RNE by default. It acts on the whole sum.
+        saturate: Clamp to the range of `format`; if false, keep the low 8 bits.
+        element_flags: Also return the flags of each element.
+        out: Where to write, as for `convert`.
+    """
+    array, fmt = asarray(x), quantized_format(format)
+    kernel = quantize_kernel(
+        array.format, fmt, get_rounding(rounding), get_switch(saturate, "saturate")
+    )
+    operands = [valid_codes(array), multiplier_codes(multiplier), zero_point_codes(zero_point, fmt)]
+    return apply(kernel, operands, fmt, get_switch(element_flags, "element_flags"), out)
+
+
+def dequantize(
+    q: Values,
+    *,
+    multiplier: Values = 1.0,
+    zero_point: Values = 0,
+    rounding: RoundingLike = None,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """(q - zero_point) * multiplier as FP32, rounded once. `q` holds S8 or U8.
+
+    The multiplier multiplies here too: to undo `quantize`, pass the reciprocal of its multiplier.
+    An overflow gives infinity in every mode. The arguments are those of `quantize`.
+    """
+    array = asarray(q)
+    if array.format not in (S8, U8):
+        raise ArgumentTypeError(
+            f"dequantize takes S8 or U8 elements, not {array.format}; "
+            "pass an int8 or uint8 array, or the result of quantize"
+        )
+    fmt = quantized_format(array.format)
+    kernel = dequantize_kernel(fmt, get_rounding(rounding))
+    operands = [valid_codes(array), multiplier_codes(multiplier), zero_point_codes(zero_point, fmt)]
+    return apply(kernel, operands, FP32, get_switch(element_flags, "element_flags"), out)
+
+
+def quantized_format(format: FormatLike) -> IntegerFormat:
+    fmt = get_format(format)
+    if fmt not in (S8, U8):
+        raise ArgumentError(f"quantized elements are S8 or U8, not {fmt}")
+    return S8 if fmt == S8 else U8
+
+
+def multiplier_codes(multiplier: Values) -> Codes | int:
+    """The FP32 codes of legal multipliers; an int for a scalar."""
+    if type(multiplier) is float:
+        return _float_multiplier_code(multiplier)
+    return _multiplier_codes(multiplier)
+
+
+def _multiplier_codes(multiplier: Values) -> Codes | int:
+    given = read_parameter(multiplier, "multiplier")
+    codes = (given if given.format == FP32 else convert(given, FP32)).codes
+    if codes.size and not 0 < codes.min() <= codes.max() <= FP32.max_code:
+        index = first_index(codes, lambda piece: (piece == 0) | (piece > FP32.max_code))
+        raise ArgumentError(
+            "the multiplier must be positive, finite and not zero in FP32 (1.4e-45 to 3.4e+38), "
+            f"not {describe_element(given, index)}"
+        )
+    return codes if codes.ndim else int(codes)
+
+
+_float_multiplier_code = lru_cache(maxsize=256)(_multiplier_codes)
+
+
+def zero_point_codes(zero_point: Values, fmt: IntegerFormat) -> Codes | int:
+    """The 8-bit codes of legal zero points; an int for a scalar."""
+    if type(zero_point) is int and fmt.min <= zero_point <= fmt.max:
+        return zero_point & 0xFF
+    given = read_parameter(zero_point, "zero point")
+    whole = convert(given, S16, saturate=True, element_flags=True)
+    values = whole.to_numpy()
+    wrong = np.asarray((whole.element_flags != 0) | (values < fmt.min) | (values > fmt.max))
+    if wrong.any():
+        raise ArgumentError(
+            f"the zero point must be a whole number from {fmt.min} to {fmt.max} for {fmt}, "
+            f"not {describe_element(given, first_index(wrong, np.asarray))}"
+        )
+    return values.astype(np.uint8) if values.ndim else int(values) & 0xFF
+
+
+def read_parameter(values: Values, name: str) -> Array:
+    """`asarray`, with errors that say which argument was wrong."""
+    try:
+        return asarray(values)
+    except (ArgumentError, ArgumentTypeError) as error:
+        raise type(error)(f"the {name} must be a number or an array of numbers: {error}") from None
+
+
+def describe_element(array: Array, index: tuple[int, ...] | None) -> str:
+    return f"{array[index].item()} at {describe_index(index)}" if index else str(array.item())
