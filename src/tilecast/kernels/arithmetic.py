@@ -1,0 +1,172 @@
+"""IEEE 754 multiplication, addition and division, for precisions up to FP32's, in 32-bit lanes.
+
+`product`, `total` and `ratio` leave their result unrounded, for `pack_float` to round once to any
+format of up to `precision` bits. The others take and give codes of one format.
+"""
+
+from dataclasses import replace
+
+from tilecast.control import Flags, Rounding
+from tilecast.engine import Lanes, Mask, where
+from tilecast.formats import BinaryFormat
+from tilecast.kernels.floats import pack_float
+from tilecast.kernels.number import UNDERFLOW, Number, shift_sticky
+from tilecast.kernels.unpack import unpack
+
+LANE_BITS = 32
+_MAX_PRECISION = 24
+_WIDE_PRECISION = 28  # of a product too long for the lanes: FP32's, and room for a sticky bit
+_GUARD_BITS = 3
+
+
+def multiply(
+    a: Lanes, b: Lanes, fmt: BinaryFormat, mode: Rounding = Rounding.RNE
+) -> tuple[Lanes, Lanes]:
+    """The codes and flags of a * b."""
+    return pack_float(product(unpack(a, fmt, LANE_BITS), unpack(b, fmt, LANE_BITS)), fmt, mode)
+
+
+def add(
+    a: Lanes, b: Lanes, fmt: BinaryFormat, mode: Rounding = Rounding.RNE
+) -> tuple[Lanes, Lanes]:
+    """The codes and flags of a + b."""
+    x, y = unpack(a, fmt, LANE_BITS), unpack(b, fmt, LANE_BITS)
+    return pack_float(total(x, y, fmt.precision, mode), fmt, mode)
+
+
+def subtract(
+    a: Lanes, b: Lanes, fmt: BinaryFormat, mode: Rounding = Rounding.RNE
+) -> tuple[Lanes, Lanes]:
+    """The codes and flags of a - b."""
+    return add(a, b ^ (1 << fmt.sign_bit), fmt, mode)
+
+
+def divide(
+    a: Lanes, b: Lanes, fmt: BinaryFormat, mode: Rounding = Rounding.RNE, flush: bool = False
+) -> tuple[Lanes, Lanes]:
+    """The codes and flags of a / b.
+
+    `flush` reads subnormal operands as zeros, and turns a subnormal rounded result into one.
+    """
+    x, y = unpack(a, fmt, LANE_BITS), unpack(b, fmt, LANE_BITS)
+    if flush:
+        x, y = _flushed(x), _flushed(y)
+    quotient = ratio(x, y, fmt.precision)
+    codes, flags = pack_float(quotient, fmt, mode)
+    if flush:
+        magnitude = codes & ((1 << fmt.sign_bit) - 1)
+        subnormal = (magnitude != 0) & (magnitude < fmt.normal_rank << fmt.low_zero_bits)
+        codes = where(subnormal, codes ^ magnitude, codes)
+        flags = where(subnormal, UNDERFLOW, flags)
+    return codes, where(quotient.infinite & ~(x.infinite | quotient.nan), Flags.DZ, flags)
+
+
+def product(a: Number, b: Number) -> Number:
+    a, b = _checked(a).normalized(), _checked(b).normalized()
+    precision = a.precision + b.precision
+    if precision <= _WIDE_PRECISION:
+        significand = a.significand * b.significand
+    else:
+        precision = _WIDE_PRECISION
+        # Placed so that the wanted bits are the upper half, which CPUs give directly.
+        x, y = a.significand << (32 - a.precision), b.significand << (precision - b.precision)
+        significand = (x.resize(64) * y.resize(64) >> 32).resize(32) | (x * y).unsigned_min(1)
+    invalid = (a.infinite & (b.significand == 0)) | (b.infinite & (a.significand == 0))
+    carry = significand >> (precision - 1)
+    return Number(
+        a.negative ^ b.negative,
+        significand << (carry ^ 1),
+        a.exponent + b.exponent + carry,
+        a.infinite | b.infinite,
+        *_nan(a, b, invalid),
+        precision=precision,
+        min_exponent=a.min_exponent + b.min_exponent,
+        max_exponent=a.max_exponent + b.max_exponent + 1,
+        is_normalized=True,
+    )
+
+
+def ratio(a: Number, b: Number, precision: int) -> Number:
+    """Its `infinite` lanes with a finite `a` are divisions by zero."""
+    shared = max(_checked(a).precision, _checked(b).precision)
+    a, b = a.normalized().with_precision(shared), b.normalized().with_precision(shared)
+    by_zero = b.significand == 0
+    divisor = b.significand | 1 << (shared - 1)
+    shift = precision + 2
+    quotient = a.significand.quotient(divisor, shift)
+    remainder = (a.significand << shift) - quotient * divisor  # small, so wrapping does no harm
+    short = (quotient >> shift) ^ 1
+    invalid = (a.infinite & b.infinite) | ((a.significand == 0) & by_zero)
+    return Number(
+        a.negative ^ b.negative,
+        where(b.infinite, 0, quotient << short | remainder.unsigned_min(1)),
+        a.exponent - b.exponent - short,
+        a.infinite | by_zero,
+        *_nan(a, b, invalid),
+        precision=shift + 1,
+        min_exponent=a.min_exponent - b.max_exponent - 1,
+        max_exponent=a.max_exponent - b.min_exponent,
+        is_normalized=True,
+    )
+
+
+def total(a: Number, b: Number, precision: int, mode: Rounding = Rounding.RNE) -> Number:
+    """`mode` only decides the sign of a sum that cancels."""
+    width = max(_checked(a).precision, _checked(b).precision, precision) + _GUARD_BITS
+    if a.is_normalized or b.is_normalized or a.min_exponent != b.min_exponent:
+        a, b = a.normalized(), b.normalized()
+        lowest = min(a.min_exponent, b.min_exponent)
+        a, b = (replace(n, exponent=where(n.significand == 0, lowest, n.exponent)) for n in (a, b))
+    exponent = a.exponent.max(b.exponent)
+    x, y = (
+        shift_sticky(n.with_precision(width).significand, exponent - n.exponent) for n in (a, b)
+    )
+    opposite = a.negative ^ b.negative
+    signed = where(opposite, x - y, x + y)
+    magnitude = abs(signed)
+
+    negative = a.negative ^ (signed < 0)
+    cancels = opposite & (signed == 0)
+    negative = negative | cancels if mode is Rounding.RTM else negative & ~cancels
+    # An infinity decides the sign even where the other operand's format reaches further.
+    negative = (
+        (a.infinite & a.negative)
+        | (b.infinite & b.negative)
+        | (negative & ~(a.infinite | b.infinite))
+    )
+    shift = width + 1 - _bit_length(magnitude, width + 1)
+    return Number(
+        negative,
+        magnitude << shift,
+        exponent + 1 - shift,
+        a.infinite | b.infinite,
+        *_nan(a, b, a.infinite & b.infinite & opposite),
+        precision=width + 1,
+        min_exponent=min(a.min_exponent, b.min_exponent) - width,
+        max_exponent=max(a.max_exponent, b.max_exponent) + 1,
+        is_normalized=True,
+    )
+
+
+def _checked(number: Number) -> Number:
+    assert number.precision <= _MAX_PRECISION and number.significand.bits == LANE_BITS
+    return number
+
+
+def _flushed(number: Number) -> Number:
+    normal = number.significand >= 1 << (number.precision - 1)
+    return replace(number, significand=where(normal, number.significand, 0), is_normalized=True)
+
+
+def _nan(a: Number, b: Number, invalid: Mask) -> tuple[Mask, Mask]:
+    """`nan` and `signaling` of a result. `pack_float` raises NV for the second."""
+    return a.nan | b.nan | invalid, (a.nan & a.signaling) | (b.nan & b.signaling) | invalid
+
+
+def _bit_length(magnitude: Lanes, width: int) -> Lanes:
+    """The executors measure up to 24 bits much faster than more."""
+    spare = width - _MAX_PRECISION
+    if spare <= 0:
+        return magnitude.bit_length(width)
+    dropped = where(magnitude >> _MAX_PRECISION != 0, spare, 0)
+    return (magnitude >> dropped).bit_length(_MAX_PRECISION) + dropped

@@ -1,0 +1,53 @@
+"""Operands of arithmetic, which have one format that plain Python numbers take on."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.errors import ArgumentTypeError
+from tilecast.formats import Format
+from tilecast.ops.convert import convert
+from tilecast.ops.creation import Values, asarray
+
+
+def is_untyped(values: Values) -> bool:
+    """Whether these are Python numbers, or lists of them, which name no format of their own."""
+    if isinstance(values, list | tuple):
+        return not values or is_untyped(values[0])
+    return isinstance(values, int | float | range) and not isinstance(values, np.generic)
+
+
+def alternatives(formats: Sequence[object]) -> str:
+    *others, last = map(str, formats)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def typed_operand(values: Values, name: str, accepted: Sequence[Format]) -> Array:
+    """An array of an accepted format. Python numbers are rounded to nearest even in the first."""
+    array = asarray(values)
+    if is_untyped(values):
+        return convert(array, accepted[0])
+    if array.format not in accepted:
+        raise ArgumentTypeError(
+            f"{name} must be {alternatives(accepted)}, not {array.format}; "
+            "convert it first, with tilecast.convert"
+        )
+    return array
+
+
+def same_format(operands: Mapping[str, Values], accepted: Sequence[Format]) -> list[Array]:
+    """The named operands in the format of the arrays among them, or else in the first accepted."""
+    typed = {
+        name: typed_operand(values, name, accepted)
+        for name, values in operands.items()
+        if not is_untyped(values)
+    }
+    formats = [array.format for array in typed.values()] or [accepted[0]]
+    if any(fmt != formats[0] for fmt in formats):
+        found = " and ".join(f"{name} is {array.format}" for name, array in typed.items())
+        raise ArgumentTypeError(f"{found}; convert them to one format, with tilecast.convert")
+    return [
+        typed[name] if name in typed else typed_operand(values, name, formats[:1])
+        for name, values in operands.items()
+    ]

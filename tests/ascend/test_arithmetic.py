@@ -1,0 +1,40 @@
+"""The arithmetic that operators are built from, against SoftFloat and the exact model."""
+
+from functools import cache, partial
+
+import pytest
+
+import tilecast as tc
+from support.judge import assert_equals_exact
+from support.softfloat import hard_pairs, softfloat
+from tilecast.engine import Kernel
+from tilecast.exact import arithmetic as exact
+from tilecast.kernels import arithmetic
+from tilecast.kernels.convert import port
+from tilecast.ops.elementwise import apply
+
+OPERATIONS = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
+FORMATS = ["fp32", "fp16", "bf16"]
+
+
+@cache
+def judged(operation, fmt, mode):
+    return [softfloat(operation, a, b, fmt, mode) for a, b in hard_pairs(fmt).T.tolist()]
+
+
+@pytest.mark.parametrize("fmt", FORMATS)
+@pytest.mark.parametrize("operation", ["add", "sub", "mul"])
+def test_lanes_equal_softfloat(engine, operation, fmt):
+    f = tc.get_format(fmt)
+    for mode in ["rne", "rtm", "rto"] if engine == "numpy" else ["rne"]:
+        body = partial(getattr(arithmetic, OPERATIONS[operation]), fmt=f, mode=tc.Rounding(mode))
+        result = apply(Kernel(body, [port(f)] * 2, [port(f)]), list(hard_pairs(fmt)), f, True)
+        assert_equals_exact(result, judged(operation, fmt, mode), hard_pairs(fmt).T, mode)
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize(("fmt", "mode"), [("fp32", "rne"), ("fp16", "rtm"), ("bf16", "rto")])
+def test_exact_model_equals_softfloat(operation, fmt, mode):
+    function = getattr(exact, OPERATIONS[operation])
+    results = [function(a, b, fmt, rounding=mode) for a, b in hard_pairs(fmt).T.tolist()]
+    assert results == judged(operation, fmt, mode)
