@@ -41,6 +41,7 @@ class SpecialRounding(enum.Enum):
     """Modes that look at more than the value, and that only some conversions offer."""
 
     HYBRID = "hybrid"
+    STOCHASTIC = "stochastic"
 
     def __str__(self) -> str:
         return self.name
@@ -57,6 +58,7 @@ _OTHER_NAMES: dict[Rounding | SpecialRounding | None, str] = {
     Rounding.RTP: "toward-positive cast-ceil ceil rup up",
     Rounding.RTO: "to-odd cast-odd odd",
     SpecialRounding.HYBRID: "cast-hybrid",
+    SpecialRounding.STOCHASTIC: "sr",
     None: "cast-none",
 }
 _MODES_BY_NAME = {
@@ -91,6 +93,26 @@ def get_rounding(rounding: RoundingLike, default: Rounding = Rounding.RNE) -> Ro
     if isinstance(mode, SpecialRounding):
         raise ArgumentError(f"this operation has no {mode} rounding; use {_ACCEPTED_MODES}")
     return mode or default
+
+
+def get_seed(seed: object, mode: Rounding | SpecialRounding) -> int:
+    """There is no default seed: one that calls shared by accident would correlate their errors."""
+    if mode is not SpecialRounding.STOCHASTIC:
+        if seed is not None:
+            raise ArgumentError(f"a seed goes with stochastic rounding, not with {mode}")
+        return 0
+    if seed is None:
+        raise ArgumentError("stochastic rounding needs a seed, a whole number from 0 to 2**64 - 1")
+    return get_whole_number(seed, "seed", 0, (1 << 64) - 1)
+
+
+def get_whole_number(value: object, name: str, low: int, high: int | None = None) -> int:
+    accepted = f"a whole number from {low} {'up' if high is None else f'to {high}'}"
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise ArgumentTypeError(f"{name} must be {accepted}, not {value!r}")
+    if int(value) < low or (high is not None and int(value) > high):
+        raise ArgumentError(f"{name} must be {accepted}, not {value}")
+    return int(value)
 
 
 def get_switch(value: object, name: str) -> bool:

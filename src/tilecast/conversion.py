@@ -12,7 +12,7 @@ from tilecast.control import (
     parse_rounding,
 )
 from tilecast.errors import ArgumentError
-from tilecast.formats import Format, FormatLike, get_format
+from tilecast.formats import Format, FormatLike, ScaleFormat, get_format
 from tilecast.formats.catalog import FP16, FP32, FP64, HIF8
 
 
@@ -40,6 +40,10 @@ def resolve_conversion(
         raise ArgumentError(
             "HYBRID rounding converts FP32 or FP16 to HiF8 under the profile ascend, "
             f"not {source} to {destination} under {profile.name}"
+        )
+    if mode is SpecialRounding.STOCHASTIC and isinstance(destination, ScaleFormat):
+        raise ArgumentError(
+            f"stochastic rounding gives floats and integers, not the scale type {destination}"
         )
     saturate = get_switch(saturate, "saturate")
     if destination in (FP32, FP64) and not profile.wide_floats_saturate:

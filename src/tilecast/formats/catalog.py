@@ -1,4 +1,4 @@
-"""The 25 element types of PTO v0.58.3."""
+"""The 25 element types of PTO v0.58.3, and a few more that have a name."""
 
 from tilecast.formats.base import Format
 from tilecast.formats.binary import BinaryFormat, Specials
@@ -40,3 +40,11 @@ FORMATS: tuple[Format, ...] = (
     *(E2M1X2, E1M2X2, E8M0, HIF4X2),
     *(S64, S32, S16, S8, S4X2, U64, U32, U16, U8, U4X2),
 )
+
+# HiF4's block scale, which later PTO releases make a type.
+E6M2 = ScaleFormat("E6M2", None, 8, fraction_bits=2, bias=48)
+E4M3FNUZ = BinaryFormat("E4M3FNUZ", None, 8, 4, 3, 8, Specials.FNUZ)
+E5M2FNUZ = BinaryFormat("E5M2FNUZ", None, 8, 5, 2, 16, Specials.FNUZ)
+E4M3B11FNUZ = BinaryFormat("E4M3B11FNUZ", None, 8, 4, 3, 11, Specials.FNUZ)
+
+OTHER_FORMATS: tuple[Format, ...] = (E6M2, E4M3FNUZ, E5M2FNUZ, E4M3B11FNUZ)

@@ -38,6 +38,10 @@ _OTHER_NAMES: dict[Format, str] = {
     catalog.U16: "uint16 acl_uint16",
     catalog.U8: "uint8 acl_uint8",
     catalog.U4X2: "uint4 u4",
+    catalog.E6M2: "",
+    catalog.E4M3FNUZ: "float8_e4m3fnuz fp8_e4m3fnuz f8_e4m3fnuz",
+    catalog.E5M2FNUZ: "float8_e5m2fnuz fp8_e5m2fnuz f8_e5m2fnuz",
+    catalog.E4M3B11FNUZ: "float8_e4m3b11fnuz",
 }
 _BY_NAME = {
     name: fmt for fmt, names in _OTHER_NAMES.items() for name in (fmt.name.lower(), *names.split())
@@ -51,7 +55,7 @@ _AMBIGUOUS = {
     "fp6": "there are two 6-bit floats",
     "fp4": "there are several 4-bit floats",
 }
-ACCEPTED_FORMATS = ", ".join(fmt.name for fmt in catalog.FORMATS)
+ACCEPTED_FORMATS = ", ".join(fmt.name for fmt in catalog.FORMATS + catalog.OTHER_FORMATS)
 
 
 def other_names(fmt: Format) -> list[str]:
@@ -74,12 +78,23 @@ def get_format(format: FormatLike) -> Format:
     name = _name_of(format)
     found = find_format(name)
     if found is None:
+        _refuse_block_format(name)
         reason = _AMBIGUOUS.get(_without_library(name.strip().lower()))
         raise ArgumentError(
             f"unknown type {name!r}{f' ({reason})' if reason else ''}; use one of "
             f"{ACCEPTED_FORMATS}, or its NumPy, ml_dtypes, torch or ACL name"
         )
     return found
+
+
+def _refuse_block_format(format: object) -> None:
+    from tilecast.formats.blocks import find_block_format
+
+    if block_format := find_block_format(format):
+        raise ArgumentError(
+            f"{block_format} is a block format, not an element type; use block_quantize for it, "
+            f"or {block_format.element} for its elements without their scales"
+        )
 
 
 def _without_library(name: str) -> str:
@@ -96,6 +111,7 @@ def _name_of(format: object) -> str:
             return str(np.dtype(format).name)
         except TypeError:
             pass  # an abstract type such as numpy.floating
+    _refuse_block_format(format)
     raise ArgumentTypeError(
         f"a type is given by name or dtype, not as {format!r}; use one of {ACCEPTED_FORMATS}"
     )

@@ -5,13 +5,16 @@ from functools import lru_cache, partial
 
 from tilecast.control import SpecialRounding
 from tilecast.conversion import Conversion
-from tilecast.engine import Kernel, Lanes, Port
-from tilecast.formats import BinaryFormat, FloatFormat, Format, IntegerFormat, Specials
+from tilecast.engine import Kernel, Lanes, Port, where
+from tilecast.formats import BinaryFormat, FloatFormat, Format, IntegerFormat, ScaleFormat, Specials
+from tilecast.formats.catalog import FP64
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.floats import pack_float
 from tilecast.kernels.hybrid import hybrid_threshold
 from tilecast.kernels.integers import fit_integer, pack_integer
-from tilecast.kernels.scales import pack_e8m0, pack_exponent_field
+from tilecast.kernels.rounding import Threshold
+from tilecast.kernels.scales import pack_e8m0, pack_exponent_field, pack_scale
+from tilecast.kernels.stochastic import RANDOM_PORTS, random_threshold
 from tilecast.kernels.unpack import unpack, unpack_integer
 
 
@@ -21,6 +24,14 @@ def port(fmt: Format, per: int = 1) -> Port:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def conversion_kernel(conversion: Conversion) -> Kernel:
+    """With stochastic rounding it also takes the seed and each element's index."""
+    if conversion.rounding is SpecialRounding.STOCHASTIC:
+        return Kernel(
+            partial(_convert_stochastically, conversion=conversion),
+            [port(conversion.source), *RANDOM_PORTS],
+            [port(conversion.destination)],
+            lane_bits(conversion),
+        )
     return Kernel(
         partial(convert_lanes, conversion=conversion),
         [port(conversion.source)],
@@ -43,15 +54,36 @@ def convert_lanes(codes: Lanes, conversion: Conversion) -> tuple[Lanes, Lanes]:
     number = unpack(codes, source, bits)
     if isinstance(destination, FloatFormat):
         if isinstance(mode, SpecialRounding):
+            assert mode is SpecialRounding.HYBRID
             threshold = hybrid_threshold(codes.resize(bits), number, source)
             return pack_float(number, destination, threshold, saturate, profile)
         return pack_float(number, destination, mode, saturate, profile)
     assert not isinstance(mode, SpecialRounding)
     if isinstance(destination, IntegerFormat):
         return pack_integer(number, destination, mode, saturate, profile)
+    assert isinstance(destination, ScaleFormat)
+    if destination.fraction_bits:
+        return pack_scale(number, destination, mode, saturate)
     if profile.e8m0_takes_exponent_field:
         return pack_exponent_field(number)
     return pack_e8m0(number, mode, saturate)
+
+
+def _convert_stochastically(
+    codes: Lanes, seed: Lanes, index: Lanes, conversion: Conversion
+) -> tuple[Lanes, Lanes]:
+    source, destination, bits = conversion.source, conversion.destination, lane_bits(conversion)
+    if source.is_integer and destination.is_integer:
+        return convert_lanes(codes, conversion)
+    number, threshold = unpack(codes, source, bits), random_threshold(seed, index, bits)
+    if isinstance(destination, IntegerFormat):
+        return pack_integer(number, destination, threshold, conversion.saturate, conversion.profile)
+    assert isinstance(destination, FloatFormat)
+    if source.is_integer and source.bits == 64 and destination == FP64:
+        # Packing folds the integer's last bits into a sticky bit, and here they still weigh in.
+        lost = number.significand << destination.precision
+        threshold = Threshold(where(threshold.level.above(lost), lost.like(-1), 1))
+    return pack_float(number, destination, threshold, conversion.saturate, conversion.profile)
 
 
 def lane_bits(conversion: Conversion) -> int:
@@ -64,6 +96,8 @@ def lane_bits(conversion: Conversion) -> int:
     to_integer = destination.is_integer and not source.is_integer
     if to_integer or isinstance(conversion.rounding, SpecialRounding):
         needed = max(needed, 32)
+    if conversion.rounding is SpecialRounding.STOCHASTIC and source.is_integer:
+        needed = min(max(needed, source.bits + 2), 64)
     return next(bits for bits in (16, 32, 64) if bits >= needed)
 
 

@@ -4,10 +4,10 @@ from functools import lru_cache
 from typing import Any
 
 from tilecast.array import Array
-from tilecast.control import Profile, RoundingLike, get_switch
-from tilecast.conversion import resolve_conversion
-from tilecast.engine import Kernel
-from tilecast.formats import Format, FormatLike
+from tilecast.control import Profile, RoundingLike, SpecialRounding, get_seed, get_switch
+from tilecast.conversion import Conversion, resolve_conversion
+from tilecast.engine import Counter, Kernel, Operand
+from tilecast.formats import Codes, Format, FormatLike
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import conversion_kernel
 from tilecast.ops.creation import Values, asarray
@@ -23,24 +23,49 @@ def convert(
     profile: Profile | str = "pto",
     element_flags: bool = False,
     out: Any = None,
+    seed: int | None = None,
 ) -> Array:
     """Converts `x` to `format`, rounding each exact value once.
 
     Args:
         rounding: A `Rounding` or its name. By default float to integer is RTZ and all else RNE.
+            "stochastic" rounds away from zero with the probability of the lost fraction.
         saturate: Clamp to the largest finite value instead of overflowing or wrapping.
         profile: "pto", "ocp" (a NaN survives saturation) or "ascend".
         element_flags: Also return the flags of each element.
         out: Where to write: an Array, or an array or tensor of the result's dtype or of its
             unsigned codes. It may overlap `x`.
+        seed: For stochastic rounding. Each element's result depends on this, on its value and
+            on its index in C order, and on nothing else.
     """
     array = asarray(x)
     request = (array.format, format, rounding, saturate, profile, element_flags)
     try:
-        kernel, destination = _cached_plan(*request)
+        kernel, conversion = _cached_plan(*request)
     except TypeError:  # if an argument was unhashable, this says what is wrong with it
-        kernel, destination = _plan(*request)
-    return apply(kernel, [valid_codes(array)], destination, element_flags, out)
+        kernel, conversion = _plan(*request)
+    operands: list[Operand] = [valid_codes(array)]
+    if seed is not None or len(kernel.inputs) > 1:
+        operands += get_seed(seed, conversion.rounding), Counter()
+    return apply(kernel, operands, conversion.destination, element_flags, out)
+
+
+def convert_at(
+    array: Array,
+    conversion: Conversion,
+    seed: int | None,
+    index: Counter | Codes,
+    element_flags: bool = False,
+) -> Array:
+    """Converts a part of a larger array to what it would be in the whole.
+
+    `index` is `Counter(first)` for a run in C order, or else the uint64 index of each element.
+    """
+    operands: list[Operand] = [valid_codes(array)]
+    checked_seed = get_seed(seed, conversion.rounding)
+    if conversion.rounding is SpecialRounding.STOCHASTIC:
+        operands += checked_seed, index
+    return apply(conversion_kernel(conversion), operands, conversion.destination, element_flags)
 
 
 def _plan(
@@ -50,10 +75,10 @@ def _plan(
     saturate: bool,
     profile: Profile | str,
     element_flags: bool,
-) -> tuple[Kernel, Format]:
+) -> tuple[Kernel, Conversion]:
     conversion = resolve_conversion(source, destination, rounding, saturate, profile)
     get_switch(element_flags, "element_flags")
-    return conversion_kernel(conversion), conversion.destination
+    return conversion_kernel(conversion), conversion
 
 
 _cached_plan = lru_cache(maxsize=CACHED_KERNELS, typed=True)(_plan)

@@ -1,0 +1,1 @@
+"""Block quantization and its inverse. Each family's module holds its steps for one lane."""

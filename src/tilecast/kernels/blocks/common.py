@@ -1,0 +1,75 @@
+"""What the steps of all block formats share."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from tilecast.control import Flags, Rounding
+from tilecast.engine import Lanes, Mask, where
+from tilecast.formats import BinaryFormat, FloatFormat, Format, IntegerFormat
+from tilecast.kernels.floats import pack_float
+from tilecast.kernels.integers import pack_integer
+from tilecast.kernels.number import Number
+from tilecast.kernels.rounding import Mode
+from tilecast.kernels.unpack import unpack
+
+
+@dataclass(frozen=True)
+class Block:
+    """What a lane knows of its block. The codes are of the source format, in working lanes."""
+
+    codes: Lanes
+    largest: tuple[Lanes, ...]  # the largest magnitude of its block, then of each smaller group
+    mode: Mode
+    constants: tuple[Lanes, ...]
+
+
+class Quantized(NamedTuple):
+    elements: Lanes
+    scales: tuple[Lanes, ...]  # one for each of `Block.largest`
+    flags: Lanes
+
+
+def finite(codes: Lanes, fmt: Format) -> Number:
+    """For codes whose result is replaced anyway if they are infinite or NaN."""
+    return replace(unpack(codes, fmt, codes.bits), infinite=codes.never, nan=codes.never)
+
+
+def rounded(number: Number, fmt: BinaryFormat) -> Number:
+    """An intermediate result as a register of that format would hold it; it must not overflow."""
+    return finite(pack_float(number, fmt, Rounding.RNE)[0], fmt)
+
+
+def constant(value: Fraction, precision: int, like: Lanes) -> Number:
+    """The nearest number of that precision to a positive value, in every lane."""
+    exponent = value.numerator.bit_length() - value.denominator.bit_length()
+    exponent -= value < Fraction(2) ** exponent
+    significand = round(value / Fraction(2) ** (exponent - precision + 1))
+    if significand >> precision:
+        significand, exponent = significand >> 1, exponent + 1
+    never, top = like.never, like.like(exponent)
+    return Number(
+        never, like.like(significand), top, never, never, never, precision, exponent, exponent, True
+    )
+
+
+def is_special(largest: Lanes, fmt: BinaryFormat) -> Mask:
+    return largest > fmt.max_code
+
+
+def pack_element(number: Number, fmt: Format, mode: Mode) -> tuple[Lanes, Lanes]:
+    if isinstance(fmt, IntegerFormat):
+        return pack_integer(number, fmt, mode, saturate=True)
+    assert isinstance(fmt, FloatFormat)
+    return pack_float(number, fmt, mode, saturate=True)
+
+
+def void_where(void: Mask, result: Quantized, nan_scale: int | None, element: int = 0) -> Quantized:
+    """Gives blocks a NaN scale, which makes all of their values NaN."""
+    assert nan_scale is not None
+    scale, *finer = result.scales
+    return Quantized(
+        where(void, element, result.elements),
+        (where(void, nan_scale, scale), *(where(void, 0, bit) for bit in finer)),
+        where(void, Flags.NV, result.flags),
+    )

@@ -1,0 +1,131 @@
+"""MX: each block is divided by a power of two."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+from tilecast.block_conversion import BlockConversion, Device, ScaleRule
+from tilecast.control import Rounding
+from tilecast.engine import Lanes, where
+from tilecast.formats import FloatFormat
+from tilecast.formats.blocks import BlockFormat
+from tilecast.formats.catalog import BF16, E8M0, FP32
+from tilecast.kernels.arithmetic import product
+from tilecast.kernels.blocks.common import (
+    Block,
+    Quantized,
+    constant,
+    finite,
+    is_special,
+    pack_element,
+    void_where,
+)
+from tilecast.kernels.floats import pack_float
+from tilecast.kernels.number import OVERFLOW, UNDERFLOW
+from tilecast.kernels.unpack import unpack
+
+_FRACTION_MASK = (1 << FP32.fraction_bits) - 1
+
+
+def quantize_mx(block: Block, request: BlockConversion) -> Quantized:
+    source, fmt, (largest,) = request.source, request.format, block.largest
+    scale = _scale(largest, request).min(E8M0.max_code)
+    if request.device is Device.PTO:
+        return _quantize_as_pto(block, scale, request)
+    result = _divided(block, scale, request)
+    if request.device is Device.ASCEND and not _multiplies(request):
+        # These algorithms turn the scale code 0 into the multiplier 0.
+        sign = block.codes >> source.sign_bit << fmt.element.descriptor.sign_bit
+        flushed = where(block.codes & ((1 << source.sign_bit) - 1) != 0, UNDERFLOW, 0)
+        elements = where(scale == 0, sign, result.elements)
+        result = Quantized(elements, (scale,), where(scale == 0, flushed, result.flags))
+    return void_where(is_special(largest, source), result, E8M0.canonical_nan)
+
+
+def _divided(block: Block, scale: Lanes, request: BlockConversion) -> Quantized:
+    bias = E8M0.bias - request.format.element_exponent
+    scaled = finite(block.codes, request.source).scaled(bias - scale, bias - E8M0.max_code, bias)
+    elements, flags = pack_element(scaled, request.format.element, block.mode)
+    return Quantized(elements, (scale,), flags)
+
+
+def _quantize_as_pto(block: Block, scale: Lanes, request: BlockConversion) -> Quantized:
+    """An infinity counts as a very large number, and only a NaN voids its block."""
+    source, element, (largest,) = request.source, request.format.element, block.largest
+    assert isinstance(element, FloatFormat)
+    scale_of_infinity = E8M0.max_code if _multiplies(request) else 255 - element.max_exponent
+    scale = where(is_special(largest, source), scale_of_infinity, scale)
+    elements, _, flags = _divided(block, scale, request)
+    number = unpack(block.codes, source, block.codes.bits)
+    clamped = where(number.negative, elements.like(element.min_code), element.max_code)
+    elements = where(number.infinite, clamped, elements)
+    result = Quantized(elements, (scale,), where(number.infinite, OVERFLOW, flags))
+    nan_element = element.canonical_nan or element.max_code
+    return void_where(largest > source.max_code + 1, result, E8M0.canonical_nan, nan_element)
+
+
+def _multiplies(request: BlockConversion) -> bool:
+    return request.scale_rule is ScaleRule.ASCEND
+
+
+def _scale(largest: Lanes, request: BlockConversion) -> Lanes:
+    if _multiplies(request):
+        return _scale_by_reciprocal(largest, request)
+    if request.target_max is not None:
+        return _scale_from_bf16(largest, request)
+    number = finite(largest, request.source).normalized()
+    one = 1 << (number.precision - 1)
+    limit, top_exponent = _top_of_range(request.format)
+    # The largest significand that does not yet take the next scale.
+    keeps: int | None
+    match request.scale_rule:
+        case ScaleRule.CEIL:
+            keeps = one
+        case ScaleRule.RCEIL:
+            keeps = int(limit * one)
+        case ScaleRule.EVEN:
+            keeps = -(-(2 - _last_place(request.format) / 2) * one // 1) - 1
+        case _:
+            keeps = None
+    exponent = number.exponent
+    if keeps is not None:
+        exponent = where(number.significand > keeps, exponent + 1, exponent)
+    return where(largest == 0, 0, (exponent + (E8M0.bias - top_exponent)).max(0))
+
+
+def _top_of_range(fmt: BlockFormat) -> tuple[Fraction, int]:
+    """The significand and the exponent of the largest element."""
+    largest = fmt.element.value(fmt.element.max_code)
+    exponent = int(largest).bit_length() - 1
+    return largest / (1 << exponent), exponent + fmt.element_exponent
+
+
+def _last_place(fmt: BlockFormat) -> Fraction:
+    """The step between significands in the top binade."""
+    element = fmt.element
+    return Fraction(2) ** (1 - element.precision if isinstance(element, FloatFormat) else -6)
+
+
+def _scale_by_reciprocal(largest: Lanes, request: BlockConversion) -> Lanes:
+    """Rounds up the FP32 product with the FP32 reciprocal of the largest element."""
+    limit, top_exponent = _top_of_range(request.format)
+    target = limit * (1 << top_exponent)
+    if request.target_max is not None:
+        target = FP32.value(request.target_max)
+    number = finite(largest, request.source)
+    if request.low_bound:
+        number = finite(pack_float(number, FP32, Rounding.RNE)[0].max(request.low_bound), FP32)
+    ratio, _ = pack_float(product(number, constant(1 / target, 24, largest)), FP32, Rounding.RNE)
+    scale = (ratio + _FRACTION_MASK) >> FP32.fraction_bits
+    # Algorithm 2 never rounds a subnormal up; the others do so above 2**-127.
+    stays_lowest = _FRACTION_MASK if request.target_max is not None else (_FRACTION_MASK + 1) // 2
+    return where((ratio <= stays_lowest) | (largest == 0), 0, scale)
+
+
+def _scale_from_bf16(largest: Lanes, request: BlockConversion) -> Lanes:
+    """DynamicMxQuant's algorithm 2, which adds to the bits of a BF16 so that they may carry."""
+    assert request.target_max is not None
+    number = replace(finite(largest, request.source), negative=largest.never)
+    mode = Rounding.RTZ if request.source == FP32 else Rounding.RNE
+    half = pack_float(number, BF16, mode)[0]
+    addend = 0x1F if FP32.value(request.target_max) == 7 else 0x3F
+    return where(half >> 7 < 2, 0, ((half + addend) >> 7) - 2)

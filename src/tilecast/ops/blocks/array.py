@@ -1,0 +1,200 @@
+"""Elements together with their block scales."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tilecast.array import Array, stored_codes
+from tilecast.block_conversion import get_block_size
+from tilecast.control import Flags, RoundingLike, get_rounding, get_switch
+from tilecast.conversion import resolve_conversion
+from tilecast.engine import run
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import FloatFormat, Format, FormatLike, catalog
+from tilecast.formats.blocks import (
+    MICRO_SPANS,
+    BlockFormat,
+    BlockFormatLike,
+    Family,
+    get_block_format,
+)
+from tilecast.kernels.blocks.dequantize import dequantize_kernel
+from tilecast.kernels.blocks.quantize import spans_of
+from tilecast.ops.blocks.layout import Layout, Slab, get_axis
+from tilecast.ops.blocks.tensor_scale import get_tensor_scale
+from tilecast.ops.creation import Values, asarray, from_codes
+from tilecast.ops.elementwise import valid_codes
+
+
+class BlockArray:
+    """What `block_quantize` returns. The constructor rebuilds one from its stored parts.
+
+    Each part is an array of its own type or of unsigned codes. NVFP4 also has `tensor_scale`
+    (1 if not given), and HiF4 has `micro8` and `micro4`.
+    """
+
+    __slots__ = ("_format", "_layout", "_parts")
+
+    def __init__(
+        self,
+        elements: Values,
+        scales: Values,
+        format: BlockFormatLike,
+        *,
+        axis: int = -1,
+        block_size: int | None = None,
+        tensor_scale: Values = None,
+        micro8: Values = None,
+        micro4: Values = None,
+    ) -> None:
+        fmt = self._format = get_block_format(format)
+        if fmt.family is Family.NVFP4:
+            tensor_scale = get_tensor_scale(1 if tensor_scale is None else tensor_scale)
+        given = {"elements": elements, "scales": scales, "tensor_scale": tensor_scale}
+        given.update(micro8=micro8, micro4=micro4)
+        formats = fmt.part_formats
+        for name, values in given.items():
+            if (values is None) == (name in formats):
+                problem = "needs" if values is None else "has no"
+                raise ArgumentError(f"{fmt} {problem} {name}; its parts are {', '.join(formats)}")
+        self._parts = {name: _as_part(given[name], formats[name], name) for name in formats}
+
+        shape = self.shape
+        self._layout = Layout(shape, get_axis(axis, shape), get_block_size(block_size, fmt))
+        for name, expected in fmt.part_shapes(shape, self.axis, self.block_size).items():
+            if self._parts[name].shape != expected:
+                raise ArgumentError(
+                    f"{name} has the shape {self._parts[name].shape}; elements of the shape "
+                    f"{shape} in blocks of {self.block_size} along axis {self.axis} need {expected}"
+                )
+
+    @property
+    def format(self) -> BlockFormat:
+        return self._format
+
+    @property
+    def elements(self) -> Array:
+        return self._parts["elements"]
+
+    @property
+    def scales(self) -> Array:
+        """One for each block: the shape of the elements, with `axis` counting blocks."""
+        return self._parts["scales"]
+
+    @property
+    def tensor_scale(self) -> Array | None:
+        """NVFP4's scale for the whole tensor, as a 0-d FP32 Array."""
+        return self._parts.get("tensor_scale")
+
+    @property
+    def parts(self) -> dict[str, Array]:
+        """All that must be stored, under the names that the constructor takes."""
+        return dict(self._parts)
+
+    @property
+    def axis(self) -> int:
+        return self._layout.axis
+
+    @property
+    def block_size(self) -> int:
+        return self._layout.block_size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.elements.shape
+
+    @property
+    def flags(self) -> Flags:
+        """What rounding the elements raised: OF where one was clipped, NV for a NaN scale."""
+        return self.elements.flags
+
+    @property
+    def element_flags(self) -> NDArray[np.uint8] | None:
+        return self.elements.element_flags
+
+    @property
+    def nbytes(self) -> int:
+        """The device bytes of all parts."""
+        return self._format.stored_bytes(self.shape, self.axis, self.block_size)
+
+    @property
+    def bits_per_element(self) -> float:
+        """With the scales included, and FP6 counted as 6 bits."""
+        bits = self._format.information_bits(self.shape, self.axis, self.block_size)
+        return bits / max(self.elements.size, 1)
+
+    def scale_words(self) -> Array:
+        """HiF4's three levels as PTO's U32 words: E6M2 in the low byte, then micro8 and micro4."""
+        if self._format.family is not Family.HIF4:
+            raise ArgumentError(f"only hif4 has scale words; use scales for {self._format}")
+        scales, micro8, micro4 = (
+            self._parts[name].codes.astype(np.uint32) for name in ("scales", *MICRO_SPANS)
+        )
+        return Array(scales | micro8 << 8 | micro4 << 16, catalog.U32)
+
+    def dequantize(
+        self,
+        format: FormatLike = "fp32",
+        *,
+        rounding: RoundingLike = None,
+        saturate: bool = False,
+        element_flags: bool = False,
+    ) -> Array:
+        """Each element times its scales, rounded once to a float format."""
+        fmt, layout = self._format, self._layout
+        conversion = resolve_conversion(catalog.FP64, format, get_rounding(rounding), saturate)
+        destination = conversion.destination
+        if not isinstance(destination, FloatFormat):
+            raise ArgumentError(f"dequantize gives a float type such as FP32, not {destination}")
+        elements, spans = valid_codes(self.elements), spans_of(fmt, self.block_size)
+        planes = [stored_codes(self.scales)]
+        if fmt.family is Family.HIF4:
+            planes += [
+                layout.unpack_bits(stored_codes(self._parts[name]), span)
+                for name, span in MICRO_SPANS.items()
+            ]
+        constants = [] if self.tensor_scale is None else [int(self.tensor_scale.codes)]
+        codes = np.empty(self.shape, destination.code_dtype)
+        wants_each = get_switch(element_flags, "element_flags")
+        each = np.empty(self.shape, np.uint8) if wants_each else None
+        if layout.is_fusable:
+            kernel = dequantize_kernel(fmt, conversion, spans)
+            flags = run(kernel, [elements, *planes, *constants], [codes], each)
+            return Array(codes, destination, flags, each)
+
+        kernel = dequantize_kernel(fmt, conversion, (1,) * len(spans))
+        elements, *planes = map(layout.folded, (elements, *planes))
+
+        def work(slab: Slab) -> int:
+            scales = [slab.spread(slab.of(p, n), n) for p, n in zip(planes, spans, strict=True)]
+            own_flags = None if each is None else slab.of(layout.folded(each))
+            output = slab.of(layout.folded(codes))
+            return run(kernel, [slab.of(elements), *scales, *constants], [output], own_flags)
+
+        return Array(codes, destination, layout.run_slabs(work), each)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ArgumentError("the values of a BlockArray cannot be had without a copy")
+        to_double = dtype is not None and np.dtype(dtype) == np.float64
+        return np.asarray(self.dequantize("fp64" if to_double else "fp32"), dtype=dtype)
+
+    def __repr__(self) -> str:
+        flags = f", flags={self.flags!s}" if self.flags else ""
+        return (
+            f"BlockArray(format={self._format}, shape={self.shape}, axis={self.axis}, "
+            f"block_size={self.block_size}{flags})"
+        )
+
+
+def _as_part(values: Values, fmt: Format, name: str) -> Array:
+    array = asarray(values)
+    if array.format == fmt:
+        return array
+    same_values = {array.format, fmt} == {catalog.E1M2X2, catalog.HIF4X2}
+    if same_values or array.format.name in ("U4X2", "U8", "U16", "U32", "U64"):
+        return from_codes(array.codes, fmt)
+    raise ArgumentTypeError(
+        f"{name} holds {array.format}; it must hold {fmt}, or be an unsigned array of its codes"
+    )

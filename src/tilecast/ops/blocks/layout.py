@@ -1,0 +1,121 @@
+"""Where an array's blocks lie, and how to walk them when a kernel cannot."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilecast.control import get_whole_number
+from tilecast.engine.threads import run_pieces, thread_count
+from tilecast.errors import ArgumentError
+from tilecast.formats import Codes
+
+_LARGEST_GROUP = 128  # of a kernel
+_SLAB_ELEMENTS = 1 << 18  # so that a slab's temporaries stay in cache
+
+
+def get_axis(axis: int, shape: tuple[int, ...]) -> int:
+    if not shape:
+        raise ArgumentError("blocks lie along an axis, and a 0-d array has none; pass [value]")
+    return get_whole_number(axis, "axis", -len(shape), len(shape) - 1) % len(shape)
+
+
+@dataclass(frozen=True)
+class Slab:
+    """Whole blocks that follow each other in C order, in arrays that `Layout.folded` gave."""
+
+    rows: slice
+    start: int
+    stop: int
+    first_index: int
+
+    def of(self, folded: Codes, span: int = 1) -> Codes:
+        """The slab's part of an array that has one entry for each `span` elements."""
+        return folded[self.rows, self.start // span : -(-self.stop // span)]
+
+    def maxima(self, magnitudes: Codes, span: int) -> Codes:
+        """For each element of the slab, the largest of its group."""
+        rows, length, columns = magnitudes.shape
+        if columns == 1:
+            starts = np.arange(0, length, min(span, length))
+            return self.spread(np.maximum.reduceat(magnitudes, starts, axis=1), span)
+        groups = np.empty((rows, -(-length // span), columns), magnitudes.dtype)
+        whole = length // span
+        if whole:  # several times faster than reduceat across rows
+            body = magnitudes[:, : whole * span].reshape(rows, whole, span, columns)
+            body.max(axis=2, out=groups[:, :whole])
+        if length % span:
+            magnitudes[:, whole * span :].max(axis=1, out=groups[:, whole])
+        return self.spread(groups, span)
+
+    def spread(self, groups: Codes, span: int) -> Codes:
+        length = self.stop - self.start
+        counts = np.full(groups.shape[1], min(span, length))
+        counts[-1] = length - span * (len(counts) - 1)
+        return groups.repeat(counts, axis=1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: tuple[int, ...]
+    axis: int
+    block_size: int
+
+    @property
+    def is_fusable(self) -> bool:
+        """Whether in C order the blocks are aligned groups of a size that a kernel takes."""
+        size = self.block_size
+        return (
+            size <= _LARGEST_GROUP
+            and size.bit_count() == 1
+            and self.shape[self.axis] % size == 0
+            and math.prod(self.shape[self.axis + 1 :]) == 1
+        )
+
+    def group_shape(self, span: int) -> tuple[int, ...]:
+        before, after = self.shape[: self.axis], self.shape[self.axis + 1 :]
+        return (*before, -(-self.shape[self.axis] // span), *after)
+
+    def folded(self, array: Codes) -> Codes:
+        """With three axes, the blocks lying along the middle one."""
+        before, after = array.shape[: self.axis], array.shape[self.axis + 1 :]
+        return array.reshape(math.prod(before), array.shape[self.axis], math.prod(after))
+
+    def run_slabs(self, work: Callable[[Slab], int]) -> int:
+        """The OR of the flags that `work` gives for each slab."""
+        if 0 in self.shape:
+            return 0
+        rows, length = math.prod(self.shape[: self.axis]), self.shape[self.axis]
+        columns = math.prod(self.shape[self.axis + 1 :])
+        row_step = max(_SLAB_ELEMENTS // (length * columns), 1)
+        step = max(_SLAB_ELEMENTS // (self.block_size * columns), 1) * self.block_size
+        if row_step > 1:
+            step = length
+        slabs = [
+            Slab(
+                slice(row, row + row_step),
+                start,
+                min(start + step, length),
+                (row * length + start) * columns,
+            )
+            for row in range(0, rows, row_step)
+            for start in range(0, length, step)
+        ]
+        return run_pieces(lambda number: work(slabs[number]), len(slabs), thread_count())
+
+    def pack_bits(self, bits: Codes, span: int) -> Codes:
+        """One word for each block, from a bit for each `span` elements, the first one lowest."""
+        per_block = self.block_size // span
+        row = np.moveaxis(bits, self.axis, -1)
+        blocks = self.group_shape(self.block_size)[self.axis]
+        padded = np.zeros((*row.shape[:-1], blocks * per_block), np.uint8)
+        padded[..., : row.shape[-1]] = row
+        words = np.packbits(padded.reshape(-1), bitorder="little").view(f"<u{per_block // 8}")
+        return np.moveaxis(words.reshape(*row.shape[:-1], blocks), -1, self.axis)
+
+    def unpack_bits(self, words: Codes, span: int) -> Codes:
+        row = np.ascontiguousarray(np.moveaxis(words, self.axis, -1), f"<u{words.itemsize}")
+        bits = np.unpackbits(row.reshape(-1).view(np.uint8), bitorder="little")
+        bits = bits.reshape(*row.shape[:-1], row.shape[-1] * 8 * words.itemsize)
+        return np.moveaxis(bits[..., : self.group_shape(span)[self.axis]], -1, self.axis)

@@ -1,0 +1,54 @@
+"""NVFP4's FP32 scale for a whole tensor."""
+
+import numpy as np
+
+from tilecast.array import Array, stored_codes
+from tilecast.engine.pieces import gather
+from tilecast.errors import ArgumentError
+from tilecast.formats import BinaryFormat
+from tilecast.formats.catalog import BF16, FP16, FP32
+from tilecast.ops.convert import convert
+from tilecast.ops.creation import Values, asarray, from_codes
+from tilecast.ops.divide import divide
+from tilecast.ops.elementwise import valid_codes
+
+_ONE = 0x3F800000
+_LARGEST_PRODUCT = 0x45280000  # 448 * 6
+# 2**-120. Below it the multiplier of a block with the smallest scale would overflow.
+_LOWEST = 7 << FP32.fraction_bits
+_CHUNK = 1 << 18
+
+
+def tensor_scale_of(x: Values) -> Array:
+    """The largest finite magnitude over 448 * 6. For a tensor in slabs, take their largest."""
+    array = asarray(x)
+    codes, largest = valid_codes(array), 0
+    fmt = array.format if array.format in (BF16, FP16) else FP32
+    assert isinstance(fmt, BinaryFormat)
+    for start in range(0, codes.size, _CHUNK):
+        piece = Array(gather(codes, start, min(start + _CHUNK, codes.size)), array.format)
+        piece = piece if piece.format == fmt else convert(piece, fmt)
+        magnitudes = stored_codes(piece) & ((1 << fmt.sign_bit) - 1)
+        top = magnitudes.max()
+        if top > fmt.max_code:
+            top = magnitudes.max(where=magnitudes <= fmt.max_code, initial=0)
+        largest = max(largest, int(top))
+    scale = divide(convert(from_codes(largest, fmt), FP32), from_codes(_LARGEST_PRODUCT, FP32))
+    return from_codes(max(int(scale.codes), _LOWEST), FP32)
+
+
+def get_tensor_scale(value: Values) -> Array:
+    """As a 0-d FP32 Array."""
+    given = asarray(value)
+    if given.size == 1:
+        scale = convert(given.reshape(()), FP32)
+        if _LOWEST <= int(scale.codes) <= FP32.max_code:
+            return Array(np.asarray(scale.codes), FP32)
+    raise ArgumentError(
+        "tensor_scale must be one finite FP32 number from 2**-120 up, not "
+        + (repr(given.item()) if given.size == 1 else f"an array of the shape {given.shape}")
+    )
+
+
+def reciprocal_code(scale: Array) -> int:
+    return int(divide(from_codes(_ONE, FP32), scale).codes)
