@@ -1,7 +1,18 @@
 """Runs branch-free integer kernels over arrays, with NumPy or LLVM. It knows no format."""
 
 from tilecast.engine.dispatch import run
-from tilecast.engine.kernel import Counter, Kernel, Operand, Port
+from tilecast.engine.kernel import Counter, Halves, Kernel, Operand, Port, Signal
 from tilecast.engine.lanes import Lanes, Mask, where
 
-__all__ = ["Counter", "Kernel", "Lanes", "Mask", "Operand", "Port", "run", "where"]
+__all__ = [
+    "Counter",
+    "Halves",
+    "Kernel",
+    "Lanes",
+    "Mask",
+    "Operand",
+    "Port",
+    "Signal",
+    "run",
+    "where",
+]

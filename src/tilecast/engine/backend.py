@@ -3,7 +3,19 @@
 from typing import Any, Literal, Protocol
 
 Arithmetic = Literal[
-    "add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "smin", "smax", "umin"
+    "add",
+    "sub",
+    "mul",
+    "and",
+    "or",
+    "xor",
+    "shl",
+    "lshr",
+    "ashr",
+    "smin",
+    "smax",
+    "umin",
+    "usub.sat",
 ]
 Comparison = Literal["eq", "ne", "slt", "sgt", "sle", "sge", "ugt"]
 Logic = Literal["and", "or", "xor"]

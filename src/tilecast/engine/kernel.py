@@ -1,11 +1,13 @@
 """A kernel: a function on lanes, and the arrays that it reads and writes."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from tilecast.engine.lanes import Lanes
+from tilecast.engine.lanes import Lanes, where
 
 Words = NDArray[Any]
 
@@ -20,6 +22,29 @@ class Port(NamedTuple):
     per: int = 1
 
 
+class Halves(Port):
+    """A kernel's only input, which reaches its body as two arguments: upper and lower half.
+
+    The executor may put the lanes in any order, so the kernel cannot have groups.
+    """
+
+
+class Signal(NamedTuple):
+    """Raises `flags` in the lanes whose unsigned `witness` is above `limit`.
+
+    Where only the OR over all lanes is wanted, a running maximum is all that this costs.
+    """
+
+    flags: int
+    witness: Lanes
+    limit: int = 0
+
+    @staticmethod
+    def between(flags: int, value: Lanes, first: int, last: int) -> "Signal":
+        top = (1 << value.bits) - 1  # what lies past `last` wraps around to small numbers
+        return Signal(flags, value + (top - last), top - last + first - 1)
+
+
 class Counter(NamedTuple):
     """An input that counts up by one a lane, wrapping at its port's width."""
 
@@ -28,6 +53,27 @@ class Counter(NamedTuple):
 
 # An int is the same in every lane, and may change from call to call without a new kernel.
 Operand = Words | int | Counter
+
+
+Body = Callable[..., tuple[Lanes | list[Signal], ...]]
+
+
+def flags_of(signals: list[Signal], zero: Lanes) -> Lanes:
+    each = (where(x.witness.above(x.limit), zero.like(x.flags), 0) for x in signals)
+    return reduce(or_, each, zero)
+
+
+def evaluate(
+    body: Body, arguments: Sequence[Lanes], element_flags: bool
+) -> tuple[list[Lanes], Lanes | list[Signal]]:
+    """The lanes of each output port, and the flags."""
+    *results, flags = body(*arguments)
+    outputs = [result for result in results if isinstance(result, Lanes)]
+    if element_flags:
+        if isinstance(flags, list):
+            flags = flags_of(flags, arguments[0].resize(8).like(0))
+        outputs.append(flags)
+    return outputs, flags
 
 
 class Executable(Protocol):
@@ -42,7 +88,8 @@ class Executable(Protocol):
 
 class Kernel:
     """`body` takes one `Lanes` per input, at its port's width. It returns one per output, which
-    is cut or zero-extended to fit, and last the flags, of which the low 8 bits count.
+    is cut or zero-extended to fit, and last the flags: lanes whose low 8 bits count, or a list
+    of `Signal`.
 
     `lane_bits` is the width that most of the work is done in. `group`, a power of two up to 128,
     is the largest `per` or `group_max` size; the kernel runs on whole groups only.
@@ -50,7 +97,7 @@ class Kernel:
 
     def __init__(
         self,
-        body: Callable[..., tuple[Lanes, ...]],
+        body: Body,
         inputs: Sequence[Port],
         outputs: Sequence[Port],
         lane_bits: int = 32,

@@ -162,6 +162,10 @@ class Lanes:
     def unsigned_min(self, other: Lanes | int) -> Lanes:
         return self._arithmetic("umin", other)
 
+    def minus_or_zero(self, other: Lanes | int) -> Lanes:
+        """Unsigned subtraction that stops at 0."""
+        return self._arithmetic("usub.sat", other)
+
     def clamp(self, low: Lanes | int, high: Lanes | int) -> Lanes:
         return self.max(low).min(high)
 
@@ -189,9 +193,12 @@ class Lanes:
         kept, lost = self.backend.shift_out(self.vector, self.like(count).vector, self.bits)
         return self._lanes(kept), self._lanes(lost)
 
-    def look_up(self, table: tuple[int, ...]) -> Lanes:
-        """`table[self]`, for unsigned entries. An index outside the table reads the last one."""
-        index = self.unsigned_min(len(table) - 1)
+    def look_up(self, table: tuple[int, ...], in_range: bool = False) -> Lanes:
+        """`table[self]`, for unsigned entries. An index outside the table reads the last one.
+
+        A caller that knows there is no such index can say so, which saves the check.
+        """
+        index = self if in_range else self.unsigned_min(len(table) - 1)
         return self._lanes(self.backend.look_up(table, index.vector, self.bits))
 
     def quotient(self, divisor: Lanes, shift: int) -> Lanes:

@@ -1,4 +1,4 @@
-"""Faster forms of the two lane operations that LLVM lowers poorly for AVX2."""
+"""Faster forms of the operations that LLVM lowers poorly for AVX2."""
 
 from tilecast.engine.llvm_ir import VectorIR
 
@@ -14,10 +14,7 @@ class Avx2IR(VectorIR):
         powers = [0] * 8 + [0x80 >> position for position in range(8)]
         both_bytes = self.arithmetic("mul", count, self.constant(0x0101, 16), 16)
         selectors = self.arithmetic("xor", both_bytes, self.constant(0x0800, 16), 16)
-        as_bytes = self.type(8, 2 * self.lanes)
-        selectors = self.emit(f"bitcast {self.type(16)} {selectors} to {as_bytes}")
-        power = self._shuffle_bytes(powers, selectors, 2 * self.lanes)
-        power = self.emit(f"bitcast {as_bytes} {power} to {self.type(16)}")
+        power = self._shuffle_in_lanes(powers, selectors, 16)
         doubled = self.arithmetic("add", a, a, 16)
         wide = self.arithmetic("mul", self.resize(doubled, 16, 32), self.resize(power, 16, 32), 32)
         high = self.arithmetic("lshr", wide, self.constant(16, 32), 32)
@@ -27,6 +24,10 @@ class Avx2IR(VectorIR):
         """Small tables of bytes stay in registers, since a gather costs far more."""
         if len(table) > 128 or max(table) > 0xFF:
             return super().look_up(table, index, bits)
+        if len(table) <= _ROW and bits > 8:
+            upper_bytes_read_zero = int.from_bytes(b"\x80" * (bits // 8 - 1) + b"\0", "big")
+            index = self.arithmetic("or", index, self.constant(upper_bytes_read_zero, bits), bits)
+            return self._shuffle_in_lanes([*table, *[0] * _ROW][:_ROW], index, bits)
         selectors = self.resize(index, bits, 8)
         # A negative selector reads 0, so an index sees its own row and all before it. Each row is
         # stored as its difference from the one before, and the XOR of those is the row itself.
@@ -39,6 +40,35 @@ class Avx2IR(VectorIR):
             result, previous = self.arithmetic("xor", result, entries, 8), row
         return self.resize(result, 8, bits)
 
+    def load_halves(self, address: str, bits: int) -> tuple[str, str, list[int]]:
+        """Two overlapping loads and a blend gather the halves of two registers, interleaved."""
+        half, count = bits // 2, 512 // bits
+        type_ = self.type(half, count)
+
+        def load(position: int) -> str:
+            shifted = self.emit(f"getelementptr i{half}, ptr {address}, i64 {position}")
+            return self.emit(f"load {type_}, ptr {shifted}, align 1")
+
+        def gather(which: int) -> str:
+            blend = [lane + count * (lane % 2) for lane in range(count)]
+            registers = [
+                self.shuffle(load(start + which), type_, blend, load(start + count - 1 + which))
+                for start in range(0, 2 * self.lanes, 2 * count)
+            ]
+            return self._concatenate(registers, half, count)
+
+        order = [
+            lane // count * count + lane % count // 2 + lane % 2 * count // 2
+            for lane in range(self.lanes)
+        ]
+        return gather(1), gather(0), order
+
+    def _shuffle_in_lanes(self, row: list[int], selectors: str, bits: int) -> str:
+        count = self.lanes * bits // 8
+        as_bytes = self.emit(f"bitcast {self.type(bits)} {selectors} to {self.type(8, count)}")
+        entries = self._shuffle_bytes(row, as_bytes, count)
+        return self.emit(f"bitcast {self.type(8, count)} {entries} to {self.type(bits)}")
+
     def _shuffle_bytes(self, row: list[int], selectors: str, count: int) -> str:
         width = min(count, 32)
         function = "llvm.x86.avx2.pshuf.b" if width == 32 else "llvm.x86.ssse3.pshuf.b.128"
@@ -48,8 +78,13 @@ class Avx2IR(VectorIR):
         for start in range(0, count, width):
             piece = self.shuffle(selectors, self.type(8, count), range(start, start + width))
             pieces.append(self.call(function, register, (register, table), (register, piece)))
+        return self._concatenate(pieces, 8, width)
+
+    def _concatenate(self, pieces: list[str], bits: int, width: int) -> str:
         while len(pieces) > 1:
             pairs = zip(pieces[::2], pieces[1::2], strict=True)
-            pieces = [self.shuffle(a, self.type(8, width), range(2 * width), b) for a, b in pairs]
+            pieces = [
+                self.shuffle(a, self.type(bits, width), range(2 * width), b) for a, b in pairs
+            ]
             width *= 2
         return pieces[0]

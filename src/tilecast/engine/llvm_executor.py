@@ -53,10 +53,7 @@ def build_module(
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-    passes = llvm.create_new_function_pass_manager()
-    passes.add_instruction_combine_pass()
-    passes.run(module.get_function(FUNCTION), builder)
+    # No optimiser runs: the IR is already vectors, and measured no faster after one.
     return module
 
 

@@ -31,12 +31,19 @@ class VectorIR:
         mask = f"<{len(indices)} x i32> <{', '.join(indices)}>"
         return self.emit(f"shufflevector {type_} {a}, {type_} {b}, {mask}")
 
+    def load_halves(self, address: str, bits: int) -> tuple[str, str, list[int]]:
+        """The upper and lower halves of words, and which word each lane holds."""
+        words = self.emit(f"load {self.type(bits)}, ptr {address}, align 1")
+        upper = self.arithmetic("lshr", words, self.constant(bits // 2, bits), bits)
+        upper, lower = (self.resize(half, bits, bits // 2) for half in (upper, words))
+        return upper, lower, list(range(self.lanes))
+
     def constant(self, value: int, bits: int) -> str:
         return f"splat (i{bits} {value})"
 
     def arithmetic(self, operation: Arithmetic, a: str, b: str, bits: int) -> str:
         type_ = self.type(bits)
-        if operation in ("smin", "smax", "umin"):
+        if operation in ("smin", "smax", "umin", "usub.sat"):
             return self.call(
                 f"llvm.{operation}.v{self.lanes}i{bits}", type_, (type_, a), (type_, b)
             )
@@ -85,6 +92,8 @@ class VectorIR:
         name, type_, pointers = f"@table{len(self.declarations)}", self.type(bits), self.lanes
         entries = ", ".join(f"i{bits} {entry}" for entry in table)
         self.declarations[name] = f"{name} = private constant [{len(table)} x i{bits}] [{entries}]"
+        # Clamped again, so that not even a wrong kernel reads outside the table.
+        index = self.arithmetic("umin", index, self.constant(len(table) - 1, bits), bits)
         offsets = self.resize(index, bits, 32)
         addresses = self.emit(f"getelementptr i{bits}, ptr {name}, {self.type(32)} {offsets}")
         return self.call(

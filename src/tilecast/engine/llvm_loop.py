@@ -7,58 +7,84 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilecast.engine.kernel import Counter, Kernel, Port
+from tilecast.engine.kernel import Counter, Halves, Kernel, Port, evaluate, flags_of
 from tilecast.engine.lanes import Lanes
 from tilecast.engine.llvm_ir import VectorIR
 
 FUNCTION = "run"
+_REGISTER_BITS = 256
 
 
 def trace(ir: VectorIR, kernel: Kernel, kinds: Sequence[type], element_flags: bool) -> str:
     """`kinds` holds the type of each operand: ndarray, int or Counter."""
-    parameters, arguments = ["i64 %count"], []
+    parameters, arguments, order = ["i64 %count"], [], list(range(ir.lanes))
     for position, (kind, port) in enumerate(zip(kinds, kernel.inputs, strict=True)):
-        name = f"%input{position}"
-        if issubclass(kind, np.ndarray):
-            parameters.append(f"ptr {name}")
-            vector = _load(ir, name, port)
+        name, is_array = f"%input{position}", issubclass(kind, np.ndarray)
+        parameters.append(f"{'ptr' if is_array else 'i64'} {name}")
+        if isinstance(port, Halves):
+            upper, lower, order = ir.load_halves(_address(ir, name, port), port.bits)
+            arguments += [Lanes(ir, half, port.bits // 2) for half in (upper, lower)]
         else:
-            parameters.append(f"i64 {name}")
-            vector = _count(ir, name, port) if kind is Counter else _splat(ir, name, port)
-        arguments.append(Lanes(ir, vector, port.bits))
+            read = _load if is_array else _count if kind is Counter else _splat
+            arguments.append(Lanes(ir, read(ir, name, port), port.bits))
 
-    results = kernel.body(*arguments)
+    results, flags = evaluate(kernel.body, arguments, element_flags)
     for position, port in enumerate(kernel.output_ports(element_flags)):
         parameters.append(f"ptr %output{position}")
-        _store(ir, f"%output{position}", port, results[position])
+        _store(ir, f"%output{position}", port, results[position], order)
+    witnesses = [flags] if isinstance(flags, Lanes) else [signal.witness for signal in flags]
+    operation = "or" if isinstance(flags, Lanes) else "umax"
+    totals = [_Total(ir, lanes, operation) for lanes in witnesses]
+    loop_length = len(ir.instructions)
+    if isinstance(flags, Lanes):
+        each = totals[0].final().resize(8)
+    else:
+        final = [x._replace(witness=y.final()) for x, y in zip(flags, totals, strict=True)]
+        each = flags_of(final, Lanes(ir, "zeroinitializer", 8))
+    byte = ir.call(f"llvm.vector.reduce.or.v{ir.lanes}i8", "i8", (ir.type(8), each.vector))
+    raised = ir.emit(f"zext i8 {byte} to i32")
+    return "\n".join(
+        [
+            f"define i32 @{FUNCTION}({', '.join(parameters)}) nounwind {{",
+            "entry:",
+            "br label %loop",
+            "loop:",
+            "%lane = phi i64 [0, %entry], [%next, %loop]",
+            *(total.phi for total in totals),
+            *ir.instructions[:loop_length],
+            f"%next = add nuw i64 %lane, {ir.lanes}",
+            "%more = icmp ult i64 %next, %count",
+            "br i1 %more, label %loop, label %exit",
+            "exit:",
+            *ir.instructions[loop_length:],
+            f"ret i32 {raised}",
+            "}",
+            *ir.declarations.values(),
+        ]
+    )
 
-    flags = results[-1]
-    flags_type, scalar = ir.type(flags.bits), f"i{flags.bits}"
-    reduce = f"@llvm.vector.reduce.or.v{ir.lanes}{scalar}"
-    widen = {32: "bitcast", 64: "trunc"}.get(flags.bits, "zext")
-    body = "\n  ".join(ir.instructions)
-    declarations = "\n".join(ir.declarations.values())
-    return f"""
-define i32 @{FUNCTION}({", ".join(parameters)}) nounwind {{
-entry:
-  br label %loop
-loop:
-  %lane = phi i64 [0, %entry], [%next, %loop]
-  %before = phi {flags_type} [zeroinitializer, %entry], [%raised, %loop]
-  {body}
-  %raised = or {flags_type} %before, {flags.vector}
-  %next = add nuw i64 %lane, {ir.lanes}
-  %more = icmp ult i64 %next, %count
-  br i1 %more, label %loop, label %exit
-exit:
-  %all = call {scalar} {reduce}({flags_type} %raised)
-  %word = {widen} {scalar} %all to i32
-  %flags = and i32 %word, 255
-  ret i32 %flags
-}}
-declare {scalar} {reduce}({flags_type})
-{declarations}
-"""
+
+class _Total:
+    """A running OR or maximum over the loop, folded into one register to leave the others free."""
+
+    def __init__(self, ir: VectorIR, lanes: Lanes, operation: str) -> None:
+        self._ir, self._bits = ir, lanes.bits
+        self._count = min(ir.lanes, _REGISTER_BITS // lanes.bits)
+        self._type = type_ = ir.type(lanes.bits, self._count)
+        total = before = f"%before{len(ir.instructions)}"
+        for start in range(0, ir.lanes, self._count):
+            part = ir.shuffle(lanes.vector, ir.type(lanes.bits), range(start, start + self._count))
+            if operation == "or":
+                total = ir.emit(f"or {type_} {total}, {part}")
+            else:
+                function = f"llvm.{operation}.v{self._count}i{lanes.bits}"
+                total = ir.call(function, type_, (type_, total), (type_, part))
+        self._total = total
+        self.phi = f"{before} = phi {type_} [zeroinitializer, %entry], [{total}, %loop]"
+
+    def final(self) -> Lanes:
+        repeated = (lane % self._count for lane in range(self._ir.lanes))
+        return Lanes(self._ir, self._ir.shuffle(self._total, self._type, repeated), self._bits)
 
 
 def _address(ir: VectorIR, base: str, port: Port) -> str:
@@ -74,10 +100,11 @@ def _load(ir: VectorIR, base: str, port: Port) -> str:
     return ir.shuffle(words, type_, (lane // port.per for lane in range(ir.lanes)))
 
 
-def _store(ir: VectorIR, base: str, port: Port, result: Lanes) -> None:
+def _store(ir: VectorIR, base: str, port: Port, result: Lanes, order: list[int]) -> None:
     words = ir.resize(result.vector, result.bits, port.bits)
-    if port.per > 1:
-        words = ir.shuffle(words, ir.type(port.bits), range(0, ir.lanes, port.per))
+    sources = [order.index(element) for element in range(0, ir.lanes, port.per)]
+    if sources != list(range(ir.lanes)):
+        words = ir.shuffle(words, ir.type(port.bits), sources)
     type_, address = ir.type(port.bits, ir.lanes // port.per), _address(ir, base, port)
     ir.instructions.append(f"store {type_} {words}, ptr {address}, align 1")
 

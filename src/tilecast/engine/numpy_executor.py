@@ -1,13 +1,14 @@
 """Evaluates a kernel directly, one NumPy call per lane operation."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 
 from tilecast.engine.backend import Arithmetic, Comparison, Logic
-from tilecast.engine.kernel import Counter, Kernel, Operand, Port, Words
+from tilecast.engine.kernel import Counter, Halves, Kernel, Operand, Port, Words, evaluate
 from tilecast.engine.lanes import Lanes
 
 _SIGNED = {bits: np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)}
@@ -52,6 +53,8 @@ class NumpyBackend:
         return _constant(value, bits)
 
     def arithmetic(self, operation: Arithmetic, a: Words, b: Words, bits: int) -> Any:
+        if operation == "usub.sat":
+            return a - self.arithmetic("umin", a, b, bits)
         if operation in ("lshr", "umin"):
             unsigned = _UNSIGNED[bits]
             return _UFUNCS[operation](a.view(unsigned), b.view(unsigned)).view(_SIGNED[bits])
@@ -103,15 +106,25 @@ class Interpreted:
 
     def __init__(self, kernel: Kernel, element_flags: bool) -> None:
         self._body, self._input_ports = kernel.body, kernel.inputs
+        self._element_flags = element_flags
         self._output_ports = kernel.output_ports(element_flags)
 
     def __call__(self, inputs: Sequence[Operand], outputs: Sequence[Words], lanes: int) -> int:
-        arguments = zip(inputs, self._input_ports, strict=True)
-        results = self._body(*(_load(operand, port, lanes) for operand, port in arguments))
-        for output, port, result in zip(outputs, self._output_ports, results, strict=False):
-            words = result.vector[:: port.per].view(_UNSIGNED[result.bits])
-            np.copyto(output.reshape(-1), words, casting="unsafe")
-        return int(np.bitwise_or.reduce(results[-1].vector)) & 0xFF
+        ports = self._input_ports
+        arguments = [_load(x, port, lanes) for x, port in zip(inputs, ports, strict=True)]
+        if isinstance(ports[0], Halves):
+            half = ports[0].bits // 2
+            arguments = [(arguments[0] >> half).resize(half), arguments[0].resize(half)]
+        results, flags = evaluate(self._body, arguments, self._element_flags)
+        for output, port, result in zip(outputs, self._output_ports, results, strict=True):
+            np.copyto(output.reshape(-1), _unsigned(result)[:: port.per], casting="unsafe")
+        if isinstance(flags, Lanes):
+            return int(np.bitwise_or.reduce(flags.vector)) & 0xFF
+        return reduce(or_, (int(x.flags) for x in flags if _unsigned(x.witness).max() > x.limit), 0)
+
+
+def _unsigned(lanes: Lanes) -> Any:
+    return lanes.vector.view(_UNSIGNED[lanes.bits])
 
 
 def _load(operand: Operand, port: Port, lanes: int) -> Lanes:

@@ -20,34 +20,48 @@ class Threshold:
 Mode = Rounding | Threshold
 
 
+def rounding_bias(dropped: int, odd: Lanes, negative: Mask, mode: Rounding) -> Lanes:
+    """What to add to a magnitude so that cutting off the bits `dropped` rounds it.
+
+    `dropped` is a mask of low bits, and `odd` is the bit above them, as 0 or 1.
+    """
+    below_half = dropped >> 1
+    match mode:
+        case Rounding.RNE:
+            return odd + below_half
+        case Rounding.RNA:
+            return odd.like(below_half + 1)
+        case Rounding.RHB:
+            return where(negative, odd.like(below_half), below_half + 1)
+        case Rounding.RTZ:
+            return odd.like(0)
+        case Rounding.RTM:
+            return where(negative, odd.like(dropped), 0)
+        case Rounding.RTP:
+            return where(negative, 0, odd.like(dropped))
+        case Rounding.RTO:
+            return (odd - 1) & dropped
+
+
+def shift_and_round(magnitude: Lanes, shift: int, negative: Mask, mode: Rounding) -> Lanes:
+    """For a shift from 1 up, where the rounded magnitude still fits before it is shifted."""
+    bias = rounding_bias((1 << shift) - 1, magnitude >> shift & 1, negative, mode)
+    return (magnitude + bias) >> shift
+
+
 def rounds_away(kept: Lanes, lost: Lanes, negative: Mask, mode: Mode) -> Mask:
     """Whether a magnitude goes to `kept + 1`.
 
     `lost` is the fraction of a step that lies past `kept`; its top bit is worth one half.
     """
-    half = 1 << (lost.bits - 1)
-    match mode:
-        case Threshold(level):
-            return ~level.above(lost)
-        case Rounding.RNE:
-            return (lost | kept & 1).above(half)  # an odd `kept` tips a tie over
-        case Rounding.RNA:
-            return lost < 0
-        case Rounding.RHB:
-            return (lost | where(negative, 0, lost.like(1))).above(half)
-        case Rounding.RTZ:
-            return lost.never
-        case Rounding.RTM:
-            return (lost != 0) & negative
-        case Rounding.RTP:
-            return (lost != 0) & ~negative
-        case Rounding.RTO:
-            return (lost != 0) & (kept & 1 == 0)
+    if isinstance(mode, Threshold):
+        return ~mode.level.above(lost)
+    # Adding the bias would carry out of the lane.
+    return lost.above(~rounding_bias((1 << lost.bits) - 1, kept & 1, negative, mode))
 
 
 def round_off(kept: Lanes, lost: Lanes, negative: Mask, mode: Mode) -> Lanes:
-    away = rounds_away(kept, lost, negative, mode)
-    return kept if away.known is False else kept - where(away, kept.like(-1), 0)
+    return kept - where(rounds_away(kept, lost, negative, mode), kept.like(-1), 0)
 
 
 def split(significand: Lanes, shift: Lanes, precision: int, mode: Mode) -> tuple[Lanes, Lanes]:

@@ -55,7 +55,7 @@ def _unpack_binary(codes: Lanes, fmt: BinaryFormat) -> Number:
     rank = (codes & ((1 << fmt.sign_bit) - 1)) >> fmt.low_zero_bits
     # Subnormals share the exponent of the first binade. Taking the binades above that one out of
     # the rank leaves the fraction, with the hidden bit where there is one.
-    binade = (rank >> fmt.fraction_bits).max(1) - 1
+    binade = (rank >> fmt.fraction_bits).minus_or_zero(1)
     infinite = nan = signaling = codes.never
     if fmt.specials is Specials.IEEE:
         infinite, nan = rank == fmt.max_rank + 1, rank > fmt.max_rank + 1
