@@ -14,6 +14,7 @@ from tilecast.kernels.hybrid import hybrid_threshold
 from tilecast.kernels.integers import fit_integer, pack_integer
 from tilecast.kernels.rounding import Threshold
 from tilecast.kernels.scales import pack_e8m0, pack_exponent_field, pack_scale
+from tilecast.kernels.shortcut import shortcut_kernel
 from tilecast.kernels.stochastic import RANDOM_PORTS, random_threshold
 from tilecast.kernels.unpack import unpack, unpack_integer
 
@@ -25,6 +26,8 @@ def port(fmt: Format, per: int = 1) -> Port:
 @lru_cache(maxsize=CACHED_KERNELS)
 def conversion_kernel(conversion: Conversion) -> Kernel:
     """With stochastic rounding it also takes the seed and each element's index."""
+    if kernel := shortcut_kernel(conversion):
+        return kernel
     if conversion.rounding is SpecialRounding.STOCHASTIC:
         return Kernel(
             partial(_convert_stochastically, conversion=conversion),

@@ -1,7 +1,10 @@
 """Conversion between any two element types."""
 
+import sys
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from tilecast.array import Array
 from tilecast.control import Profile, RoundingLike, SpecialRounding, get_seed, get_switch
@@ -27,6 +30,8 @@ def convert(
 ) -> Array:
     """Converts `x` to `format`, rounding each exact value once.
 
+    A Dask array stays lazy: the result then has `compute()`, which gives the Array.
+
     Args:
         rounding: A `Rounding` or its name. By default float to integer is RTZ and all else RNE.
             "stochastic" rounds away from zero with the probability of the lost fraction.
@@ -38,6 +43,13 @@ def convert(
         seed: For stochastic rounding. Each element's result depends on this, on its value and
             on its index in C order, and on nothing else.
     """
+    if type(x) is not np.ndarray and "dask.array" in sys.modules:
+        from tilecast.ops import lazy
+
+        if lazy.is_lazy(x):
+            options = {"rounding": rounding, "saturate": saturate, "profile": profile, "seed": seed}
+            result = lazy.convert_lazily(x, format, out, element_flags=element_flags, **options)
+            return cast(Array, result)
     array = asarray(x)
     request = (array.format, format, rounding, saturate, profile, element_flags)
     try:
