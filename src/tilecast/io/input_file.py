@@ -1,0 +1,91 @@
+"""Reading any range of a file. Nothing is mapped, so nothing stays in memory."""
+
+import io
+import os
+import stat
+import threading
+from typing import Any, Self
+
+import numpy as np
+
+from tilecast.atomic import PathLike, reporting_os_errors
+from tilecast.errors import FileAccessError, FileError
+from tilecast.formats import Codes
+from tilecast.formats.storage import Bytes, unpack_nibbles
+from tilecast.io.geometry import Reader
+
+
+class InputFile:
+    def __init__(self, path: PathLike) -> None:
+        with reporting_os_errors("read", path):
+            self.name = os.fspath(path)
+            self._stream = _open_seekable(self.name)
+            self.size = self._stream.seek(0, os.SEEK_END)
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def read(self, start: int, stop: int) -> Bytes:
+        data = np.empty(stop - start, np.uint8)
+        room = memoryview(data)  # type: ignore[arg-type]
+        with self._lock, reporting_os_errors("read", self.name):
+            self._stream.seek(start)
+            while room.nbytes:
+                count = self._stream.readinto(room)
+                if not count:
+                    raise FileError(f"{self.name} became shorter while it was being read")
+                room = room[count:]
+        return data
+
+    def head(self, count: int) -> bytes:
+        return self.read(0, min(count, self.size)).tobytes()
+
+    def words(self, offset: int, dtype: np.dtype[Any]) -> Reader:
+        """A reader of the unsigned words of `dtype` from byte `offset` on, in host order."""
+
+        def read(start: int, stop: int) -> Codes:
+            data = self.read(offset + start * dtype.itemsize, offset + stop * dtype.itemsize)
+            words = data.view(dtype)
+            return words if dtype.isnative else words.byteswap(True).view(dtype.newbyteorder())
+
+        return read
+
+
+def nibbles(read_bytes: Reader, high_first: bool) -> Reader:
+    def read(start: int, stop: int) -> Codes:
+        packed = read_bytes(start // 2, (stop + 1) // 2)
+        codes = unpack_nibbles(swap_nibbles(packed) if high_first else packed)
+        return codes[start % 2 : start % 2 + stop - start]
+
+    return read
+
+
+def swap_nibbles(packed: Bytes) -> Bytes:
+    return packed << 4 | packed >> 4
+
+
+def _open_seekable(path: str) -> io.FileIO:
+    if "\0" in path:
+        raise FileAccessError(f"cannot read {path!r}: a path cannot hold a null character")
+    mode = os.stat(path).st_mode
+    if stat.S_ISDIR(mode):
+        raise FileAccessError(f"cannot read {path}: that is a folder, not a file")
+    if stat.S_ISREG(mode):
+        return io.FileIO(path)
+    if not stat.S_ISFIFO(mode):
+        raise FileAccessError(f"cannot read {path}: that is neither a file nor a pipe")
+    import shutil
+    import tempfile
+
+    # The size of the data must be known before any of it is interpreted.
+    with open(path, "rb") as pipe, tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(pipe, copy)
+        copy.flush()
+        return io.FileIO(os.dup(copy.fileno()))

@@ -1,0 +1,65 @@
+"""What the name of a file tells: its kind, and often its type and shape."""
+
+import os
+import re
+from typing import NamedTuple
+
+from tilecast.formats import Format
+from tilecast.formats.names import find_format
+from tilecast.io.shapes import Shape, parse_shape
+
+_KINDS = {
+    ".bin": "raw",
+    ".raw": "raw",
+    ".npy": "npy",
+    ".safetensors": "safetensors",
+    **dict.fromkeys((".txt", ".csv", ".tsv", ".hex", ".mem"), "text"),
+}
+_WORD = re.compile(r"[a-z0-9]+")
+_MARKED_SHAPE = re.compile(r"(?<![a-z])shape[_=-]?([0-9]+(?:x[0-9]+)*)(?![a-z0-9]|[_,-][0-9])")
+_BARE_SHAPE = re.compile(r"[0-9]{1,9}(?:x[0-9]{1,9}){1,5}")
+# These may be types, but first_half and s64 (a sequence length) are not.
+_DOUBTFUL_TYPE = re.compile(r"half|single|double|float|int|to|[siu](?:4|8|16|32|64)")
+_LONGEST_TYPE_NAME = 3  # words, as in float4_e2m1fn_x2
+
+
+class NameFacts(NamedTuple):
+    format: Format | None
+    types: list[str]  # all that may be the name of a type
+    shape: Shape | None  # marked as one: shape_2x8x128
+    likely_shape: Shape | None  # the only word like 4x128, which may also be a valid region
+
+
+def suffix_of(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def kind_of_name(path: str) -> str | None:
+    return _KINDS.get(suffix_of(path))
+
+
+def read_name(path: str) -> NameFacts:
+    """From names like golden_0_bfloat16__shape_2x8x128.bin. Folders do not count."""
+    name = os.path.basename(path).lower()
+    words = _WORD.findall(name)
+    types = _type_names(words)
+    formats = {None if _DOUBTFUL_TYPE.fullmatch(word) else find_format(word) for word in types}
+    marked, bare = _MARKED_SHAPE.findall(name), list(filter(_BARE_SHAPE.fullmatch, words))
+    return NameFacts(
+        formats.pop() if len(formats) == 1 else None,
+        [word for word in types if word != "to"],
+        parse_shape(marked[0], f"shape in the name {path}") if len(marked) == 1 else None,
+        tuple(map(int, bare[0].split("x"))) if len(bare) == 1 else None,
+    )
+
+
+def _type_names(words: list[str]) -> list[str]:
+    names, start = [], 0
+    while start < len(words):
+        for count in range(_LONGEST_TYPE_NAME, 0, -1):
+            name = "_".join(words[start : start + count])
+            if find_format(name) or _DOUBTFUL_TYPE.fullmatch(name):
+                names.append(name)
+                break
+        start += count
+    return names

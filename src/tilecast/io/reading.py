@@ -1,0 +1,180 @@
+"""Opening a file of any kind as a Source."""
+
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.atomic import PathLike
+from tilecast.control import Flags
+from tilecast.conversion import Conversion
+from tilecast.errors import ArgumentError, EncodingError, FileError
+from tilecast.formats import Codes, Format, FormatLike, catalog, get_format
+from tilecast.io import npy
+from tilecast.io.containers import Content, npy_content, raw_content, tensor_content
+from tilecast.io.fitting import fit
+from tilecast.io.geometry import Reader
+from tilecast.io.input_file import InputFile, nibbles
+from tilecast.io.layouts import LayoutLike
+from tilecast.io.names import kind_of_name, suffix_of
+from tilecast.io.options import ReadOptions, spell_option
+from tilecast.io.safetensors import Header, read_header
+from tilecast.io.shapes import Shape, ShapeLike, check_valid, spell_index
+from tilecast.io.source import Source
+
+_NO_OPTIONS = ReadOptions()
+_PICKLES = "is a pickle, which is never loaded; save the tensor as safetensors or npy"
+_UNREAD_KINDS = {
+    **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle", ".ckpt"), _PICKLES),
+    **dict.fromkeys((".npz", ".zip", ".gz", ".bz2", ".xz", ".zst"), "is an archive; unpack it"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "is a workbook; save the sheet as CSV"),
+    **dict.fromkeys((".json", ".onnx", ".gguf", ".h5", ".mat"), "is of a kind that is not read"),
+}
+_TORCH_SAVE = re.compile(rb"PK\x03\x04.{26}[^\0]*data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF", re.DOTALL)
+_TEXT_OF_NUMBERS = re.compile(
+    rb"(?=.*[0-9])(?=.*[\n ,;])(?:\xef\xbb\xbf)?[ -~\t\r\n]{4,}", re.DOTALL
+)
+
+
+def load(
+    path: PathLike,
+    format: FormatLike = None,
+    *,
+    shape: ShapeLike | None = None,
+    valid: ShapeLike | None = None,
+    row_stride: int | None = None,
+    offset: int | None = None,
+    layout: LayoutLike | None = None,
+    fractal: ShapeLike | None = None,
+    packing: str | None = None,
+    nibble_order: str | None = None,
+    tensor: str | None = None,
+    text_as: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    skip_rows: int | None = None,
+    column: str | int | None = None,
+    kind: str | None = None,
+) -> Array:
+    """Reads a raw, npy, safetensors or text file. Nothing is ever unpickled.
+
+    Args:
+        format: The element type, unless the file or its name says it.
+        shape: The physical shape, such as (4, 128) or "4x128". One axis may be -1.
+        valid: The corner of the shape that holds data; only that is returned.
+        row_stride: Elements from the start of one stored row to the next.
+        offset: Bytes to skip in a raw file. With a whole `shape`, more may follow the array.
+        layout: "ND" (the default), "DN", "NZ", "ZN", "ZZ" or "NZT". The result is always ND.
+        fractal: The width of a fractal (16 for an accumulator), or its rows and columns.
+        packing: Of a 4-bit type: "flat" (the default), "rows" or "unpacked".
+        nibble_order: "low-first" (the default) or "high-first".
+        tensor: Which tensor of a safetensors file.
+        text_as: Whether text holds "values", "codes" (decimal or 0x) or "hex" codes.
+        separator, decimal, skip_rows: For text that leaves them open.
+        column: The one column of text to read, by its heading or its number from 1.
+        kind: "raw", "npy", "safetensors" or "text", if the suffix does not say it.
+    """
+    given = {name: value for name, value in locals().items() if name not in ("path", "format")}
+    with open_source(path, format, ReadOptions.parse(**given)) as source:
+        return source.load()
+
+
+def open_source(
+    path: PathLike,
+    format: FormatLike = None,
+    options: ReadOptions = _NO_OPTIONS,
+    *,
+    fallback: Format | None = None,
+    text_conversion: Callable[[], Conversion] | None = None,
+) -> Source:
+    """Options that do not apply to this kind of file or type are ignored.
+
+    Args:
+        fallback: The type to take if neither `format`, the file nor its name gives one.
+        text_conversion: Gives the conversion that takes the decimals of a text file of no type
+            straight to their destination. The source then `is_converted`.
+    """
+    fmt = None if format is None else get_format(format)
+    with ExitStack() as on_error:
+        file = on_error.enter_context(InputFile(path))
+        kind = options.kind or kind_of(file)
+        if options.offset and kind != "raw":
+            raise ArgumentError(f"an offset applies to raw files, and {file.name} is {kind}")
+        if kind == "raw":
+            content = raw_content(file, fmt, options, fallback)
+        elif kind == "npy":
+            content = npy_content(file, fmt, fallback)
+        elif kind == "safetensors":
+            content = tensor_content(file, read_header(file), fmt, options.tensor)
+        else:
+            from tilecast.io.text import text_content
+
+            content = text_content(file, fmt, options, fallback, text_conversion)
+        if kind != "raw":
+            options = replace(options, offset=None)
+        source = replace(_source(file.name, content, options), close=file.close, kind=kind)
+        on_error.pop_all()
+    return source
+
+
+def tensor_source(file: InputFile, header: Header, name: str) -> Source:
+    """One tensor of a safetensors file that the caller keeps open."""
+    source = _source(file.name, tensor_content(file, header, None, name), _NO_OPTIONS)
+    return replace(source, name=f"the tensor {name!r} of {file.name}", kind="safetensors")
+
+
+def kind_of(file: InputFile) -> str:
+    start, named = file.head(256), kind_of_name(file.name)
+    if start.startswith(npy.MAGIC):
+        return "npy"
+    problem = _PICKLES if _TORCH_SAVE.match(start) else _UNREAD_KINDS.get(suffix_of(file.name))
+    if problem:
+        raise FileError(f"{file.name} {problem}")
+    if named is None and start[4:10] == b'\0\0\0\0{"':
+        return "safetensors"
+    if named is None and _TEXT_OF_NUMBERS.fullmatch(start):
+        raise FileError(
+            f"{file.name} looks like text, but its suffix is not .txt or .csv; "
+            f"say {spell_option('kind', 'text')} or {spell_option('kind', 'raw')}"
+        )
+    return named or "raw"
+
+
+def _source(name: str, content: Content, options: ReadOptions) -> Source:
+    fmt = content.format
+    geometry, options = fit(name, content, options)
+    valid = check_valid(options.valid, geometry.shape)
+    read = content.read
+    if options.packing != "unpacked":
+        read = nibbles(read, options.nibble_order == "high-first")
+    region = replace(geometry, shape=valid)
+    read = region.reader(read, fmt.code_dtype)
+    if fmt.bits == 4 and options.packing == "unpacked":
+        read = _one_to_a_byte(read, name, fmt, valid)
+    source = Source(name, fmt, valid, geometry.shape, read)
+    if content.element_flags is None:
+        return source
+    each = content.element_flags
+    read_flags = region.reader(lambda start, stop: each[start:stop], each.dtype)
+    flags = np.bitwise_or.reduce(read_flags(0, source.size))
+    return replace(source, is_converted=True, flags=Flags(int(flags)))
+
+
+def _one_to_a_byte(read_bytes: Reader, name: str, fmt: Format, shape: Shape) -> Reader:
+    def read(start: int, stop: int) -> Codes:
+        codes = read_bytes(start, stop)
+        if codes.max(initial=0) <= 0xF:
+            return codes
+        sign_extended = (codes >= 0xF8) & (fmt == catalog.S4X2)
+        if (wide := np.flatnonzero((codes > 0xF) & ~sign_extended)).size:
+            raise EncodingError(
+                f"{name}: code {codes[wide[0]]:#x} at {spell_index(start + wide[0], shape)} is "
+                f"too wide for the 4 bits of {fmt}; if bytes hold two elements, say "
+                f"{spell_option('packing', 'flat')}"
+            )
+        return codes & 0xF
+
+    return read

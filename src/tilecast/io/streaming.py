@@ -1,0 +1,97 @@
+"""Running an element-wise operation from files to a file, in bounded memory."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.atomic import PathLike
+from tilecast.control import Flags
+from tilecast.errors import ArgumentError, EncodingError
+from tilecast.formats import Codes, Format
+from tilecast.io.options import WriteOptions
+from tilecast.io.shapes import Shape, spell_index, spell_shape
+from tilecast.io.source import Source
+from tilecast.io.writing import open_sink, refuse_overwriting
+
+# One piece of this length repays compiling its kernel, so a large file is never interpreted.
+_LONGEST_PIECE = 1 << 22
+_PIECE_BYTES = 24 << 20  # of all operands and the result
+
+
+class Streamed(NamedTuple):
+    format: Format
+    shape: Shape  # of the valid region
+    flags: Flags
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def common_shape(sources: Sequence[Source]) -> Shape:
+    try:
+        return np.broadcast_shapes(*(source.shape for source in sources))
+    except ValueError:
+        shapes = " and ".join(f"{s.name} ({spell_shape(s.shape)})" for s in sources)
+        raise ArgumentError(f"the shapes of {shapes} do not broadcast together") from None
+
+
+def stream(
+    function: Callable[..., Array],
+    sources: Sequence[Source],
+    output: PathLike,
+    options: WriteOptions,
+    advance: Callable[[int], None] = lambda _elements: None,
+) -> Streamed:
+    """Writes `function(*sources)`, which it calls on flat Arrays of equal length.
+
+    The sources broadcast. Unless `options` say otherwise, the output has their physical shape,
+    and is zero outside the valid region.
+    """
+    refuse_overwriting(output, [source.name for source in sources if source.kind != "array"])
+    shape = common_shape(sources)
+    physical = next((s.physical_shape for s in sources if s.shape == shape), shape)
+    # A call on no elements finds bad arguments before anything is written.
+    fmt = function(*(Array(np.empty(0, s.format.code_dtype), s.format) for s in sources)).format
+    operands = [_checked(source).broadcast_to(shape) for source in sources]
+    length = _piece_length([fmt, *(source.format for source in sources)])
+
+    flags, size = Flags.NONE, math.prod(shape)
+    for source in sources:
+        flags |= source.flags
+    with open_sink(output, fmt, physical, replace(options, valid=shape)) as write:
+        for start in range(0, size, length):
+            stop = min(start + length, size)
+            result = function(*(Array(x.read(start, stop), x.format) for x in operands))
+            write(result.codes)
+            flags |= result.flags
+            del result  # before the next piece is read
+            advance(stop - start)
+    return Streamed(fmt, shape, flags)
+
+
+def _piece_length(formats: Sequence[Format]) -> int:
+    fitting = _PIECE_BYTES // sum(fmt.code_dtype.itemsize for fmt in formats)
+    return min(1 << (fitting.bit_length() - 1), _LONGEST_PIECE)
+
+
+def _checked(source: Source) -> Source:
+    """Refuses an invalid encoding by its index in the file, which a piece would not know."""
+    fmt = source.format
+
+    def read(start: int, stop: int) -> Codes:
+        codes = source.read(start, stop)
+        if np.bitwise_or.reduce(codes) & fmt.reserved_bits:
+            first = int(np.argmax(codes & fmt.reserved_bits != 0))
+            raise EncodingError(
+                f"{source.name}: code {fmt.hex(codes[first])} at "
+                f"{spell_index(start + first, source.shape)} is an invalid {fmt} encoding: "
+                f"the bits {fmt.hex(fmt.reserved_bits)} must be zero"
+            )
+        return codes
+
+    return replace(source, read=read) if fmt.reserved_bits else source

@@ -1,0 +1,189 @@
+"""Writing an array, whole or piece by piece, as a file of any kind."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from tilecast.atomic import PathLike, write_atomically
+from tilecast.errors import ArgumentError
+from tilecast.formats import Codes, Format
+from tilecast.formats.storage import byte_count, to_device_bytes
+from tilecast.io import npy, safetensors
+from tilecast.io.geometry import Geometry, arrange
+from tilecast.io.input_file import swap_nibbles
+from tilecast.io.layouts import LayoutLike
+from tilecast.io.names import kind_of_name, suffix_of
+from tilecast.io.options import WriteOptions
+from tilecast.io.shapes import Shape, ShapeLike, check_valid, parse_shape, spell_shape
+from tilecast.io.source import PIECE_ELEMENTS, array_source
+from tilecast.ops.creation import Values, asarray
+
+# Takes the next codes of an array in C order; pieces may have any length.
+Sink = Callable[[Codes], None]
+
+_NO_OPTIONS = WriteOptions()
+_ARRANGED_IN_MEMORY_BYTES = 8 << 20
+_DEFAULT_TENSOR = "tensor"
+
+
+def save(
+    path: PathLike,
+    array: Values,
+    *,
+    shape: ShapeLike | None = None,
+    valid: ShapeLike | None = None,
+    row_stride: int | None = None,
+    layout: LayoutLike | None = None,
+    fractal: ShapeLike | None = None,
+    packing: str | None = None,
+    nibble_order: str | None = None,
+    tensor: str | None = None,
+    text_as: str | None = None,
+    kind: str | None = None,
+) -> None:
+    """Writes a file that `load` reads back with the same options. The suffix gives its kind.
+
+    A failure leaves an existing file as it was. All padding is zero.
+
+    Args:
+        shape: The physical shape, if it is larger than the array.
+        valid: The corner of the array to keep.
+        tensor: The name of the tensor in a safetensors file; "tensor" by default.
+        text_as: "values" (the default), "codes" (with 0x) or "hex" (without).
+
+    The other options are those of `load`.
+    """
+    given = {name: value for name, value in locals().items() if name not in ("path", "array")}
+    options, array = WriteOptions.parse(**given), asarray(array)
+    with open_sink(path, array.format, array.shape, options) as write:
+        corner = map(slice, check_valid(options.valid, array.shape))
+        for piece in array_source(array[(*corner, ...)]).pieces():
+            write(piece)
+
+
+@contextmanager
+def open_sink(
+    path: PathLike, fmt: Format, shape: Shape, options: WriteOptions = _NO_OPTIONS
+) -> Iterator[Sink]:
+    """The sink takes the elements of `options.valid`, or else of `shape`.
+
+    The physical shape is `options.shape`, or else `shape`. The file appears when the block ends.
+    """
+    shape = parse_shape(shape)
+    physical = shape if options.shape is None else options.shape
+    valid = check_valid(shape if options.valid is None else options.valid, physical)
+    geometry = replace(arrange(physical, fmt, options), shape=valid)
+    with write_atomically(path) as stream:
+        encode = _start_file(stream, os.fspath(path), fmt, geometry.stored_shape, options)
+        plain = geometry.is_contiguous and geometry.length == math.prod(valid)
+        with _rearranging(encode, fmt, None if plain else geometry, stream) as place:
+            written = 0
+
+            def write(codes: Codes) -> None:
+                nonlocal written
+                place(codes.reshape(-1), written)
+                written += codes.size
+
+            yield write
+            if written != math.prod(valid):
+                raise ArgumentError(f"{written:,} elements are not the shape {spell_shape(valid)}")
+
+
+def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Also sees through links and other spellings of a path."""
+    for path in inputs:
+        if os.path.isfile(output) and os.path.exists(path) and os.path.samefile(path, output):
+            raise ArgumentError(f"the output {output} is also an input; write to another file")
+
+
+def _start_file(
+    stream: IO[bytes], path: str, fmt: Format, shape: Shape, options: WriteOptions
+) -> Sink:
+    """Writes the header, and returns what writes the stored elements."""
+    kind = options.kind or kind_of_name(path) or "raw"
+    if kind == "text":
+        from tilecast.io.spelling import text_sink
+
+        return text_sink(stream, fmt, shape, suffix_of(path), options.text_as)
+    count = math.prod(shape)
+    packed = fmt.bits == 4 and (options.packing or _default_packing(kind)) != "unpacked"
+    if kind == "npy":
+        if packed:
+            even_rows = shape and shape[-1] % 2 == 0
+            shape = (*shape[:-1], shape[-1] // 2) if even_rows else (byte_count(fmt, count),)
+        stream.write(npy.encode_header(fmt, shape, packed))
+    elif kind == "safetensors":
+        if fmt.bits == 4 and not packed:
+            raise ArgumentError(f"a safetensors file holds {fmt} packed, never unpacked")
+        name = _DEFAULT_TENSOR if options.tensor is None else options.tensor
+        entry, note = safetensors.describe(name, fmt, shape)
+        stream.write(safetensors.encode_header([entry], note))
+    if packed:
+        return _packing_sink(stream, fmt, count, options.nibble_order == "high-first")
+
+    def write(codes: Codes) -> None:
+        stream.write(np.ascontiguousarray(codes, fmt.code_dtype.newbyteorder("<")).data)
+
+    return write
+
+
+def _default_packing(kind: str) -> str:
+    return "unpacked" if kind == "npy" else "flat"
+
+
+def _packing_sink(stream: IO[bytes], fmt: Format, count: int, high_first: bool) -> Sink:
+    waiting = np.empty(0, np.uint8)  # an element whose partner comes with the next piece
+
+    def write(codes: Codes) -> None:
+        nonlocal waiting, count
+        count -= codes.size
+        if waiting.size:
+            codes = np.concatenate([waiting, codes])
+        ready = codes.size - (codes.size % 2 if count else 0)
+        packed, waiting = to_device_bytes(codes[:ready], fmt), codes[ready:].copy()
+        stream.write((swap_nibbles(packed) if high_first else packed).data)
+
+    return write
+
+
+@contextmanager
+def _rearranging(
+    encode: Sink, fmt: Format, geometry: Geometry | None, output: IO[bytes]
+) -> Iterator[Callable[[Codes, int], None]]:
+    """Yields what takes a run and its position. A large array is arranged in a scratch file."""
+    if geometry is None:
+        yield lambda codes, _start: encode(codes)
+        return
+    import tempfile
+
+    dtype = fmt.code_dtype
+    # Beside the output, since the folder for temporary files is often memory.
+    folder = os.path.dirname(output.name) if os.path.isfile(output.name) else None
+    with tempfile.SpooledTemporaryFile(_ARRANGED_IN_MEMORY_BYTES, dir=folder) as scratch:
+        if geometry.length * dtype.itemsize > _ARRANGED_IN_MEMORY_BYTES:
+            scratch.rollover()
+
+        def read(start: int, stop: int) -> Codes:
+            codes = np.zeros(stop - start, dtype)  # what was never written is padding
+            scratch.seek(start * dtype.itemsize)
+            scratch.readinto(codes.view(np.uint8).data)
+            return codes
+
+        def place(run: Codes, start: int) -> None:
+            for span in geometry.spans(run, start):
+                if span.stop - span.start == span.part.size:
+                    stored = np.ascontiguousarray(span.part, dtype)
+                else:
+                    stored = read(span.start, span.stop)
+                    span.within(stored)[...] = span.part
+                scratch.seek(span.start * dtype.itemsize)
+                scratch.write(stored.data)
+
+        yield place
+        for start in range(0, geometry.length, PIECE_ELEMENTS):
+            encode(read(start, min(start + PIECE_ELEMENTS, geometry.length)))
