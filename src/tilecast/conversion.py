@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilecast.control import (
+    PTO,
     Profile,
     Rounding,
     RoundingLike,
@@ -23,6 +24,10 @@ class Conversion:
     rounding: Rounding | SpecialRounding
     saturate: bool
     profile: Profile
+
+
+# For decimals that are rounded again later: rounding to odd does not change where they end up.
+TEXT_TO_FP64 = Conversion(FP64, FP64, Rounding.RTO, False, PTO)
 
 
 def resolve_conversion(

@@ -1,13 +1,14 @@
 """Conversion of one element."""
 
-from tilecast.control import Profile, RoundingLike, SpecialRounding
+from tilecast.control import Profile, RoundingLike, SpecialRounding, get_seed
 from tilecast.conversion import Conversion, resolve_conversion
 from tilecast.exact.floats import to_float
 from tilecast.exact.hybrid import to_hif8_hybrid
 from tilecast.exact.integers import fit, to_integer
-from tilecast.exact.scales import to_e8m0, to_exponent_field
+from tilecast.exact.scales import to_e8m0, to_exponent_field, to_scale
+from tilecast.exact.stochastic import draw, round_stochastically
 from tilecast.exact.values import Result, Value, decode
-from tilecast.formats import FloatFormat, FormatLike, IntegerFormat
+from tilecast.formats import FloatFormat, FormatLike, IntegerFormat, ScaleFormat
 
 
 def convert(
@@ -18,10 +19,18 @@ def convert(
     rounding: RoundingLike = None,
     saturate: bool = False,
     profile: Profile | str = "pto",
+    seed: int | None = None,
+    index: int = 0,
 ) -> Result:
-    """The code and flags that `tilecast.convert` must give for one source code."""
+    """The code and flags that `tilecast.convert` must give for one source code.
+
+    Stochastic rounding also looks at the element's `index` in C order.
+    """
     conversion = resolve_conversion(source, destination, rounding, saturate, profile)
-    return convert_value(decode(int(code), conversion.source), conversion, int(code))
+    value, seed = decode(int(code), conversion.source), get_seed(seed, conversion.rounding)
+    if conversion.rounding is SpecialRounding.STOCHASTIC:
+        return round_stochastically(value, conversion, draw(seed, int(index)))
+    return convert_value(value, conversion, int(code))
 
 
 def convert_value(value: Value, conversion: Conversion, code: int = 0) -> Result:
@@ -29,6 +38,7 @@ def convert_value(value: Value, conversion: Conversion, code: int = 0) -> Result
     destination, mode = conversion.destination, conversion.rounding
     saturate, profile = conversion.saturate, conversion.profile
     if isinstance(mode, SpecialRounding):
+        assert mode is SpecialRounding.HYBRID
         return to_hif8_hybrid(code, conversion.source, saturate, profile)
     if isinstance(destination, IntegerFormat):
         if conversion.source.is_integer:
@@ -36,6 +46,9 @@ def convert_value(value: Value, conversion: Conversion, code: int = 0) -> Result
         return to_integer(value, destination, mode, saturate, profile)
     if isinstance(destination, FloatFormat):
         return to_float(value, destination, mode, saturate, profile)
+    assert isinstance(destination, ScaleFormat)
+    if destination.fraction_bits:
+        return to_scale(value, destination, mode, saturate)
     if profile.e8m0_takes_exponent_field:
         return to_exponent_field(value)
     return to_e8m0(value, mode, saturate)

@@ -13,6 +13,7 @@ from tilecast.exact.values import (
     floor_log2,
     power_of_two,
 )
+from tilecast.formats import ScaleFormat
 
 
 def to_e8m0(value: Value, mode: Rounding, saturate: bool) -> Result:
@@ -44,3 +45,23 @@ def to_exponent_field(value: Value) -> Result:
     return Result(
         exponent + 127, Flags.NONE if value.signed == power_of_two(exponent) else Flags.NX
     )
+
+
+def to_scale(value: Value, fmt: ScaleFormat, mode: Rounding, saturate: bool) -> Result:
+    """E6M2, as later PTO releases define it. The range is tested before rounding."""
+    if value.is_nan:
+        signals = value.kind is Kind.SIGNALING_NAN
+        return Result(fmt.canonical_nan, Flags.NV if signals else Flags.NONE)
+    if value.kind is Kind.FINITE and value.magnitude == 0:
+        return Result(0, UNDERFLOW)
+    if value.negative:
+        return Result(fmt.canonical_nan, Flags.NV)
+    if value.kind is Kind.INFINITE or value.magnitude > fmt.value(fmt.max_code):
+        return Result(fmt.max_code if saturate else fmt.canonical_nan, OVERFLOW)
+    if value.magnitude < fmt.value(0):
+        return Result(0, UNDERFLOW)
+    exponent = floor_log2(value.magnitude)
+    binades = exponent + fmt.bias + value.magnitude / power_of_two(exponent) - 1
+    position = binades * (1 << fmt.fraction_bits)
+    code = round_to_integer(position, mode)
+    return Result(code, Flags.NONE if code == position else Flags.NX)

@@ -1,43 +1,57 @@
-"""A block array as raw files: the elements in `golden.bin`, each other part beside it."""
+"""A block array as files: the elements in `golden.bin`, and each other part beside it."""
 
 import math
 import os
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tilecast.array import Array
-from tilecast.atomic import PathLike, reporting_os_errors, write_atomically
+from tilecast.atomic import PathLike, reporting_os_errors
 from tilecast.block_conversion import get_block_size
-from tilecast.errors import ArgumentError, FileError
-from tilecast.formats import Format
-from tilecast.formats.blocks import BlockFormatLike, get_block_format
-from tilecast.formats.storage import byte_count
+from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
+from tilecast.formats.blocks import BlockFormat, BlockFormatLike, get_block_format
+from tilecast.io.options import ReadOptions, WriteOptions
+from tilecast.io.reading import open_source
+from tilecast.io.shapes import ShapeLike, spell_shape
+from tilecast.io.source import Source
+from tilecast.io.writing import open_sink
 from tilecast.ops.blocks import BlockArray
-from tilecast.ops.blocks.layout import get_axis
-from tilecast.ops.creation import ShapeLike, frombuffer
+from tilecast.ops.blocks.layout import Layout, Slab, get_axis
+
+_PLAIN = WriteOptions()
 
 
 def part_paths(path: PathLike, format: BlockFormatLike) -> dict[str, Path]:
     """`golden.bin` for the elements, `golden.scales.bin` for the scales, and so on."""
     with reporting_os_errors("use", path):
         main = Path(path)
-    if not main.name:
+    if not main.name or os.fspath(path).endswith(os.sep) or main.is_dir():
         raise FileError(f"{os.fspath(path)!r} names a folder, not a file")
+    if main.exists() and not main.is_file():
+        raise FileError(f"{main} is a device or a pipe, and block scales need a file beside it")
     return {
         name: main if name == "elements" else main.with_name(f"{main.stem}.{name}{main.suffix}")
         for name in get_block_format(format).part_formats
     }
 
 
-def save_blocks(path: PathLike, blocks: BlockArray) -> dict[str, Path]:
-    """Writes each part's device bytes. No file is replaced before all have been written."""
-    paths = part_paths(path, blocks.format)
-    with ExitStack() as drafts:
-        for name, part in blocks.parts.items():
-            stream = drafts.enter_context(write_atomically(paths[name]))
-            stream.write(part.tobytes())
-            stream.flush()
-    return paths
+def save_blocks(path: PathLike, blocks: BlockArray, **options: Any) -> dict[str, Path]:
+    """Writes a file for each part, and returns their paths. The suffix gives their kind.
+
+    The options are those of `save`; the layout and the packing apply to the elements alone.
+    """
+    if not isinstance(blocks, BlockArray):
+        raise ArgumentTypeError(f"save_blocks takes a BlockArray, not {type(blocks).__name__}")
+    writing = WriteOptions.parse(**options)
+    if writing.valid is not None:
+        raise ArgumentError("a valid region would cut through blocks; quantize that region alone")
+    layout = Layout(blocks.shape, blocks.axis, blocks.block_size)
+    with open_block_sink(path, blocks.format, layout, writing) as write:
+        write(blocks)
+    return part_paths(path, blocks.format)
 
 
 def load_blocks(
@@ -47,25 +61,99 @@ def load_blocks(
     *,
     axis: int = -1,
     block_size: int | None = None,
+    **options: Any,
 ) -> BlockArray:
-    """The inverse of `save_blocks`. Without a shape, the elements form one row."""
-    fmt = get_block_format(format)
+    """The inverse of `save_blocks`. The other options are those of `load`."""
+    reading = ReadOptions.parse(shape=shape, **options)
+    with open_block_source(path, get_block_format(format), axis, block_size, reading) as source:
+        parts = {name: part.load() for name, part in source.parts.items()}
+    return BlockArray(format=format, axis=axis, block_size=block_size, **parts)
+
+
+@contextmanager
+def open_block_sink(
+    path: PathLike,
+    fmt: BlockFormat,
+    layout: Layout,
+    options: WriteOptions = _PLAIN,
+    scale_options: WriteOptions = _PLAIN,
+) -> Iterator[Callable[[BlockArray], None]]:
+    """The sink takes the whole array, or its slabs in order. The files appear at the end."""
+    physical = layout.shape if options.shape is None else options.shape
+    paths, shapes = part_paths(path, fmt), layout.part_shapes(fmt)
+    with ExitStack() as files:
+        sinks = {}
+        # The elements come last and so close first: if their large file fails, none is replaced.
+        for name, part_format in reversed(fmt.part_formats.items()):
+            own = options
+            if name != "elements":
+                own = replace(
+                    scale_options if name == "scales" else _PLAIN,
+                    shape=replace(layout, shape=physical).part_shapes(fmt)[name],
+                    kind=options.kind,
+                    text_as=options.text_as,
+                )
+            sinks[name] = files.enter_context(
+                open_sink(paths[name], part_format, shapes[name], own)
+            )
+
+        def write(blocks: BlockArray) -> None:
+            for name, sink in sinks.items():
+                sink(blocks.parts[name].codes)
+            sinks.pop("tensor_scale", None)  # all slabs share it
+
+        yield write
+
+
+@dataclass(frozen=True)
+class BlockSource:
+    format: BlockFormat
+    layout: Layout
+    parts: dict[str, Source]
+
+    def read(self, slab: Slab) -> BlockArray:
+        size = self.layout.block_size
+        parts = {
+            name: part.load()
+            if name == "tensor_scale"
+            else read_slab(part, slab, 1 if name == "elements" else size)
+            for name, part in self.parts.items()
+        }
+        return BlockArray(format=self.format, axis=1, block_size=size, **parts)
+
+
+def read_slab(source: Source, slab: Slab, span: int = 1) -> Array:
+    start, shape = slab.first_index(span), slab.shape(span)
+    return Array(source.read(start, start + math.prod(shape)).reshape(shape), source.format)
+
+
+@contextmanager
+def open_block_source(
+    path: PathLike,
+    fmt: BlockFormat,
+    axis: int,
+    block_size: int | None,
+    options: ReadOptions,
+    scale_options: WriteOptions = _PLAIN,
+) -> Iterator[BlockSource]:
     paths, size = part_paths(path, fmt), get_block_size(block_size, fmt)
-    parts = {"elements": _read(paths.pop("elements"), fmt.element, shape)}
-    shape = parts["elements"].shape
-    shapes = fmt.part_shapes(shape, get_axis(axis, shape), size)
-    for name, part_path in paths.items():
-        part_format = fmt.part_formats[name]
-        needed = byte_count(part_format, math.prod(shapes[name]))
-        advice = f"; {fmt} of the shape {shape} in blocks of {size} has {needed:,} bytes of {name}"
-        parts[name] = _read(part_path, part_format, shapes[name], advice)
-    return BlockArray(format=fmt, axis=axis, block_size=size, **parts)
-
-
-def _read(path: Path, fmt: Format, shape: ShapeLike | None, advice: str = "") -> Array:
-    with reporting_os_errors("read", path):
-        data = path.read_bytes()
-    try:
-        return frombuffer(data, fmt, shape)
-    except ArgumentError as error:
-        raise FileError(str(error).replace("the buffer", str(path)) + advice) from None
+    with ExitStack() as files:
+        elements = files.enter_context(open_source(paths.pop("elements"), fmt.element, options))
+        layout = Layout(elements.shape, get_axis(axis, elements.shape), size)
+        physical = replace(layout, shape=elements.physical_shape).part_shapes(fmt)
+        parts = {"elements": elements}
+        for name, part_path in paths.items():
+            own = ReadOptions(kind=elements.kind, text_as=options.text_as, shape=physical[name])
+            own = replace(own, valid=layout.part_shapes(fmt)[name])
+            if name == "scales":
+                own = replace(own, layout=scale_options.layout, fractal=scale_options.fractal)
+            try:
+                source = open_source(part_path, fmt.part_formats[name], own)
+            except FileError as error:
+                raise type(error)(
+                    f"{error}; that file must hold the {name} of {fmt} for the shape "
+                    f"{spell_shape(elements.physical_shape)}, in blocks of {size} along axis "
+                    f"{layout.axis}"
+                ) from None
+            parts[name] = files.enter_context(source)
+        yield BlockSource(fmt, layout, parts)

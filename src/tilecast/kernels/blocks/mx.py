@@ -8,7 +8,7 @@ from tilecast.control import Rounding
 from tilecast.engine import Lanes, where
 from tilecast.formats import FloatFormat
 from tilecast.formats.blocks import BlockFormat
-from tilecast.formats.catalog import BF16, E8M0, FP32
+from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
 from tilecast.kernels.arithmetic import product
 from tilecast.kernels.blocks.common import (
     Block,
@@ -17,6 +17,7 @@ from tilecast.kernels.blocks.common import (
     finite,
     is_special,
     pack_element,
+    rounded,
     void_where,
 )
 from tilecast.kernels.floats import pack_float
@@ -45,6 +46,11 @@ def _divided(block: Block, scale: Lanes, request: BlockConversion) -> Quantized:
     bias = E8M0.bias - request.format.element_exponent
     scaled = finite(block.codes, request.source).scaled(bias - scale, bias - E8M0.max_code, bias)
     elements, flags = pack_element(scaled, request.format.element, block.mode)
+    if request.device is Device.ASCEND and block.mode is Rounding.RTM and request.source != FP16:
+        # The product may underflow to -0 in its register, and then no longer rounds down.
+        elements, _ = pack_element(
+            rounded(scaled, request.source), request.format.element, block.mode
+        )
     return Quantized(elements, (scale,), flags)
 
 

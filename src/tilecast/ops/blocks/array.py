@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tilecast.array import Array, stored_codes
 from tilecast.block_conversion import get_block_size
-from tilecast.control import Flags, RoundingLike, get_rounding, get_switch
+from tilecast.control import OCP, Flags, RoundingLike, get_rounding, get_switch
 from tilecast.conversion import resolve_conversion
 from tilecast.engine import run
 from tilecast.errors import ArgumentError, ArgumentTypeError
@@ -62,7 +62,7 @@ class BlockArray:
 
         shape = self.shape
         self._layout = Layout(shape, get_axis(axis, shape), get_block_size(block_size, fmt))
-        for name, expected in fmt.part_shapes(shape, self.axis, self.block_size).items():
+        for name, expected in self._layout.part_shapes(fmt).items():
             if self._parts[name].shape != expected:
                 raise ArgumentError(
                     f"{name} has the shape {self._parts[name].shape}; elements of the shape "
@@ -141,9 +141,13 @@ class BlockArray:
         saturate: bool = False,
         element_flags: bool = False,
     ) -> Array:
-        """Each element times its scales, rounded once to a float format."""
+        """Each element times its scales, rounded once to a float format.
+
+        A NaN stays one when saturating, as under the profile "ocp".
+        """
         fmt, layout = self._format, self._layout
-        conversion = resolve_conversion(catalog.FP64, format, get_rounding(rounding), saturate)
+        mode = get_rounding(rounding)
+        conversion = resolve_conversion(catalog.FP64, format, mode, saturate, OCP)
         destination = conversion.destination
         if not isinstance(destination, FloatFormat):
             raise ArgumentError(f"dequantize gives a float type such as FP32, not {destination}")

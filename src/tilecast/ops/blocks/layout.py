@@ -10,6 +10,7 @@ from tilecast.control import get_whole_number
 from tilecast.engine.threads import run_pieces, thread_count
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
+from tilecast.formats.blocks import BlockFormat
 
 _LARGEST_GROUP = 128  # of a kernel
 _SLAB_ELEMENTS = 1 << 18  # so that a slab's temporaries stay in cache
@@ -28,7 +29,15 @@ class Slab:
     rows: slice
     start: int
     stop: int
-    first_index: int
+    columns: int
+    length: int  # of the whole axis
+
+    def shape(self, span: int = 1) -> tuple[int, int, int]:
+        return self.rows.stop - self.rows.start, -(-(self.stop - self.start) // span), self.columns
+
+    def first_index(self, span: int = 1) -> int:
+        row: int = self.rows.start
+        return (row * -(-self.length // span) + self.start // span) * self.columns
 
     def of(self, folded: Codes, span: int = 1) -> Codes:
         """The slab's part of an array that has one entry for each `span` elements."""
@@ -77,31 +86,39 @@ class Layout:
         before, after = self.shape[: self.axis], self.shape[self.axis + 1 :]
         return (*before, -(-self.shape[self.axis] // span), *after)
 
+    def part_shapes(self, fmt: BlockFormat) -> dict[str, tuple[int, ...]]:
+        return fmt.part_shapes(self.shape, self.axis, self.block_size)
+
     def folded(self, array: Codes) -> Codes:
         """With three axes, the blocks lying along the middle one."""
         before, after = array.shape[: self.axis], array.shape[self.axis + 1 :]
         return array.reshape(math.prod(before), array.shape[self.axis], math.prod(after))
 
-    def run_slabs(self, work: Callable[[Slab], int]) -> int:
-        """The OR of the flags that `work` gives for each slab."""
+    def slabs(self, elements: int = _SLAB_ELEMENTS) -> list[Slab]:
+        """In C order, of about so many elements unless one layer of blocks has more."""
         if 0 in self.shape:
-            return 0
+            return []
         rows, length = math.prod(self.shape[: self.axis]), self.shape[self.axis]
         columns = math.prod(self.shape[self.axis + 1 :])
-        row_step = max(_SLAB_ELEMENTS // (length * columns), 1)
-        step = max(_SLAB_ELEMENTS // (self.block_size * columns), 1) * self.block_size
+        row_step = max(elements // (length * columns), 1)
+        step = max(elements // (self.block_size * columns), 1) * self.block_size
         if row_step > 1:
             step = length
-        slabs = [
+        return [
             Slab(
-                slice(row, row + row_step),
+                slice(row, min(row + row_step, rows)),
                 start,
                 min(start + step, length),
-                (row * length + start) * columns,
+                columns,
+                length,
             )
             for row in range(0, rows, row_step)
             for start in range(0, length, step)
         ]
+
+    def run_slabs(self, work: Callable[[Slab], int]) -> int:
+        """The OR of the flags that `work` gives for each slab."""
+        slabs = self.slabs()
         return run_pieces(lambda number: work(slabs[number]), len(slabs), thread_count())
 
     def pack_bits(self, bits: Codes, span: int) -> Codes:

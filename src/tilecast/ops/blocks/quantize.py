@@ -116,7 +116,7 @@ def _run_in_slabs(
         piece = np.ascontiguousarray(slab.of(codes), request.source.code_dtype)
         magnitudes = piece & ((1 << request.source.sign_bit) - 1)
         maxima = [slab.maxima(magnitudes, span) for span in spans]
-        rest = [Counter(slab.first_index) if isinstance(x, Counter) else x for x in constants]
+        rest = [Counter(slab.first_index()) if isinstance(x, Counter) else x for x in constants]
         scales = [np.empty(piece.shape, np.uint8) for _ in spans]
         own_flags = None if each is None else slab.of(layout.folded(each))
         flags = run(kernel, [piece, *maxima, *rest], [slab.of(elements), *scales], own_flags)
