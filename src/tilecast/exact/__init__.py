@@ -1,6 +1,7 @@
 """The rules for one element, in integers and fractions. This is the definition; it is slow."""
 
+from tilecast.exact.arithmetic import divide
 from tilecast.exact.conversion import convert
 from tilecast.exact.values import Result
 
-__all__ = ["Result", "convert"]
+__all__ = ["Result", "convert", "divide"]

@@ -1,0 +1,1 @@
+"""Exhaustive checks of the compiled path against the exact model."""

@@ -1,0 +1,77 @@
+"""The commands `formats` and `show`, and what all commands share."""
+
+import subprocess
+import sys
+
+import pytest
+
+import tilecast as tc
+from support.command import tilecast
+from tilecast.cli.app import command_names
+
+
+def test_formats_lists_every_type():
+    rows = tilecast("formats").out.splitlines()[1:]
+    assert [row.split()[0] for row in rows] == [fmt.name for fmt in tc.FORMATS]
+    e4m3 = tilecast("formats", "--json").json[7]
+    assert (e4m3["max"], e4m3["canonical_nan"], len(e4m3["descriptor"])) == (448, "0x7f", 21)
+
+
+def test_show_a_code():
+    assert tilecast("show", "hif8", "0x6e").out.splitlines() == [
+        "HiF8 0x6e",
+        "  value   32768 = 2 * 2^14",
+        "  class   +normal",
+        "  fields  sign 0, prefix 11, exponent 0111, fraction 0",
+        "  below   0x6d = 24576",
+        "  above   0x6f = inf",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "value"),
+    [
+        (["e4m3", "-465", "--saturate"], "0xfe", "-448"),
+        (["bf16", "0x1.01p0", "--rounding", "rna"], "0x3f81", "1.0078125"),
+        (["bf16", "1.00390625000000000000000001"], "0x3f81", "1.0078125"),  # a tie as a double
+        (["fp32", "0.1"], "0x3dcccccd", "0.100000001490116119384765625"),
+        (["fp16", "-1e-999999999"], "0x8000", "-0"),
+        (["s4", "0b1111"], "0xf", "-1"),
+        (["u64", "18446744073709551615"], "0xffffffffffffffff", "18446744073709551615"),
+        (["e8m0", "nan"], "0xff", "nan"),
+        (["e3m2", "0x40"], "0x40", None),
+    ],
+)
+def test_show_reads_numbers_exactly(arguments, code, value):
+    (record,) = tilecast("show", *arguments, "--json").json
+    assert (record["code"], record["value"]) == (code, value)
+    assert code in tilecast("show", *arguments).out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["show", "fp9", "1"], "unknown type 'fp9'"),
+        (["show", "e2m1", "0x11"], "run from 0 to 0xf"),
+        (["show", "fp16", "1,5"], "'1,5' is not a number"),
+        (["show", "fp16", "1", "--rounding", "2"], "unknown rounding mode"),
+        (["shew"], "No such command"),
+    ],
+)
+def test_bad_usage_exits_with_2(arguments, message):
+    outcome = tilecast(*arguments)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert message in outcome.err
+
+
+@pytest.mark.parametrize("name", command_names())
+def test_help_has_examples(name):
+    outcome = tilecast(name, "--help")
+    assert outcome.status == 0
+    assert f"Examples:\n    tilecast {name}" in outcome.out
+    assert name in tilecast("--help").out
+
+
+def test_version_from_a_real_process():
+    printed = subprocess.check_output([sys.executable, "-m", "tilecast", "--version"], text=True)
+    assert printed == f"tilecast {tc.__version__}\n"
