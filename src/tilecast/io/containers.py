@@ -12,7 +12,7 @@ from tilecast.io.names import read_name
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.shapes import Shape
 
-_HOW_TO_GIVE_A_TYPE = "give the type with format= (--from or --format)"
+HOW_TO_GIVE_A_TYPE = "give the type with format= (--from or --format)"
 _LISTED_TENSORS = 8
 
 
@@ -23,6 +23,7 @@ class Content:
     words: int
     shape: Shape | None = None  # of the elements, if the file knows it
     word_shape: Shape | None = None  # if the file knows only that
+    shape_is_recorded: bool = True  # lines of text only suggest one
     packing: str | None = None  # if the file settles it
     element_flags: Codes | None = None  # if the words are the results of a conversion
 
@@ -32,7 +33,7 @@ def format_from_name(name: str, reason: str, fallback: Format | None) -> Format:
     fmt = facts.format or fallback
     if fmt is None:
         doubt = f", and its name leaves it open ({', '.join(facts.types)})" if facts.types else ""
-        raise FileError(f"{name} {reason}{doubt}; {_HOW_TO_GIVE_A_TYPE}")
+        raise FileError(f"{name} {reason}{doubt}; {HOW_TO_GIVE_A_TYPE}")
     return fmt
 
 
@@ -72,9 +73,9 @@ def npy_content(file: InputFile, fmt: Format | None, fallback: Format | None) ->
 
 
 def tensor_content(
-    file: InputFile, header: safetensors.Header, fmt: Format | None, name: str | None
+    file: InputFile, header: safetensors.Header, fmt: Format | None, name: str
 ) -> Content:
-    tensor = _choose_tensor(file.name, header, name)
+    tensor = header.tensors[name]
     label = f"the tensor {tensor.name!r} of {file.name}"
     held = tensor.format
     if held is None:
@@ -120,12 +121,17 @@ def _carries(held: Format, fmt: Format) -> bool:
     return not npy.numpy_has(fmt) or (held.min == 0 and not fmt.is_integer)
 
 
-def _choose_tensor(path: str, header: safetensors.Header, name: str | None) -> safetensors.Tensor:
-    names = list(header.tensors)
+def choose_tensor(file: InputFile, header: safetensors.Header, name: str | None) -> str:
+    path, names = file.name, list(header.tensors)
     if name is None and len(names) == 1:
         name = names[0]
     if name in header.tensors:
-        return header.tensors[name]
+        if header.is_scaled(name):
+            raise FileError(
+                f"the tensor {name!r} of {path} means nothing without its scales; "
+                "read it with tilecast.checkpoint.load"
+            )
+        return name
     if not names:
         raise FileError(f"{path} holds no tensor")
     if name is None:

@@ -20,10 +20,11 @@ def fit(name: str, content: Content, options: ReadOptions) -> tuple[Geometry, Re
     said_packing = options.packing is not None
     options = replace(options, packing=_packing(name, content, options))
     shape, origin = options.shape, ""
+    recorded = content.shape_is_recorded and (content.shape, content.word_shape) != (None, None)
+    if shape is None and not recorded and (shape := read_name(name).shape) is not None:
+        origin = " in its name"
     if shape is None:
         shape = _own_shape(content, options)
-    if shape is None and (shape := read_name(name).shape) is not None:
-        origin = " in its name"
     if shape is None:
         if content.format.bits == 4 and not said_packing:
             _refuse_if_it_looks_unpacked(name, content)

@@ -84,7 +84,7 @@ class Geometry:
             block = run[done : done + count].reshape([len(indices) for indices in box])
             done += count
             for cuts in itertools.product(*map(_cuts, box, self.axes)):
-                part = block[(*(cut.where for cut in cuts), ...)]
+                part = block[tuple(cut.where for cut in cuts)] if cuts else block
                 sizes = [size for cut in cuts for size in cut.sizes]
                 strides = [s for axis in self.axes for s in (axis.stride, axis.inner_stride)]
                 moving = sorted(

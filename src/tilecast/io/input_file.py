@@ -68,7 +68,7 @@ def nibbles(read_bytes: Reader, high_first: bool) -> Reader:
 
 
 def swap_nibbles(packed: Bytes) -> Bytes:
-    return packed << 4 | packed >> 4
+    return (packed << 4 | packed >> 4).astype(np.uint8, copy=False)
 
 
 def _open_seekable(path: str) -> io.FileIO:

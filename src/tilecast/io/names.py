@@ -8,12 +8,13 @@ from tilecast.formats import Format
 from tilecast.formats.names import find_format
 from tilecast.io.shapes import Shape, parse_shape
 
+HEX_SUFFIXES = (".hex", ".mem")  # bare hex codes, as Verilog reads them
 _KINDS = {
     ".bin": "raw",
     ".raw": "raw",
     ".npy": "npy",
     ".safetensors": "safetensors",
-    **dict.fromkeys((".txt", ".csv", ".tsv", ".hex", ".mem"), "text"),
+    **dict.fromkeys((".txt", ".csv", ".tsv", *HEX_SUFFIXES), "text"),
 }
 _WORD = re.compile(r"[a-z0-9]+")
 _MARKED_SHAPE = re.compile(r"(?<![a-z])shape[_=-]?([0-9]+(?:x[0-9]+)*)(?![a-z0-9]|[_,-][0-9])")

@@ -14,7 +14,7 @@ from tilecast.conversion import Conversion
 from tilecast.errors import ArgumentError, EncodingError, FileError
 from tilecast.formats import Codes, Format, FormatLike, catalog, get_format
 from tilecast.io import npy
-from tilecast.io.containers import Content, npy_content, raw_content, tensor_content
+from tilecast.io.containers import Content, choose_tensor, npy_content, raw_content, tensor_content
 from tilecast.io.fitting import fit
 from tilecast.io.geometry import Reader
 from tilecast.io.input_file import InputFile, nibbles
@@ -108,9 +108,10 @@ def open_source(
         elif kind == "npy":
             content = npy_content(file, fmt, fallback)
         elif kind == "safetensors":
-            content = tensor_content(file, read_header(file), fmt, options.tensor)
+            header = read_header(file)
+            content = tensor_content(file, header, fmt, choose_tensor(file, header, options.tensor))
         else:
-            from tilecast.io.text import text_content
+            from tilecast.io.text.reading import text_content
 
             content = text_content(file, fmt, options, fallback, text_conversion)
         if kind != "raw":

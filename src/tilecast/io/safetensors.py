@@ -94,6 +94,14 @@ class Header(NamedTuple):
         type_name, _, shape = note.rpartition(" ")
         return type_name, parse_shape(shape, f"shape noted for the tensor {name!r}")
 
+    def is_scaled(self, name: str) -> bool:
+        """Whether a converted checkpoint's manifest gives the tensor scales."""
+        try:
+            entry = json.loads(self.metadata["tilecast"])["tensors"][name]
+            return bool(entry["scaling"] != "none")
+        except (LookupError, TypeError, ValueError, RecursionError):
+            return False
+
 
 def read_header(file: InputFile | PathLike) -> Header:
     """Refuses a file unless its tensors fill it exactly, each as long as its shape says."""

@@ -107,7 +107,7 @@ def _start_file(
     """Writes the header, and returns what writes the stored elements."""
     kind = options.kind or kind_of_name(path) or "raw"
     if kind == "text":
-        from tilecast.io.spelling import text_sink
+        from tilecast.io.text.writing import text_sink
 
         return text_sink(stream, fmt, shape, suffix_of(path), options.text_as)
     count = math.prod(shape)

@@ -1,0 +1,121 @@
+"""`tilecast dump`"""
+
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from tilecast.cli.files import Reading, with_file_options
+from tilecast.cli.options import JsonOption
+from tilecast.cli.output import print_json, print_table, printable
+from tilecast.errors import ArgumentError
+from tilecast.io.names import kind_of_name
+from tilecast.io.reading import open_source
+from tilecast.io.safetensors import Header, read_header
+from tilecast.io.shapes import spell_shape
+from tilecast.io.source import Source
+from tilecast.io.text.writing import spell_elements
+
+EXAMPLES = """
+tilecast dump golden.bin --format hif8 --shape 4x128 --valid 4x65
+tilecast dump golden_0_bfloat16__shape_2x8x128.bin --codes --all
+tilecast dump model.safetensors
+tilecast dump model.safetensors --tensor model.norm.weight --start 512 --count 8 --json
+"""
+
+_DEFAULT_COUNT = 256
+_LINE_WIDTH = 96
+_ELEMENTS_AT_ONCE = 1 << 14
+
+
+@with_file_options
+def command(
+    path: Annotated[
+        str, typer.Argument(metavar="FILE", help="A raw, npy, safetensors or text file.")
+    ],
+    *,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            "--from",
+            metavar="TYPE",
+            help="The element type, unless the file or its name says it.",
+        ),
+    ] = None,
+    codes: Annotated[bool, typer.Option("--codes", help="Print codes, not values.")] = False,
+    start: Annotated[
+        int, typer.Option("--start", metavar="N", min=0, help="Elements to skip.")
+    ] = 0,
+    count: Annotated[
+        int, typer.Option("--count", metavar="N", min=0, help="Elements to print.")
+    ] = _DEFAULT_COUNT,
+    everything: Annotated[bool, typer.Option("--all", help="Print every element.")] = False,
+    json: JsonOption = False,
+    reading: Reading,
+) -> None:
+    """Print the elements of a file by rows, or list the tensors of a safetensors file."""
+    if (reading.kind or kind_of_name(path)) == "safetensors" and reading.tensor is None:
+        header = read_header(path)
+        if len(header.tensors) != 1:
+            _list_tensors(header, json)
+            return
+    with open_source(path, format, reading) as source:
+        if start and start >= source.size:
+            raise ArgumentError(f"--start {start} is past the {source.size:,} elements of {path}")
+        stop = source.size if everything else min(start + count, source.size)
+        if json:
+            print_json(_record(source, start, stop))
+            return
+        within = f" of {spell_shape(source.physical_shape)}" * (
+            source.shape != source.physical_shape
+        )
+        print(printable(f"{path}: {spell_shape(source.shape)}{within} {source.format}"))
+        for first in range(start, stop, _ELEMENTS_AT_ONCE):
+            _print_rows(source, first, min(first + _ELEMENTS_AT_ONCE, stop), codes)
+        if stop < source.size:
+            print(f"... and {source.size - stop:,} more; --all prints them")
+
+
+def _list_tensors(header: Header, json: bool) -> None:
+    rows = []
+    for name, tensor in header.tensors.items():
+        type_name, shape = header.noted(name) or (str(tensor.format or tensor.dtype), tensor.shape)
+        rows.append((name, type_name, shape))
+    if json:
+        tensors = [dict(zip(("name", "format", "shape"), row, strict=True)) for row in rows]
+        print_json({"tensors": tensors, "metadata": header.metadata})
+    else:
+        print_table([("Tensor", "Type", "Shape"), *((*r[:2], spell_shape(r[2])) for r in rows)])
+
+
+def _record(source: Source, start: int, stop: int) -> dict[str, object]:
+    """Values are strings, since JSON has no NaN and its readers round large integers."""
+    codes = source.read(start, stop)
+    return {
+        "file": source.name,
+        "format": source.format.name,
+        "shape": source.shape,
+        "physical_shape": source.physical_shape,
+        "start": start,
+        "codes": spell_elements(codes, source.format, "codes"),
+        "values": spell_elements(codes, source.format, "values"),
+    }
+
+
+def _print_rows(source: Source, start: int, stop: int, as_codes: bool) -> None:
+    """Each line starts with the coordinates of its first element."""
+    words = spell_elements(
+        source.read(start, stop), source.format, "codes" if as_codes else "values"
+    )
+    shape, width = source.shape or (1,), max(map(len, words))
+    per_line = 1 << (_LINE_WIDTH // (width + 1)).bit_length() - 1
+    digits = [len(str(size - 1)) for size in shape]
+    position = start
+    while position < stop:
+        index = [int(axis) for axis in np.unravel_index(position, shape)]
+        length = min(per_line - index[-1] % per_line, shape[-1] - index[-1], stop - position)
+        label = ", ".join(f"{axis:{room}}" for axis, room in zip(index, digits, strict=True))
+        line = words[position - start : position - start + length]
+        print(f"[{label}]", " ".join(word.rjust(width) for word in line))
+        position += length

@@ -1,0 +1,1 @@
+"""Text and CSV files of numbers or codes."""

@@ -1,0 +1,90 @@
+"""From the bytes of a text file to lines that hold nothing but cells."""
+
+import codecs
+import re
+from collections.abc import Iterator
+
+from tilecast.errors import FileError
+from tilecast.io.input_file import InputFile
+from tilecast.io.options import spell_option
+
+MAX_TEXT_BYTES = 64 << 20
+
+_MARKS = {  # UTF-32's mark starts like UTF-16's
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_LOOKALIKES = {
+    "\r\n": "\n",
+    "\r": "\n",
+    "\f": "",
+    "\N{ZERO WIDTH NO-BREAK SPACE}": "",
+    "\N{ZERO WIDTH SPACE}": "",
+    "\N{MINUS SIGN}": "-",
+    "\N{EN DASH}": "-",
+    "\N{INFINITY}": "inf",
+    "\N{FULLWIDTH COMMA}": ",",
+    "\N{FULLWIDTH SEMICOLON}": ";",
+    "\N{IDEOGRAPHIC SPACE}": " ",
+}
+# A spreadsheet's #N/A or #DIV/0! stands for a value, and is no comment.
+_COMMENT = re.compile(r"(?<![^\s])(?:#(?!N/A|[A-Z/0]{3,8}[!?]|[,;])|//).*")
+_BRACKETED = re.compile(r"\s*[\[{]")
+_CONTROL = re.compile(r"[\x00-\x08]")
+_CHARACTERS_AT_ONCE = 1 << 20
+
+
+def read_text(file: InputFile) -> str:
+    if file.size > MAX_TEXT_BYTES:
+        raise FileError(
+            f"{file.name} has {file.size:,} bytes; the limit for text is {MAX_TEXT_BYTES >> 20} "
+            "MiB, so save it as a raw or npy file"
+        )
+    text = _decode(file.head(file.size)).removesuffix("\x1a")
+    if _CONTROL.search(text):
+        raise FileError(f"{file.name} is not text; for raw data say {spell_option('kind', 'raw')}")
+    for lookalike, plain in _LOOKALIKES.items():
+        text = text.replace(lookalike, plain)
+    return _COMMENT.sub("", text) if "#" in text or "//" in text else text
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that hold something, counted from 1. In a printed list, each row is one."""
+    if _BRACKETED.match(text) and text.rstrip(" \t\n;").endswith(("]", "}")):
+        yield from _rows_of_list(text)
+        return
+    number = start = 0
+    while start < len(text):
+        stop = text.find("\n", start + _CHARACTERS_AT_ONCE)
+        stop = len(text) if stop < 0 else stop
+        for line in text[start:stop].split("\n"):
+            number += 1
+            # Spreadsheets write an empty row as separators; a lone "" is pandas' missing value.
+            if line.strip(' \t,;|"\xa0') or line == '""':
+                yield number, line
+        start = stop + 1
+
+
+def _rows_of_list(text: str) -> Iterator[tuple[int, str]]:
+    number, position = 1, 0
+    for row in re.finditer(r"[^\[\]{};\s,][^\[\]{};]*", text):
+        number += text.count("\n", position, row.start())
+        position = row.start()
+        yield number, row[0].replace("\n", " ")
+
+
+def _decode(data: bytes) -> str:
+    encodings = [name for mark, name in _MARKS.items() if data.startswith(mark)]
+    if len(data) >= 4 and data[1:4:2] == b"\0\0":
+        encodings.append("utf-16-le")
+    if len(data) >= 4 and data[0:4:2] == b"\0\0":
+        encodings.append("utf-16-be")
+    # Numbers are ASCII in every legacy encoding, so at worst a heading is garbled.
+    for encoding in (*encodings, "utf-8", "cp1252"):
+        try:
+            return data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+    return data.decode("latin-1")

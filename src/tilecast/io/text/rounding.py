@@ -1,0 +1,109 @@
+"""Rounding decimal numbers once, from their exact values.
+
+Reading a decimal as a double first would round it twice. Here it is cut to 62 bits with a sticky
+last bit, which any later rounding treats as it would the exact value. No host float is involved.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecast.array import Array
+from tilecast.control import Rounding
+from tilecast.conversion import Conversion
+from tilecast.errors import ArgumentError
+from tilecast.exact.conversion import convert_value
+from tilecast.exact.text import parse_value
+from tilecast.formats import Codes, FloatFormat, Format
+from tilecast.formats.catalog import FP64
+from tilecast.ops.convert import convert
+
+_DECIMAL = re.compile(r"([+-]?)(?=\.?\d)(\d{0,400})(?:\.(\d{0,400}))?(?:[eE]([+-]?\d{1,3}))?", re.A)
+_C_OR_FORTRAN = re.compile(r"([+-]?\d*\.\d*)(?:[de]([+-]?\d+))?f?", re.IGNORECASE | re.ASCII)
+_KEPT_BITS = 62
+_FRACTION_BITS = 52
+_STAND_IN_BITS = 50  # a double rounded to odd stands in for results of up to so many bits
+_SAFE_EXPONENT = 1000  # far from a double's overflow and underflow
+_NOT_PLAIN = (0, 1 << 20)  # an exponent that sends the number to the exact model
+
+
+class NotANumber(ArgumentError):
+    def __init__(self, position: int) -> None:
+        super().__init__(f"the word at position {position} is not a number")
+        self.position = position
+
+
+def round_numbers(
+    numbers: Sequence[str], conversion: Conversion
+) -> tuple[Codes, NDArray[np.uint8]]:
+    """The codes and flags. The conversion's source is FP64, which stands for any real number."""
+    fmt = conversion.destination
+    cut = np.fromiter(chain.from_iterable(map(_cut, numbers)), np.int64, 2 * len(numbers))
+    significands, exponents = cut[::2], cut[1::2]
+    top = exponents + _KEPT_BITS
+    plain = (top > -_SAFE_EXPONENT) & (top < _highest_exponent(fmt))
+
+    mode = conversion.rounding if fmt == FP64 else Rounding.RTO
+    result = convert(significands, FP64, rounding=mode, element_flags=True)
+    doubles = result.codes.view(np.int64)
+    doubles += np.where(plain, exponents, 0) << _FRACTION_BITS
+    if fmt != FP64:
+        result = convert(
+            Array(result.codes, FP64),
+            fmt,
+            rounding=conversion.rounding,
+            saturate=conversion.saturate,
+            profile=conversion.profile,
+            element_flags=True,
+        )
+    codes, flags = result.codes, result.element_flags
+    assert flags is not None
+    for position in np.flatnonzero(~plain).tolist():
+        number = numbers[position]
+        if other := _C_OR_FORTRAN.fullmatch(number):
+            number = f"{other[1]}e{other[2] or 0}"
+        try:
+            value = parse_value(number)
+        except ArgumentError:
+            raise NotANumber(position) from None
+        codes[position], flags[position] = convert_value(value, conversion)
+    return codes, flags
+
+
+def _highest_exponent(fmt: Format) -> int:
+    """Below this power of two, the result does not need the exact model."""
+    if fmt.is_integer:
+        return _STAND_IN_BITS
+    if fmt == FP64 or (isinstance(fmt, FloatFormat) and fmt.precision <= _STAND_IN_BITS):
+        return _SAFE_EXPONENT
+    return -_SAFE_EXPONENT  # a scale's threshold is irrational, so no number of bits suffices
+
+
+def _cut(number: str) -> tuple[int, int]:
+    """A signed significand below 2^63, and its power of two."""
+    parts = _DECIMAL.fullmatch(number)
+    if parts is None:
+        return _NOT_PLAIN
+    sign, whole, fraction, exponent = parts.groups("")
+    numerator, tens = int(whole + fraction), int(exponent or 0) - len(fraction)
+    if numerator == 0:
+        return _NOT_PLAIN
+    denominator = _power_of_five(-tens) if tens < 0 else 1
+    if tens > 0:
+        numerator *= _power_of_five(tens)
+    shift = _KEPT_BITS + denominator.bit_length() - numerator.bit_length()
+    if shift > 0:
+        significand, rest = divmod(numerator << shift, denominator)
+    else:
+        significand, rest = divmod(numerator, denominator << -shift)
+    significand |= rest != 0
+    return -significand if sign == "-" else significand, tens - shift
+
+
+@lru_cache(maxsize=2048)
+def _power_of_five(exponent: int) -> int:
+    return int(5**exponent)
