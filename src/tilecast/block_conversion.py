@@ -3,12 +3,12 @@
 import enum
 from dataclasses import dataclass
 
+from tilecast.arguments import get_whole_number
 from tilecast.control import (
     Rounding,
     RoundingLike,
     SpecialRounding,
     get_rounding,
-    get_whole_number,
     parse_rounding,
 )
 from tilecast.errors import ArgumentError

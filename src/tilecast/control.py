@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilecast.arguments import get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError
 
 
@@ -104,15 +105,6 @@ def get_seed(seed: object, mode: Rounding | SpecialRounding) -> int:
     if seed is None:
         raise ArgumentError("stochastic rounding needs a seed, a whole number from 0 to 2**64 - 1")
     return get_whole_number(seed, "seed", 0, (1 << 64) - 1)
-
-
-def get_whole_number(value: object, name: str, low: int, high: int | None = None) -> int:
-    accepted = f"a whole number from {low} {'up' if high is None else f'to {high}'}"
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise ArgumentTypeError(f"{name} must be {accepted}, not {value!r}")
-    if int(value) < low or (high is not None and int(value) > high):
-        raise ArgumentError(f"{name} must be {accepted}, not {value}")
-    return int(value)
 
 
 def get_switch(value: object, name: str) -> bool:

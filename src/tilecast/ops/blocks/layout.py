@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilecast.control import get_whole_number
+from tilecast.arguments import get_whole_number
 from tilecast.engine.threads import run_pieces, thread_count
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes

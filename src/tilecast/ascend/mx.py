@@ -1,0 +1,146 @@
+"""DynamicMxQuant, as its kernels for the Ascend 950 compute it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tilecast.arguments import get_whole_number
+from tilecast.array import Array
+from tilecast.block_conversion import Device, ScaleRule, resolve_block_conversion
+from tilecast.control import Rounding
+from tilecast.errors import ArgumentError
+from tilecast.formats import FormatLike, blocks, get_format
+from tilecast.formats.blocks import BlockFormat
+from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
+from tilecast.ops.blocks import BlockArray
+from tilecast.ops.blocks.layout import get_axis
+from tilecast.ops.blocks.quantize import quantize_blocks
+from tilecast.ops.convert import convert
+from tilecast.ops.creation import Values, asarray
+from tilecast.ops.operands import alternatives, typed_operand
+
+# By ACL's type number: the format, and the algorithms that it takes.
+_TARGETS = {
+    35: (blocks.MXFP8_E5M2, (0, 1)),
+    36: (blocks.MXFP8_E4M3, (0, 1)),
+    40: (blocks.MXFP4, (0, 2)),
+    41: (blocks.MXFP4_E1M2, (0,)),
+}
+_ROUND_MODES = {"rint": Rounding.RNE, "round": Rounding.RNA, "floor": Rounding.RTM}
+_SIX, _SEVEN, _TWELVE = 0x40C00000, 0x40E00000, 0x41400000  # in FP32
+_MAX_RANK = 7
+
+
+class MxQuantResult(NamedTuple):
+    y: Array
+    mxscale: Array
+
+
+def dynamic_mx_quant(
+    x: Values,
+    *,
+    axis: int = -1,
+    round_mode: str = "rint",
+    dst_type: FormatLike = "e2m1",
+    block_size: int = 32,
+    scale_alg: int = 0,
+    dst_type_max: float = 0.0,
+    max_low_bound: float = 0.0,
+    element_flags: bool = False,
+) -> MxQuantResult:
+    """The outputs `y` and `mxscale` of aclnnDynamicMxQuantV3, for FP32, FP16 or BF16 input.
+
+    Block j along `axis` has its scale at j // 2 on that axis and j % 2 on a new last one.
+
+    Args:
+        round_mode: "rint"; for FP4 also "round" (ties away) and "floor".
+        dst_type: E2M1, E1M2, E4M3 or E5M2, or ACL's number for it (40, 41, 36, 35).
+        block_size: A multiple of 32 up to 1024.
+        scale_alg: 0 as in OCP MX; 1 (FP8) and 2 (E2M1) round the scale up.
+        dst_type_max: For algorithm 2: 0, or from 6 to 12.
+        max_low_bound: For algorithm 1: a floor under each block's largest magnitude.
+    """
+    array = typed_operand(x, "x", (FP32, FP16, BF16))
+    fmt, algorithms = _target(dst_type)
+    axis = get_axis(axis, array.shape)
+    algorithm = get_whole_number(scale_alg, "scale_alg", 0, 2)
+    if algorithm not in algorithms:
+        raise ArgumentError(
+            f"{fmt.element} takes scale_alg {alternatives(algorithms)}, not {algorithm}"
+        )
+    modes = list(_ROUND_MODES) if fmt.element.bits == 4 else ["rint"]
+    if round_mode not in modes:
+        raise ArgumentError(
+            f"{fmt.element} takes round_mode {alternatives(modes)}, not {round_mode!r}"
+        )
+    size = get_whole_number(block_size, "block_size", 32, 1024)
+    _check_shape(array, fmt, axis, size, algorithm)
+
+    target_max, low_bound = (
+        _fp32(dst_type_max, "dst_type_max"),
+        _fp32(max_low_bound, "max_low_bound"),
+    )
+    if target_max and (algorithm != 2 or not _SIX <= target_max <= _TWELVE):
+        raise ArgumentError(
+            f"dst_type_max must be 0, or with scale_alg 2 from 6 to 12; got {dst_type_max!r}"
+        )
+    if low_bound and (algorithm != 1 or low_bound > FP32.max_code):
+        raise ArgumentError(
+            f"max_low_bound must be 0, or with scale_alg 1 finite above 0; got {max_low_bound!r}"
+        )
+    multiplies = algorithm == 1 or target_max not in (0, _SIX, _SEVEN)
+    rule = ScaleRule.ASCEND if multiplies else ScaleRule.FLOOR
+    request = replace(
+        resolve_block_conversion(array.format, fmt, size, rule, _ROUND_MODES[round_mode]),
+        device=Device.ASCEND,
+        target_max=target_max if algorithm == 2 else None,
+        low_bound=low_bound,
+    )
+    result = quantize_blocks(array, request, axis, element_flags=element_flags)
+    return MxQuantResult(result.elements, _in_pairs(result))
+
+
+def _target(dst_type: FormatLike) -> tuple[BlockFormat, tuple[int, ...]]:
+    if isinstance(dst_type, int | np.integer):
+        found = _TARGETS.get(int(dst_type))
+    else:
+        element = get_format(dst_type)
+        found = next((row for row in _TARGETS.values() if row[0].element == element), None)
+    if found is None:
+        accepted = [f"{fmt.element} ({number})" for number, (fmt, _) in _TARGETS.items()]
+        raise ArgumentError(f"dst_type must be {alternatives(accepted)}, not {dst_type!r}")
+    return found
+
+
+def _check_shape(array: Array, fmt: BlockFormat, axis: int, size: int, algorithm: int) -> None:
+    if array.ndim > _MAX_RANK:
+        raise ArgumentError(f"x may have 1 to {_MAX_RANK} axes, not {array.ndim}")
+    if size % 32:
+        raise ArgumentError(f"block_size must be a multiple of 32, not {size}")
+    if size != 32 and (array.format == FP32 or algorithm == 2):
+        raise ArgumentError(f"with FP32 input or scale_alg 2, block_size must be 32, not {size}")
+    if array.format == FP32 and array.shape[axis] < 32:
+        raise ArgumentError(
+            f"FP32 input needs 32 elements or more along the axis, not {array.shape[axis]}"
+        )
+    if fmt.element.bits == 4 and array.shape[-1] % 2:
+        raise ArgumentError(f"{fmt.element} needs an even last axis, not {array.shape[-1]}")
+
+
+def _fp32(value: float, name: str) -> int:
+    number = asarray(value)
+    if number.size != 1:
+        raise ArgumentError(f"{name} must be one number, not an array of the shape {number.shape}")
+    code = int(convert(number.reshape(()), FP32).codes)
+    return 0 if code == 1 << FP32.sign_bit else code
+
+
+def _in_pairs(result: BlockArray) -> Array:
+    scales, axis = result.scales.codes, result.axis
+    pairs = -(-scales.shape[axis] // 2)
+    padding = [(0, scales.shape[axis] % 2 if i == axis else 0) for i in range(scales.ndim)]
+    split = np.pad(scales, padding).reshape(
+        *scales.shape[:axis], pairs, 2, *scales.shape[axis + 1 :]
+    )
+    return Array(np.ascontiguousarray(np.moveaxis(split, axis + 1, -1)), E8M0)

@@ -1,0 +1,67 @@
+"""TQUANT to block formats, as the kernels of the PTO tile library compute it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.block_conversion import Device, ScaleRule, resolve_block_conversion
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats.blocks import HIF4, MXFP4, MXFP8_E4M3, BlockFormatLike, get_block_format
+from tilecast.formats.catalog import BF16, FP16, FP32, U8
+from tilecast.ops.blocks import BlockArray
+from tilecast.ops.blocks.quantize import quantize_blocks
+from tilecast.ops.creation import Values
+from tilecast.ops.operands import typed_operand
+
+_SOURCES = {MXFP8_E4M3: (FP32, BF16, FP16), MXFP4: (BF16, FP16)}
+_ALGORITHMS = {"ocp": ScaleRule.FLOOR, "nv": ScaleRule.ASCEND}
+_CUBE_BLOCKS = 16
+
+
+def mx_quantize(
+    x: Values,
+    format: BlockFormatLike,
+    *,
+    algorithm: str = "ocp",
+    axis: int = -1,
+    element_flags: bool = False,
+) -> BlockArray:
+    """Quantizes an M x N tile in groups of 32, giving M x N/32 scales, or M/32 x N on axis 0.
+
+    An infinity counts as a very large value and saturates. A NaN gives its block the scale FF,
+    and the elements NaN (FP8) or +6 (FP4).
+
+    Args:
+        format: "mxfp8" (E4M3), from FP32, BF16 or FP16; or "mxfp4" (E2M1), from BF16 or FP16.
+        algorithm: "ocp", or "nv", which rounds the scale up.
+    """
+    fmt = get_block_format(format)
+    if fmt not in _SOURCES:
+        hint = '; block_quantize(x, "hif4", scale_rule="pto") is its HiF4' if fmt == HIF4 else ""
+        raise ArgumentError(f"PTO's MX formats are {MXFP8_E4M3} and {MXFP4}, not {fmt}{hint}")
+    rule = _ALGORITHMS.get(algorithm.strip().lower()) if isinstance(algorithm, str) else None
+    if rule is None:
+        raise ArgumentError(f"algorithm must be ocp or nv, not {algorithm!r}")
+    array = typed_operand(x, "x", _SOURCES[fmt])
+    if array.ndim != 2:
+        raise ArgumentError(f"a tile has rows and columns, but x has the shape {array.shape}")
+    request = replace(resolve_block_conversion(array.format, fmt, None, rule), device=Device.PTO)
+    return quantize_blocks(array, request, axis, element_flags=element_flags)
+
+
+def hif4_cube_scales(blocks: BlockArray) -> Array:
+    """HiF4's scales as the matrix unit reads them: 64 bytes for each 16 blocks, in C order.
+
+    The first 32 hold each block's E6M2 code and micro8 in turn, the others its micro4.
+    """
+    if not isinstance(blocks, BlockArray) or blocks.format != HIF4:
+        raise ArgumentTypeError(f"blocks must be a BlockArray of hif4, not {blocks!r:.80}")
+    if blocks.scales.size % _CUBE_BLOCKS:
+        raise ArgumentError(
+            f"the matrix unit takes blocks {_CUBE_BLOCKS} at a time, "
+            f"which {blocks.scales.size} blocks do not fill"
+        )
+    words = np.ascontiguousarray(blocks.scale_words().codes, "<u4")
+    halves = words.view("<u2").reshape(-1, _CUBE_BLOCKS, 2).transpose(0, 2, 1)
+    return Array(np.ascontiguousarray(halves).view(np.uint8).reshape(-1, 4 * _CUBE_BLOCKS), U8)
