@@ -1,9 +1,12 @@
 """Runs the suites named as arguments, or all of them: python -m bench [suite ...]"""
 
+import compileall
 import importlib
 import pkgutil
 import sys
+from pathlib import Path
 
+import tilecast
 from bench import harness, suites
 
 
@@ -11,6 +14,8 @@ def main() -> None:
     known = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     if unknown := [name for name in sys.argv[1:] if name not in known]:
         sys.exit(f"unknown suite {unknown[0]!r}; there are {', '.join(known)}")
+    # As an installer does; otherwise each new process might compile the source again.
+    compileall.compile_dir(Path(tilecast.__file__).parent, quiet=1)
     print(harness.describe_machine())
     for name in sys.argv[1:] or known:
         print(f"\n== {name}")

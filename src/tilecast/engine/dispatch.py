@@ -42,12 +42,13 @@ def run(
         return 0
 
     executable = select_executable(kernel, inputs, with_flags, lanes)
-    step = executable.piece_lanes if plain else min(executable.piece_lanes, _COPIED_PIECE_LANES)
-    if plain and lanes <= step:
+    shortest, longest = executable.piece_lanes, executable.longest_piece
+    if not plain:
+        shortest = longest = min(shortest, _COPIED_PIECE_LANES)
+    elif lanes <= shortest:
         return executable(inputs, outputs, lanes)
 
-    def run_piece(piece: int) -> int:
-        start, stop = piece * step, min((piece + 1) * step, lanes)
+    def run_piece(start: int, stop: int) -> int:
         sources = [cut(x, port, start, stop) for x, port in zip(inputs, kernel.inputs, strict=True)]
         targets = [
             _room(y, port, start, stop) for y, port in zip(outputs, output_ports, strict=True)
@@ -58,7 +59,7 @@ def run(
                 scatter(target, output, start // port.per)
         return flags
 
-    return run_pieces(run_piece, -(-lanes // step), executable.max_threads)
+    return run_pieces(run_piece, lanes, shortest, longest, executable.max_threads)
 
 
 def _room(output: Words, port: Port, start: int, stop: int) -> Words:

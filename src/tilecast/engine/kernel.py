@@ -79,7 +79,8 @@ def evaluate(
 class Executable(Protocol):
     """A kernel made ready for one executor."""
 
-    piece_lanes: int  # how many lanes one call should take
+    piece_lanes: int  # the fewest lanes that are worth a call of their own
+    longest_piece: int
     max_threads: int
 
     def __call__(self, inputs: Sequence[Operand], outputs: Sequence[Words], lanes: int) -> int:

@@ -58,7 +58,8 @@ def build_module(
 
 
 class Compiled:
-    piece_lanes = 1 << 20  # under a millisecond: threads stay balanced and Ctrl-C is heard
+    piece_lanes = 1 << 19
+    longest_piece = 1 << 23  # some milliseconds, so that Ctrl-C is heard
     max_threads = 64
 
     def __init__(

@@ -13,6 +13,8 @@ from tilecast.engine.llvm_ir import VectorIR
 
 FUNCTION = "run"
 _REGISTER_BITS = 256
+_CACHE_LINE_BYTES = 64
+_PREFETCH_BYTES = 1024
 
 
 def trace(ir: VectorIR, kernel: Kernel, kinds: Sequence[type], element_flags: bool) -> str:
@@ -21,6 +23,8 @@ def trace(ir: VectorIR, kernel: Kernel, kinds: Sequence[type], element_flags: bo
     for position, (kind, port) in enumerate(zip(kinds, kernel.inputs, strict=True)):
         name, is_array = f"%input{position}", issubclass(kind, np.ndarray)
         parameters.append(f"{'ptr' if is_array else 'i64'} {name}")
+        if is_array and port.per == 1:
+            _prefetch(ir, name, port)
         if isinstance(port, Halves):
             upper, lower, order = ir.load_halves(_address(ir, name, port), port.bits)
             arguments += [Lanes(ir, half, port.bits // 2) for half in (upper, lower)]
@@ -90,6 +94,15 @@ class _Total:
 def _address(ir: VectorIR, base: str, port: Port) -> str:
     index = ir.emit(f"udiv exact i64 %lane, {port.per}")
     return ir.emit(f"getelementptr i{port.bits}, ptr {base}, i64 {index}")
+
+
+def _prefetch(ir: VectorIR, base: str, port: Port) -> None:
+    """Only a hint, so it does no harm past the end of the array."""
+    ir.declarations["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+    address = _address(ir, base, port)
+    for line in range(0, ir.lanes * port.bits // 8, _CACHE_LINE_BYTES):
+        ahead = ir.emit(f"getelementptr i8, ptr {address}, i64 {_PREFETCH_BYTES + line}")
+        ir.instructions.append(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
 
 
 def _load(ir: VectorIR, base: str, port: Port) -> str:
