@@ -19,7 +19,7 @@ _FLAGS = {1: tc.Flags.NX, 2: tc.Flags.UF, 4: tc.Flags.OF, 8: tc.Flags.DZ, 16: tc
 _OUR_FLAGS = [tc.Flags(sum(ours for bit, ours in _FLAGS.items() if n & bit)) for n in range(32)]
 
 
-def _call(function, mode, *operands):
+def call(function, mode, *operands):
     sf.set_rounding_mode(_MODES[mode])
     sf.set_exception_flags(0)
     code = int.from_bytes(function(*operands).to_bytes(), "big")
@@ -39,15 +39,15 @@ def softfloat(operation, a, b, fmt, mode):
         code, flags = softfloat(operation, a, b, fmt, "rna")
         return _ties_toward_zero(operation, a, b, fmt) or (code, flags)
     if fmt == "fp32":
-        return _call(getattr(sf, f"f32_{operation}"), mode, _float32(a), _float32(b))
+        return call(getattr(sf, f"f32_{operation}"), mode, _float32(a), _float32(b))
     if fmt == "fp16":
         x, y = (sf.Float16.from_bytes(code.to_bytes(2, "big")) for code in (a, b))
-        return _call(getattr(sf, f"f16_{operation}"), mode, x, y)
+        return call(getattr(sf, f"f16_{operation}"), mode, x, y)
     # SoftFloat has no BF16 arithmetic. Rounding to odd in FP32 first does no harm.
     wide, first = softfloat(operation, a << 16, b << 16, "fp32", "rtm" if mode == "rtm" else "rtz")
     if tc.Flags.NX in first:
         wide, first = softfloat(operation, a << 16, b << 16, "fp32", "rto")
-    code, flags = _call(sf.f32_to_bf16, mode, _float32(wide))
+    code, flags = call(sf.f32_to_bf16, mode, _float32(wide))
     return code, flags | first & ~tc.Flags.UF
 
 

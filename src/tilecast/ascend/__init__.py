@@ -1,0 +1,36 @@
+"""Operators of Ascend NPUs, in the device's order of operations and with its checks."""
+
+from tilecast.ascend.affine import anti_quant, quant
+from tilecast.ascend.casts import cast, cast_modes
+from tilecast.ascend.division import DivAlgo, div
+from tilecast.ascend.dynamic import dynamic_quant
+from tilecast.ascend.matmul import quant_matmul
+from tilecast.ascend.mx import dynamic_mx_quant
+from tilecast.ascend.phases import execute, get_workspace_size
+from tilecast.ascend.quant_param import (
+    trans_quant_param,
+    trans_quant_param_v1,
+    trans_quant_param_v2,
+    unpack_quant_param,
+)
+from tilecast.ascend.status import Status, StatusError
+
+__all__ = [
+    "DivAlgo",
+    "Status",
+    "StatusError",
+    "anti_quant",
+    "cast",
+    "cast_modes",
+    "div",
+    "dynamic_mx_quant",
+    "dynamic_quant",
+    "execute",
+    "get_workspace_size",
+    "quant",
+    "quant_matmul",
+    "trans_quant_param",
+    "trans_quant_param_v1",
+    "trans_quant_param_v2",
+    "unpack_quant_param",
+]
