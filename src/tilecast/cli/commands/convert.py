@@ -16,6 +16,20 @@ from tilecast.cli.block_options import (
     SeedOption,
     TensorScaleOption,
 )
+from tilecast.cli.checkpoint_options import (
+    ExcludeOption,
+    IncludeOption,
+    MinNdimOption,
+    ScaleToOption,
+    ScalingOption,
+    SchedulerOption,
+)
+from tilecast.cli.convert_checkpoint import (
+    CheckpointOptions,
+    convert_checkpoint,
+    is_checkpoint,
+    refuse_array_options,
+)
 from tilecast.cli.files import Reading, Writing, print_summary, stream_files, with_file_options
 from tilecast.cli.options import JsonOption, ProfileOption, RoundingOption, SaturateOption
 from tilecast.control import SpecialRounding, get_seed
@@ -35,13 +49,18 @@ tilecast convert acc.bin y.csv --from fp32 --to fp16 --shape 32x64 --layout nz -
 tilecast convert model.safetensors w.bin --tensor model.norm.weight --to e4m3
 tilecast convert x.bin w.bin --from bf16 --to mxfp4 --shape 64x256
 tilecast convert w.bin y.npy --from mxfp4 --to fp32 --shape 64x256
+tilecast convert model/ model-mxfp4/ --to mxfp4 --exclude '*embed*'
+tilecast convert model.safetensors small.safetensors --to hif8 --scaling channel
 """
 
 
 @with_file_options
 def command(
     input: Annotated[
-        str, typer.Argument(metavar="INPUT", help="A raw, npy, safetensors or text file.")
+        str,
+        typer.Argument(
+            metavar="INPUT", help="A raw, npy, safetensors or text file, or a model's folder."
+        ),
     ],
     output: Annotated[
         str, typer.Argument(metavar="OUTPUT", help="The file to write; its suffix gives its kind.")
@@ -62,6 +81,12 @@ def command(
     block_size: BlockSizeOption = None,
     scale_rule: ScaleRuleOption = None,
     tensor_scale: TensorScaleOption = None,
+    scaling: ScalingOption = None,
+    scale_to: ScaleToOption = None,
+    include: IncludeOption = None,
+    exclude: ExcludeOption = None,
+    min_ndim: MinNdimOption = None,
+    scheduler: SchedulerOption = None,
     json: JsonOption = False,
     reading: Reading,
     writing: Writing,
@@ -74,7 +99,28 @@ def command(
 
     Either type may be a block format, such as mxfp4, nvfp4 or hif4. Its scales lie beside its
     elements: w.bin has w.scales.bin.
+
+    A model's folder, or a safetensors file of several tensors, is converted as a whole: its
+    weights change and all else is copied. Types under 16 bits spare norms and biases.
     """
+    whole = CheckpointOptions(scaling, scale_to, include, exclude, min_ndim, scheduler)
+    if is_checkpoint(input, output, to, reading, whole):
+        refuse_array_options(
+            {"from": source, "tensor_scale": tensor_scale},
+            {"": reading, "out_": writing, "scale_": scale_file},
+        )
+        options = {
+            "rounding": rounding,
+            "seed": seed,
+            "saturate": saturate or None,
+            "profile": None if profile == "pto" else profile,
+            "axis": axis,
+            "block_size": block_size,
+            "scale_rule": scale_rule,
+        }
+        convert_checkpoint(input, output, to, options | whole.given, json)
+        return
+    whole.refuse_any()
     blocks = BlockOptions(axis, block_size, scale_rule, tensor_scale, scale_file)
     if find_block_format(to) or find_block_format(source):
         from tilecast.cli.convert_blocks import Job, convert_blocks

@@ -1,0 +1,192 @@
+"""A format to put weights in, with its scaling and every option checked and filled in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from tilecast.arguments import get_whole_number
+from tilecast.block_conversion import resolve_block_conversion
+from tilecast.checkpoint.encoding import Encoding, Scaling, can_be_scaled
+from tilecast.checkpoint.tensors import Tensor
+from tilecast.control import SpecialRounding, get_seed, get_switch, parse_rounding
+from tilecast.conversion import resolve_conversion
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import Format, FormatLike, get_format
+from tilecast.formats.blocks import ACCEPTED_BLOCK_FORMATS, BlockFormat, find_block_format
+from tilecast.formats.catalog import FP32, HIF8
+
+Options = Mapping[str, Any]
+
+# HiF8 has its three fraction bits only below 16; at its largest value it has one.
+_HIF8_SCALE_TO = 15
+_SWITCHES = {"true": True, "false": False}
+_FROM_TEXT: dict[str, Any] = {
+    "scaling": str,
+    "axis": int,
+    "scale_to": float,
+    "block_size": int,
+    "scale_rule": str,
+    "rounding": str,
+    "seed": int,
+    "saturate": lambda text: _SWITCHES[text.lower()],
+    "profile": str,
+}
+_OPTIONS_OF = {
+    Scaling.NONE: ("rounding", "seed", "saturate", "profile"),
+    Scaling.TENSOR: ("scale_to", "rounding", "seed", "profile"),
+    Scaling.CHANNEL: ("axis", "scale_to", "rounding", "seed", "profile"),
+    Scaling.BLOCK: ("axis", "block_size", "scale_rule", "rounding", "seed"),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    format: Format | BlockFormat
+    scaling: Scaling
+    options: Options  # all that this scaling takes, as plain values
+    label: str  # the format, and the options that are not the defaults
+
+    def encoding_for(self, tensor: Tensor) -> Encoding:
+        shape, axis = tensor.shape, self.options.get("axis")
+        if axis is None:
+            return Encoding(self.format, shape, self.scaling)
+        if self.scaling is Scaling.CHANNEL and len(shape) < 2:  # or each weight would have a scale
+            return Encoding(self.format, shape, Scaling.TENSOR)
+        if not -len(shape) <= axis < len(shape):
+            raise ArgumentError(
+                f"the tensor {tensor.name!r} has the shape {shape}, and so no axis {axis} for "
+                f"{self.format}; exclude it, or choose another axis or min_ndim"
+            )
+        block_size = self.options.get("block_size", 1)
+        return Encoding(self.format, shape, self.scaling, axis % len(shape), block_size)
+
+
+def describe_scaling(scaling: str, options: Options) -> str:
+    if scaling == Scaling.BLOCK:
+        return f"block of {options['block_size']}"
+    return "none" if scaling == Scaling.NONE else f"per {scaling}"
+
+
+def make_recipes(formats: Sequence[FormatLike], common: Options, saturate: bool) -> list[Recipe]:
+    """Each common option goes to the formats that take it, of which there must be one.
+
+    `saturate` is the default for formats without a scale; the others always saturate.
+    """
+    if unknown := common.keys() - _FROM_TEXT.keys():
+        raise ArgumentTypeError(f"unknown option {min(unknown)!r}; use {', '.join(_FROM_TEXT)}")
+    common = {name: value for name, value in common.items() if value is not None}
+    if not formats:
+        raise ArgumentError("name at least one format")
+    recipes, unused = [], set(common)
+    for item in formats:
+        fmt, own = _parse(item)
+        scaling = _scaling_of(fmt, own.pop("scaling", None), common.get("scaling"))
+        taken = {name: common[name] for name in _OPTIONS_OF[scaling] if name in common}
+        if spare := own.keys() - _OPTIONS_OF[scaling]:
+            raise _misplaced(min(spare), f"{fmt} with the scaling {scaling}")
+        recipes.append(_recipe(fmt, scaling, taken | own, saturate))
+        unused -= taken.keys()
+        if "scaling" in common and _get_scaling(common["scaling"]) is scaling:
+            unused.discard("scaling")
+        if scaling is not Scaling.NONE and common.get("saturate") is True:
+            unused.discard("saturate")
+    if unused:
+        asked = ", ".join(f"{each.format} with the scaling {each.scaling}" for each in recipes)
+        raise _misplaced(min(unused), asked)
+    return recipes
+
+
+def _misplaced(option: str, asked: str) -> ArgumentError:
+    takers = ", ".join(scaling for scaling, names in _OPTIONS_OF.items() if option in names)
+    advice = f"it goes with the scaling {takers}" if takers else _WHAT_SCALES
+    return ArgumentError(f"the option {option} does not apply to {asked}; {advice}")
+
+
+_WHAT_SCALES = (
+    "tensor and channel go with signed types of up to 16 bits but BF16, and block with "
+    + ACCEPTED_BLOCK_FORMATS
+)
+
+
+def _parse(item: FormatLike) -> tuple[Format | BlockFormat, dict[str, Any]]:
+    """Reads a name with options of its own, such as hif8:channel or mxfp4:scale_rule=ceil."""
+    name, *settings = item.split(":") if isinstance(item, str) else [item]
+    try:
+        fmt = find_block_format(name) or get_format(name)
+    except ArgumentError as error:
+        raise ArgumentError(f"{error}, or a block format: {ACCEPTED_BLOCK_FORMATS}") from None
+    own = {}
+    for setting in settings:
+        key, _, text = setting.rpartition("=")
+        key = key.strip().lower().replace("-", "_") or "scaling"
+        if key not in _FROM_TEXT:
+            raise ArgumentError(f"unknown option {key!r} in {item!r}; use {', '.join(_FROM_TEXT)}")
+        try:
+            own[key] = _FROM_TEXT[key](text.strip())
+        except (ValueError, KeyError):
+            accepted = "true or false" if key == "saturate" else "a number"
+            raise ArgumentError(f"{key} in {item!r} must be {accepted}") from None
+    return fmt, own
+
+
+def _get_scaling(name: object) -> Scaling:
+    spelled = name.strip().lower() if isinstance(name, str) else ""
+    spelled = spelled.replace("_", "-").replace(" ", "-").removeprefix("per-")
+    if spelled not in tuple(Scaling):
+        raise ArgumentError(f"unknown scaling {name!r}; use {', '.join(Scaling)}")
+    return Scaling(spelled)
+
+
+def _scaling_of(fmt: Format | BlockFormat, own: object, common: object) -> Scaling:
+    if isinstance(fmt, BlockFormat):
+        possible = [Scaling.BLOCK]
+    else:
+        possible = [Scaling.NONE, *[Scaling.TENSOR, Scaling.CHANNEL] * can_be_scaled(fmt)]
+    name = common if own is None else own
+    scaling = possible[0] if name is None else _get_scaling(name)
+    if own is not None and scaling not in possible:
+        raise ArgumentError(f"{fmt} cannot have the scaling {scaling}; {_WHAT_SCALES}")
+    return scaling if scaling in possible else possible[0]
+
+
+def _recipe(fmt: Format | BlockFormat, scaling: Scaling, given: Options, saturate: bool) -> Recipe:
+    options, defaults = (_fill_in(fmt, scaling, each, saturate) for each in (given, {}))
+    changed = [f"{name}={options[name]}" for name in given if options[name] != defaults[name]]
+    return Recipe(fmt, scaling, options, ":".join([fmt.name, *map(str.lower, changed)]))
+
+
+def _fill_in(
+    fmt: Format | BlockFormat, scaling: Scaling, given: Options, saturate: bool
+) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    mode = parse_rounding(given.get("rounding"))
+    if isinstance(fmt, BlockFormat):
+        size, rule = given.get("block_size"), given.get("scale_rule")
+        request = resolve_block_conversion(FP32, fmt, size, rule, mode)
+        options |= {"block_size": request.block_size, "scale_rule": request.scale_rule.value}
+        mode = request.rounding
+    else:
+        if scaling is not Scaling.NONE:
+            mode = mode or parse_rounding("rne" if fmt.is_integer else None)
+            options["scale_to"] = _scale_to(given.get("scale_to"), fmt)
+        saturate = scaling is not Scaling.NONE or get_switch(
+            given.get("saturate", saturate), "saturate"
+        )
+        conversion = resolve_conversion(FP32, fmt, mode, saturate, given.get("profile", "pto"))
+        options |= {"saturate": conversion.saturate, "profile": conversion.profile.name}
+        mode = conversion.rounding
+    if "axis" in _OPTIONS_OF[scaling]:
+        axis = given.get("axis", -1 if scaling is Scaling.BLOCK else 0)
+        options["axis"] = get_whole_number(axis, "axis", -64, 63)
+    seed = get_seed(given.get("seed"), mode)
+    is_stochastic = mode is SpecialRounding.STOCHASTIC
+    return options | {"rounding": mode.value, "seed": seed if is_stochastic else None}
+
+
+def _scale_to(value: object, fmt: Format) -> float:
+    if value is None:
+        return _HIF8_SCALE_TO if fmt == HIF8 else fmt.max
+    if isinstance(value, bool) or not isinstance(value, Real) or not 2**-64 < float(value) < 2**64:
+        raise ArgumentError(f"scale_to must be a number between 2**-64 and 2**64, not {value!r}")
+    return int(float(value)) if float(value).is_integer() else float(value)

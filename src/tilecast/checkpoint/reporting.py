@@ -1,0 +1,99 @@
+"""Measuring what formats do to a checkpoint's weights."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from tilecast.atomic import PathLike
+from tilecast.checkpoint.quantizing import Job, Quantizer, tasks_of
+from tilecast.checkpoint.recipe import make_recipes
+from tilecast.checkpoint.results import Report, Result
+from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
+from tilecast.checkpoint.selection import Patterns, select
+from tilecast.checkpoint.shards import open_checkpoint
+from tilecast.checkpoint.slabs import Slab
+from tilecast.checkpoint.statistics import Reference, Statistics
+from tilecast.checkpoint.tensors import Tensor
+from tilecast.control import Flags
+from tilecast.formats import FormatLike
+
+
+def report(
+    path: PathLike,
+    formats: FormatLike | Iterable[FormatLike],
+    *,
+    include: Patterns = (),
+    exclude: Patterns = (),
+    min_ndim: int = 2,
+    scheduler: Scheduler = None,
+    progress: Progress = None,
+    **options: Any,
+) -> Report:
+    """What each format would do to each tensor of a safetensors file or a model's folder.
+
+    Args:
+        formats: Element types and block formats, in a list or between commas. A name may carry
+            options of its own, as in "hif8:channel" and "mxfp4:scale_rule=ceil".
+        include: Patterns such as "*.mlp.*", of which a tensor's name must match one.
+        exclude: Patterns of names to leave out.
+        min_ndim: Tensors with fewer axes, such as norms and biases, are left out.
+        scheduler: A Dask scheduler's address or a `distributed.Client`; by default, threads.
+        progress: Is called with the number of weights done and the number of all.
+        options: Those of `convert`, each for the formats that take it. Here `saturate` is on
+            unless it is turned off.
+    """
+    listed = formats.split(",") if isinstance(formats, str) else formats
+    recipes = make_recipes(
+        list(listed) if isinstance(listed, Iterable) else [listed], options, True
+    )
+    checkpoint = open_checkpoint(path)
+    tensors = select(checkpoint.tensors, include, exclude, min_ndim)
+    jobs = [Job(tensor, recipes) for tensor in tensors]
+    advance = counting(progress, sum(tensor.size for tensor in tensors))
+
+    sums: dict[str, list[Statistics]] = {}
+    with running_on(scheduler) as runner:
+        measured = runner.map(_measure, tasks_of(jobs, runner))
+        for job in jobs:
+            totals = [Statistics(bits=encoding.bits) for encoding in job.encodings]
+            for _ in job.slabs():
+                more = next(measured)
+                totals = [total + part for total, part in zip(totals, more, strict=True)]
+                advance(more[0].weights)
+            sums[job.tensor.name] = totals
+    checkpoint.check_unchanged()
+
+    shapes = {tensor.name: tensor.shape for tensor in sorted(tensors, key=_natural_order)}
+    results = tuple(
+        Result(
+            recipe.format.name,
+            recipe.label,
+            recipe.scaling.value,
+            dict(recipe.options),
+            {name: sums[name][place] for name in shapes},
+        )
+        for place, recipe in enumerate(recipes)
+    )
+    skipped = tuple(tensor.name for tensor in checkpoint.tensors if tensor.name not in shapes)
+    return Report(os.fspath(path), shapes, results, skipped)
+
+
+def _measure(tensor: Tensor, slab: Slab, quantizers: list[Quantizer]) -> list[Statistics]:
+    weights = tensor.read(slab)
+    reference = Reference(weights.to_numpy())
+
+    def measure(quantize: Quantizer) -> Statistics:
+        parts = quantize(weights, element_flags=True)
+        flags = parts["elements"].element_flags
+        assert flags is not None
+        values = quantize.encoding.decode(parts).to_numpy()
+        return reference.compare(values, flags & Flags.OF.value)
+
+    return [measure(quantize) for quantize in quantizers]
+
+
+def _natural_order(tensor: Tensor) -> list[tuple[int, str]]:
+    """Layer 2 comes before layer 10."""
+    pieces = re.split(r"([0-9]+)", tensor.name)
+    return [(len(piece) * (place % 2), piece) for place, piece in enumerate(pieces)]

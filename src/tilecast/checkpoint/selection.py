@@ -1,0 +1,57 @@
+"""Choosing tensors by name and by shape."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from tilecast.arguments import get_whole_number
+from tilecast.checkpoint.tensors import Tensor
+from tilecast.errors import ArgumentError, ArgumentTypeError
+
+Patterns = str | Iterable[str]
+
+
+def select(
+    tensors: Sequence[Tensor], include: Patterns, exclude: Patterns, min_ndim: int
+) -> list[Tensor]:
+    """The floating-point tensors with enough axes that match `include` and not `exclude`."""
+    min_ndim = get_whole_number(min_ndim, "min_ndim", 0)
+    wanted, unwanted = _patterns(include, "include"), _patterns(exclude, "exclude")
+    for pattern in (*wanted, *unwanted):
+        if not any(_matches(tensor.name, [pattern]) for tensor in tensors):
+            problem = (
+                f"no tensor matches {pattern!r}; a pattern covers the whole name, with * for any "
+                f"text, and the first name is {tensors[0].name!r}"
+            )
+            if pattern in wanted:
+                raise ArgumentError(problem)
+            warnings.warn(problem, stacklevel=3)
+
+    named = [
+        tensor
+        for tensor in tensors
+        if (not wanted or _matches(tensor.name, wanted)) and not _matches(tensor.name, unwanted)
+    ]
+    floats = [tensor for tensor in named if tensor.holds_weights]
+    chosen = [tensor for tensor in floats if len(tensor.shape) >= min_ndim]
+    if chosen:
+        return chosen
+    if floats:
+        reason = f"none has {min_ndim} axes; lower min_ndim (--min-ndim) to take them"
+    else:
+        reason = "none holds floating-point weights" if named else "all are excluded"
+    raise ArgumentError(f"no tensor is selected: {reason}")
+
+
+def _patterns(patterns: Patterns, name: str) -> list[str]:
+    is_many = isinstance(patterns, Iterable) and not isinstance(patterns, str)
+    listed = list(patterns) if is_many else [patterns]
+    texts = [pattern for pattern in listed if isinstance(pattern, str)]
+    if len(texts) < len(listed):
+        raise ArgumentTypeError(f"{name} must be a pattern such as '*.mlp.*' or a list of them")
+    return texts
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    # A name matches itself even if it has brackets in it.
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,0 +1,69 @@
+"""The options that `report` and `convert` share for whole models."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from tilecast.cli.output import progress
+
+_STEPS = 10_000
+
+ScalingOption = Annotated[
+    str | None,
+    typer.Option(
+        "--scaling",
+        metavar="HOW",
+        help="Of a checkpoint's weights in an element type: none (the default), or an FP32 scale "
+        "for each tensor or each channel. Channels lie along --axis, by default 0.",
+    ),
+]
+ScaleToOption = Annotated[
+    float | None,
+    typer.Option(
+        "--scale-to",
+        metavar="X",
+        help="What --scaling makes of the largest weight: the type's largest value, or 15 in HiF8.",
+    ),
+]
+IncludeOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--include", metavar="PATTERN", help="Only tensors named like '*.mlp.*'. May be repeated."
+    ),
+]
+ExcludeOption = Annotated[
+    list[str] | None,
+    typer.Option("--exclude", metavar="PATTERN", help="Not these tensors. May be repeated."),
+]
+MinNdimOption = Annotated[
+    int | None,
+    typer.Option(
+        "--min-ndim",
+        metavar="N",
+        help="Only tensors with at least N axes; 0 also takes norms and biases.",
+    ),
+]
+SchedulerOption = Annotated[
+    str | None,
+    typer.Option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Spread a checkpoint over the Dask cluster at tcp://HOST:PORT.",
+    ),
+]
+
+
+@contextmanager
+def share_done(description: str) -> Iterator[Callable[[int, int], None]]:
+    """A progress bar for work whose amount is known only once it has begun."""
+    with progress(description, _STEPS) as advance:
+        shown = 0
+
+        def show(done: int, total: int) -> None:
+            nonlocal shown
+            before, shown = shown, _STEPS * done // total
+            advance(shown - before)
+
+        yield show

@@ -1,0 +1,163 @@
+"""`tilecast report`"""
+
+import os
+from typing import Annotated
+
+import typer
+
+from tilecast.checkpoint import Report, Result, Statistics, report
+from tilecast.checkpoint.plot import picture_kind
+from tilecast.checkpoint.shards import open_checkpoint
+from tilecast.cli.block_options import AxisOption, BlockSizeOption, ScaleRuleOption, SeedOption
+from tilecast.cli.checkpoint_options import (
+    ExcludeOption,
+    IncludeOption,
+    MinNdimOption,
+    ScaleToOption,
+    ScalingOption,
+    SchedulerOption,
+    share_done,
+)
+from tilecast.cli.options import JsonOption, ProfileOption, RoundingOption, SaturateOption
+from tilecast.cli.output import print_json, print_table
+from tilecast.errors import ArgumentError, FileAccessError
+from tilecast.io.shapes import spell_shape
+from tilecast.io.writing import refuse_overwriting
+
+EXAMPLES = """
+tilecast report model.safetensors --formats hif8,mxfp4,hif4
+tilecast report model/ --formats hif8,hif8:tensor,e4m3:channel --summary --plot snr.png
+tilecast report model/ --formats mxfp4,mxfp4:scale_rule=even --include '*.mlp.*' --csv mlp.csv
+tilecast report model/ --json --scheduler tcp://127.0.0.1:8786
+"""
+
+_USUAL_FORMATS = "hif8:tensor,e4m3:tensor,mxfp8,mxfp4,nvfp4,hif4"
+_COLUMNS = ("Format", "Scaling", "Bits/weight", "SNR dB", "Largest error", "Clipped", "Flushed")
+
+
+def command(
+    checkpoint: Annotated[
+        str,
+        typer.Argument(metavar="MODEL", help="A safetensors file, or a model's folder or index."),
+    ],
+    *,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--formats",
+            metavar="LIST",
+            help="Types and block formats between commas. Each may have options of its own, as "
+            f"in hif8:channel or mxfp4:scale_rule=ceil. By default {_USUAL_FORMATS}.",
+        ),
+    ] = None,
+    scaling: ScalingOption = None,
+    scale_to: ScaleToOption = None,
+    axis: AxisOption = None,
+    block_size: BlockSizeOption = None,
+    scale_rule: ScaleRuleOption = None,
+    rounding: RoundingOption = None,
+    seed: SeedOption = None,
+    saturate: SaturateOption = True,
+    profile: ProfileOption = "pto",
+    include: IncludeOption = None,
+    exclude: ExcludeOption = None,
+    min_ndim: MinNdimOption = 2,
+    scheduler: SchedulerOption = None,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="Leave the tensors' rows out of the table.")
+    ] = False,
+    csv: Annotated[
+        str | None, typer.Option("--csv", metavar="FILE", help="Also write every row as CSV.")
+    ] = None,
+    plot: Annotated[
+        str | None,
+        typer.Option("--plot", metavar="FILE", help="Also draw a .png, .svg or .pdf picture."),
+    ] = None,
+    title: Annotated[
+        str | None, typer.Option("--title", metavar="TEXT", help="The title of the plot.")
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Measure what formats do to a model's weights, per tensor and overall.
+
+    Clipped is the share of weights that overflowed, and flushed the share that became zero. Bits
+    per weight include the scales.
+    """
+    _check_outputs(checkpoint, csv, plot)
+    usual = _USUAL_FORMATS if scaling is None else _USUAL_FORMATS.replace(":tensor", "")
+    with share_done(checkpoint) as show:
+        measured = report(
+            checkpoint,
+            ",".join(formats or [usual]),
+            include=include or (),
+            exclude=exclude or (),
+            min_ndim=min_ndim or 0,
+            scheduler=scheduler,
+            progress=show,
+            scaling=scaling,
+            scale_to=scale_to,
+            axis=axis,
+            block_size=block_size,
+            scale_rule=scale_rule,
+            rounding=rounding,
+            seed=seed,
+            saturate=None if saturate else False,
+            profile=None if profile == "pto" else profile,
+        )
+    if csv is not None:
+        measured.save_csv(csv)
+    if plot is not None:
+        measured.save_plot(plot, title=title)
+    if json:
+        print_json(measured.to_dict())
+    else:
+        _print_tables(measured, summary)
+
+
+def _check_outputs(checkpoint: str, csv: str | None, plot: str | None) -> None:
+    """Before the work, which may take hours."""
+    if plot is not None:
+        picture_kind(plot)
+    outputs = [path for path in (csv, plot) if path is not None]
+    if len(set(map(os.path.realpath, outputs))) < len(outputs):
+        raise ArgumentError("--csv and --plot name the same file")
+    inputs = open_checkpoint(checkpoint).paths if outputs else []
+    for path in outputs:
+        refuse_overwriting(path, inputs)
+        if os.path.isdir(path or ".") or not os.path.isdir(os.path.dirname(path) or "."):
+            raise FileAccessError(f"cannot write {path!r}: name a file in a folder that exists")
+
+
+def _print_tables(measured: Report, summary: bool) -> None:
+    if not summary:
+        rows = [
+            (name, spell_shape(shape), *_cells(result, result.tensors[name]))
+            for name, shape in measured.shapes.items()
+            for result in measured.results
+        ]
+        print_table([("Tensor", "Shape", *_COLUMNS), *rows])
+        print()
+    overall, count = measured.results[0].overall, len(measured.shapes)
+    note = f"; {overall.non_finite:,} NaN or infinite ones left out" * bool(overall.non_finite)
+    print(
+        f"Overall: {overall.weights:,} weights in {count} of {count + len(measured.skipped)} "
+        f"tensors{note}"
+    )
+    print_table([_COLUMNS, *(_cells(result, result.overall) for result in measured.results)])
+
+
+def _cells(result: Result, figures: Statistics) -> tuple[str, ...]:
+    return (
+        result.label,
+        result.describe_scaling(),
+        f"{figures.bits_per_weight:.2f}",
+        f"{figures.snr_db:.2f}",
+        f"{figures.max_error:.3g}",
+        _percent(figures.clipped_share),
+        _percent(figures.flushed_share),
+    )
+
+
+def _percent(share: float) -> str:
+    """One weight in a million must not read as none."""
+    return "0" if share == 0 else "<0.001%" if share < 1e-5 else f"{share:.3%}"
