@@ -52,14 +52,18 @@ __all__ = [
 # Loaded on first use, so that a plain conversion starts quickly.
 _SUBPACKAGES = ("ascend", "checkpoint", "exact", "golden", "pto", "testing", "torch")
 _MODULE_OF = {
+    "BLOCK_FORMATS": "formats.blocks",
     "BlockArray": "ops.blocks",
+    "BlockFormat": "formats.blocks",
     "block_quantize": "ops.blocks",
     "define_format": "formats.custom",
     "dequantize": "ops.quantize",
     "divide": "ops.divide",
     "load": "io",
+    "load_blocks": "io.blocks",
     "quantize": "ops.quantize",
     "save": "io",
+    "save_blocks": "io.blocks",
 }
 
 if not TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from tilecast.engine.dispatch import run
 from tilecast.engine.kernel import Counter, Halves, Kernel, Operand, Port, Signal
-from tilecast.engine.lanes import Lanes, Mask, where
+from tilecast.engine.lanes import Lanes, Mask, shortcut, where
 
 __all__ = [
     "Counter",

@@ -1,5 +1,6 @@
 """The operations that an executor provides. `Lanes` documents what each one means."""
 
+from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 Arithmetic = Literal[
@@ -22,6 +23,8 @@ Logic = Literal["and", "or", "xor"]
 
 # An executor's own handle on a vector of integers or of truth values.
 Vector = Any
+# One side of a branch. It gives vectors with their widths.
+Branch = Callable[[], list[tuple[Vector, int]]]
 
 
 class Backend(Protocol):
@@ -37,3 +40,4 @@ class Backend(Protocol):
     def look_up(self, table: tuple[int, ...], index: Vector, bits: int) -> Vector: ...
     def quotient(self, a: Vector, b: Vector, shift: int) -> Vector: ...
     def group_max(self, a: Vector, size: int, bits: int) -> Vector: ...
+    def if_all(self, mask: Vector, then: Branch, otherwise: Branch) -> list[tuple[Vector, int]]: ...

@@ -5,6 +5,8 @@ There are no floating-point lanes, so the host's rounding mode and flushing cann
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tilecast.engine.backend import Arithmetic, Backend, Comparison, Logic, Vector
 
 
@@ -239,3 +241,21 @@ def where(mask: Mask, chosen: Lanes | int, otherwise: Lanes | int) -> Lanes:
     a, b = model.like(chosen), model.like(otherwise)
     vector = mask.backend.select(mask.vector, a.vector, b.vector, model.bits)
     return Lanes(mask.backend, vector, model.bits)
+
+
+Path = Callable[[], tuple[Lanes, ...]]
+
+
+def shortcut(suffices: Mask, quick: Path, general: Path) -> tuple[Lanes, ...]:
+    """`general()`, which `quick()` must equal in every lane where it `suffices`.
+
+    An executor takes the quick path for a vector in which all lanes allow it.
+    """
+    if suffices.known is not None:
+        return quick() if suffices.known else general()
+
+    def traced(path: Path) -> Callable[[], list[tuple[Vector, int]]]:
+        return lambda: [(lanes.vector, lanes.bits) for lanes in path()]
+
+    results = suffices.backend.if_all(suffices.vector, traced(quick), traced(general))
+    return tuple(Lanes(suffices.backend, vector, bits) for vector, bits in results)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tilecast.engine.backend import Arithmetic, Comparison, Logic
+from tilecast.engine.backend import Arithmetic, Branch, Comparison, Logic
 
 
 class VectorIR:
@@ -10,6 +10,7 @@ class VectorIR:
 
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
+        self.block = "loop"  # the label of the block that is being written
         self.instructions: list[str] = []
         self.declarations: dict[str, str] = {}
 
@@ -113,6 +114,25 @@ class VectorIR:
         scaled = self.emit(f"fmul {doubles} {dividend}, splat (double {1 << shift}.0)")
         ratio = self.emit(f"fdiv {doubles} {scaled}, {divisor}")
         return self.emit(f"freeze {words} {self.emit(f'fptosi {doubles} {ratio} to {words}')}")
+
+    def if_all(self, mask: str, then: Branch, otherwise: Branch) -> list[tuple[str, int]]:
+        every = self.call(f"llvm.vector.reduce.and.v{self.lanes}i1", "i1", (self.type(1), mask))
+        name = every.removeprefix("%")
+        self.instructions.append(f"br i1 {every}, label %{name}.then, label %{name}.else")
+        sides = []
+        for label, branch in (("then", then), ("else", otherwise)):
+            self._start_block(f"{name}.{label}")
+            sides.append([(f"[{vector}, %{self.block}]", bits) for vector, bits in branch()])
+            self.instructions.append(f"br label %{name}.end")
+        self._start_block(f"{name}.end")
+        return [
+            (self.emit(f"phi {self.type(bits)} {first}, {second}"), bits)
+            for (first, bits), (second, _) in zip(*sides, strict=True)
+        ]
+
+    def _start_block(self, label: str) -> None:
+        self.block = label
+        self.instructions.append(f"{label}:")
 
     def group_max(self, a: str, size: int, bits: int) -> str:
         # Widest exchange first: whole registers then coincide, and later steps are shared.

@@ -53,7 +53,7 @@ def trace(ir: VectorIR, kernel: Kernel, kinds: Sequence[type], element_flags: bo
             "entry:",
             "br label %loop",
             "loop:",
-            "%lane = phi i64 [0, %entry], [%next, %loop]",
+            "%lane = phi i64 [0, %entry], [%next, %{ir.block}]",
             *(total.phi for total in totals),
             *ir.instructions[:loop_length],
             f"%next = add nuw i64 %lane, {ir.lanes}",
@@ -84,7 +84,7 @@ class _Total:
                 function = f"llvm.{operation}.v{self._count}i{lanes.bits}"
                 total = ir.call(function, type_, (type_, total), (type_, part))
         self._total = total
-        self.phi = f"{before} = phi {type_} [zeroinitializer, %entry], [{total}, %loop]"
+        self.phi = f"{before} = phi {type_} [zeroinitializer, %entry], [{total}, %{ir.block}]"
 
     def final(self) -> Lanes:
         repeated = (lane % self._count for lane in range(self._ir.lanes))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilecast.engine.backend import Arithmetic, Comparison, Logic
+from tilecast.engine.backend import Arithmetic, Branch, Comparison, Logic
 from tilecast.engine.kernel import Counter, Halves, Kernel, Operand, Port, Words, evaluate
 from tilecast.engine.lanes import Lanes
 
@@ -92,6 +92,9 @@ class NumpyBackend:
 
     def quotient(self, a: Words, b: Words, shift: int) -> Any:
         return ((a.astype(np.int64) << shift) // b).astype(np.int32)
+
+    def if_all(self, mask: Words, then: Branch, otherwise: Branch) -> list[tuple[Any, int]]:
+        return then() if mask.all() else otherwise()
 
     def group_max(self, a: Words, size: int, bits: int) -> Any:
         return a if a.size == 1 else a.reshape(-1, size).max(axis=1).repeat(size)

@@ -1,7 +1,8 @@
 """The rules for one element, in integers and fractions. This is the definition; it is slow."""
 
 from tilecast.exact.arithmetic import divide
+from tilecast.exact.blocks import block_dequantize, block_quantize
 from tilecast.exact.conversion import convert
 from tilecast.exact.values import Result
 
-__all__ = ["Result", "convert", "divide"]
+__all__ = ["Result", "block_dequantize", "block_quantize", "convert", "divide"]
