@@ -14,5 +14,6 @@ __all__ = [
     "Port",
     "Signal",
     "run",
+    "shortcut",
     "where",
 ]

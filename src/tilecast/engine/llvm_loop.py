@@ -53,7 +53,7 @@ def trace(ir: VectorIR, kernel: Kernel, kinds: Sequence[type], element_flags: bo
             "entry:",
             "br label %loop",
             "loop:",
-            "%lane = phi i64 [0, %entry], [%next, %{ir.block}]",
+            f"%lane = phi i64 [0, %entry], [%next, %{ir.block}]",
             *(total.phi for total in totals),
             *ir.instructions[:loop_length],
             f"%next = add nuw i64 %lane, {ir.lanes}",
