@@ -1,7 +1,6 @@
 """tc.quantize and tc.dequantize."""
 
 import itertools
-from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -10,24 +9,11 @@ import tilecast as tc
 from support.edges import edge_codes
 from support.judge import assert_equals_exact
 from support.shared import vector_rows
-from tilecast.exact import quantize as exact
+from support.vectors_by import column, expected, grouped
+from tilecast.exact.quantize import dequantize as exact_dequantize
+from tilecast.exact.quantize import quantize as exact_quantize
 
 NX, NV, OF = tc.Flags.NX, tc.Flags.NV, tc.Flags.OF
-
-
-def grouped(name, *keys):
-    groups = defaultdict(list)
-    for row in vector_rows(name):
-        groups[tuple(row[key] for key in keys)].append(row)
-    return groups.items()
-
-
-def column(rows, name):
-    return [int(row[name], 0) for row in rows]
-
-
-def expected(rows):
-    return list(zip(column(rows, "output"), column(rows, "flags"), strict=True))
 
 
 def test_quantize_gives_the_specifications_results(engine):
@@ -68,10 +54,10 @@ def test_the_exact_model_gives_the_specifications_results(name):
         }
         code = int(row["input"], 0)
         if "source" in row:
-            result = exact.dequantize(code, row["source"], **options)
+            result = exact_dequantize(code, row["source"], **options)
         else:
             saturate = row["saturate"] == "1"
-            result = exact.quantize(code, "fp32", row["destination"], saturate=saturate, **options)
+            result = exact_quantize(code, "fp32", row["destination"], saturate=saturate, **options)
         assert [result] == expected([row]), row
 
 
@@ -92,7 +78,7 @@ def check_quantize(codes, source, fmt, multipliers, zero_points, **options):
     )
     cases = np.broadcast(codes, multipliers, zero_points)
     wanted = [
-        exact.quantize(code, source, fmt, multiplier_code=k, zero_point=z, **options)
+        exact_quantize(code, source, fmt, multiplier_code=k, zero_point=z, **options)
         for code, k, z in cases
     ]
     assert_equals_exact(result, wanted, codes, f"{source} to {fmt} {options}")
@@ -150,7 +136,7 @@ def test_dequantize_matches_the_exact_model(rounding, engine):
         element_flags=True,
     )
     wanted = [
-        exact.dequantize(code, "u8", multiplier_code=k, zero_point=z, rounding=rounding)
+        exact_dequantize(code, "u8", multiplier_code=k, zero_point=z, rounding=rounding)
         for code, k, z in np.broadcast(codes, multipliers, zero_points)
     ]
     assert_equals_exact(result, wanted, codes)

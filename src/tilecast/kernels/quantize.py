@@ -7,11 +7,14 @@ from tilecast.engine import Kernel, Lanes, Port, where
 from tilecast.formats import FloatFormat, Format, IntegerFormat
 from tilecast.formats.catalog import FP32
 from tilecast.kernels import CACHED_KERNELS
+from tilecast.kernels.arithmetic import product
 from tilecast.kernels.convert import port
-from tilecast.kernels.number import OVERFLOW, Number, shift_sticky
-from tilecast.kernels.products import multiply, multiply_sticky, pack_product
+from tilecast.kernels.number import OVERFLOW, Number
+from tilecast.kernels.products import pack_product
 from tilecast.kernels.rounding import round_off
 from tilecast.kernels.unpack import from_magnitude, unpack, unpack_integer
+
+_FAR = 1 << 11  # in halves: beyond the reach of any zero point
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
@@ -22,12 +25,15 @@ def quantize_kernel(source: Format, fmt: IntegerFormat, mode: Rounding, saturate
         x = unpack(codes, source, bits)
         if source != FP32:
             x = x.normalized().with_precision(FP32.precision if bits == 32 else 64)
-        product = _product_in_quarters(x, unpack(multiplier, FP32, bits))
-        total = where(x.negative, -product, product) + (unpack_integer(zero_point, fmt, bits) << 2)
+        k = unpack(multiplier, FP32, bits)
+        # From here on 16 bits will do, and twice as many lanes fit a register.
+        halves, fraction = _count_halves(x, k, saturate).resize(16), _classify_fraction(x, k)
+        quarters = halves + halves - where(fraction > 0, -1, 0)  # the lowest bit is sticky
+        total = where(x.negative, -quarters, quarters) + (unpack_integer(zero_point, fmt, 16) << 2)
         whole = _round_quarters(total, mode)
         if saturate:
             whole = whole.clamp(fmt.min, fmt.max)
-        flags = where(product & 3 == 0, 0, whole.like(Flags.NX))
+        flags = where(fraction == 0, 0, Flags.NX)
 
         end = where(x.negative, whole.like(fmt.min), fmt.max)
         whole, flags = where(x.infinite, end, whole), where(x.infinite, OVERFLOW, flags)
@@ -41,7 +47,7 @@ def dequantize_kernel(source: IntegerFormat, mode: Rounding) -> Kernel:
     def body(codes: Lanes, multiplier: Lanes, zero_point: Lanes) -> tuple[Lanes, Lanes]:
         steps = unpack_integer(codes, source, 32) - unpack_integer(zero_point, source, 32)
         number = from_magnitude(abs(steps), steps < 0, source.bits)
-        return pack_product(multiply(number, unpack(multiplier, FP32, 32)), FP32, mode, False)
+        return pack_product(product(number, unpack(multiplier, FP32, 32)), FP32, mode, False)
 
     return Kernel(body, [Port(8), Port(32), Port(8)], [Port(32)])
 
@@ -52,21 +58,44 @@ def _fits_fp32(fmt: Format) -> bool:
     return fmt.is_integer and fmt.bits <= FP32.precision
 
 
-def _product_in_quarters(x: Number, multiplier: Number) -> Lanes:
-    """4 * |x| * multiplier, with a sticky lowest bit: all that rounding the sum can depend on.
+def _count_halves(x: Number, k: Number, saturate: bool) -> Lanes:
+    """floor(2 * |x| * k). Past `_FAR` it stays there, and keeps its low bits only to wrap.
 
-    Where the fraction would fall among the bits that the lanes have no room for, the product is
-    far outside any 8-bit range. A stand-in with the same low bits then takes its place. Subnormal
-    FP32 factors need no normalizing, since they never get that far.
+    Subnormal FP32 factors need no normalizing: their products are never so large that the point
+    falls below `high`.
     """
-    a, b = x.significand, multiplier.significand
-    width = a.bits - 2  # leaves room for the sign and the zero point
-    cut = x.precision + multiplier.precision - width
-    shift = (width - 4) - (x.exponent + multiplier.exponent)
-    huge = (shift < 0) & (a != 0) if x.is_normalized else shift < 0
-    stand_in = (a * b << -shift) & ((1 << width) - 1) | 1 << (width - 1)
-    kept = where(huge, stand_in, multiply_sticky(a, b, cut))
-    return shift_sticky(kept, where(huge, cut, shift))
+    a, b = x.significand, k.significand
+    high = _multiply_high(a, b, k.precision)
+    shift = (x.precision - 3 - k.exponent) - x.exponent
+    halves = (high >> shift.clamp(0, x.precision)).unsigned_min(_FAR)
+    if saturate:
+        return halves
+    low, point = a * b, shift + k.precision
+    wrapped = where(shift < 0, low >> point | low << -point, high >> shift)
+    return halves | wrapped & (_FAR - 1)
+
+
+def _multiply_high(a: Lanes, b: Lanes, cut: int) -> Lanes:
+    """`a * b >> cut` without overflow on the way. `b` must be below 2**cut."""
+    if a.bits == 32:  # in this form it is one instruction on most CPUs
+        return (a.resize(64) * (b << (32 - cut)).resize(64) >> 32).resize(32)
+    return (a >> cut) * b + ((a & ((1 << cut) - 1)) * b >> cut)
+
+
+def _classify_fraction(x: Number, k: Number) -> Lanes:
+    """In 16-bit lanes: 0 if x * k is whole, negative if it ends in one half, else positive.
+
+    An odd factor does not change where a number's last bit lies, so x alone can tell, once it is
+    shifted by the power of two in k.
+    """
+    a, b, bits = x.significand, k.significand, x.significand.bits
+    power = k.exponent - k.precision + (b & -b).bit_length(k.precision)
+    count = x.exponent + (power + 2)
+    if x.precision < bits:
+        fraction = a << (bits - 1 - x.precision) << count.clamp(0, x.precision + 1)
+    else:
+        fraction = where(count > 0, a << count - 1, a.unsigned_min(1))
+    return abs(fraction).clamp(-0x8000, 0x7FFF).resize(16)  # only one half has no absolute value
 
 
 def _round_quarters(total: Lanes, mode: Rounding) -> Lanes:

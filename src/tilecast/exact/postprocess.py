@@ -1,0 +1,81 @@
+"""Matrix post-processing (B.FPATR) of one accumulator element."""
+
+from fractions import Fraction
+
+from tilecast.control import Flags, Rounding, RoundingLike, get_rounding
+from tilecast.errors import ArgumentError
+from tilecast.exact.integers import fit
+from tilecast.exact.products import product_to_float
+from tilecast.exact.rounding import round_to_integer
+from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode
+from tilecast.formats import FloatFormat, FormatLike, IntegerFormat, get_format
+from tilecast.formats.catalog import S16, TF32
+from tilecast.prequant import find_prequant_mode
+
+
+def postprocess(
+    code: int,
+    source: FormatLike,
+    mode: int | str,
+    *,
+    quant_word: int = 0,
+    relu: int = 0,
+    relu_word: int = 0,
+    rounding: RoundingLike = None,
+    saturate: bool = False,
+) -> Result:
+    """The code and flags that `tilecast.pto.postprocess` must give, for legal words and controls.
+
+    In a per-column mode, the words are those of the element's column.
+    """
+    found, source = find_prequant_mode(mode), get_format(source)
+    if found is None or source not in found.sources:
+        raise ArgumentError(f"no PreQuant mode {mode!r} takes {source} accumulators")
+    x, quant_word = decode(int(code), source), int(quant_word)
+    if found.destination is None and relu == 0:
+        return Result(int(code))
+    if found.parameter == "shift":
+        shifted = int(x.signed) >> (_field(quant_word, 32, 4) + 1)
+        in_range = S16.min <= shifted <= S16.max
+        return Result(fit(shifted, S16, saturate=True), Flags.NONE if in_range else OVERFLOW)
+
+    if x.negative and relu != 0:
+        multiplier = Fraction(0) if relu == 1 else _fp19(int(relu_word))
+    else:
+        multiplier = _fp19(_field(quant_word, 13, 19)) if found.parameter else Fraction(1)
+    product = x._replace(magnitude=x.magnitude * multiplier) if multiplier else Value(False)
+
+    fmt, direction = found.destination or source, found.fixed_rounding or get_rounding(rounding)
+    if isinstance(fmt, FloatFormat):
+        return product_to_float(product, fmt, direction, saturate)
+    assert isinstance(fmt, IntegerFormat)
+    return _to_integer(product, fmt, quant_word, found.offset_bits, direction, saturate)
+
+
+def _field(word: int, lowest: int, width: int) -> int:
+    return (word >> lowest) % (1 << width)
+
+
+def _fp19(code: int) -> Fraction:
+    return TF32.value(code << 13)
+
+
+def _to_integer(
+    product: Value, fmt: IntegerFormat, word: int, offset_bits: int, mode: Rounding, saturate: bool
+) -> Result:
+    if product.kind is not Kind.FINITE:
+        if not saturate:
+            return Result(fmt.min_code, Flags.NV)
+        if product.is_nan:
+            return Result(0, Flags.NV)
+        return Result(fmt.min_code if product.negative else fmt.max_code, OVERFLOW)
+
+    total = round_to_integer(product.signed, mode)
+    flags = Flags.NONE if total == product.signed else Flags.NX
+    if offset_bits:
+        half = 1 << (offset_bits - 1)
+        if not -half <= total < half:
+            total, flags = min(max(total, -half), half - 1), OVERFLOW
+        offset = _field(word, 37, offset_bits)
+        total += offset if offset < half else offset - 2 * half
+    return Result(fit(total, fmt, saturate), flags if fmt.min <= total <= fmt.max else OVERFLOW)

@@ -1,0 +1,54 @@
+"""The 27 PreQuant modes of PTO's matrix post-processing (B.FPATR), as frozen data."""
+
+from dataclasses import dataclass, replace
+
+from tilecast.control import Rounding
+from tilecast.formats import Format
+from tilecast.formats.catalog import BF16, E4M3, FP16, FP32, HIF8, S4X2, S8, S16, S32, U32
+
+
+@dataclass(frozen=True)
+class PreQuantMode:
+    """`parameter` is what the parameter word holds: "scale", "shift", or None if there is none."""
+
+    code: int
+    name: str
+    sources: tuple[Format, ...]
+    destination: Format | None  # None keeps the accumulator's type
+    parameter: str | None = "scale"
+    offset_bits: int = 0
+    fixed_rounding: Rounding | None = None
+    per_column: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name} (mode {self.code})"
+
+
+def _pair(vector_code: int, scalar: PreQuantMode) -> tuple[PreQuantMode, PreQuantMode]:
+    return scalar, replace(scalar, code=vector_code, name=f"V{scalar.name}", per_column=True)
+
+
+_RNE, _RHB, _RTM = Rounding.RNE, Rounding.RHB, Rounding.RTM
+_MODES = (
+    PreQuantMode(0, "NoQuant", (FP32, S32, U32), None, None, fixed_rounding=_RNE),
+    PreQuantMode(1, "F322F16", (FP32,), FP16, None, fixed_rounding=_RNE),
+    PreQuantMode(16, "F322BF16", (FP32,), BF16, None, fixed_rounding=_RNE),
+    *_pair(2, PreQuantMode(3, "REQ8", (S32,), S8, offset_bits=9)),
+    *_pair(4, PreQuantMode(5, "DEQF16", (S32,), FP16)),
+    *_pair(12, PreQuantMode(13, "SHIFTS322S16", (S32,), S16, "shift", fixed_rounding=_RTM)),
+    *_pair(18, PreQuantMode(17, "REQ4", (S32,), S4X2, offset_bits=5)),
+    *_pair(20, PreQuantMode(19, "DEQS16", (S32,), S16, offset_bits=17)),
+    *_pair(23, PreQuantMode(24, "QF322B8_PRE", (FP32,), S8, offset_bits=9)),
+    *_pair(28, PreQuantMode(25, "QF322HIF8_PRE", (FP32,), HIF8, fixed_rounding=_RHB)),
+    *_pair(37, PreQuantMode(26, "QF322FP8_PRE", (FP32,), E4M3, fixed_rounding=_RNE)),
+    *_pair(38, PreQuantMode(27, "QF322F32_PRE", (FP32,), FP32)),
+    *_pair(33, PreQuantMode(32, "QF322F16_PRE", (FP32,), FP16, fixed_rounding=_RNE)),
+    *_pair(36, PreQuantMode(34, "QF322BF16_PRE", (FP32,), BF16, fixed_rounding=_RNE)),
+    *_pair(39, PreQuantMode(35, "QS322BF16_PRE", (S32,), BF16)),
+)
+PREQUANT_MODES = tuple(sorted(_MODES, key=lambda mode: mode.code))
+_BY_KEY = {key: mode for mode in _MODES for key in (mode.code, mode.name.lower())}
+
+
+def find_prequant_mode(key: int | str) -> PreQuantMode | None:
+    return _BY_KEY.get(key.strip().lower() if isinstance(key, str) else key)

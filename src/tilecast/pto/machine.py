@@ -1,0 +1,249 @@
+"""The tile registers, the sticky status, and the three instructions that change them."""
+
+from typing import Any, NamedTuple
+
+from tilecast.control import PTO, Flags, Rounding, RoundingLike, get_switch
+from tilecast.conversion import default_rounding
+from tilecast.errors import ArgumentError
+from tilecast.formats import Format, FormatLike
+from tilecast.formats.catalog import FP32, S8, U8
+from tilecast.io.layouts import Layout
+from tilecast.ops.convert import convert
+from tilecast.ops.creation import Values
+from tilecast.pto import legality
+from tilecast.pto.faults import TileAllocation, TileLegality
+from tilecast.pto.fields import whole_number
+from tilecast.pto.info import (
+    MAX_CAPACITY,
+    Location,
+    TileInfo,
+    derive_shape,
+    describe_tile,
+    size_code_capacity,
+    tile_format,
+)
+from tilecast.pto.padding import Pad, PadLike, get_pad
+from tilecast.pto.profiles import Profile, checked_result, get_profile
+from tilecast.pto.registers import (
+    RESET_TILE_CAPACITY,
+    RegisterLike,
+    Registers,
+    hand_of,
+    register_name,
+)
+from tilecast.pto.tile import Tile, filled_tile, info_of
+
+_NAME_THE_CHANGE = "the layout code must name both layouts, as NORM (ND to ND) or ND2NZ do"
+_ROW_MAJOR_ONLY = "only TCVT takes other layouts"
+
+
+class Outcome(NamedTuple):
+    """What an instruction published. `flags` are its own, which the status now includes."""
+
+    register: str
+    tile: Tile
+    flags: Flags
+
+
+class Machine(Registers):
+    """One processing element. `machine["T0"]` reads, configures or releases a register.
+
+    An instruction's destination is a register that holds a tile, or a hand ("T", "U", "M" or "N").
+    For a hand it allocates the lowest free register, with a tile of the type `format` and of
+    `capacity` bytes; by default the size code that keeps the source's rows.
+    """
+
+    def __init__(
+        self, profile: Profile | str = "pto", *, tile_capacity: int = RESET_TILE_CAPACITY
+    ) -> None:
+        super().__init__(tile_capacity)
+        self._profile = get_profile(profile)
+        self._status = Flags.NONE
+
+    @property
+    def profile(self) -> Profile:
+        return self._profile
+
+    @property
+    def status(self) -> Flags:
+        """Every flag that an instruction has raised. No instruction clears one."""
+        return self._status
+
+    def clear_status(self) -> None:
+        self._status = Flags.NONE
+
+    def reset(self) -> None:
+        """Releases every register, and clears the status."""
+        self._tiles.clear()
+        self.clear_status()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Machine {self._profile.name}: {' '.join(self) or 'no tiles'}, "
+            f"{self.allocated_bytes} of {self.tile_capacity} B, status {self._status!s}>"
+        )
+
+    def tcvt(
+        self,
+        destination: RegisterLike,
+        source: RegisterLike,
+        format: FormatLike = None,
+        *,
+        rounding: RoundingLike = None,
+        rmode: int | None = None,
+        saturate: bool = False,
+        pad: PadLike = "null",
+        layout: str | int = "NORM",
+        canonicalize: bool = False,
+        capacity: int | None = None,
+    ) -> Outcome:
+        """Converts a tile. A new destination has the source's type unless `format` is given.
+
+        Args:
+            rounding: By default RTZ from float to integer, and RNE otherwise.
+            rmode: The mode as the RMode field encodes it, in place of `rounding`.
+            pad: "zero", "max", "min" or "null", or the code 0 to 3.
+            layout: The change of layout, such as "ND2NZ", or its code.
+            canonicalize: Must be set exactly when the source's location is Matrix.
+        """
+        change, padding = legality.read_layout_change(layout), get_pad(pad)
+        saturate = get_switch(saturate, "saturate")
+        tile = self[source]
+        fmt = self._destination_format(destination, format, tile.format)
+        mode = legality.read_rounding(rounding, rmode, default_rounding(tile.format, fmt, PTO))
+        x = legality.read_source(tile)
+        legality.check_type_pair(tile.format, fmt)
+        legality.check_canonicalize(tile, get_switch(canonicalize, "canonicalize"), change)
+        legality.check_layout("source", tile.layout, change[0], _NAME_THE_CHANGE)
+        name, info = self._destination(destination, tile, fmt, change[1], capacity)
+        legality.check_layout("destination", info.layout, change[1], _NAME_THE_CHANGE)
+        legality.check_equal_shape(tile, info)
+        legality.check_equal_valid(tile, info)
+
+        hook = convert if tile.format.is_integer and fmt.is_integer else self._profile.convert
+        return self._publish(name, info, hook(x, fmt, rounding=mode, saturate=saturate), padding)
+
+    def tquant(
+        self,
+        destination: RegisterLike,
+        source: RegisterLike,
+        format: FormatLike = None,
+        *,
+        multiplier: Values = None,
+        multiplier_word: int | None = None,
+        zero_point: int = 0,
+        rounding: RoundingLike = None,
+        rmode: int | None = None,
+        saturate: bool = False,
+        capacity: int | None = None,
+    ) -> Outcome:
+        """round(x * multiplier + zero_point), from FP32 to S8 or U8. It wraps unless `saturate`.
+
+        Args:
+            multiplier: 1 by default. A Python float stands for the nearest FP32 value.
+            multiplier_word: The multiplier as a register holds it; bits 63:32 are ignored.
+            zero_point: A number, or the 64-bit word that is its extension.
+        """
+        mode = legality.read_rounding(rounding, rmode, Rounding.RNE)
+        saturate, tile = get_switch(saturate, "saturate"), self[source]
+        fmt = self._destination_format(destination, format, None)
+        legality.check_type("source", tile.format, [FP32])
+        legality.check_type("destination", fmt, [S8, U8])
+        scale = legality.read_multiplier(multiplier, multiplier_word)
+        zero = legality.read_zero_point(zero_point, fmt)
+        x = legality.read_source(tile)
+        name, info = self._affine_destination(destination, tile, fmt, capacity)
+        result = self._profile.quantize(
+            x, fmt, multiplier=scale, zero_point=zero, rounding=mode, saturate=saturate
+        )
+        return self._publish(name, info, result, Pad.NULL)
+
+    def tdequant(
+        self,
+        destination: RegisterLike,
+        source: RegisterLike,
+        *,
+        multiplier: Values = None,
+        multiplier_word: int | None = None,
+        zero_point: int = 0,
+        rounding: RoundingLike = None,
+        rmode: int | None = None,
+        saturate: bool = False,
+        capacity: int | None = None,
+    ) -> Outcome:
+        """(q - zero_point) * multiplier, from S8 or U8 to FP32. `saturate` is illegal."""
+        mode = legality.read_rounding(rounding, rmode, Rounding.RNE)
+        if get_switch(saturate, "saturate"):
+            raise TileLegality("saturate", "TDEQUANT cannot saturate")
+        tile = self[source]
+        legality.check_type("source", tile.format, [S8, U8])
+        legality.check_type(
+            "destination", self._destination_format(destination, None, FP32), [FP32]
+        )
+        scale = legality.read_multiplier(multiplier, multiplier_word)
+        zero = legality.read_zero_point(zero_point, tile.format)
+        x = legality.read_source(tile)
+        name, info = self._affine_destination(destination, tile, FP32, capacity)
+        result = self._profile.dequantize(x, multiplier=scale, zero_point=zero, rounding=mode)
+        return self._publish(name, info, result, Pad.NULL)
+
+    def _destination_format(
+        self, destination: RegisterLike, format: FormatLike, default: Format | None
+    ) -> Format:
+        given = None if format is None else tile_format(format)
+        if hand_of(destination):
+            if (fmt := given or default) is None:
+                raise TileLegality("destination-type", "a new destination needs a type: S8 or U8")
+            return fmt
+        held = self[destination].format
+        if given is not None and given != held:
+            raise TileLegality(
+                "destination-type", f"{register_name(destination)} holds {held}, not {given}"
+            )
+        return held
+
+    def _affine_destination(
+        self, destination: RegisterLike, source: Tile, fmt: Format, capacity: int | None
+    ) -> tuple[str, TileInfo]:
+        legality.check_not_empty(source)
+        legality.check_layout("source", source.layout, Layout.ND, _ROW_MAJOR_ONLY)
+        name, info = self._destination(destination, source, fmt, Layout.ND, capacity)
+        legality.check_layout("destination", info.layout, Layout.ND, _ROW_MAJOR_ONLY)
+        legality.check_equal_valid(source, info)
+        return name, info
+
+    def _destination(
+        self,
+        destination: RegisterLike,
+        source: Tile,
+        fmt: Format,
+        layout: Layout,
+        capacity: int | None,
+    ) -> tuple[str, TileInfo]:
+        """The register to write, and its tile's description. Nothing is allocated yet."""
+        hand = hand_of(destination)
+        if hand is None:
+            if capacity is not None:
+                raise ArgumentError("capacity sizes a new tile; give a hand, not a register")
+            return register_name(destination), info_of(self[destination])
+
+        if capacity is None:
+            capacity = min(size_code_capacity(fmt, source.shape), MAX_CAPACITY)
+        capacity = whole_number(capacity, "capacity")
+        legality.check_size_code(capacity)
+        legality.check_not_empty(source)
+        name = self._lowest_free(hand)
+        self._check_budget(name, capacity)
+        try:
+            derive_shape(fmt, capacity, source.shape[1], source.valid)
+        except TileLegality as fault:
+            raise TileAllocation(fault.rule, f"in the new destination, {fault.reason}") from None
+        return name, describe_tile(fmt, capacity, source.shape[1], source.valid, layout)
+
+    def _publish(self, name: str, info: TileInfo, result: Any, pad: Pad) -> Outcome:
+        array = checked_result(result, self._profile, info.format, info.valid)
+        tile = filled_tile(info, array.codes, pad, Location.ANY, stacklevel=3)
+        outcome = Outcome(name, tile, array.flags)
+        # All that can fail is behind us, the padding's warning included.
+        self._tiles[name], self._status = tile, self._status | outcome.flags
+        return outcome
