@@ -116,8 +116,9 @@ def test_another_packing_is_named_and_not_guessed(path, data, fix):
 def test_what_numpy_writes_for_4_bits_is_not_misread(path):
     values = np.tile(np.arange(-8, 8), 2)
     values.astype(ml_dtypes.int4).tofile(path)
-    with pytest.raises(tc.FileError, match="every high nibble"):
-        tc.load(path, "int4")
+    for shape in (None, "-1x16"):
+        with pytest.raises(tc.FileError, match="every high nibble"):
+            tc.load(path, "int4", shape=shape)
     assert tc.load(path, "int4", packing="unpacked").tolist() == values.tolist()
     assert tc.load(path, "int4", packing="flat").size == 64
     values.astype(np.int8).tofile(path)

@@ -3,7 +3,10 @@
 import functools
 import inspect
 import math
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -96,6 +99,21 @@ def print_summary(
     output: str, result: Streamed, how: str, details: Mapping[str, object], json: bool
 ) -> None:
     """One line, such as `y.bin: 4x128 HiF8 from FP32, RNA; flags NX`, or JSON with `details`."""
+    # The data may be going down standard output itself.
+    with redirect_stdout(sys.stderr if _is_standard_output(output) else sys.stdout):
+        _print_summary(output, result, how, details, json)
+
+
+def _is_standard_output(path: str) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno())) and path != os.devnull
+    except (OSError, ValueError):
+        return False
+
+
+def _print_summary(
+    output: str, result: Streamed, how: str, details: Mapping[str, object], json: bool
+) -> None:
     if json:
         facts = {"output": output, "format": result.format.name, "shape": result.shape}
         print_json({**facts, "elements": result.size, **details, "flags": str(result.flags)})

@@ -17,7 +17,7 @@ _TELLING_BYTES = 16  # fewer may have empty high nibbles by chance
 
 def fit(name: str, content: Content, options: ReadOptions) -> tuple[Geometry, ReadOptions]:
     """The geometry of the physical shape, and the options with the packing settled."""
-    said_packing = options.packing is not None
+    said_packing = (options.packing or content.packing) is not None
     options = replace(options, packing=_packing(name, content, options))
     shape, origin = options.shape, ""
     recorded = content.shape_is_recorded and (content.shape, content.word_shape) != (None, None)
@@ -26,10 +26,10 @@ def fit(name: str, content: Content, options: ReadOptions) -> tuple[Geometry, Re
     if shape is None:
         shape = _own_shape(content, options)
     if shape is None:
-        if content.format.bits == 4 and not said_packing:
-            _refuse_if_it_looks_unpacked(name, content)
         likely = read_name(name).likely_shape
-        shape = likely if likely and _geometry(content, likely, options) else (-1,)
+        shape = likely if likely and _may_be(content, likely, options) else (-1,)
+    if -1 in shape and options.packing == "flat" and not said_packing:
+        _refuse_if_it_looks_unpacked(name, content)
     if options.row_stride is not None and shape == (-1,):
         raise ArgumentError(
             f"a row stride needs the length of a row: give {spell_option('shape', '-1x64')} or so"
@@ -48,6 +48,8 @@ def _packing(name: str, content: Content, options: ReadOptions) -> str:
             f"{name} holds bytes, which may be one {content.format} element each or two; "
             f"say {spell_option('packing', 'unpacked')} or {spell_option('packing', 'rows')}"
         )
+    if content.packing == "flat" and options.packing == "rows":
+        return "rows"  # a packed tensor whose rows have a spare nibble
     return content.packing or options.packing or "flat"
 
 
@@ -82,6 +84,13 @@ def _geometry(content: Content, shape: Shape, options: ReadOptions) -> Geometry 
     if content.shape is not None and options.packing != "unpacked":
         return geometry if geometry.length == math.prod(content.shape) else None
     return geometry if content.words in (shortest, _words(geometry.length, options)) else None
+
+
+def _may_be(content: Content, shape: Shape, options: ReadOptions) -> bool:
+    try:
+        return _geometry(content, shape, options) is not None
+    except ArgumentError:
+        return False
 
 
 def _close_axis(content: Content, shape: Shape, options: ReadOptions) -> Shape:

@@ -16,11 +16,19 @@ _KINDS = {
     ".safetensors": "safetensors",
     **dict.fromkeys((".txt", ".csv", ".tsv", *HEX_SUFFIXES), "text"),
 }
+PICKLES = "is a pickle, which is never loaded; save the tensor as safetensors or npy"
+FOREIGN_KINDS = {
+    **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle", ".ckpt"), PICKLES),
+    **dict.fromkeys((".npz", ".zip", ".gz", ".bz2", ".xz", ".zst"), "is an archive; unpack it"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "is a workbook; save the sheet as CSV"),
+    **dict.fromkeys((".json", ".onnx", ".gguf", ".h5", ".mat"), "is of a kind that is not read"),
+}
 _WORD = re.compile(r"[a-z0-9]+")
 _MARKED_SHAPE = re.compile(r"(?<![a-z])shape[_=-]?([0-9]+(?:x[0-9]+)*)(?![a-z0-9]|[_,-][0-9])")
 _BARE_SHAPE = re.compile(r"[0-9]{1,9}(?:x[0-9]{1,9}){1,5}")
 # These may be types, but first_half and s64 (a sequence length) are not.
-_DOUBTFUL_TYPE = re.compile(r"half|single|double|float|int|to|[siu](?:4|8|16|32|64)")
+_DOUBTFUL_TYPE = re.compile(r"half|single|double|float|int|to|float8_e4m3|[siu](?:4|8|16|32|64)")
+_DIMENSION = re.compile(r"s(?:16|32|64)")
 _LONGEST_TYPE_NAME = 3  # words, as in float4_e2m1fn_x2
 
 
@@ -44,6 +52,8 @@ def read_name(path: str) -> NameFacts:
     name = os.path.basename(path).lower()
     words = _WORD.findall(name)
     types = _type_names(words)
+    if any(not _DOUBTFUL_TYPE.fullmatch(word) for word in types):
+        types = [word for word in types if not _DIMENSION.fullmatch(word)]
     formats = {None if _DOUBTFUL_TYPE.fullmatch(word) else find_format(word) for word in types}
     marked, bare = _MARKED_SHAPE.findall(name), list(filter(_BARE_SHAPE.fullmatch, words))
     return NameFacts(

@@ -19,20 +19,13 @@ from tilecast.io.fitting import fit
 from tilecast.io.geometry import Reader
 from tilecast.io.input_file import InputFile, nibbles
 from tilecast.io.layouts import LayoutLike
-from tilecast.io.names import kind_of_name, suffix_of
+from tilecast.io.names import FOREIGN_KINDS, PICKLES, kind_of_name, suffix_of
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.safetensors import Header, read_header
 from tilecast.io.shapes import Shape, ShapeLike, check_valid, spell_index
 from tilecast.io.source import Source
 
 _NO_OPTIONS = ReadOptions()
-_PICKLES = "is a pickle, which is never loaded; save the tensor as safetensors or npy"
-_UNREAD_KINDS = {
-    **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle", ".ckpt"), _PICKLES),
-    **dict.fromkeys((".npz", ".zip", ".gz", ".bz2", ".xz", ".zst"), "is an archive; unpack it"),
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "is a workbook; save the sheet as CSV"),
-    **dict.fromkeys((".json", ".onnx", ".gguf", ".h5", ".mat"), "is of a kind that is not read"),
-}
 _TORCH_SAVE = re.compile(rb"PK\x03\x04.{26}[^\0]*data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF", re.DOTALL)
 _TEXT_OF_NUMBERS = re.compile(
     rb"(?=.*[0-9])(?=.*[\n ,;])(?:\xef\xbb\xbf)?[ -~\t\r\n]{4,}", re.DOTALL
@@ -131,7 +124,7 @@ def kind_of(file: InputFile) -> str:
     start, named = file.head(256), kind_of_name(file.name)
     if start.startswith(npy.MAGIC):
         return "npy"
-    problem = _PICKLES if _TORCH_SAVE.match(start) else _UNREAD_KINDS.get(suffix_of(file.name))
+    problem = PICKLES if _TORCH_SAVE.match(start) else FOREIGN_KINDS.get(suffix_of(file.name))
     if problem:
         raise FileError(f"{file.name} {problem}")
     if named is None and start[4:10] == b'\0\0\0\0{"':

@@ -17,7 +17,7 @@ from tilecast.io import npy, safetensors
 from tilecast.io.geometry import Geometry, arrange
 from tilecast.io.input_file import swap_nibbles
 from tilecast.io.layouts import LayoutLike
-from tilecast.io.names import kind_of_name, suffix_of
+from tilecast.io.names import FOREIGN_KINDS, kind_of_name, suffix_of
 from tilecast.io.options import WriteOptions
 from tilecast.io.shapes import Shape, ShapeLike, check_valid, parse_shape, spell_shape
 from tilecast.io.source import PIECE_ELEMENTS, array_source
@@ -77,8 +77,9 @@ def open_sink(
     shape = parse_shape(shape)
     physical = shape if options.shape is None else options.shape
     valid = check_valid(shape if options.valid is None else options.valid, physical)
-    geometry = replace(arrange(physical, fmt, options), shape=valid)
     with write_atomically(path) as stream:
+        options = _settle(os.fspath(path), options)
+        geometry = replace(arrange(physical, fmt, options), shape=valid)
         encode = _start_file(stream, os.fspath(path), fmt, geometry.stored_shape, options)
         plain = geometry.is_contiguous and geometry.length == math.prod(valid)
         with _rearranging(encode, fmt, None if plain else geometry, stream) as place:
@@ -101,23 +102,31 @@ def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
             raise ArgumentError(f"the output {output} is also an input; write to another file")
 
 
+def _settle(path: str, options: WriteOptions) -> WriteOptions:
+    """Fills in the kind of file, and the packing that is usual in it."""
+    if options.kind is None and suffix_of(path) in FOREIGN_KINDS:
+        raise ArgumentError(f"cannot write {suffix_of(path)}; use .bin, .npy, .safetensors or .csv")
+    kind = options.kind or kind_of_name(path) or "raw"
+    packing = options.packing or ("unpacked" if kind == "npy" else "flat")
+    return replace(options, kind=kind, packing="unpacked" if kind == "text" else packing)
+
+
 def _start_file(
     stream: IO[bytes], path: str, fmt: Format, shape: Shape, options: WriteOptions
 ) -> Sink:
     """Writes the header, and returns what writes the stored elements."""
-    kind = options.kind or kind_of_name(path) or "raw"
-    if kind == "text":
+    if options.kind == "text":
         from tilecast.io.text.writing import text_sink
 
         return text_sink(stream, fmt, shape, suffix_of(path), options.text_as)
     count = math.prod(shape)
-    packed = fmt.bits == 4 and (options.packing or _default_packing(kind)) != "unpacked"
-    if kind == "npy":
+    packed = fmt.bits == 4 and options.packing != "unpacked"
+    if options.kind == "npy":
         if packed:
             even_rows = shape and shape[-1] % 2 == 0
             shape = (*shape[:-1], shape[-1] // 2) if even_rows else (byte_count(fmt, count),)
         stream.write(npy.encode_header(fmt, shape, packed))
-    elif kind == "safetensors":
+    elif options.kind == "safetensors":
         if fmt.bits == 4 and not packed:
             raise ArgumentError(f"a safetensors file holds {fmt} packed, never unpacked")
         name = _DEFAULT_TENSOR if options.tensor is None else options.tensor
@@ -130,10 +139,6 @@ def _start_file(
         stream.write(np.ascontiguousarray(codes, fmt.code_dtype.newbyteorder("<")).data)
 
     return write
-
-
-def _default_packing(kind: str) -> str:
-    return "unpacked" if kind == "npy" else "flat"
 
 
 def _packing_sink(stream: IO[bytes], fmt: Format, count: int, high_first: bool) -> Sink:

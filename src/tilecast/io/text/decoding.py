@@ -16,19 +16,18 @@ _MARKS = {  # UTF-32's mark starts like UTF-16's
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_LOOKALIKES = {
-    "\r\n": "\n",
-    "\r": "\n",
-    "\f": "",
-    "\N{ZERO WIDTH NO-BREAK SPACE}": "",
-    "\N{ZERO WIDTH SPACE}": "",
-    "\N{MINUS SIGN}": "-",
-    "\N{EN DASH}": "-",
-    "\N{INFINITY}": "inf",
-    "\N{FULLWIDTH COMMA}": ",",
-    "\N{FULLWIDTH SEMICOLON}": ";",
-    "\N{IDEOGRAPHIC SPACE}": " ",
-}
+_LOOKALIKES = str.maketrans(
+    {
+        "\N{ZERO WIDTH NO-BREAK SPACE}": "",
+        "\N{ZERO WIDTH SPACE}": "",
+        "\N{MINUS SIGN}": "-",
+        "\N{EN DASH}": "-",
+        "\N{INFINITY}": "inf",
+        "\N{IDEOGRAPHIC SPACE}": " ",
+        **{chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)},  # full-width ASCII
+    }
+)
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 # A spreadsheet's #N/A or #DIV/0! stands for a value, and is no comment.
 _COMMENT = re.compile(r"(?<![^\s])(?:#(?!N/A|[A-Z/0]{3,8}[!?]|[,;])|//).*")
 _BRACKETED = re.compile(r"\s*[\[{]")
@@ -45,8 +44,11 @@ def read_text(file: InputFile) -> str:
     text = _decode(file.head(file.size)).removesuffix("\x1a")
     if _CONTROL.search(text):
         raise FileError(f"{file.name} is not text; for raw data say {spell_option('kind', 'raw')}")
-    for lookalike, plain in _LOOKALIKES.items():
-        text = text.replace(lookalike, plain)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\f", "")
+    if not text.isascii():
+        text = text.translate(_LOOKALIKES)
+    if "```" in text:
+        text = _FENCE.sub("", text)
     return _COMMENT.sub("", text) if "#" in text or "//" in text else text
 
 

@@ -10,6 +10,7 @@ from tilecast.io.text.table import Table
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _PREFIXED_CODE = re.compile(r"0x[\da-f]+|0b[01]+", _FLAGS)
+_BARE_HEX = re.compile(r"[\da-f]+", _FLAGS)
 _HEX_CODE = re.compile(r"(?:0x)?[\da-f]+", _FLAGS)
 _DECIMAL_CODE = re.compile(r"\d{1,20}", _FLAGS)
 _ALSO_DECIMAL = re.compile(r"\d+(?:e\d+)?", _FLAGS)
@@ -18,49 +19,55 @@ _GROUPED = re.compile(
 )
 _OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAMES = {".": "point", ",": "comma"}
-_VALUES_OR_CODES = f"say {spell_option('text_as', 'values')} or {spell_option('text_as', 'hex')}"
 
 
-def find_notation(table: Table, fmt: Format) -> str:
+def find_notation(table: Table, fmt: Format | None) -> str:
     """One of the choices of `text_as`."""
     words = table.words
-    digits = fmt.bits // 4
-    if all(len(word) == digits and _HEX_CODE.fullmatch(word) for word in words):
+    code = next((word for word in words if _PREFIXED_CODE.fullmatch(word)), None)
+    if len(set(map(len, words))) == 1 and all(map(_BARE_HEX.fullmatch, words)):
         return _notation_of_fixed_width(table, fmt)
-    prefixed = [word[:1] == "0" and bool(_PREFIXED_CODE.fullmatch(word)) for word in words]
-    if not any(prefixed):
+    if code is None:
         return "values"
     for position, word in enumerate(words):
-        if not prefixed[position] and word != "0":  # C prints zero without 0x
+        if word != "0" and _DECIMAL_CODE.fullmatch(word):  # C prints zero without 0x
             raise table.error(
                 position,
-                f"has no 0x, unlike the code {words[prefixed.index(True)]!r:.40}; if it is a code "
-                f"in decimal, say {spell_option('text_as', 'codes')}",
+                f"has no 0x, unlike the code {code!r:.40}; if it is a code in decimal, say "
+                + spell_option("text_as", "codes"),
             )
     return "codes"
 
 
-def _notation_of_fixed_width(table: Table, fmt: Format) -> str:
-    """Every word has as many hex digits as a code."""
+def _notation_of_fixed_width(table: Table, fmt: Format | None) -> str:
+    """The words are hex digits, equally many, as codes are written."""
     words = table.words
-    if any(word[:2].lower() == "0x" for word in words):
+    as_wide_as_codes = len(words[0]) in ((2, 4, 8, 16) if fmt is None else (fmt.bits // 4,))
+    if len(words[0]) > 2 and all(map(_PREFIXED_CODE.fullmatch, words)):  # 0b01
+        if as_wide_as_codes:
+            raise table.error(0, f"may be a binary or a hex code; {_say('codes', 'hex')}")
         return "codes"
     only_hex = [n for n, word in enumerate(words) if not _ALSO_DECIMAL.fullmatch(word)]
-    if only_hex:
+    if only_hex and as_wide_as_codes:
         second_row = table.row_starts[1] if len(table.row_starts) > 1 else 0
-        all_first = all(words[n][0].isalpha() for n in table.cells[:second_row].tolist())
-        if all_first and not np.isin(table.cells[second_row:], only_hex).any():
-            raise table.error(
-                only_hex[0],
-                f"may be a heading or a hex code; say {spell_option('text_as', 'hex')} or "
-                f"{spell_option('text_as', 'values')}",
-            )
+        lettered = all(words[n][0].isalpha() for n in table.cells[:second_row].tolist())
+        if lettered and not np.isin(table.cells[second_row:], only_hex).any():
+            raise table.error(0, f"may be a heading or a hex code; {_say('values', 'hex')}")
         return "hex"
     for position, word in enumerate(words):
-        unlike_a_value = not word.isdigit() or (word[0] == "0" and len(word) > 1)
-        if unlike_a_value or (len(word) >= 4 and not fmt.is_integer):
-            raise table.error(position, f"may be a number or a hex {fmt} code; {_VALUES_OR_CODES}")
+        padded = word[0] == "0" and len(word) > 1
+        if padded or (as_wide_as_codes and ("e" in word.lower() or _is_long_code(word, fmt))):
+            raise table.error(position, f"may be a number or a hex code; {_say('values', 'hex')}")
     return "values"
+
+
+def _is_long_code(word: str, fmt: Format | None) -> bool:
+    """Floats that are all whole and equally long, such as 4000 4040, are rarely values."""
+    return len(word) >= 4 and fmt is not None and not fmt.is_integer
+
+
+def _say(one: str, other: str) -> str:
+    return f"say {spell_option('text_as', one)} or {spell_option('text_as', other)}"
 
 
 def read_codes(table: Table, fmt: Format, notation: str) -> Codes:
@@ -96,8 +103,10 @@ def plain_numbers(table: Table, decimal: str | None) -> list[str]:
         number, grouped = word, _GROUPED.fullmatch(word)
         if grouped and grouped[2] != mark:
             number = word.replace(grouped[2], "")
-        if _OTHER_MARK[mark] in number and not word.lower().lstrip("+-").startswith("0x"):
-            raise table.error(position, f"is no number with a decimal {_MARK_NAMES[mark]}")
+        if _OTHER_MARK[mark] in number and "x" not in word.lower():
+            raise table.error(
+                position, f"is not a number with a decimal {_MARK_NAMES[mark]}, as the others are"
+            )
         numbers.append(number.replace(",", "."))
     return numbers
 

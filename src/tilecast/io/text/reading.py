@@ -43,12 +43,10 @@ def text_content(
     text, written = read_text(file), fmt or FP64
     table = read_table(file.name, text, find_dialect(file.name, text, written, options))
     del text
-    notation, flags = options.text_as or find_notation(table, written), None
+    notation, flags = options.text_as or find_notation(table, fmt), None
     if conversion is not None:
         if notation != "values":
             raise FileError(f"{file.name} holds codes of no known type; {HOW_TO_GIVE_A_TYPE}")
-        if options.text_as is None:
-            _refuse_possible_codes(table)
         codes, flags = _round(table, plain_numbers(table, options.decimal), conversion)
     elif notation == "values":
         codes = _read_values(table, plain_numbers(table, options.decimal), written)
@@ -67,25 +65,13 @@ def text_content(
     )
 
 
-def _refuse_possible_codes(table: Table) -> None:
-    """With no type to go by, words such as 00 38 40 may be the hex codes of any type."""
-    if len(set(map(len, table.words))) == 1 and all(map(str.isalnum, table.words)):
-        for position, word in enumerate(table.words):
-            if re.fullmatch(r"0\d+|\d+[eE]\d+", word) and len(word) in (2, 4, 8, 16):
-                raise table.error(
-                    position,
-                    f"may be a number or a hex code; say {spell_option('text_as', 'values')}, "
-                    f"or {HOW_TO_GIVE_A_TYPE}",
-                )
-
-
 def _round(
     table: Table, numbers: list[str], conversion: Conversion
 ) -> tuple[Codes, NDArray[np.uint8]]:
     try:
         return round_numbers(numbers, conversion)
     except NotANumber as error:
-        if re.fullmatch(r"[\da-fA-F]+", numbers[error.position]):
+        if re.fullmatch(r"[0-9a-fA-F]+", numbers[error.position]):
             advice = f"for hex codes say {spell_option('text_as', 'hex')}"
         else:
             advice = (

@@ -14,6 +14,7 @@ from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.shapes import Shape
 from tilecast.io.text.decoding import numbered_lines
 from tilecast.io.text.dialect import Dialect, split
+from tilecast.io.text.headings import empty_cell
 
 
 @dataclass(frozen=True)
@@ -52,29 +53,23 @@ class Table:
 def read_table(name: str, text: str, dialect: Dialect) -> Table:
     positions: dict[str, int] = defaultdict(count().__next__)
     cells, line_numbers, row_starts = array("I"), array("I"), array("I")
-    first_gaps = None  # columns that are empty on every line are left out
+    margin = None  # empty columns left of the table
     for number, line in numbered_lines(text):
         if number < dialect.first_line:
             continue
         row = split(line, dialect.separator)[dialect.columns]
         while row and not row[-1]:
             row.pop()
-        gaps = [column for column, cell in enumerate(row) if not cell] if "" in row else []
-        if first_gaps is None:
-            first_gaps = gaps
-        if gaps != first_gaps or not row:
-            column = min(set(gaps).symmetric_difference(first_gaps), default=0)
-            raise _empty_cell(name, number if column in gaps or not row else line_numbers[0])
+        if margin is None:
+            margin = next((column for column, cell in enumerate(row) if cell), 0)
+        if margin and any(row[:margin]):
+            raise empty_cell(name, line_numbers[0])
+        if not row[margin:] or "" in row[margin:]:
+            raise empty_cell(name, number)
         line_numbers.append(number)
         row_starts.append(len(cells))
-        cells.extend(map(positions.__getitem__, filter(None, row)))
+        cells.extend(map(positions.__getitem__, row[margin:]))
     if not cells:
         raise FileError(f"{name} holds no numbers")
-    if len(line_numbers) == 1 and first_gaps and first_gaps[-1] >= len(first_gaps):
-        raise _empty_cell(name, line_numbers[0])
     flat = np.frombuffer(cells, np.uint32)
     return Table(name, list(positions), flat, line_numbers, row_starts, dialect.separator)
-
-
-def _empty_cell(name: str, line: int) -> FileError:
-    return FileError(f"{name}, line {line}: a cell is empty; write a number in it, or nan")
