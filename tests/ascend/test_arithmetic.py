@@ -1,5 +1,6 @@
 """The arithmetic that operators are built from, against SoftFloat and the exact model."""
 
+import itertools
 from functools import cache, partial
 
 import pytest
@@ -30,6 +31,17 @@ def test_lanes_equal_softfloat(engine, operation, fmt):
         body = partial(getattr(arithmetic, OPERATIONS[operation]), fmt=f, mode=tc.Rounding(mode))
         result = apply(Kernel(body, [port(f)] * 2, [port(f)]), list(hard_pairs(fmt)), f, True)
         assert_equals_exact(result, judged(operation, fmt, mode), hard_pairs(fmt).T, mode)
+
+
+@pytest.mark.parametrize(("operation", "fmt"), list(itertools.product(["mul", "div"], FORMATS)))
+def test_the_quick_path_for_whole_vectors_of_normal_numbers(monkeypatch, operation, fmt):
+    """Each pair fills a vector, and so chooses its own path."""
+    monkeypatch.setenv("TILECAST_ENGINE", "llvm")
+    f, pairs = tc.get_format(fmt), hard_pairs(fmt)
+    for mode in ("rne", "rtm", "rto"):
+        body = partial(getattr(arithmetic, OPERATIONS[operation]), fmt=f, mode=tc.Rounding(mode))
+        result = apply(Kernel(body, [port(f)] * 2, [port(f)]), list(pairs.repeat(64, 1)), f, True)
+        assert_equals_exact(result[::64], judged(operation, fmt, mode), pairs.T, mode)
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)

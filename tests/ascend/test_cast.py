@@ -132,7 +132,7 @@ def test_s32_to_fp16_takes_the_dequantization_scale(engine):
 
 
 def hif8_by_the_manual(code, value, hybrid):
-    """The rounded value of an FP32 (or else FP16) input, from the bit fields of the vendor's rule."""
+    """The rounded value of an FP32 or FP16 input, from the bit fields of the vendor's rule."""
     fraction, exponent = math.frexp(abs(value))
     exponent, bits = exponent - 1, int(fraction * 2**24) << 16  # the leading 1 is bit 39
     if value == 0 or exponent < -23:

@@ -7,7 +7,6 @@ import pytest
 import tilecast as tc
 from support.judge import assert_equals_exact
 from support.softfloat import hard_pairs, softfloat
-from tilecast.exact.arithmetic import divide as exact_divide
 
 FORMATS = ["fp32", "fp16", "bf16"]
 
@@ -27,12 +26,15 @@ def test_equals_softfloat_in_codes_and_flags(engine, fmt, mode):
     result = divide_codes(*hard_pairs(fmt), fmt, rounding=mode)
     assert_equals_exact(result, judged(fmt, mode), hard_pairs(fmt).T)
     assert result.flags == 0x1F
+    if engine == "llvm":  # a vector of one pair takes the quick path if that pair allows it
+        result = divide_codes(*hard_pairs(fmt).repeat(64, 1), fmt, rounding=mode)
+        assert_equals_exact(result[::64], judged(fmt, mode), hard_pairs(fmt).T)
 
 
 @pytest.mark.parametrize(("fmt", "mode"), [("fp32", "rne"), ("fp16", "rtp"), ("bf16", "rto")])
 def test_flushing_equals_the_exact_model(engine, fmt, mode):
     options = {"rounding": mode, "flush_subnormals": True}
-    expected = [exact_divide(a, b, fmt, **options) for a, b in hard_pairs(fmt).T.tolist()]
+    expected = [tc.exact.divide(a, b, fmt, **options) for a, b in hard_pairs(fmt).T.tolist()]
     assert_equals_exact(divide_codes(*hard_pairs(fmt), fmt, **options), expected, hard_pairs(fmt).T)
 
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
+from tilecast.arguments import get_whole_number
 from tilecast.array import Array
 from tilecast.ascend.device import Device, get_device
 from tilecast.ascend.steps import FLOATS, Step, fp32_operand, run_steps
@@ -89,8 +88,7 @@ def anti_quant(
     quantized_format(array.format, get_device(device), "x")
     if fmt not in (FP16, BF16):
         raise ArgumentError(f"format must be FP16 or BF16, not {fmt}")
-    if not isinstance(version, int | np.integer) or version not in (1, 2):
-        raise ArgumentError(f"version must be 1 or 2, not {version!r}")
+    version = get_whole_number(version, "version", 1, 2)
     factor = _parameter(scale, "scale", array, axis)
     steps = [(Operation.MULTIPLY, factor)]
     if get_switch(sqrt_mode, "sqrt_mode"):
@@ -116,8 +114,7 @@ def _squared(factor: Array) -> list[Step]:
 def _parameter(values: Values, name: str, x: Array, axis: int) -> Array:
     """In FP32, with a shape that broadcasts to that of `x`."""
     array, axes = fp32_operand(values, name), max(x.ndim, 1)
-    if not isinstance(axis, int | np.integer) or not -axes <= axis < axes:
-        raise ArgumentError(f"axis must be from {-axes} to {axes - 1}, not {axis!r}")
+    axis = get_whole_number(axis, "axis", -axes, axes - 1)
     if array.size == 1:
         return array.reshape(())
     placed = array.reshape(array.size, *[1] * (~axis % axes)) if array.ndim == 1 else array

@@ -7,10 +7,11 @@ format of up to `precision` bits. The others take and give codes of one format.
 from dataclasses import replace
 
 from tilecast.control import Flags, Rounding
-from tilecast.engine import Lanes, Mask, where
+from tilecast.engine import Lanes, Mask, shortcut, where
 from tilecast.formats import BinaryFormat
 from tilecast.kernels.floats import pack_float
 from tilecast.kernels.number import UNDERFLOW, Number, shift_sticky
+from tilecast.kernels.rounding import shift_and_round
 from tilecast.kernels.unpack import unpack
 
 LANE_BITS = 32
@@ -23,7 +24,24 @@ def multiply(
     a: Lanes, b: Lanes, fmt: BinaryFormat, mode: Rounding = Rounding.RNE
 ) -> tuple[Lanes, Lanes]:
     """The codes and flags of a * b."""
-    return pack_float(product(unpack(a, fmt, LANE_BITS), unpack(b, fmt, LANE_BITS)), fmt, mode)
+    a, b = a.resize(LANE_BITS), b.resize(LANE_BITS)
+    x, y = _rank(a, fmt), _rank(b, fmt)
+    zero, one = x.min(y) == 0, fmt.bias << fmt.fraction_bits
+    x, y = where(x == 0, one, x), where(y == 0, one, y)
+    binade = _binade(x, fmt) + _binade(y, fmt) - one
+
+    def quickly() -> tuple[Lanes, Lanes]:
+        first, second = where(zero, 0, _significand(x, fmt)), _significand(y, fmt)
+        significand, precision, carry = _multiplied(first, second, fmt.precision, fmt.precision)
+        moved = binade + (carry << fmt.fraction_bits)
+        return _pack_normal(a ^ b, zero, moved, significand, precision, fmt, mode)
+
+    codes, flags = shortcut(
+        _are_normal(x, y, binade, fmt),
+        quickly,
+        lambda: pack_float(product(*(unpack(n, fmt, LANE_BITS) for n in (a, b))), fmt, mode),
+    )
+    return codes, flags
 
 
 def add(
@@ -48,6 +66,28 @@ def divide(
 
     `flush` reads subnormal operands as zeros, and turns a subnormal rounded result into one.
     """
+    a, b = a.resize(LANE_BITS), b.resize(LANE_BITS)
+    x, y = _rank(a, fmt), _rank(b, fmt)
+    zero = x == 0
+    x = where(zero, y, x)
+    # The fractions borrow from the exponents just where the significands' quotient is below 1.
+    estimate = x - y + (fmt.bias << fmt.fraction_bits)
+
+    def quickly() -> tuple[Lanes, Lanes]:
+        significand, precision, _ = _divided(
+            _significand(x, fmt), _significand(y, fmt), fmt.precision
+        )
+        return _pack_normal(a ^ b, zero, _binade(estimate, fmt), significand, precision, fmt, mode)
+
+    codes, flags = shortcut(
+        _are_normal(x, y, estimate, fmt), quickly, lambda: _divide_any(a, b, fmt, mode, flush)
+    )
+    return codes, flags
+
+
+def _divide_any(
+    a: Lanes, b: Lanes, fmt: BinaryFormat, mode: Rounding, flush: bool
+) -> tuple[Lanes, Lanes]:
     x, y = unpack(a, fmt, LANE_BITS), unpack(b, fmt, LANE_BITS)
     if flush:
         x, y = _flushed(x), _flushed(y)
@@ -63,19 +103,13 @@ def divide(
 
 def product(a: Number, b: Number) -> Number:
     a, b = _checked(a).normalized(), _checked(b).normalized()
-    precision = a.precision + b.precision
-    if precision <= _WIDE_PRECISION:
-        significand = a.significand * b.significand
-    else:
-        precision = _WIDE_PRECISION
-        # Placed so that the wanted bits are the upper half, which CPUs give directly.
-        x, y = a.significand << (32 - a.precision), b.significand << (precision - b.precision)
-        significand = (x.resize(64) * y.resize(64) >> 32).resize(32) | (x * y).unsigned_min(1)
+    significand, precision, carry = _multiplied(
+        a.significand, b.significand, a.precision, b.precision
+    )
     invalid = (a.infinite & (b.significand == 0)) | (b.infinite & (a.significand == 0))
-    carry = significand >> (precision - 1)
     return Number(
         a.negative ^ b.negative,
-        significand << (carry ^ 1),
+        significand,
         a.exponent + b.exponent + carry,
         a.infinite | b.infinite,
         *_nan(a, b, invalid),
@@ -92,18 +126,15 @@ def ratio(a: Number, b: Number, precision: int) -> Number:
     a, b = a.normalized().with_precision(shared), b.normalized().with_precision(shared)
     by_zero = b.significand == 0
     divisor = b.significand | 1 << (shared - 1)
-    shift = precision + 2
-    quotient = a.significand.quotient(divisor, shift)
-    remainder = (a.significand << shift) - quotient * divisor  # small, so wrapping does no harm
-    short = (quotient >> shift) ^ 1
+    significand, precision, borrow = _divided(a.significand, divisor, precision)
     invalid = (a.infinite & b.infinite) | ((a.significand == 0) & by_zero)
     return Number(
         a.negative ^ b.negative,
-        where(b.infinite, 0, quotient << short | remainder.unsigned_min(1)),
-        a.exponent - b.exponent - short,
+        where(b.infinite, 0, significand),
+        a.exponent - b.exponent + borrow,
         a.infinite | by_zero,
         *_nan(a, b, invalid),
-        precision=shift + 1,
+        precision=precision,
         min_exponent=a.min_exponent - b.max_exponent - 1,
         max_exponent=a.max_exponent - b.min_exponent,
         is_normalized=True,
@@ -146,6 +177,66 @@ def total(a: Number, b: Number, precision: int, mode: Rounding = Rounding.RNE) -
         max_exponent=max(a.max_exponent, b.max_exponent) + 1,
         is_normalized=True,
     )
+
+
+def _multiplied(a: Lanes, b: Lanes, a_bits: int, b_bits: int) -> tuple[Lanes, int, Lanes]:
+    """The normalized product of significands, its precision, and 1 where it has reached 2."""
+    precision = a_bits + b_bits
+    if precision <= _WIDE_PRECISION:
+        significand = a * b
+    else:
+        precision = _WIDE_PRECISION
+        # Placed so that the wanted bits are the upper half, which CPUs give directly.
+        x, y = a << (32 - a_bits), b << (precision - b_bits)
+        significand = (x.resize(64) * y.resize(64) >> 32).resize(32) | (x * y).unsigned_min(1)
+    carry = significand >> (precision - 1)
+    return significand + (significand & carry - 1), precision, carry
+
+
+def _divided(a: Lanes, b: Lanes, precision: int) -> tuple[Lanes, int, Lanes]:
+    """The normalized quotient of significands, its precision, and -1 where it is below 1."""
+    shift = precision + 2
+    quotient = a.quotient(b, shift)
+    remainder = (a << shift) - quotient * b  # small, so wrapping does no harm
+    borrow = where(a < b, -1, 0)
+    return quotient + (quotient & borrow) | remainder.unsigned_min(1), shift + 1, borrow
+
+
+# Where operands and result are all normal or zero, which is nearly everywhere, the exponent fields
+# can be worked on in place. That saves most of the unpacking and packing.
+
+
+def _are_normal(a: Lanes, b: Lanes, result: Lanes, fmt: BinaryFormat) -> Mask:
+    """For ranks. It leaves the result room to carry and to round up."""
+    lowest, highest = a.min(b).min(result), a.max(b).max(result)
+    return lowest.min(fmt.max_rank - fmt.normal_rank - highest) >= fmt.normal_rank
+
+
+def _rank(codes: Lanes, fmt: BinaryFormat) -> Lanes:
+    return (codes & ((1 << fmt.sign_bit) - 1)) >> fmt.low_zero_bits
+
+
+def _binade(rank: Lanes, fmt: BinaryFormat) -> Lanes:
+    return rank & -fmt.normal_rank
+
+
+def _significand(rank: Lanes, fmt: BinaryFormat) -> Lanes:
+    return rank & (fmt.normal_rank - 1) | fmt.normal_rank
+
+
+def _pack_normal(
+    signs: Lanes,
+    zero: Mask,
+    binade: Lanes,
+    significand: Lanes,
+    precision: int,
+    fmt: BinaryFormat,
+    mode: Rounding,
+) -> tuple[Lanes, Lanes]:
+    sign, cut = signs & 1 << fmt.sign_bit, precision - fmt.precision
+    rank = binade - fmt.normal_rank + shift_and_round(significand, cut, sign != 0, mode)
+    inexact = significand & ((1 << cut) - 1) != 0
+    return sign | where(zero, 0, rank) << fmt.low_zero_bits, where(inexact, Flags.NX, 0)
 
 
 def _checked(number: Number) -> Number:

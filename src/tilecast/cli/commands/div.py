@@ -1,0 +1,159 @@
+"""`tilecast div`"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Annotated
+
+import typer
+
+from tilecast.array import Array
+from tilecast.ascend.division import div, get_algo
+from tilecast.cli.files import (
+    FileOptions,
+    Reading,
+    Writing,
+    overlay,
+    print_summary,
+    stream_files,
+    with_file_options,
+)
+from tilecast.cli.items import parse_item
+from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast.cli.output import print_json, print_table
+from tilecast.control import get_rounding
+from tilecast.errors import ArgumentError
+from tilecast.formats import Format, get_format
+from tilecast.formats.catalog import U8
+from tilecast.io.options import ReadOptions
+from tilecast.io.reading import open_source
+from tilecast.ops.creation import from_codes
+from tilecast.ops.divide import divide
+
+EXAMPLES = """
+tilecast div 2^-130 2 --algo PRECISION_1ULP_FTZ_FALSE
+tilecast div 0x3cab 0x74fe --format fp16 --ieee
+tilecast div input_x.bin input_y.bin golden.bin --format fp32 --algo PRECISION_1ULP_FTZ_TRUE
+tilecast div x.npy y.npy z.npy --ieee --rounding rtz --flush-subnormals
+"""
+CONTEXT_SETTINGS = {"ignore_unknown_options": True}  # -0.3 is a number, not an option
+
+
+def _switch(name: str, help: str) -> object:
+    return typer.Option(name, help=help)
+
+
+@with_file_options
+def command(
+    x: Annotated[str, typer.Argument(metavar="X", help="A file, a number or a code.")],
+    y: Annotated[str, typer.Argument(metavar="Y", help="The divisor, of the same sort.")],
+    output: Annotated[
+        str | None, typer.Argument(metavar="[OUTPUT]", help="The file to write, if they are files.")
+    ] = None,
+    *,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="TYPE",
+            help="fp32 (the default for numbers), fp16 or, for --ieee, bf16.",
+        ),
+    ] = None,
+    algo: Annotated[
+        str | None,
+        typer.Option("--algo", metavar="NAME", help="A DivAlgo; INTRINSIC by default."),
+    ] = None,
+    no_ftz: Annotated[bool, _switch("--no-ftz", "As compiled with --cce-ftz=false.")] = False,
+    precision_mode: Annotated[bool, _switch("--precision-mode", "Set precisionMode.")] = False,
+    saturate: Annotated[bool, _switch("--saturate", "FP16's saturation mode.")] = False,
+    revised_wrapper: Annotated[
+        bool, _switch("--revised-wrapper", "Follow the corrected subnormal wrapper.")
+    ] = False,
+    mask: Annotated[
+        str | None,
+        typer.Option(
+            "--mask", metavar="FILE", help="A U8 for each element, in ND: 1 divides, 0 gives +0."
+        ),
+    ] = None,
+    ieee: Annotated[bool, _switch("--ieee", "IEEE 754 division, not the device's.")] = False,
+    rounding: RoundingOption = None,
+    flush_subnormals: Annotated[
+        bool, _switch("--flush-subnormals", "With --ieee: flush operands and results.")
+    ] = False,
+    json: JsonOption = False,
+    reading: Reading,
+    divisor: Annotated[
+        ReadOptions, FileOptions("y", of="Y", only=("shape", "valid", "layout", "tensor", "column"))
+    ],
+    writing: Writing,
+) -> None:
+    """Divide two numbers or two files, as the Ascend 950's Div does or as IEEE 754 says.
+
+    The hardware's core is only known to 1 ulp, and is modelled as correctly rounded.
+    """
+    for argument in (x, y, output or ""):
+        if argument.startswith("--"):
+            raise ArgumentError(f"no such option: {argument!r}; see tilecast div --help")
+    switches = {"ftz": not no_ftz, "precision_mode": precision_mode, "saturate": saturate}
+    switches["revised_wrapper"] = revised_wrapper
+    if ieee and any((algo, mask, no_ftz, precision_mode, saturate, revised_wrapper)):
+        raise ArgumentError("--ieee takes --rounding and --flush-subnormals, no device options")
+    if not ieee and (rounding or flush_subnormals):
+        raise ArgumentError("--rounding and --flush-subnormals need --ieee; the device has --algo")
+    mode, chosen = get_rounding(rounding), get_algo(algo or 0)
+
+    def operate(a: Array, b: Array, lanes: Array | None = None) -> Array:
+        if ieee:
+            return divide(a, b, rounding=mode, flush_subnormals=flush_subnormals)
+        return div(a, b, chosen, mask=lanes, **switches)
+
+    details: dict[str, object] = {"algo": chosen.name, **switches}
+    how = chosen.name + ", ftz off" * no_ftz + ", precision mode" * precision_mode
+    how += ", saturating" * saturate + ", revised wrapper" * revised_wrapper
+    if ieee:
+        details = {"algo": "IEEE", "rounding": mode.name, "flush_subnormals": flush_subnormals}
+        how = f"IEEE 754, {mode}{', flushing' * flush_subnormals}"
+    if output is None:
+        if mask:
+            raise ArgumentError("--mask is for files; name an OUTPUT")
+        _divide_numbers(x, y, get_format(format or "fp32"), operate, how, details, json)
+        return
+    with ExitStack() as files:
+        sources = [files.enter_context(open_source(x, format, reading))]
+        options = overlay(reading, divisor)
+        sources.append(
+            files.enter_context(open_source(y, format, options, fallback=sources[0].format))
+        )
+        if mask:
+            region = ReadOptions(shape=reading.shape, valid=reading.valid)
+            sources.append(files.enter_context(open_source(mask, U8, region)))
+        result = stream_files(operate, sources, output, writing)
+    print_summary(output, result, f"by {how}", details, json)
+
+
+def _divide_numbers(
+    x: str,
+    y: str,
+    fmt: Format,
+    operate: Callable[[Array, Array], Array],
+    how: str,
+    details: dict[str, object],
+    json: bool,
+) -> None:
+    try:
+        a, b = (from_codes(parse_item(item, fmt), fmt) for item in (x, y))
+    except ArgumentError as error:
+        raise ArgumentError(f"{error}; to divide files, name an OUTPUT too") from None
+    quotient = operate(a, b)
+    rows = {
+        name: {
+            "code": fmt.hex(int(array.codes)),
+            "value": repr(array.item()),
+            "class": array.classify().value,
+        }
+        for name, array in (("x", a), ("y", b), ("quotient", quotient))
+    }
+    if json:
+        print_json({"format": fmt.name, **details, **rows, "flags": str(quotient.flags)})
+        return
+    print(f"{fmt} by {how}; flags {quotient.flags!s}")
+    print_table([(name, *row.values()) for name, row in rows.items()], indent="  ")

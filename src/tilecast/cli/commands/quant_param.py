@@ -1,0 +1,145 @@
+"""`tilecast quant-param`"""
+
+import os
+import re
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from numpy.typing import NDArray
+
+from tilecast.array import Array
+from tilecast.ascend.quant_param import trans_quant_param, trans_quant_param_v1, unpack_quant_param
+from tilecast.cli.files import FileOptions, overlay, print_summary, stream_files, with_file_options
+from tilecast.cli.items import parse_item
+from tilecast.cli.options import JsonOption
+from tilecast.cli.output import print_json, print_table
+from tilecast.errors import ArgumentError, FileError
+from tilecast.formats.catalog import FP32, S64, U64
+from tilecast.io.options import ReadOptions, WriteOptions
+from tilecast.io.reading import open_source
+from tilecast.io.source import array_source
+from tilecast.io.writing import refuse_overwriting
+from tilecast.ops.creation import asarray, from_codes
+
+EXAMPLES = """
+tilecast quant-param --scale 0.3 --offset -1 --round-mode 1
+tilecast quant-param --scale scale.bin --offset offset.bin --output words.bin
+tilecast quant-param 0x40203f800000 70369810369741
+tilecast quant-param words.bin --json
+"""
+
+_WORD = re.compile(r"0x[\da-f]+|\d{1,30}", re.IGNORECASE | re.ASCII)
+_TEXT = ("text_as", "separator", "decimal", "skip_rows")
+_WHERE = ("tensor", "column")
+
+
+@with_file_options
+def command(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[WORD]...", help="Words to explain, or files of them."),
+    ] = None,
+    *,
+    scale: Annotated[
+        str | None,
+        typer.Option(
+            "--scale", metavar="VALUES", help="An FP32 file, or numbers or codes between commas."
+        ),
+    ] = None,
+    offset: Annotated[
+        str | None, typer.Option("--offset", metavar="VALUES", help="As --scale.")
+    ] = None,
+    round_mode: Annotated[
+        int, typer.Option("--round-mode", metavar="0|1", help="0 cuts the scale; 1 rounds it.")
+    ] = 0,
+    v1: Annotated[bool, typer.Option("--v1", help="Pack as V1, a different function.")] = False,
+    device: Annotated[str, typer.Option("--device", metavar="NAME", help="950, a2 or a3.")] = "950",
+    allow_nonfinite: Annotated[
+        bool, typer.Option("--allow-nonfinite", help="Give the kernel's result for NaN and inf.")
+    ] = False,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the words here.")
+    ] = None,
+    int64: Annotated[bool, typer.Option("--int64", help="Write INT64, not UINT64.")] = False,
+    json: JsonOption = False,
+    reading: Annotated[ReadOptions, FileOptions(only=("shape", *_WHERE, *_TEXT, "kind"))],
+    offset_file: Annotated[ReadOptions, FileOptions("offset", of="the offset", only=_WHERE)],
+    writing: Annotated[
+        WriteOptions, FileOptions("out", of="the output", only=("tensor", "text_as", "kind"))
+    ],
+) -> None:
+    """Pack scales and offsets into words as aclnnTransQuantParamV3 does, or explain words."""
+    if scale is None:
+        if not words or offset or output or round_mode or v1:
+            raise ArgumentError("give --scale to pack, or else only words to explain")
+        _explain(np.concatenate([_words(item, reading) for item in words]), json)
+        return
+    if words:
+        raise ArgumentError(f"give --scale or words to explain, not both; {words[0]!r} is spare")
+    if v1 and round_mode:
+        raise ArgumentError("V1 keeps all bits of the scale, so it has no --round-mode")
+    scales = _values(scale, reading)
+    offset_options = replace(overlay(reading, offset_file), shape=None)
+    offsets = None if offset is None else _values(offset, offset_options)
+    if v1:
+        packed = trans_quant_param_v1(scales, offsets, allow_nonfinite=allow_nonfinite)
+    else:
+        packed = trans_quant_param(
+            scales, offsets, round_mode, device=device, allow_nonfinite=allow_nonfinite
+        )
+    if output is None:
+        _explain(packed.reshape(-1), json)
+        return
+    refuse_overwriting(output, [name for name in (scale, offset) if name])
+    source = array_source(Array(packed, S64 if int64 else U64))
+    result = stream_files(lambda piece: piece, [source], output, writing)
+    how = "V1" if v1 else f"V3, round mode {round_mode}"
+    details = {"version": 1} if v1 else {"version": 3, "round_mode": round_mode}
+    print_summary(output, result, f"by TransQuantParam {how}", details, json)
+
+
+def _values(given: str, options: ReadOptions) -> Array:
+    try:
+        return from_codes([parse_item(item, FP32) for item in given.split(",")], FP32)
+    except ArgumentError as error:
+        if not os.path.lexists(given):
+            raise ArgumentError(f"there is no file {given!r}, and {error}") from None
+    with open_source(given, None, options, fallback=FP32) as source:
+        return source.load()
+
+
+def _words(item: str, options: ReadOptions) -> NDArray[np.uint64]:
+    if _WORD.fullmatch(item):
+        word = int(item, 16 if "x" in item.lower() else 10)
+        if word >> 64:
+            raise ArgumentError(f"{item} does not fit a 64-bit word")
+        return np.array([word], np.uint64)
+    if not os.path.lexists(item):
+        raise ArgumentError(f"{item!r} is neither a file nor a word such as 0x40003f800000")
+    with open_source(item, None, options, fallback=U64) as source:
+        if source.format not in (U64, S64) or not source.size:
+            raise FileError(f"{item} holds {source.size} {source.format} elements, and no words")
+        return source.load().codes.reshape(-1)
+
+
+def _explain(words: NDArray[np.uint64], json: bool) -> None:
+    fields = unpack_quant_param(words)
+    scales = asarray(fields.scale)
+    columns: dict[str, list[Any]] = {
+        "word": [U64.hex(word) for word in words],
+        "decimal": words.tolist(),
+        "scale": [repr(value) for value in scales.tolist()],
+        "scale_code": [FP32.hex(code) for code in scales.codes],
+        "scale_class": [value_class.value for value_class in scales.classify()],
+        "offset": fields.offset.tolist(),
+        "output": ["S8" if signed else "U8" for signed in fields.signed],
+        "shift": fields.shift.tolist(),
+        "unused": [hex(bits) for bits in fields.unused.tolist()],
+    }
+    rows = list(zip(*columns.values(), strict=True))
+    if json:
+        print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    else:
+        print_table([[name.replace("_", " ") for name in columns], *rows])
