@@ -51,7 +51,33 @@ def test_every_rounding_mode(rounding, monkeypatch):
         check_blocks(x, fmt, scale_rule=rule, rounding=rounding, seed=seed)
 
 
-@pytest.mark.parametrize("tensor_scale", [None, 1, 2.0**-120, 3e38, 1e-5])
+@pytest.mark.parametrize("fmt", BLOCK_FORMATS[:6], ids=str)
+def test_the_quick_route_equals_the_general_one(fmt, monkeypatch):
+    """A NaN in its last block sends a whole array down the general route."""
+    rng = np.random.default_rng(0)
+    every = np.arange(0x8000, dtype=np.uint32)
+    for number, rounding in enumerate(tc.Rounding):
+        monkeypatch.setenv("TILECAST_ENGINE", "llvm" if number == 0 else "numpy")
+        largest = np.maximum(every, rng.integers(0x1400, 0x7F00, every.size, np.uint32))
+        near = largest - rng.integers(0, 0x1000, every.size, np.uint32)
+        codes = np.stack([largest, every, near, every * 0], 1)[:0x7F00]
+        codes[:5], source = 0, ("fp32", "bf16")[number % 2]
+        codes |= rng.integers(0, 2, codes.shape, np.uint32) << 15
+        if source == "fp32":
+            low = rng.choice(np.array([0, 0, 1, 0x8000, 0xFFFF], np.uint32), codes.shape)
+            codes = codes << 16 | low * (np.arange(len(codes)) >= 5)[:, None]
+        with_nan = np.append(codes, [[tc.get_format(source).canonical_nan] * 4], axis=0)
+        options = {"block_size": 4, "rounding": rounding, "element_flags": True}
+        options["scale_rule"] = ("floor", "ceil", "even", "rceil")[number // 2]
+        quick = tc.block_quantize(tc.from_codes(codes, source), fmt, **options)
+        general = tc.block_quantize(tc.from_codes(with_nan, source), fmt, **options)
+        assert np.array_equal(quick.scales.codes, general.scales.codes[:-1])
+        assert np.array_equal(quick.elements.codes, general.elements.codes[:-1])
+        assert np.array_equal(quick.element_flags, general.element_flags[:-1])
+        assert quick.flags == general.flags & ~tc.Flags.NV
+
+
+@pytest.mark.parametrize("tensor_scale", [None, 1, 2.0**-120, 2.0**117, 1e-5])
 def test_nvfp4_under_any_tensor_scale(tensor_scale):
     x = tc.from_codes(edge_blocks("fp32", 16, 30), "fp32")
     check_dequantize(check_blocks(x, "nvfp4", tensor_scale=tensor_scale))

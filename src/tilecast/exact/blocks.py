@@ -142,6 +142,13 @@ def _nearest(number: Fraction, fmt: FloatFormat) -> Fraction:
     return _held(finite(number), fmt).magnitude
 
 
+def _product(value: Value, factor: Fraction, fmt: FloatFormat) -> Value:
+    """Rounded to that format's precision. Its range would only matter to directed rounding."""
+    exact = value.magnitude * factor
+    step = power_of_two(floor_log2(exact) - fmt.precision + 1) if exact else 1
+    return value._replace(magnitude=Fraction(round_to_integer(exact / step, Rounding.RNE) * step))
+
+
 def _ceil_log2(number: Fraction) -> int:
     return -floor_log2(1 / number)
 
@@ -218,7 +225,7 @@ def _nvfp4(
     mode = Rounding.RTP if request.scale_rule is ScaleRule.CEIL else Rounding.RNE
     scale = to_float(wanted, E4M3, mode, True, PTO).code
     multiplier = _nearest(_nearest(1 / tensor_scale, FP32) / E4M3.value(scale), FP32)
-    return BlockResult(cast([_held(_times(value, multiplier), FP32) for value in values]), scale)
+    return BlockResult(cast([_product(value, multiplier, FP32) for value in values]), scale)
 
 
 def _hif4(values: list[Value], request: BlockConversion, cast: Cast) -> BlockResult:
@@ -227,7 +234,7 @@ def _hif4(values: list[Value], request: BlockConversion, cast: Cast) -> BlockRes
     wanted = _nearest(_nearest(_largest(values) * seventh, register), BF16)
     scale = to_scale(finite(wanted), E6M2, Rounding.RNE, saturate=True).code
     reciprocal = _nearest(1 / E6M2.value(scale), BF16)
-    products = [_held(_times(value, reciprocal), register) for value in values]
+    products = [_product(value, reciprocal, register) for value in values]
 
     per_eight = [_largest(products[i : i + 8]) >= 4 for i in range(0, len(values), 8)]
     per_four = [

@@ -23,8 +23,8 @@ def define_format(
 ) -> Format:
     """A signed float with subnormals, for use wherever a format is taken.
 
-    Its codes fill the low bits of the first of 4, 8, 16, 32 and 64 bits that holds them. The name
-    is a label: nothing is registered, so pass the format itself.
+    Its codes fill the low bits of the first of 4, 8, 16 and 32 bits that holds them, or else the
+    high bits of 64. The name is a label: nothing is registered, so pass the format itself.
 
     Args:
         exponent_bits: 1 to 11.
@@ -48,9 +48,11 @@ def define_format(
 
     bits = next(size for size in (4, 8, 16, 32, 64) if size > exponent_bits + fraction_bits)
 
+    low_zero_bits = 63 - exponent_bits - fraction_bits if bits == 64 else 0
+
     def with_bias(value: int) -> BinaryFormat:
-        fields = (exponent_bits, fraction_bits, value)
-        return BinaryFormat(name, None, bits, *fields, kind, has_subnormal=fraction_bits > 0)
+        fields = (exponent_bits, fraction_bits, value, kind, low_zero_bits)
+        return BinaryFormat(name, None, bits, *fields, has_subnormal=fraction_bits > 0)
 
     lowest = with_bias(0).max_exponent - FP64.max_exponent
     highest = FP64.bias + FP64.fraction_bits - fraction_bits

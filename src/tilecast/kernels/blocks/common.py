@@ -1,16 +1,19 @@
 """What the steps of all block formats share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from tilecast.control import Flags, Rounding
-from tilecast.engine import Lanes, Mask, where
+from tilecast.block_conversion import BlockConversion
+from tilecast.control import Flags, Rounding, SpecialRounding
+from tilecast.engine import Lanes, Mask, Port, where
 from tilecast.formats import BinaryFormat, FloatFormat, Format, IntegerFormat
 from tilecast.kernels.floats import pack_float
 from tilecast.kernels.integers import pack_integer
 from tilecast.kernels.number import Number
-from tilecast.kernels.rounding import Mode
+from tilecast.kernels.rounding import Mode, shift_and_round
+from tilecast.kernels.stochastic import RANDOM_PORTS, random_threshold
 from tilecast.kernels.unpack import unpack
 
 
@@ -19,15 +22,27 @@ class Block:
     """What a lane knows of its block. The codes are of the source format, in working lanes."""
 
     codes: Lanes
-    largest: tuple[Lanes, ...]  # the largest magnitude of its block, then of each smaller group
+    # The largest magnitude of its block, and of each smaller group unless the kernel is fused.
+    largest: tuple[Lanes, ...]
     mode: Mode
-    constants: tuple[Lanes, ...]
 
 
 class Quantized(NamedTuple):
     elements: Lanes
-    scales: tuple[Lanes, ...]  # one for each of `Block.largest`
+    scales: tuple[Lanes, ...]  # that of the block, and that of each smaller group
     flags: Lanes
+
+
+def mode_ports(request: BlockConversion) -> tuple[Port, ...]:
+    return RANDOM_PORTS if request.rounding is SpecialRounding.STOCHASTIC else ()
+
+
+def mode_of(request: BlockConversion, operands: Sequence[Lanes], bits: int) -> Mode:
+    """`operands` are those of `mode_ports`."""
+    if isinstance(request.rounding, Rounding):
+        return request.rounding
+    seed, index = operands
+    return random_threshold(seed, index, bits)
 
 
 def finite(codes: Lanes, fmt: Format) -> Number:
@@ -35,9 +50,22 @@ def finite(codes: Lanes, fmt: Format) -> Number:
     return replace(unpack(codes, fmt, codes.bits), infinite=codes.never, nan=codes.never)
 
 
-def rounded(number: Number, fmt: BinaryFormat) -> Number:
-    """An intermediate result as a register of that format would hold it; it must not overflow."""
-    return finite(pack_float(number, fmt, Rounding.RNE)[0], fmt)
+def rounded(number: Number, precision: int) -> Number:
+    """A normalized intermediate result, to nearest even, with no limit on its exponent."""
+    if number.precision <= precision:
+        return number
+    never = number.significand.never
+    significand = shift_and_round(
+        number.significand, number.precision - precision, never, Rounding.RNE
+    )
+    carry = significand >> precision
+    return replace(
+        number,
+        significand=significand >> carry,
+        exponent=number.exponent + carry,
+        precision=precision,
+        max_exponent=number.max_exponent + 1,
+    )
 
 
 def constant(value: Fraction, precision: int, like: Lanes) -> Number:

@@ -1,5 +1,6 @@
 """HiF4: the HiFloat4 reference multiplies in FP32, and PTO's kernel in BF16."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 from tilecast.block_conversion import BlockConversion, ScaleRule
@@ -17,36 +18,42 @@ from tilecast.kernels.blocks.common import (
     rounded,
     void_where,
 )
-from tilecast.kernels.floats import pack_float
 from tilecast.kernels.number import Number
 from tilecast.kernels.scales import pack_scale
-from tilecast.kernels.unpack import unpack
 
-# The BF16 codes of 1 / (1 + m/4), less that of 1/2.
-_RECIPROCALS = (0x80, 0x4D, 0x2B, 0x12)
-_HALF = 0x3F00
+_RECIPROCALS = (0x80, 0xCD, 0xAB, 0x92)  # the BF16 significands of 1 / (1 + m/4)
 
 
 def quantize_hif4(block: Block, request: BlockConversion) -> Quantized:
-    source, (largest, of_eight, of_four) = request.source, block.largest
+    source, (largest, *of_groups) = request.source, block.largest
     register = BF16 if request.scale_rule is ScaleRule.PTO else FP32
 
-    def times(codes: Lanes, factor: Number) -> Lanes:
-        return pack_float(product(finite(codes, source), factor), register, Rounding.RNE)[0]
+    def times(codes: Lanes, factor: Number) -> Number:
+        return rounded(product(finite(codes, source), factor), register.precision)
 
     seventh = constant(Fraction(1, 7), BF16.precision, largest)
-    wanted = rounded(finite(times(largest, seventh), register), BF16)
+    wanted = rounded(times(largest, seventh), BF16.precision)
     scale = pack_scale(wanted, E6M2, Rounding.RNE, saturate=True)[0]
-    exponent = (scale >> E6M2.fraction_bits) - E6M2.bias
-    inverse = (scale & 3).look_up(_RECIPROCALS) + _HALF - (exponent << BF16.fraction_bits)
-    reciprocal = finite(inverse, BF16)
+    reciprocal = replace(
+        seventh,
+        significand=(scale & 3).look_up(_RECIPROCALS, in_range=True),
+        exponent=E6M2.bias - ((scale + 3) >> E6M2.fraction_bits),
+        min_exponent=-E6M2.max_exponent - 1,
+        max_exponent=E6M2.bias,
+    )
 
-    def exponent_of(codes: Lanes) -> Lanes:
-        return (times(codes, reciprocal) >> register.fraction_bits) - register.bias
-
-    per_eight = where(exponent_of(of_eight) >= 2, 1, 0)
-    per_four = where(exponent_of(of_four) - per_eight >= 1, 1, 0)
-    scaled = unpack(times(block.codes, reciprocal), register, 32)
+    scaled = times(block.codes, reciprocal)
+    if of_groups:
+        of_eight, of_four = (_exponent(times(codes, reciprocal)) for codes in of_groups)
+    else:
+        of_four = _exponent(scaled).group_max(4)
+        of_eight = of_four.group_max(8)
+    per_eight = where(of_eight >= 2, 1, 0)
+    per_four = where(of_four > per_eight, 1, 0)
     elements, flags = pack_element(scaled.scaled(-per_eight - per_four, -2, 0), HIF4X2, block.mode)
     result = Quantized(elements, (scale, per_eight, per_four), flags)
     return void_where(is_special(largest, source), result, E6M2.canonical_nan)
+
+
+def _exponent(number: Number) -> Lanes:
+    return where(number.significand == 0, 0, number.exponent)

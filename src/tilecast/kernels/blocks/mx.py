@@ -1,5 +1,6 @@
 """MX: each block is divided by a power of two."""
 
+import math
 from dataclasses import replace
 from fractions import Fraction
 
@@ -17,7 +18,6 @@ from tilecast.kernels.blocks.common import (
     finite,
     is_special,
     pack_element,
-    rounded,
     void_where,
 )
 from tilecast.kernels.floats import pack_float
@@ -48,9 +48,8 @@ def _divided(block: Block, scale: Lanes, request: BlockConversion) -> Quantized:
     elements, flags = pack_element(scaled, request.format.element, block.mode)
     if request.device is Device.ASCEND and block.mode is Rounding.RTM and request.source != FP16:
         # The product may underflow to -0 in its register, and then no longer rounds down.
-        elements, _ = pack_element(
-            rounded(scaled, request.source), request.format.element, block.mode
-        )
+        held = finite(pack_float(scaled, request.source, Rounding.RNE)[0], request.source)
+        elements, _ = pack_element(held, request.format.element, block.mode)
     return Quantized(elements, (scale,), flags)
 
 
@@ -79,23 +78,24 @@ def _scale(largest: Lanes, request: BlockConversion) -> Lanes:
     if request.target_max is not None:
         return _scale_from_bf16(largest, request)
     number = finite(largest, request.source).normalized()
-    one = 1 << (number.precision - 1)
-    limit, top_exponent = _top_of_range(request.format)
-    # The largest significand that does not yet take the next scale.
-    keeps: int | None
+    exponent, keeps = number.exponent, last_significand_kept(request, number.precision)
+    if (keeps + 1) >> number.precision == 0:
+        exponent = where(number.significand > keeps, exponent + 1, exponent)
+    _, top_exponent = _top_of_range(request.format)
+    return where(largest == 0, 0, (exponent + (E8M0.bias - top_exponent)).max(0))
+
+
+def last_significand_kept(request: BlockConversion, precision: int) -> int:
+    """The largest significand of a block's maximum that does not yet take the next scale."""
+    one = 1 << (precision - 1)
     match request.scale_rule:
         case ScaleRule.CEIL:
-            keeps = one
+            return one
         case ScaleRule.RCEIL:
-            keeps = int(limit * one)
+            return int(_top_of_range(request.format)[0] * one)
         case ScaleRule.EVEN:
-            keeps = -(-(2 - _last_place(request.format) / 2) * one // 1) - 1
-        case _:
-            keeps = None
-    exponent = number.exponent
-    if keeps is not None:
-        exponent = where(number.significand > keeps, exponent + 1, exponent)
-    return where(largest == 0, 0, (exponent + (E8M0.bias - top_exponent)).max(0))
+            return math.ceil((2 - _last_place(request.format) / 2) * one) - 1
+    return 2 * one - 1
 
 
 def _top_of_range(fmt: BlockFormat) -> tuple[Fraction, int]:

@@ -1,39 +1,75 @@
 """NVFP4, step by step in FP32 as torchao and NVIDIA's kernels compute it."""
 
+from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache, partial
 
 from tilecast.block_conversion import BlockConversion, ScaleRule
-from tilecast.control import Rounding
+from tilecast.control import Flags, Rounding
+from tilecast.engine import Kernel, Lanes, Port, where
 from tilecast.formats.catalog import E2M1X2, E4M3, FP32
+from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.arithmetic import product, ratio
 from tilecast.kernels.blocks.common import (
-    Block,
-    Quantized,
     constant,
     finite,
     is_special,
+    mode_of,
+    mode_ports,
     pack_element,
     rounded,
-    void_where,
 )
+from tilecast.kernels.convert import port
 from tilecast.kernels.floats import pack_float
-from tilecast.kernels.unpack import unpack
+from tilecast.kernels.number import Number
 
 
-def quantize_nvfp4(block: Block, request: BlockConversion) -> Quantized:
-    """The constants are the FP32 codes of the tensor scale and of its reciprocal."""
-    source, (largest,) = request.source, block.largest
-    tensor_scale, reciprocal = (finite(codes, FP32) for codes in block.constants)
-    six = constant(Fraction(6), E2M1X2.precision, largest)
-    wanted = rounded(ratio(finite(largest, source), six, FP32.precision), FP32)
-    relative = pack_float(ratio(wanted, tensor_scale, FP32.precision), FP32, Rounding.RNE)[0]
+@lru_cache(maxsize=CACHED_KERNELS)
+def scale_kernel(request: BlockConversion) -> Kernel:
+    """A lane for each block, since its three divisions cost too much to repeat for each element.
+
+    Takes its largest magnitude and the tensor scale. Gives its scale, and the FP32 multiplier of
+    its elements, which is 0 if the scale is NaN.
+    """
+    body = partial(_scale_lanes, request=request)
+    return Kernel(body, [port(request.source), Port(32)], [Port(8), Port(32)])
+
+
+@lru_cache(maxsize=CACHED_KERNELS)
+def element_kernel(request: BlockConversion, fused: bool) -> Kernel:
+    multipliers = Port(32, request.block_size if fused else 1)
+    inputs = [port(request.source), multipliers, *mode_ports(request)]
+    return Kernel(partial(_element_lanes, request=request), inputs, [Port(8)])
+
+
+def _scale_lanes(largest: Lanes, tensor_code: Lanes, request: BlockConversion) -> tuple[Lanes, ...]:
+    largest, tensor_scale = largest.resize(32), _normal(tensor_code)
+    one, six = (constant(Fraction(value), 2, largest) for value in (1, 6))
+    wanted = _over(_over(finite(largest, request.source), six), tensor_scale)
     mode = Rounding.RTP if request.scale_rule is ScaleRule.CEIL else Rounding.RNE
-    scale = pack_float(unpack(relative, FP32, 32), E4M3, mode, saturate=True)[0]
-    scale = scale.max(E4M3.normal_rank)
+    scale = pack_float(wanted, E4M3, mode, saturate=True)[0].max(E4M3.normal_rank)
+    multiplier = _over(_over(one, tensor_scale), finite(scale, E4M3))
+    void = is_special(largest, request.source)
+    return (
+        where(void, 0x7F, scale),
+        where(void, 0, pack_float(multiplier, FP32, Rounding.RNE)[0]),
+        largest.like(0),
+    )
 
-    multiplier = rounded(ratio(reciprocal, finite(scale, E4M3), FP32.precision), FP32)
-    # Under a tensor scale that is far too small the product overflows, and then saturates.
-    scaled = pack_float(product(finite(block.codes, source), multiplier), FP32, Rounding.RNE)
-    elements, flags = pack_element(unpack(scaled[0], FP32, 32), E2M1X2, block.mode)
-    result = Quantized(elements, (scale,), flags)
-    return void_where(is_special(largest, source), result, E4M3.canonical_nan)
+
+def _element_lanes(
+    codes: Lanes, multiplier: Lanes, *random: Lanes, request: BlockConversion
+) -> tuple[Lanes, Lanes]:
+    scaled = product(finite(codes.resize(32), request.source), _normal(multiplier))
+    mode = mode_of(request, random, 32)
+    elements, flags = pack_element(rounded(scaled, FP32.precision), E2M1X2, mode)
+    return where(multiplier == 0, 0, elements), where(multiplier == 0, Flags.NV, flags)
+
+
+def _over(a: Number, b: Number) -> Number:
+    return rounded(ratio(a, b, FP32.precision), FP32.precision)
+
+
+def _normal(codes: Lanes) -> Number:
+    """The range of tensor scales keeps these FP32 values normal."""
+    return replace(finite(codes, FP32), negative=codes.never, is_normalized=True)

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilecast.array import Array, stored_codes
+from tilecast.array import Array
 from tilecast.block_conversion import get_block_size
 from tilecast.control import OCP, Flags, RoundingLike, get_rounding, get_switch
 from tilecast.conversion import resolve_conversion
-from tilecast.engine import run
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FloatFormat, Format, FormatLike, catalog
 from tilecast.formats.blocks import (
@@ -20,8 +19,8 @@ from tilecast.formats.blocks import (
     get_block_format,
 )
 from tilecast.kernels.blocks.dequantize import dequantize_kernel
-from tilecast.kernels.blocks.quantize import spans_of
-from tilecast.ops.blocks.layout import Layout, Slab, get_axis
+from tilecast.ops.blocks.layout import Layout, get_axis
+from tilecast.ops.blocks.running import Plane, run_on_blocks
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale
 from tilecast.ops.creation import Values, asarray, from_codes
 from tilecast.ops.elementwise import valid_codes
@@ -50,7 +49,9 @@ class BlockArray:
     ) -> None:
         fmt = self._format = get_block_format(format)
         if fmt.family is Family.NVFP4:
-            tensor_scale = get_tensor_scale(1 if tensor_scale is None else tensor_scale)
+            tensor_scale = get_tensor_scale(
+                1 if tensor_scale is None else tensor_scale, stored=True
+            )
         given = {"elements": elements, "scales": scales, "tensor_scale": tensor_scale}
         given.update(micro8=micro8, micro4=micro4)
         formats = fmt.part_formats
@@ -151,32 +152,20 @@ class BlockArray:
         destination = conversion.destination
         if not isinstance(destination, FloatFormat):
             raise ArgumentError(f"dequantize gives a float type such as FP32, not {destination}")
-        elements, spans = valid_codes(self.elements), spans_of(fmt, self.block_size)
-        planes = [stored_codes(self.scales)]
+        planes = [Plane(valid_codes(self.elements)), Plane(self.scales.codes, self.block_size)]
         if fmt.family is Family.HIF4:
             planes += [
-                layout.unpack_bits(stored_codes(self._parts[name]), span)
+                Plane(layout.unpack_bits(self._parts[name].codes, span), span)
                 for name, span in MICRO_SPANS.items()
             ]
         constants = [] if self.tensor_scale is None else [int(self.tensor_scale.codes)]
         codes = np.empty(self.shape, destination.code_dtype)
         wants_each = get_switch(element_flags, "element_flags")
         each = np.empty(self.shape, np.uint8) if wants_each else None
-        if layout.is_fusable:
-            kernel = dequantize_kernel(fmt, conversion, spans)
-            flags = run(kernel, [elements, *planes, *constants], [codes], each)
-            return Array(codes, destination, flags, each)
-
-        kernel = dequantize_kernel(fmt, conversion, (1,) * len(spans))
-        elements, *planes = map(layout.folded, (elements, *planes))
-
-        def work(slab: Slab) -> int:
-            scales = [slab.spread(slab.of(p, n), n) for p, n in zip(planes, spans, strict=True)]
-            own_flags = None if each is None else slab.of(layout.folded(each))
-            output = slab.of(layout.folded(codes))
-            return run(kernel, [slab.of(elements), *scales, *constants], [output], own_flags)
-
-        return Array(codes, destination, layout.run_slabs(work), each)
+        spans = tuple(plane.span if layout.is_fusable else 1 for plane in planes[1:])
+        kernel = dequantize_kernel(fmt, conversion, spans)
+        flags = run_on_blocks(kernel, layout, planes, constants, [Plane(codes)], each)
+        return Array(codes, destination, flags, each)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -1,13 +1,11 @@
-"""Where an array's blocks lie, and how to walk them when a kernel cannot."""
+"""Where an array's blocks lie."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from tilecast.arguments import get_whole_number
-from tilecast.engine.threads import run_pieces, thread_count
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
 from tilecast.formats.blocks import BlockFormat
@@ -43,22 +41,10 @@ class Slab:
         """The slab's part of an array that has one entry for each `span` elements."""
         return folded[self.rows, self.start // span : -(-self.stop // span)]
 
-    def maxima(self, magnitudes: Codes, span: int) -> Codes:
-        """For each element of the slab, the largest of its group."""
-        rows, length, columns = magnitudes.shape
-        if columns == 1:
-            starts = np.arange(0, length, min(span, length))
-            return self.spread(np.maximum.reduceat(magnitudes, starts, axis=1), span)
-        groups = np.empty((rows, -(-length // span), columns), magnitudes.dtype)
-        whole = length // span
-        if whole:  # several times faster than reduceat across rows
-            body = magnitudes[:, : whole * span].reshape(rows, whole, span, columns)
-            body.max(axis=2, out=groups[:, :whole])
-        if length % span:
-            magnitudes[:, whole * span :].max(axis=1, out=groups[:, whole])
-        return self.spread(groups, span)
-
     def spread(self, groups: Codes, span: int) -> Codes:
+        """Repeats each entry for the elements of its group."""
+        if span == 1:
+            return groups
         length = self.stop - self.start
         counts = np.full(groups.shape[1], min(span, length))
         counts[-1] = length - span * (len(counts) - 1)
@@ -115,11 +101,6 @@ class Layout:
             for row in range(0, rows, row_step)
             for start in range(0, length, step)
         ]
-
-    def run_slabs(self, work: Callable[[Slab], int]) -> int:
-        """The OR of the flags that `work` gives for each slab."""
-        slabs = self.slabs()
-        return run_pieces(lambda number: work(slabs[number]), len(slabs), thread_count())
 
     def pack_bits(self, bits: Codes, span: int) -> Codes:
         """One word for each block, from a bit for each `span` elements, the first one lowest."""

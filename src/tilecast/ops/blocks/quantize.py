@@ -1,5 +1,7 @@
 """Quantizing an array in blocks."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tilecast.array import Array
@@ -10,10 +12,13 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
 from tilecast.formats.blocks import MICRO_SPANS, BlockFormatLike, Family
 from tilecast.formats.catalog import FP64
+from tilecast.kernels.blocks import nvfp4
 from tilecast.kernels.blocks.quantize import block_kernel, spans_of
+from tilecast.kernels.blocks.shortcut import UNUSUAL, mx_shortcut_kernel
 from tilecast.ops.blocks.array import BlockArray
-from tilecast.ops.blocks.layout import Layout, Slab, get_axis
-from tilecast.ops.blocks.tensor_scale import get_tensor_scale, reciprocal_code, tensor_scale_of
+from tilecast.ops.blocks.layout import Layout, get_axis
+from tilecast.ops.blocks.running import Plane, largest_magnitudes, run_on_blocks
+from tilecast.ops.blocks.tensor_scale import get_tensor_scale, tensor_scale_of
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import valid_codes
@@ -62,37 +67,32 @@ def quantize_blocks(
 ) -> BlockArray:
     fmt = request.format
     layout = Layout(array.shape, get_axis(axis, array.shape), request.block_size)
-    checked_seed = get_seed(seed, request.rounding)
+    random: list[Operand] = [get_seed(seed, request.rounding), Counter()]
+    if request.rounding is not SpecialRounding.STOCHASTIC:
+        random = []
+    if tensor_scale is not None and fmt.family is not Family.NVFP4:
+        raise ArgumentError(f"only nvfp4 has a tensor_scale; {fmt} has block scales alone")
     each = np.empty(array.shape, np.uint8) if get_switch(element_flags, "element_flags") else None
     if array.format != request.source:
         # A 64-bit integer may not be exact in FP64. Rounded to odd, it still rounds as it would.
         mode = Rounding.RTO if request.source == FP64 else Rounding.RNE
         array = convert(array, request.source, rounding=mode)
 
-    parts: dict[str, Array] = {}
-    constants: list[Operand] = []
-    if fmt.family is Family.NVFP4:
-        scale = tensor_scale_of(array) if tensor_scale is None else get_tensor_scale(tensor_scale)
-        parts["tensor_scale"] = scale
-        constants += int(scale.codes), reciprocal_code(scale)
-    elif tensor_scale is not None:
-        raise ArgumentError(f"only nvfp4 has a tensor_scale; {fmt} has block scales alone")
-    if request.rounding is SpecialRounding.STOCHASTIC:
-        constants += checked_seed, Counter()
-
     spans = spans_of(fmt, request.block_size)
-    outputs = [np.empty(layout.group_shape(span), np.uint8) for span in (1, *spans)]
-    if layout.is_fusable:
-        flags = run(block_kernel(request, True), [valid_codes(array), *constants], outputs, each)
+    outputs = [Plane(np.empty(layout.group_shape(n), np.uint8), n) for n in (1, *spans)]
+    job = _Job(request, layout, valid_codes(array), random, outputs, each)
+    parts: dict[str, Array] = {}
+    if fmt.family is Family.NVFP4:
+        flags, parts["tensor_scale"] = _quantize_nvfp4(job, tensor_scale)
     else:
-        flags = _run_in_slabs(request, layout, valid_codes(array), constants, outputs, each)
+        flags = _quantize(job)
 
     elements, scales, *bits = outputs
-    for (name, span), plane in zip(MICRO_SPANS.items(), bits, strict=False):
-        parts[name] = Array(layout.pack_bits(plane, span), fmt.part_formats[name])
+    for name, plane in zip(MICRO_SPANS, bits, strict=False):
+        parts[name] = Array(layout.pack_bits(*plane), fmt.part_formats[name])
     return BlockArray(
-        Array(elements, fmt.element, flags, each),
-        Array(scales, fmt.scale),
+        Array(elements.codes, fmt.element, flags, each),
+        Array(scales.codes, fmt.scale),
         fmt,
         axis=layout.axis,
         block_size=layout.block_size,
@@ -100,28 +100,40 @@ def quantize_blocks(
     )
 
 
-def _run_in_slabs(
-    request: BlockConversion,
-    layout: Layout,
-    codes: Codes,
-    constants: list[Operand],
-    outputs: list[Codes],
-    each: Codes | None,
-) -> int:
-    """For any axis and block size: NumPy finds the maxima, and the kernel does the rest."""
-    kernel, spans = block_kernel(request, False), spans_of(request.format, request.block_size)
-    codes, (elements, *planes) = layout.folded(codes), map(layout.folded, outputs)
+class _Job(NamedTuple):
+    request: BlockConversion
+    layout: Layout
+    codes: Codes
+    random: list[Operand]
+    outputs: list[Plane]  # the elements, and then each level of scale
+    element_flags: Codes | None
 
-    def work(slab: Slab) -> int:
-        piece = np.ascontiguousarray(slab.of(codes), request.source.code_dtype)
-        magnitudes = piece & ((1 << request.source.sign_bit) - 1)
-        maxima = [slab.maxima(magnitudes, span) for span in spans]
-        rest = [Counter(slab.first_index()) if isinstance(x, Counter) else x for x in constants]
-        scales = [np.empty(piece.shape, np.uint8) for _ in spans]
-        own_flags = None if each is None else slab.of(layout.folded(each))
-        flags = run(kernel, [piece, *maxima, *rest], [slab.of(elements), *scales], own_flags)
-        for plane, scale, span in zip(planes, scales, spans, strict=True):
-            slab.of(plane, span)[...] = scale[:, ::span]
-        return flags
 
-    return layout.run_slabs(work)
+def _quantize(job: _Job) -> int:
+    request, layout, codes, random, outputs, each = job
+    inputs = [Plane(codes)]
+    if not layout.is_fusable:
+        inputs += [largest_magnitudes(layout, codes, request.source, y.span) for y in outputs[1:]]
+    elif shortcut := mx_shortcut_kernel(request):
+        flags = run_on_blocks(shortcut, layout, inputs, (), outputs, each)
+        if not flags & UNUSUAL:
+            return flags
+    kernel = block_kernel(request, layout.is_fusable)
+    return run_on_blocks(kernel, layout, inputs, random, outputs, each)
+
+
+def _quantize_nvfp4(job: _Job, given_scale: Values) -> tuple[int, Array]:
+    request, layout, codes, random, (elements, scales), each = job
+    source = request.source
+    maxima = largest_magnitudes(layout, codes, source, layout.block_size).codes
+    if given_scale is not None:
+        tensor_scale = get_tensor_scale(given_scale)
+    else:
+        hides_finite_values = maxima.max(initial=0) > source.max_code
+        tensor_scale = tensor_scale_of(Array(codes if hides_finite_values else maxima, source))
+    multipliers = Plane(np.empty(maxima.shape, np.uint32), layout.block_size)
+    operands = maxima, int(tensor_scale.codes)
+    run(nvfp4.scale_kernel(request), operands, [scales.codes, multipliers.codes])
+    kernel = nvfp4.element_kernel(request, layout.is_fusable)
+    flags = run_on_blocks(kernel, layout, [Plane(codes), multipliers], random, [elements], each)
+    return flags, tensor_scale

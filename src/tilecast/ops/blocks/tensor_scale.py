@@ -1,7 +1,5 @@
 """NVFP4's FP32 scale for a whole tensor."""
 
-import numpy as np
-
 from tilecast.array import Array, stored_codes
 from tilecast.engine.pieces import gather
 from tilecast.errors import ArgumentError
@@ -12,10 +10,9 @@ from tilecast.ops.creation import Values, asarray, from_codes
 from tilecast.ops.divide import divide
 from tilecast.ops.elementwise import valid_codes
 
-_ONE = 0x3F800000
 _LARGEST_PRODUCT = 0x45280000  # 448 * 6
-# 2**-120. Below it the multiplier of a block with the smallest scale would overflow.
-_LOWEST = 7 << FP32.fraction_bits
+# 2**-120 and 2**117. Between them every block's multiplier is a normal FP32 value.
+_LOWEST, _HIGHEST = 7 << FP32.fraction_bits, 244 << FP32.fraction_bits
 _CHUNK = 1 << 18
 
 
@@ -37,18 +34,14 @@ def tensor_scale_of(x: Values) -> Array:
     return from_codes(max(int(scale.codes), _LOWEST), FP32)
 
 
-def get_tensor_scale(value: Values) -> Array:
-    """As a 0-d FP32 Array."""
+def get_tensor_scale(value: Values, stored: bool = False) -> Array:
+    """As a 0-d FP32 Array. One that another program has `stored` may lie outside our range."""
     given = asarray(value)
+    low, high = (0, FP32.max_code) if stored else (_LOWEST, _HIGHEST)
     if given.size == 1:
-        scale = convert(given.reshape(()), FP32)
-        if _LOWEST <= int(scale.codes) <= FP32.max_code:
-            return Array(np.asarray(scale.codes), FP32)
-    raise ArgumentError(
-        "tensor_scale must be one finite FP32 number from 2**-120 up, not "
-        + (repr(given.item()) if given.size == 1 else f"an array of the shape {given.shape}")
-    )
-
-
-def reciprocal_code(scale: Array) -> int:
-    return int(divide(from_codes(_ONE, FP32), scale).codes)
+        code = int(convert(given.reshape(()), FP32).codes)
+        if low <= code <= high:
+            return from_codes(code, FP32)
+    accepted = "finite and not negative" if stored else "from 2**-120 to 2**117"
+    found = repr(given.item()) if given.size == 1 else f"an array of the shape {given.shape}"
+    raise ArgumentError(f"tensor_scale must be one FP32 number, {accepted}, not {found}")

@@ -1,0 +1,81 @@
+"""Running a kernel over blocks: in one go where it can see them whole, else slab by slab."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilecast.engine import Counter, Kernel, Operand, run
+from tilecast.engine.threads import run_pieces, thread_count
+from tilecast.formats import BinaryFormat, Codes
+from tilecast.kernels.blocks.quantize import maxima_kernel
+from tilecast.ops.blocks.layout import Layout, Slab
+
+
+class Plane(NamedTuple):
+    """An array with one entry for each `span` elements along the axis."""
+
+    codes: Codes
+    span: int = 1
+
+
+def run_on_blocks(
+    kernel: Kernel,
+    layout: Layout,
+    inputs: Sequence[Plane],
+    constants: Sequence[Operand],
+    outputs: Sequence[Plane],
+    element_flags: Codes | None,
+) -> int:
+    """Unless the layout is fusable, the kernel must take and give every plane for each element."""
+    if layout.is_fusable:
+        operands = [*(plane.codes for plane in inputs), *constants]
+        return run(kernel, operands, [plane.codes for plane in outputs], element_flags)
+    sources, targets = ([(layout.folded(x), n) for x, n in side] for side in (inputs, outputs))
+    each = None if element_flags is None else layout.folded(element_flags)
+
+    def work(slab: Slab) -> int:
+        operands: list[Operand] = [slab.spread(slab.of(x, span), span) for x, span in sources]
+        operands += [Counter(slab.first_index()) if type(x) is Counter else x for x in constants]
+        rooms = [slab.of(y) if n == 1 else np.empty(slab.shape(), y.dtype) for y, n in targets]
+        flags = run(kernel, operands, rooms, None if each is None else slab.of(each))
+        for room, (target, span) in zip(rooms, targets, strict=True):
+            if span > 1:
+                slab.of(target, span)[...] = room[:, ::span]
+        return flags
+
+    return _run_slabs(layout, work)
+
+
+def largest_magnitudes(layout: Layout, codes: Codes, fmt: BinaryFormat, span: int) -> Plane:
+    maxima = np.empty(layout.group_shape(span), fmt.code_dtype)
+    if layout.is_fusable:
+        run(maxima_kernel(fmt, span), [codes], [maxima])
+        return Plane(maxima, span)
+    folded = layout.folded(codes)
+
+    def work(slab: Slab) -> int:
+        magnitudes = slab.of(folded) & ((1 << fmt.sign_bit) - 1)
+        _reduce(magnitudes, span, slab.of(layout.folded(maxima), span))
+        return 0
+
+    _run_slabs(layout, work)
+    return Plane(maxima, span)
+
+
+def _reduce(magnitudes: Codes, span: int, maxima: Codes) -> None:
+    rows, length, columns = magnitudes.shape
+    span = min(span, length)
+    if columns == 1:
+        np.maximum.reduceat(magnitudes, np.arange(0, length, span), axis=1, out=maxima)
+        return
+    whole = length // span  # across rows this is several times faster than reduceat
+    body = magnitudes[:, : whole * span].reshape(rows, whole, span, columns)
+    body.max(axis=2, out=maxima[:, :whole])
+    if length % span:
+        magnitudes[:, whole * span :].max(axis=1, out=maxima[:, whole])
+
+
+def _run_slabs(layout: Layout, work: Callable[[Slab], int]) -> int:
+    slabs = layout.slabs()
+    return run_pieces(lambda start, _: work(slabs[start]), len(slabs), 1, 1, thread_count())
