@@ -1,0 +1,87 @@
+"""`tilecast explain`"""
+
+from typing import Annotated
+
+import typer
+
+from tilecast.cli import affine
+from tilecast.cli import golden_options as shared
+from tilecast.cli.files import FileOptions, Reading, with_file_options
+from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast.cli.output import print_json, printable
+from tilecast.errors import ArgumentError
+from tilecast.golden.diagnosis import diagnose
+from tilecast.golden.job import Settings
+from tilecast.io.options import ReadOptions
+
+EXAMPLES = """
+tilecast explain x.bin output.bin --from fp32 --to bf16
+tilecast explain x.bin output.bin --from fp32 --to hif8 --shape 4x128 --valid 4x65
+tilecast explain x.bin q.bin --from fp16 --to s8 --multiplier 0.1 --zero-point -3
+tilecast explain x.bin y.bin quotient.bin --from fp32
+"""
+
+
+@with_file_options
+def command(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUT [DIVISOR] OUTPUT", help="What the kernel read, and what it wrote."
+        ),
+    ],
+    *,
+    source: affine.FromOption = None,
+    to: shared.ToOption = None,
+    operation: shared.OperationOption = None,
+    rounding: RoundingOption = None,
+    saturate: shared.SaturateOption = None,
+    profile: shared.ProfileOption = None,
+    multiplier: affine.MultiplierOption = None,
+    zero_point: affine.ZeroPointOption = None,
+    multiplier_file: affine.MultiplierFileOption = None,
+    zero_point_file: affine.ZeroPointFileOption = None,
+    axis: affine.AxisOption = None,
+    flush_subnormals: shared.FlushOption = None,
+    algo: shared.AlgoOption = None,
+    quirks: shared.QuirkOption = None,
+    pad: shared.PadOption = "0",
+    json: JsonOption = False,
+    reading: Reading,
+    dump: Annotated[ReadOptions, FileOptions("out", of="the output", without=("valid",))],
+) -> None:
+    """Find out why a device's output of a convert, quantize or divide differs.
+
+    Give the options that the kernel was meant to follow. It tries other rounding modes,
+    saturation, flushing, hops through other types, faults in the parameters, layouts and padding,
+    alone and in pairs. Exits with 0 if the output matches as it is, and with 1 if not.
+    """
+    if len(files) not in (2, 3):
+        raise ArgumentError("explain takes an input and an output, or for divide two inputs first")
+    given = affine.Parameters(multiplier, multiplier_file, zero_point, zero_point_file, axis)
+    settings = Settings(
+        operation,
+        rounding,
+        saturate,
+        profile,
+        flush_subnormals=flush_subnormals,
+        algo=shared.read_algo(algo),
+        **shared.read_parameters(given, to),
+    )
+    explanation = diagnose(
+        files[:-1],
+        files[-1],
+        source,
+        to,
+        settings,
+        quirks or (),
+        shared.read_pad(pad),
+        reading,
+        dump,
+        shared.parameter_files(given),
+    )
+    if json:
+        print_json(explanation.to_dict())
+    else:
+        print("\n".join(map(printable, str(explanation).split("\n"))))
+    raise typer.Exit(0 if explanation else 1)

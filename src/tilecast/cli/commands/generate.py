@@ -1,0 +1,134 @@
+"""`tilecast generate`"""
+
+from typing import Annotated
+
+import typer
+
+from tilecast.cli import affine, block_options
+from tilecast.cli import golden_options as shared
+from tilecast.cli.files import FileOptions, Reading, with_file_options
+from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast.cli.output import print_json, printable
+from tilecast.errors import ArgumentError
+from tilecast.formats.blocks import find_block_format
+from tilecast.golden.case import case_paths, write_case
+from tilecast.golden.dumps import STORAGE_OPTIONS
+from tilecast.golden.findings import label
+from tilecast.golden.generation import make_case
+from tilecast.golden.job import Settings
+from tilecast.io.options import WriteOptions
+from tilecast.io.shapes import spell_shape
+from tilecast.io.writing import refuse_overwriting
+
+EXAMPLES = """
+tilecast generate case/ --from fp32 --to hif8 --shape 4x128 --valid 4x65
+tilecast generate case/ --from fp16 --to s8 --multiplier 12.5 --zero-point -3 --out-layout nz
+tilecast generate case/ --op divide --from fp32 --shape 1024 --seed 7
+tilecast generate case/ --from bf16 --to mxfp4 --shape 16x128
+tilecast generate case/ --input x.bin --from fp32 --to bf16 --quirk flush-results
+"""
+
+
+@with_file_options
+def command(
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where to write the case.")],
+    *,
+    source: Annotated[
+        str | None, typer.Option("--from", metavar="TYPE", help="The input's type.")
+    ] = None,
+    to: shared.ToOption = None,
+    operation: shared.OperationOption = None,
+    seed: Annotated[int, typer.Option("--seed", metavar="N", help="Chooses the inputs.")] = 0,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--input",
+            metavar="FILE",
+            help="Write only the golden, for this input. Twice for divide.",
+        ),
+    ] = None,
+    rounding: RoundingOption = None,
+    saturate: shared.SaturateOption = None,
+    profile: shared.ProfileOption = None,
+    multiplier: affine.MultiplierOption = None,
+    zero_point: affine.ZeroPointOption = None,
+    multiplier_file: affine.MultiplierFileOption = None,
+    zero_point_file: affine.ZeroPointFileOption = None,
+    axis: Annotated[
+        int | None,
+        typer.Option("--axis", metavar="N", help="Of the channels or blocks. Default: the last."),
+    ] = None,
+    flush_subnormals: shared.FlushOption = None,
+    algo: shared.AlgoOption = None,
+    block_size: block_options.BlockSizeOption = None,
+    scale_rule: block_options.ScaleRuleOption = None,
+    tensor_scale: block_options.TensorScaleOption = None,
+    quirks: shared.QuirkOption = None,
+    pad: shared.PadOption = "0",
+    json: JsonOption = False,
+    reading: Reading,
+    writing: Annotated[WriteOptions, FileOptions("out", of="the golden", only=STORAGE_OPTIONS)],
+    scale_file: block_options.ScaleFileOptions,
+) -> None:
+    """Write inputs that find bugs, and their golden: input.bin and golden.bin.
+
+    The inputs are ties and their neighbours, the ends of the range, subnormals, zeros, infinities
+    and NaNs, the most telling first. The shape is 32x32 unless given. Divide has input_x.bin and
+    input_y.bin, and a block format has its scales in golden.scales.bin. --layout and its kin
+    describe the input, and --out-layout the golden.
+    """
+    is_blocks = find_block_format(to) is not None
+    given = affine.Parameters(
+        multiplier, multiplier_file, zero_point, zero_point_file, None if is_blocks else axis
+    )
+    settings = Settings(
+        operation,
+        rounding,
+        saturate,
+        profile,
+        flush_subnormals=flush_subnormals,
+        algo=shared.read_algo(algo),
+        **shared.read_parameters(given, to),
+    )
+    blocking = block_options.BlockOptions(
+        axis if is_blocks else None, block_size, scale_rule, tensor_scale, scale_file
+    )
+    if not is_blocks:
+        blocking.refuse_any()
+    of_blocks = {"axis": blocking.axis, "block_size": block_size, "scale_rule": scale_rule}
+    if tensor_scale is not None:
+        of_blocks["tensor_scale"] = affine._read_multiplier(tensor_scale)  # type: ignore[assignment]
+
+    input_options = None
+    if not inputs:
+        for name, value in vars(reading).items():
+            if value is not None and name not in (*STORAGE_OPTIONS, "valid"):
+                raise ArgumentError(
+                    f"--{name.replace('_', '-')} describes a file given with --input"
+                )
+        input_options = WriteOptions(**{name: getattr(reading, name) for name in STORAGE_OPTIONS})
+    code = shared.read_pad(pad)
+    case = make_case(
+        source, to, settings, reading, seed, inputs or None, quirks or (), code, of_blocks
+    )
+    read = [*(inputs or ()), *filter(None, (multiplier_file, zero_point_file))]
+    for path in case_paths(case, folder)[len(inputs or ()) :]:
+        refuse_overwriting(path, read)
+    files = [str(path) for path in write_case(case, folder, input_options, writing, scale_file)]
+
+    shape, blind_spots = case.input.shape, case.blind_spots
+    if json:
+        facts = {"from": case.input.format.name, "format": case.golden.format.name}
+        facts |= {"reference": case._reference}
+        shapes = {"shape": shape, "valid": case.valid, "seed": None if inputs else seed}
+        print_json({"files": files, **facts, **shapes, "blind_spots": blind_spots})
+        return
+    valid = f" ({spell_shape(case.valid)} valid)" * (case.valid != shape)
+    print(
+        printable(
+            f"{', '.join(files)}: {spell_shape(shape)}{valid} {case.input.format} to "
+            f"{case.golden.format}, {case._reference}{f', seed {seed}' * (not inputs)}"
+        )
+    )
+    if blind_spots:
+        print(f"This case cannot show: {', '.join(map(label, blind_spots))}.")

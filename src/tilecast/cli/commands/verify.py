@@ -1,0 +1,98 @@
+"""`tilecast verify`"""
+
+from typing import Annotated
+
+import typer
+
+from tilecast.cli.block_options import AxisOption, BlockSizeOption, ScaleFileOptions
+from tilecast.cli.files import FileOptions, Reading, overlay, with_file_options
+from tilecast.cli.options import JsonOption
+from tilecast.cli.output import print_json, progress
+from tilecast.golden.pairs import sides
+from tilecast.golden.plot import picture_kind
+from tilecast.golden.rules import STANDARDS, Bounds
+from tilecast.golden.verification import Blocking, verify_sides
+from tilecast.io.options import ReadOptions
+from tilecast.io.writing import refuse_overwriting
+
+EXAMPLES = """
+tilecast verify output.bin golden.bin --format hif8
+tilecast verify output.bin golden.bin --format fp16 --shape 4x128 --valid 4x65 --plot where.png
+tilecast verify output.bin golden.npy --standard ascend-float
+tilecast verify output.bin golden.bin --format s8 --shape 32x64 --out-layout nz --max-ulp 1
+tilecast verify output.bin golden.bin --format mxfp4 --shape 16x128
+"""
+_STEPS = 1 << 20  # of the progress bar
+
+
+@with_file_options
+def command(
+    output: Annotated[str, typer.Argument(metavar="OUTPUT", help="What the device wrote.")],
+    golden: Annotated[str, typer.Argument(metavar="GOLDEN", help="What it should have written.")],
+    *,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="TYPE",
+            help="The type or block format, unless one of the files or its name says it.",
+        ),
+    ] = None,
+    max_ulp: Annotated[
+        int | None,
+        typer.Option("--max-ulp", metavar="N", help="Allow so many steps in value order."),
+    ] = None,
+    rtol: Annotated[
+        float | None,
+        typer.Option("--rtol", metavar="R", help="Allow |error| <= atol + rtol * |golden|."),
+    ] = None,
+    atol: Annotated[float | None, typer.Option("--atol", metavar="A", help="See --rtol.")] = None,
+    standard: Annotated[
+        str | None, typer.Option("--standard", metavar="NAME", help=f"{', '.join(STANDARDS)}.")
+    ] = None,
+    equal_nan: Annotated[
+        bool, typer.Option("--equal-nan", help="Let any NaN match any other NaN.")
+    ] = False,
+    show: Annotated[
+        int, typer.Option("--show", metavar="N", help="How many of the first mismatches to list.")
+    ] = 5,
+    plot: Annotated[
+        str | None,
+        typer.Option("--plot", metavar="FILE", help="Draw where they lie, as .png, .svg or .pdf."),
+    ] = None,
+    axis: AxisOption = None,
+    block_size: BlockSizeOption = None,
+    json: JsonOption = False,
+    reading: Reading,
+    of_output: Annotated[
+        ReadOptions, FileOptions("out", of="the output alone", without=("valid",))
+    ],
+    of_golden: Annotated[
+        ReadOptions, FileOptions("golden", of="the golden alone", without=("valid",))
+    ],
+    scale_file: ScaleFileOptions,
+) -> None:
+    """Compare a device's output with its golden, bit for bit unless a bound is given.
+
+    Exits with 0 if they match and with 1 if not. A file that is missing, empty, of the wrong size,
+    or the same as the other exits with 2. No bound lets a NaN or an infinity pass for a number.
+    """
+    if plot is not None:
+        picture_kind(plot)
+        refuse_overwriting(plot, [output, golden])
+    with progress(output, _STEPS) as advance:
+        comparison = verify_sides(
+            *sides(output, golden, overlay(reading, of_output), overlay(reading, of_golden)),
+            format,
+            Bounds(max_ulp, rtol, atol, equal_nan, standard),
+            show,
+            Blocking(axis, block_size, scale_file),
+            lambda share: advance(round(share * _STEPS)),
+        )
+    if json:
+        print_json(comparison.to_dict())
+    else:
+        print(comparison)
+    if plot is not None:
+        comparison.plot(plot)
+    raise typer.Exit(0 if comparison else 1)

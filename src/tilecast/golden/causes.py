@@ -1,0 +1,299 @@
+"""The numeric causes that `explain` tries. A new cause is one entry in `CAUSES`.
+
+A cause either changes settings, and is then printed as the options that say so, or wraps the
+computation in a step, and is printed as `--quirk NAME`. Steps nest in the order of the table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tilecast.control import ASCEND, OCP, PROFILES, Rounding, SpecialRounding
+from tilecast.errors import ArgumentError
+from tilecast.formats import BinaryFormat, FloatFormat, Format
+from tilecast.formats.catalog import BF16, FP16, FP32, HIF8, S8
+from tilecast.golden import steps
+from tilecast.golden.job import CONVERT, DIVIDE, NO_OFFSET, QUANTIZE, Job, Step
+from tilecast.ops.divide import divide
+
+Test = Callable[[Job], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Cause:
+    name: str
+    text: str
+    topics: str  # two causes that share one of these words are not tried together
+    applies: Test
+    step: Step | None = None
+    change: Callable[[Job], Job] | None = None
+    sums_up: tuple[str, ...] = ()  # the causes that this one is short for
+
+    @property
+    def parts(self) -> frozenset[str]:
+        return frozenset(self.sums_up or (self.name,))
+
+    def apply(self, job: Job) -> Job:
+        if self.change is None:
+            return self.as_quirk(job)
+        changed = self.change(job)
+        pairs = (job.multiplier, changed.multiplier), (job.zero_point, changed.zero_point)
+        # No option can spell a change to every channel's parameter.
+        by_channel = any(new is not old and new.ndim for old, new in pairs)
+        return self.as_quirk(job) if by_channel else changed
+
+    def as_quirk(self, job: Job) -> Job:
+        change = self.change or (lambda job: job)
+        step = self.step or (lambda job, run: run(change(job)))
+        depth = CAUSES.index(self) if self in CAUSES else -1
+        quirks = sorted([*job.quirks, (depth, self.name, step)], key=lambda quirk: quirk[0])
+        return job.but(quirks=tuple(quirks))
+
+
+def _setting(name: str, text: str, topics: str, applies: Test, **changes: Any) -> Cause:
+    def is_new(job: Job) -> bool:
+        return applies(job) and any(getattr(job, key) != new for key, new in changes.items())
+
+    parts = changes.pop("sums_up", ())
+    return Cause(name, text, topics, is_new, None, lambda job: job.but(**changes), parts)
+
+
+def _converts(job: Job) -> bool:
+    return job.operation == CONVERT
+
+
+def _quantizes(job: Job) -> bool:
+    return job.operation == QUANTIZE
+
+
+def _divides(job: Job) -> bool:
+    return job.operation == DIVIDE
+
+
+def _rounds(job: Job) -> bool:
+    both_whole = _converts(job) and job.source.is_integer and job.destination.is_integer
+    return job.algo is None and not both_whole
+
+
+def _is_float(fmt: Format) -> bool:
+    return isinstance(fmt, FloatFormat)
+
+
+def _from_float(job: Job) -> bool:
+    return _is_float(job.source) and not job.flush_subnormals
+
+
+def _to_float(job: Job) -> bool:
+    return _is_float(job.destination) and not job.flush_subnormals
+
+
+def _has_offset(job: Job) -> bool:
+    return _quantizes(job) and bool(job.zero_point.any())
+
+
+def _offset_has_top_bit(job: Job) -> bool:
+    return _quantizes(job) and job.saturate and bool((job.zero_point & 0x80).any())
+
+
+def _has_reciprocal(job: Job) -> bool:
+    return _quantizes(job) and bool(divide(1.0, job.multiplier).codes.max() <= FP32.max_code)
+
+
+def _shares_exponent(job: Job) -> bool:
+    a, b = job.source, job.destination
+    if not (_converts(job) and isinstance(a, BinaryFormat) and isinstance(b, BinaryFormat)):
+        return False
+    return a.bias == b.bias and a.precision > b.precision and b.descriptor.has_infinity
+
+
+def _loses(hop: Format) -> Test:
+    """Whether some source value is none of `hop`."""
+    holds = (FP32, FP16, BF16) if hop == FP32 else (hop,)
+    return lambda job: job.source not in holds and job.source.bits > 8
+
+
+def _hops(hop: Format) -> list[Cause]:
+    name, loses = hop.name.lower(), _loses(hop)
+
+    def converts(job: Job) -> bool:
+        return _converts(job) and hop != job.destination and loses(job)
+
+    def applies(job: Job) -> bool:
+        divides = _divides(job) and job.algo is None and hop != job.source
+        return converts(job) or divides or _quantizes(job)
+
+    return [
+        Cause(f"via-{name}", f"a hop through {hop}: two roundings", "hop", applies, steps.via(hop)),
+        Cause(
+            f"via-{name}-rtz",
+            f"a hop through {hop} that truncates",
+            "hop",
+            converts,
+            steps.via(hop, Rounding.RTZ),
+        ),
+        Cause(
+            f"via-{name}-alike",
+            f"a hop through {hop} that rounds and saturates as the last step does",
+            "hop",
+            converts,
+            steps.via(hop, None),
+        ),
+        Cause(
+            f"product-in-{name}",
+            f"the product is rounded to {hop} before the zero point is added",
+            "hop",
+            _has_offset,
+            steps.product_in(hop),
+        ),
+    ]
+
+
+_MODES = {
+    Rounding.RNE: "ties go to even",
+    Rounding.RNA: "ties go away from zero",
+    Rounding.RHB: "ties go up",
+    Rounding.RTZ: "it truncates toward zero",
+    Rounding.RTM: "it rounds down",
+    Rounding.RTP: "it rounds up",
+    Rounding.RTO: "it rounds to odd",
+}
+_FLUSH = ("flush-inputs", "flush-results")
+
+# fmt: off
+CAUSES: tuple[Cause, ...] = (
+    *(_setting(mode.value, how, "rounding algo", _rounds, rounding=mode)
+      for mode, how in _MODES.items()),
+    _setting("hybrid", "HYBRID rounding, as on Ascend", "rounding profile",
+             lambda job: _converts(job) and job.destination == HIF8 and job.source in (FP32, FP16),
+             rounding=SpecialRounding.HYBRID, profile=ASCEND),
+    _setting("saturate", "saturation is on", "saturation",
+             lambda job: not _divides(job), saturate=True),
+    _setting("no-saturate", "saturation is off", "saturation",
+             lambda job: not _divides(job), saturate=False),
+    *(_setting(f"profile-{name}", f"the profile {name}'s rules for NaN and infinity", "profile",
+               lambda job: _converts(job) and isinstance(job.rounding, Rounding), profile=profile)
+      for name, profile in PROFILES.items()),
+    _setting("saturate-keep-nan", "saturation is on, and keeps a NaN", "saturation profile",
+             lambda job: _converts(job) and not job.saturate and job.profile.name == "pto",
+             saturate=True, profile=OCP, sums_up=("saturate", "profile-ocp")),
+    _setting("flush-subnormals", "subnormal inputs and results are flushed to zero", "in out",
+             lambda job: _divides(job) and job.algo is None, flush_subnormals=True, sums_up=_FLUSH),
+    _setting("keep-subnormals", "subnormals are kept", "in out",
+             lambda job: _divides(job) and job.algo is None, flush_subnormals=False),
+    _setting("ieee", "plain IEEE division", "algo", _divides, algo=None),
+    *(_setting(name, text, "algo in out hop", lambda job: _divides(job) and job.source != BF16,
+               algo=algo, rounding=Rounding.RNE, flush_subnormals=False)
+      for name, algo, text in (
+          ("div-ftz-true", "PRECISION_1ULP_FTZ_TRUE", "Ascend's Div, which flushes subnormals"),
+          ("div-ftz-false", "PRECISION_1ULP_FTZ_FALSE",
+           "Ascend's Div with its subnormal wrapper, which rounds twice"))),
+
+    Cause("positive-zero", "a zero result loses its sign", "zero",
+          lambda job: job.destination.descriptor.has_signed_zero, steps.positive_zero),
+    Cause("unchecked-nan", "a NaN's bits are rounded like a number's", "nan",
+          _shares_exponent, steps.unchecked_nan),
+    Cause("saturate-finite", "only finite inputs saturate; infinities and NaNs pass", "saturation",
+          lambda job: _converts(job) and _from_float(job) and _to_float(job),
+          steps.saturate_finite),
+    Cause("saturate-result", "infinite results are clamped, and NaNs become zero", "saturation",
+          _divides, steps.saturate_result),
+    Cause("flush-results", "subnormal results are flushed to zero", "out",
+          _to_float, steps.flush_results),
+    Cause("flush-inputs", "subnormal inputs are flushed to zero", "in",
+          _from_float, steps.flush_inputs),
+    Cause("flush", "subnormal inputs and results are flushed to zero", "in out",
+          lambda job: _converts(job) and _from_float(job) and _to_float(job), steps.flush_both,
+          sums_up=_FLUSH),
+    Cause("flush-unrounded", "results that are subnormal before rounding are flushed", "out",
+          lambda job: _to_float(job) and job.algo is None, steps.flush_unrounded),
+
+    Cause("unsigned-result", "the result has the other signedness, with the same zero point byte",
+          "offset", _quantizes, change=steps.other_signedness(shifted=False)),
+    Cause("offset-128", "an unsigned offset: the range and the zero point are 128 apart from it",
+          "offset", _quantizes, change=steps.other_signedness(shifted=True)),
+    Cause("no-zero-point", "the zero point is not added", "offset",
+          _has_offset, change=lambda job: job.but(zero_point=NO_OFFSET)),
+    Cause("negated-zero-point", "the zero point is subtracted", "offset",
+          lambda job: _has_offset(job) and job.destination == S8 and job.zero_point.min() > -128,
+          change=steps.negated_zero_point),
+    Cause("fp19-multiplier", "the multiplier is cut to FP19", "multiplier",
+          _quantizes, change=steps.fp19_multiplier(Rounding.RTZ)),
+    Cause("fp19-multiplier-rne", "the multiplier is rounded to FP19", "multiplier",
+          _quantizes, change=steps.fp19_multiplier(Rounding.RNE)),
+    Cause("inverted-multiplier", "it multiplies by 1 / multiplier", "scaling",
+          _has_reciprocal, change=lambda job: job.but(multiplier=divide(1.0, job.multiplier))),
+    *(Cause(f"inputs-in-{hop.name.lower()}", f"the inputs are rounded to {hop} first", "inputs",
+            lambda job, hop=hop: not _converts(job) and _loses(hop)(job),  # type: ignore[misc]
+            steps.inputs_in(hop))
+      for hop in (FP16, BF16)),
+    Cause("divide", "it divides by the multiplier, in FP32", "scaling",
+          _quantizes, steps.divide_by_multiplier),
+    Cause("divide-by-reciprocal", "it divides by 1 / multiplier, in FP32", "scaling",
+          _quantizes, steps.divide_by_reciprocal),
+    Cause("swapped-operands", "dividend and divisor are swapped", "operands",
+          _divides, lambda job, run: run(job.but(x=job.divisor, divisor=job.x))),
+    *(cause for hop in (FP32, FP16, BF16) for cause in _hops(hop)),
+    Cause("all-in-fp16", "inputs and arithmetic are all in FP16", "hop inputs",
+          lambda job: _quantizes(job) or (_divides(job) and job.source == FP32),
+          steps.all_in(FP16)),
+    Cause("times-reciprocal", "it multiplies by a rounded 1 / divisor", "operands",
+          _divides, steps.times_reciprocal),
+    Cause("late-zero-point", "the zero point is added after rounding", "offset",
+          _has_offset, steps.late_zero_point),
+    Cause("unsigned-offset", "an unsigned offset: the zero point's top bit is misread", "offset",
+          _offset_has_top_bit, steps.misread_zero_point(8)),
+    Cause("unsigned-offset-9", "an unsigned offset: the 9-bit field loses its sign", "offset",
+          lambda job: _offset_has_top_bit(job) and job.destination == S8,
+          steps.misread_zero_point(9)),
+)
+# fmt: on
+
+SIGNED_NAN = Cause(
+    "nan=signed",
+    "a NaN result has the sign of its input",
+    "nan",
+    lambda job: _is_float(job.source) and job.destination.descriptor.has_signed_zero,
+    steps.signed_nan,
+)
+
+
+def nan_cause(code: int, fmt: Format) -> Cause:
+    text = f"a NaN is written as {fmt.hex(code)}"
+    return Cause(f"nan={fmt.hex(code)}", text, "nan", lambda job: True, steps.nan_code(code))
+
+
+def causes_for(job: Job) -> list[Cause]:
+    """Those that are not in force, and that do not contradict a quirk that is."""
+    in_force = {name for _, name, _ in job.quirks}
+    taken = {topic for cause in CAUSES if cause.name in in_force for topic in cause.topics.split()}
+    return [c for c in CAUSES if c.applies(job) and not taken.intersection(c.topics.split())]
+
+
+def with_quirks(job: Job, names: Iterable[str] | str) -> Job:
+    given = job
+    for name in dict.fromkeys([names] if isinstance(names, str) else names):
+        job = _find(str(name).strip().lower().replace("_", "-"), given).as_quirk(job)
+    return job
+
+
+def _find(name: str, job: Job) -> Cause:
+    fmt = job.destination
+    known = {cause.name: cause for cause in (*CAUSES, SIGNED_NAN)}
+    if name in known and known[name].applies(job):
+        return known[name]
+    if name.startswith("nan=0x"):
+        try:
+            code = int(name.removeprefix("nan="), 16)
+        except ValueError:
+            code = -1
+        if not (0 <= code < 1 << fmt.bits and fmt.is_nan(code)):
+            raise ArgumentError(f"in the quirk {name!r}, the code must be a NaN of {fmt}")
+        return nan_cause(code, fmt)
+    accepted = [key for key, cause in known.items() if cause.step and cause.applies(job)]
+    accepted += [f"nan={fmt.hex(fmt.canonical_nan)}"] if fmt.canonical_nan else []
+    raise ArgumentError(
+        f"{job.operation} from {job.source} to {fmt} with these settings has no quirk {name!r}; "
+        f"it has {', '.join(accepted) or 'none'}"
+    )

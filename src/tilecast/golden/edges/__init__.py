@@ -1,0 +1,1 @@
+"""Inputs that find bugs, the most telling first."""

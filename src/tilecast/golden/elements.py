@@ -1,0 +1,118 @@
+"""What single elements are, and how they are shown."""
+
+import enum
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecast.array import Array
+from tilecast.formats import Codes, FloatFormat, Format
+
+Mask = NDArray[np.bool_]
+
+
+class Sort(enum.IntEnum):
+    NORMAL = 0
+    SUBNORMAL = 1
+    ZERO = 2
+    INFINITE = 3
+    NAN = 4
+    INVALID = 5
+
+
+class Placed(NamedTuple):
+    sort: NDArray[np.uint8]
+    ordinal: NDArray[Any]  # 0 for a NaN or an invalid encoding
+
+
+def place(codes: Codes, fmt: Format) -> Placed:
+    if fmt.bits > 16 or codes.size < 1 << fmt.bits:
+        return _place(codes, fmt)
+    return Placed(*(column.take(codes) for column in _table(fmt)))
+
+
+@lru_cache(maxsize=32)
+def _table(fmt: Format) -> Placed:
+    return _place(np.arange(1 << fmt.bits), fmt)
+
+
+def _place(codes: Codes, fmt: Format) -> Placed:
+    sort = np.zeros(codes.shape, np.uint8)
+    if fmt.is_integer:
+        ordinal = fmt.ordinal(codes)
+        sort[ordinal == 0] = Sort.ZERO
+        return Placed(sort, ordinal)
+    nan, invalid = is_nan(codes, fmt), codes & fmt.reserved_bits != 0
+    ordinal = fmt.ordinal(np.where(nan | invalid, 0, codes))
+    if isinstance(fmt, FloatFormat):
+        rank = np.abs(ordinal)
+        sort[rank < fmt.normal_rank] = Sort.SUBNORMAL
+        sort[rank == 0] = Sort.ZERO
+        sort[rank > fmt.max_rank] = Sort.INFINITE
+    sort[nan] = Sort.NAN
+    sort[invalid] = Sort.INVALID
+    return Placed(sort, ordinal)
+
+
+def is_nan(codes: Codes, fmt: Format) -> Mask:
+    """As `Format.is_nan`, without its 64-bit temporaries."""
+    if fmt.canonical_nan is None:
+        return np.zeros(codes.shape, bool)
+    if not (isinstance(fmt, FloatFormat) and fmt.descriptor.has_signed_zero):
+        return np.asarray(codes == fmt.canonical_nan)
+    beyond = codes & ((1 << fmt.sign_bit) - 1) > fmt.from_ordinal(fmt.ordinals[1])
+    return np.asarray(beyond & (codes & fmt.reserved_bits == 0) if fmt.reserved_bits else beyond)
+
+
+def distance(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.uint64]:
+    """Between two arrays of ordinals. It may need all 64 bits."""
+    high, low = np.maximum(first, second), np.minimum(first, second)
+    return np.asarray(high.view(np.uint64) - low.view(np.uint64))
+
+
+def spell(code: int, fmt: Format) -> str:
+    """The value, with enough digits to tell it from its neighbours."""
+    if not fmt.is_valid(code):
+        return "invalid"
+    value = Array(np.asarray(code, fmt.code_dtype), fmt).item()
+    return repr(value) if fmt.is_integer or fmt.bits == 64 else f"{value:.9g}"
+
+
+def code_and_value(code: int, fmt: Format) -> str:
+    return f"{fmt.hex(code)} = {spell(code, fmt)}"
+
+
+def spell_index(index: Sequence[int]) -> str:
+    return f"[{', '.join(map(str, index))}]"
+
+
+def narrow_slice(bounds: Sequence[tuple[int, int]], shape: Sequence[int]) -> str:
+    """The slice with these first and last indices, if it is at most half of the whole."""
+    if 2 * math.prod(high - low + 1 for low, high in bounds) > math.prod(shape):
+        return ""
+    axes = [
+        ":" if high - low + 1 == size else str(low) if low == high else f"{low}:{high + 1}"
+        for (low, high), size in zip(bounds, shape, strict=True)
+    ]
+    return f"[{', '.join(axes)}]"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def share(count: int, total: int) -> str:
+    """A percentage that reads 100% only for all."""
+    text = f"{100 * count / total:.3g}"
+    if "e" in text:
+        return "under 0.0001%"
+    return "over 99.9%" if text == "100" and count < total else f"{text}%"
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]

@@ -1,0 +1,114 @@
+"""Arguments that may be a file or an array."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.atomic import PathLike
+from tilecast.control import Flags
+from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
+from tilecast.formats import Format
+from tilecast.formats.dtypes import format_of_dtype
+from tilecast.formats.validation import check_encodings
+from tilecast.io.options import ReadOptions, spell_option
+from tilecast.io.reading import open_source
+from tilecast.io.shapes import Shape, check_valid
+from tilecast.io.source import Source, array_source
+from tilecast.ops.convert import convert
+from tilecast.ops.creation import asarray, from_codes
+from tilecast.ops.operands import is_untyped
+
+Operand = Any  # a path, or whatever `asarray` takes
+
+
+def is_path(operand: Operand) -> bool:
+    return isinstance(operand, str | os.PathLike)
+
+
+def open_operand(
+    operand: Operand,
+    role: str,
+    fmt: Format | None,
+    options: ReadOptions,
+    fallback: Format | None = None,
+) -> Source:
+    """Refuses one with no elements, since nothing could then go wrong."""
+    if is_path(operand):
+        refuse_empty_file(operand)
+        source = open_source(operand, fmt, options, fallback=fallback)
+    else:
+        source = _array_source(typed_array(operand, role, fmt, fallback), role, options)
+    if source.size == 0:
+        source.close()
+        region = "an empty valid region" if math.prod(source.physical_shape) else "no elements"
+        raise (FileError if is_path(operand) else ArgumentError)(f"{source.name} has {region}")
+    return source
+
+
+def load_operands(
+    operands: Sequence[Operand], fmt: Format | None, options: ReadOptions
+) -> tuple[list[Array], Shape]:
+    """The valid regions of an operation's inputs, and the physical shape of the first."""
+    if len(operands) not in (1, 2):
+        raise ArgumentError(f"an operation has one input, or two for divide, not {len(operands)}")
+    with open_operand(operands[0], "the input", fmt, options) as source:
+        arrays, shape = [source.load()], source.physical_shape
+    for operand in operands[1:]:
+        with open_operand(operand, "the divisor", fmt, options, source.format) as second:
+            divisor = second.load()
+        is_flat_twin = divisor.ndim == 1 and divisor.size == source.size
+        arrays.append(divisor.reshape(source.shape) if is_flat_twin else divisor)
+    for array in arrays:
+        check_encodings(array.codes, array.format)
+    return arrays, shape
+
+
+def refuse_empty_file(path: PathLike) -> None:
+    """Before a message about its type or shape could hide that."""
+    if os.path.isfile(path) and not os.path.getsize(path):
+        raise FileError(f"{os.fspath(path)} is empty")
+
+
+def typed_array(
+    values: Any, role: str, fmt: Format | None, fallback: Format | None = None
+) -> Array:
+    """Unsigned words are codes of `fmt`. Python numbers must be exact in it, or in `fallback`."""
+    array = asarray(values)
+    if is_untyped(values) and (wanted := fmt or fallback) is not None:
+        converted = convert(array, wanted)
+        survives = not converted.flags & ~Flags.UF
+        if survives and array.format.is_integer and wanted.is_integer:  # which raises no flag
+            survives = converted.tolist() == array.tolist()
+        if not survives:
+            raise ArgumentError(
+                f"{role} has numbers that are no {wanted} values; round them with tilecast.convert"
+            )
+        return converted
+    if fmt is None or array.format == fmt:
+        return array
+    is_carrier = array.format.name == "FP32" and fmt.name in ("TF32", "HF32")
+    if is_carrier or array.format == format_of_dtype(fmt.code_dtype):
+        return from_codes(array.codes, fmt)
+    raise ArgumentTypeError(
+        f"{role} holds {array.format}; it must hold {fmt}, or its codes as {fmt.code_dtype}"
+    )
+
+
+def _array_source(array: Array, role: str, options: ReadOptions) -> Source:
+    if options.shape is not None:
+        array = array.reshape(options.shape)
+    corner = tuple(map(slice, check_valid(options.valid, array.shape)))
+    source = array_source(Array(np.asarray(array.codes[corner]), array.format), role)
+    return replace(source, physical_shape=array.shape)
+
+
+def refuse_file_options(options: ReadOptions) -> None:
+    """For when no operand is a file."""
+    for name, value in vars(options).items():
+        if value is not None and name not in ("shape", "valid"):
+            raise ArgumentError(f"{spell_option(name)} applies to files, and these are arrays")

@@ -1,0 +1,140 @@
+"""Opening a dump and its golden, and streaming both through a tally."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tilecast.arguments import get_whole_number
+from tilecast.array import stored_codes
+from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
+from tilecast.formats import Format, FormatLike, get_format
+from tilecast.golden.comparison import Comparison
+from tilecast.golden.operands import Operand, is_path, open_operand, refuse_file_options
+from tilecast.golden.rules import Bounds, get_rule
+from tilecast.golden.tally import Tally
+from tilecast.io.names import kind_of_name, read_name
+from tilecast.io.options import ReadOptions
+from tilecast.io.shapes import spell_shape
+from tilecast.io.source import Source
+from tilecast.ops.creation import asarray
+from tilecast.ops.operands import is_untyped
+
+_PIECE_BYTES = 1 << 18  # both pieces stay in cache between reading and comparing
+
+
+@dataclass(frozen=True)
+class Side:
+    operand: Operand
+    role: str
+    options: ReadOptions
+
+
+def sides(
+    actual: Operand, golden: Operand, actual_options: ReadOptions, golden_options: ReadOptions
+) -> tuple[Side, Side]:
+    return Side(actual, "the actual array", actual_options), Side(
+        golden, "the golden", golden_options
+    )
+
+
+def compare(
+    actual: Side,
+    golden: Side,
+    format: FormatLike,
+    bounds: Bounds,
+    show: int,
+    advance: Callable[[float], None] = lambda _share: None,
+) -> Comparison:
+    fmt = None if format is None else get_format(format)
+    refuse_the_same(actual, golden)
+    with ExitStack() as files:
+        return compare_sources(*_open_both(actual, golden, fmt, files), bounds, show, advance)
+
+
+def compare_sources(
+    got: Source,
+    wanted: Source,
+    bounds: Bounds,
+    show: int,
+    advance: Callable[[float], None] = lambda _share: None,
+) -> Comparison:
+    if got.format != wanted.format:
+        raise (ArgumentTypeError if got.kind == wanted.kind == "array" else FileError)(
+            f"{got.name} holds {got.format} and {wanted.name} holds {wanted.format}; "
+            f"convert the golden to {got.format} first"
+        )
+    has_file = not got.kind == wanted.kind == "array"
+    is_flat_twin = has_file and got.size == wanted.size and 1 in (len(got.shape), len(wanted.shape))
+    if got.shape != wanted.shape and not is_flat_twin:
+        raise (FileError if has_file else ArgumentError)(
+            f"{got.name} holds {spell_shape(got.shape)} {got.format} elements and {wanted.name} "
+            f"holds {spell_shape(wanted.shape)}; the sizes and shapes must be equal"
+        )
+    fmt, shape = wanted.format, max(wanted.shape, got.shape, key=len)
+    tally = Tally(fmt, shape, get_rule(fmt, bounds), get_whole_number(show, "show", 0))
+    length = _PIECE_BYTES // fmt.code_dtype.itemsize
+    for pieces in zip(got.pieces(length), wanted.pieces(length), strict=True):
+        tally.add(*pieces)
+        advance(pieces[0].size / wanted.size)
+    return tally.result()
+
+
+def refuse_the_same(actual: Side, golden: Side) -> None:
+    first, second = actual.operand, golden.operand
+    if is_path(first) and is_path(second):
+        places = [
+            (side.options.tensor, side.options.offset or 0, side.options.column)
+            for side in (actual, golden)
+        ]
+        exist = os.path.exists(first) and os.path.exists(second)
+        if exist and os.path.samefile(first, second) and places[0] == places[1]:
+            raise FileError(
+                f"{os.fspath(first)} and {os.fspath(second)} are the same file, "
+                "and a file always matches itself"
+            )
+    elif not (is_path(first) or is_path(second)):
+        refuse_file_options(actual.options)
+        a, b = stored_codes(asarray(first)), stored_codes(asarray(second))
+        same_view = (a.ctypes.data, a.shape, a.strides) == (b.ctypes.data, b.shape, b.strides)
+        is_same = same_view and np.may_share_memory(a, b)
+        if is_same or (first is second and not isinstance(first, int | float | np.generic)):
+            raise ArgumentError(
+                "actual and golden are the same memory, and an array always matches itself"
+            )
+
+
+def _knowledge(side: Side) -> int:
+    """How much an operand says about its own type and shape."""
+    if not is_path(side.operand):
+        return 0 if is_untyped(side.operand) else 4
+    name = os.fspath(side.operand)
+    kind = side.options.kind or kind_of_name(name)
+    if kind in ("npy", "safetensors"):
+        return 4
+    facts = read_name(name)
+    return 0 if kind == "text" else 1 + (facts.format is not None) + (facts.shape is not None)
+
+
+def _open_both(
+    actual: Side, golden: Side, fmt: Format | None, files: ExitStack
+) -> tuple[Source, Source]:
+    """One that does not know its type or shape takes them from the other."""
+    leader, follower = sorted((golden, actual), key=_knowledge, reverse=True)
+    first = files.enter_context(open_operand(leader.operand, leader.role, fmt, leader.options))
+    options = follower.options
+    is_shaped = _knowledge(leader) > 2 or len(first.physical_shape) > 1
+    is_raw = 0 < _knowledge(follower) < 4
+    if (
+        is_shaped
+        and is_raw
+        and options.shape is None
+        and not read_name(os.fspath(follower.operand)).shape
+    ):
+        options = replace(options, shape=first.physical_shape)
+    second = files.enter_context(
+        open_operand(follower.operand, follower.role, fmt, options, first.format)
+    )
+    return (first, second) if leader is actual else (second, first)

@@ -1,0 +1,19 @@
+"""Assertions for pytest and unittest."""
+
+from typing import Any
+
+from tilecast.golden.operands import Operand
+from tilecast.golden.verification import verify
+
+__all__ = ["assert_matches"]
+
+
+def assert_matches(actual: Operand, golden: Operand, **options: Any) -> None:
+    """Raises AssertionError, with the report of `tilecast verify`, unless the two match.
+
+    Takes arrays, tensors or paths, and the options of `tilecast.golden.verify`.
+    """
+    __tracebackhide__ = True
+    comparison = verify(actual, golden, **options)
+    if not comparison:
+        raise AssertionError(str(comparison))
