@@ -69,6 +69,9 @@ def test_pieces_on_several_threads_join_up(engine):
         ([1, 2**64 - 1], "U64", [1, 2**64 - 1]),
         ([[1, 2.5], [2**70, -1]], "FP64", [[1, 2.5], [2**70, -1]]),
         ([], "FP64", []),
+        ([np.float32(0.5), 3, ml_dtypes.bfloat16(2)], "FP64", [0.5, 3, 2]),
+        ([np.uint64(2**53 + 1), np.int8(-1)], "S64", [2**53 + 1, -1]),
+        ([tc.convert([1, 2], "hif8")] * 2, "HiF8", [[1, 2], [1, 2]]),
         (range(3), "S64", [0, 1, 2]),
     ],
 )
@@ -76,7 +79,10 @@ def test_python_numbers(values, name, expected):
     assert (tc.asarray(values).format.name, tc.asarray(values).tolist()) == (name, expected)
 
 
-@pytest.mark.parametrize("values", [[2**53 + 1, 0.5], [-1, 2**63 + 1], 2**70 + 1, 10**400])
+@pytest.mark.parametrize(
+    "values",
+    [[2**53 + 1, 0.5], [np.array([2**53 + 1]), [0.5]], [-1, 2**63 + 1], 2**70 + 1, 10**400],
+)
 def test_python_ints_are_never_rounded_on_the_way_in(values):
     with pytest.raises(tc.ArgumentError, match="not an FP64 value"):
         tc.convert(values, "fp32")

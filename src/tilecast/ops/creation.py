@@ -23,6 +23,7 @@ from tilecast.formats.validation import check_width
 # An Array, a NumPy, ml_dtypes or en_dtypes array, a CPU torch tensor, a number, or lists of them.
 Values = Any
 ShapeLike = int | Sequence[int]
+_MAX_RANK = 64  # NumPy's
 
 
 def asarray(values: Values) -> Array:
@@ -35,6 +36,8 @@ def asarray(values: Values) -> Array:
             return values
         if is_tensor(values):
             return Array(*from_torch(values))
+        if isinstance(values, list | tuple) and _holds_typed_items(values):
+            return _join([asarray(item) for item in values])
         values = _to_ndarray(values)
     fmt = format_of_dtype(values.dtype)
     codes = view_codes(values, fmt)
@@ -94,6 +97,23 @@ def shape_of_bytes(size: int, fmt: Format, shape: ShapeLike | None, what: str) -
     return dimensions
 
 
+def _holds_typed_items(items: Sequence[Any], depth: int = 0) -> bool:
+    kinds = set(map(type, items))
+    if any(hasattr(kind, "__array__") for kind in kinds):
+        return True
+    if depth == _MAX_RANK or not kinds & {list, tuple}:
+        return False
+    return any(_holds_typed_items(x, depth + 1) for x in items if isinstance(x, list | tuple))
+
+
+def _join(parts: list[Array]) -> Array:
+    """NumPy would bring the parts to one dtype with host casts, which may round or flush."""
+    first = parts[0]
+    if all(part.format == first.format and part.shape == first.shape for part in parts):
+        return Array(np.stack([part.codes for part in parts]), first.format)
+    return asarray([part.tolist() for part in parts])
+
+
 def _to_ndarray(values: object) -> Codes:
     if isinstance(values, np.ndarray) and hasattr(values, "mask"):
         raise ArgumentTypeError("a masked array would lose its mask; pass values.filled(...)")
@@ -119,19 +139,17 @@ def _reaches_2_to_53(doubles: Codes) -> bool:
 
 def _exact_array(items: Codes) -> Codes:
     """NumPy rounds a large int that shares a list with floats; that would round it twice."""
-    if all(isinstance(item, int | np.integer) and 0 <= item < 1 << 64 for item in items.flat):
+    if all(isinstance(item, int) and 0 <= item < 1 << 64 for item in items.flat):
         return items.astype(np.uint64)
     for item in items.flat:
-        if isinstance(item, np.ndarray | Array):
-            item = item.item()  # noqa: PLW2901
-        if isinstance(item, int | np.integer):
+        if isinstance(item, int):
             whole = abs(int(item))
             if whole >> 1024 or int(float(whole)) != whole:
                 raise ArgumentError(
                     f"the integer {int(item):#x} is not an FP64 value, and the values do not all "
                     "fit S64 or U64; pass it in an int64 or uint64 array, or as a float"
                 )
-        elif not isinstance(item, float | np.floating):
+        elif not isinstance(item, float):
             raise ArgumentTypeError(
                 f"unsupported value of type {type(item).__name__}; use floats or ints"
             )

@@ -1,0 +1,172 @@
+"""Overlap, the ends of arrays, very long arrays, the kernel cache, and interruption."""
+
+import os
+import signal
+import sys
+
+import numpy as np
+import pytest
+from support.operations import patterns
+from support.process import run_python
+
+import tilecast as tc
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's memory interfaces")
+
+WITH_OUT = {
+    "same width": ("fp32", "tf32", lambda x, **out: tc.convert(x, "tf32", **out)),
+    "narrower": ("fp32", "e4m3", lambda x, **out: tc.convert(x, "e4m3", **out)),
+    "wider": ("fp16", "fp32", lambda x, **out: tc.convert(x, "fp32", **out)),
+    "quantize": ("fp32", "s8", lambda x, **out: tc.quantize(x, "s8", multiplier=3.0, **out)),
+    "dequantize": ("s8", "fp32", lambda x, **out: tc.dequantize(x, multiplier=0.3, **out)),
+    "divide": ("fp16", "fp16", lambda x, **out: tc.divide(x, x[::-1], **out)),
+    "divide by a part": ("fp32", "fp32", lambda x, **out: tc.divide(x, x[:1], **out)),
+    "postprocess": ("fp32", "fp16", lambda x, **out: tc.pto.postprocess(x, "F322F16", **out)),
+    "div": ("fp32", "fp32", lambda x, **out: tc.ascend.div(x, x[::-1], **out)),
+    "cast": ("fp32", "s32", lambda x, **out: tc.ascend.cast(x, "s32", "CAST_RINT", **out)),
+    "quant": ("fp32", "s8", lambda x, **out: tc.ascend.quant(x, 0.3, 1.0, **out)),
+    "anti_quant": ("s8", "fp16", lambda x, **out: tc.ascend.anti_quant(x, 0.3, 1.0, **out)),
+}
+
+
+@pytest.mark.parametrize("name", WITH_OUT)
+def test_out_may_overlap_the_input(name, engine):
+    source, destination, operation = WITH_OUT[name]
+    original = patterns(source, size=70_001)
+    expected = operation(original, element_flags=True)
+    for offset, step in ((8, 1), (0, 1), (12, 1), (8, -1)):
+        memory = np.zeros(4 * original.size + 16, np.uint8)
+        x = tc.frombuffer(memory[8 : 8 + original.nbytes], source)
+        x.codes[:] = original.codes
+        out = tc.frombuffer(memory[offset : offset + expected.nbytes], destination)[::step]
+        result = operation(x, out=out, element_flags=True)
+        assert (out.tobytes(), result.flags) == (expected.tobytes(), expected.flags)
+        np.testing.assert_array_equal(result.element_flags, expected.element_flags)
+
+
+@on_linux
+@pytest.mark.parametrize("setting", ["llvm", "llvm-baseline"])
+def test_generated_code_stays_between_guard_pages(setting):
+    program = """
+        import ctypes, mmap, os
+        from support.operations import *
+
+        def guarded(array, at_end):
+            page = mmap.PAGESIZE
+            memory = np.frombuffer(mmap.mmap(-1, 4 * page), np.uint8)
+            for guard in (0, 3 * page):
+                address = ctypes.c_void_p(memory.ctypes.data + guard)
+                assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+            start = 3 * page - array.codes.nbytes if at_end else page
+            codes = memory[start : start + array.codes.nbytes].view(array.codes.dtype)
+            codes[:] = array.codes
+            return tc.from_codes(codes, array.format)
+
+        def convert(fmt, **options):
+            return lambda x, **out: tc.convert(x, fmt, **options, **out)
+
+        def blocks(fmt):
+            return lambda x, **out: tc.block_quantize(x, fmt).dequantize()
+
+        cases = [
+            ("fp32", convert("e4m3")),
+            ("fp32", convert("hif8", element_flags=True)),
+            ("fp64", convert("e5m2")),
+            ("hif8", convert("fp64")),
+            ("s16", convert("u4")),
+            ("fp16", convert("e2m1", rounding="stochastic", seed=5)),
+            ("fp32", lambda x, **out: tc.quantize(x, "u8", multiplier=3.0, **out)),
+            ("s8", lambda x, **out: tc.dequantize(x, multiplier=3.0, **out)),
+            ("fp32", lambda x, **out: tc.divide(x, x, **out)),
+            ("fp32", blocks("mxfp4")),
+            ("bf16", blocks("nvfp4")),
+            ("bf16", blocks("hif4")),
+        ]
+        for source, operation in cases:
+            for length in range(1, 131):
+                x = patterns(source, length, length)
+                os.environ["TILECAST_ENGINE"] = "numpy"
+                expected = operation(x)
+                os.environ["TILECAST_ENGINE"] = sys.argv[1]
+                for at_end in (False, True):
+                    blank = tc.from_codes(np.zeros_like(expected.codes), expected.format)
+                    result = operation(guarded(x, at_end), out=guarded(blank, at_end))
+                    assert fingerprint(result) == fingerprint(expected), (source, length)
+        print(len(cases))
+    """
+    assert run_python(program, setting).stdout == "12\n"
+
+
+@on_linux
+def test_more_than_2_to_the_31_elements():
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 12 << 30:
+        pytest.skip("needs 12 GiB of memory")
+    program = """
+        import os
+        from support.operations import *
+
+        size = (1 << 31) + 1024
+
+        def check(engine, source, operation, flags):
+            os.environ["TILECAST_ENGINE"] = engine
+            tail = patterns(source)
+            codes = np.zeros(size, tail.codes.dtype)  # pages that are never written cost nothing
+            codes[-SIZE:] = tail.codes
+            whole, part = operation(tc.from_codes(codes, source)), operation(tail)
+            assert whole[-SIZE:].tobytes() == part.tobytes()
+            assert whole.flags == part.flags and (flags == bool(part.flags))
+            assert not whole.codes[: -SIZE].any() and whole.codes.any()
+            print("ok")
+
+        check("numpy", "s8", lambda x: tc.convert(x, "u8"), flags=False)
+        check("llvm", "fp32", lambda x: tc.convert(x, "e4m3"), flags=True)
+        check("llvm", "bf16", lambda x: tc.quantize(x, "s8", multiplier=3.0), flags=True)
+        check("llvm", "fp16", lambda x: tc.divide(x, 3.0), flags=True)
+        check("llvm", "bf16", lambda x: tc.block_quantize(x, "mxfp4").elements, flags=True)
+    """
+    assert run_python(program).stdout == "ok\n" * 5
+
+
+@on_linux
+def test_compiled_kernels_do_not_pile_up():
+    program = """
+        import gc, itertools, os, numpy as np, tilecast as tc
+
+        def resident_mib():
+            gc.collect()
+            with open("/proc/self/statm") as stream:
+                return int(stream.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+        integers = [fmt for fmt in tc.FORMATS if fmt.is_integer]
+        variants = itertools.product(tc.Rounding, (False, True), integers, integers)
+        for _ in range(3):
+            for rounding, saturate, source, destination in itertools.islice(variants, 300):
+                x = tc.from_codes(np.ones(64, source.code_dtype), source)
+                tc.convert(x, destination, rounding=rounding, saturate=saturate)
+            print(resident_mib())
+    """
+    full, _, last = map(float, run_python(program, TILECAST_ENGINE="llvm").stdout.split())
+    assert last - full < 8  # each kernel that stayed would hold more than 0.1 MiB
+
+
+@on_linux
+def test_an_interrupt_stops_every_thread(engine):
+    x, out = np.broadcast_to(np.float64(1), 1 << 31), np.zeros(1 << 31, np.uint8)
+    tc.convert(x[:64], "e4m3")
+
+    def interrupt_once_begun(*arguments):
+        if out[0]:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.default_int_handler(*arguments)
+
+    previous = signal.signal(signal.SIGALRM, interrupt_once_begun)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+        with pytest.raises(KeyboardInterrupt):
+            tc.convert(x, "e4m3", out=out)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    written = np.count_nonzero(out[::4096])
+    assert tc.convert(x[: 1 << 22], "e4m3").codes.all()
+    assert np.count_nonzero(out[::4096]) == written < out[::4096].size // 2

@@ -1,0 +1,64 @@
+"""The engine generates vector code for other CPUs than this one."""
+
+import itertools
+import random
+
+import pytest
+from support.edges import edge_codes
+from support.judge import check_conversion
+from support.operations import fingerprints
+
+import tilecast as tc
+
+llvm = pytest.importorskip("llvmlite.binding")
+
+from tilecast.engine import llvm_executor  # noqa: E402
+
+# triple, CPU, features, and a register that its vector code must use
+TARGETS = {
+    "baseline x86-64": ("x86_64-unknown-linux-gnu", "x86-64", "", "%xmm"),
+    "AVX-512": ("x86_64-unknown-linux-gnu", "znver4", "+avx2,+avx512f,+avx512bw", "%zmm"),
+    "AArch64": ("aarch64-unknown-linux-gnu", "generic", "+neon", "\tv"),
+}
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    """Every kernel that the operations run, with the kinds of its operands."""
+    from tilecast.engine import dispatch
+
+    seen, select = {}, dispatch.select_executable
+
+    def recording(kernel, inputs, element_flags, lanes):
+        seen[kernel] = ([type(operand) for operand in inputs], element_flags)
+        return select(kernel, inputs, element_flags, lanes)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dispatch, "select_executable", recording)
+        fingerprints()
+    assert len(seen) > 20
+    return seen
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_every_kernel_compiles(name, kernels):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    *description, register = TARGETS[name]
+    target = llvm_executor.Target(*description)
+    try:
+        machine = target.machine()
+    except RuntimeError as error:
+        pytest.skip(f"this build of LLVM lacks the target: {error}")
+    for kernel, (kinds, element_flags) in kernels.items():
+        module = llvm_executor.build_module(kernel, kinds, element_flags, target, machine)
+        assert register in machine.emit_assembly(module)
+
+
+def test_conversions_on_the_baseline_cpu_equal_the_exact_model(monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "llvm-baseline")
+    rng = random.Random(8)
+    pairs = rng.sample(list(itertools.product(tc.FORMATS, repeat=2)), 40)
+    for source, destination in pairs + [("fp32", fmt) for fmt in tc.FORMATS[:15]]:
+        options = {"rounding": rng.choice(list(tc.Rounding)), "saturate": rng.random() < 0.5}
+        check_conversion(edge_codes(source, destination), source, destination, **options)
