@@ -27,20 +27,20 @@ def test_div_of_numbers():
         "value": repr(-(2.0**-131)),
         "class": "-subnormal",
     }
-    out = tilecast("div", "0x3cab", "0x74fe", "--format", "fp16", "--ieee").out
+    out = tilecast("div", "0x3cab", "0x74fe", "--format", "fp16").out
     assert "IEEE 754, RNE; flags UF+NX" in out and "0x03bd" in out
-    assert "0x7fffffff" in tilecast("div", "2^-140", "2**-145").out
+    assert "0x7fffffff" in tilecast("div", "2^-140", "2**-145", "--algo", "intrinsic").out
 
 
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ("", [0, 0x3EAAAAAB, 0xFF800000, 0x7FFFFFFF]),
-        ("--no-ftz", [0x00040000, 0x3EAAAAAB, 0xFF800000, 0x7FFFFFFF]),
+        ("--algo 0", [0, 0x3EAAAAAB, 0xFF800000, 0x7FFFFFFF]),
+        ("--algo 0 --no-ftz", [0x00040000, 0x3EAAAAAB, 0xFF800000, 0x7FFFFFFF]),
         ("--algo 5 --mask m.bin", [0x00040000, 0, 0xFF800000, 0]),
-        ("--shape 2x2 --valid 2x1 --mask m.bin", [0, 0, 0xFF800000, 0]),
-        ("--ieee --rounding rtz", [0x00040000, 0x3EAAAAAA, 0xFF7FFFFF, 0x7FC00000]),
-        ("--ieee --flush-subnormals", [0, 0x3EAAAAAB, 0xFF800000, 0x7FC00000]),
+        ("--algo 2 --shape 2x2 --valid 2x1 --mask m.bin", [0, 0, 0xFF800000, 0]),
+        ("--rounding rtz", [0x00040000, 0x3EAAAAAA, 0xFF7FFFFF, 0x7FC00000]),
+        ("--flush-subnormals", [0, 0x3EAAAAAB, 0xFF800000, 0x7FC00000]),
     ],
 )
 def test_div_of_files(options, expected):
@@ -52,7 +52,7 @@ def test_div_of_files(options, expected):
 def test_div_broadcasts_typed_files():
     np.save("a.npy", np.float16([[1, 2], [3, 4]]))
     np.save("b.npy", np.float16([[2], [0]]))
-    summary = tilecast("div", "a.npy", "b.npy", "c.npy", "--saturate", "--json").json
+    summary = tilecast("div", "a.npy", "b.npy", "c.npy", "--algo", 0, "--saturate", "--json").json
     assert (summary["format"], summary["shape"], summary["flags"]) == ("FP16", [2, 2], "DZ")
     assert np.load("c.npy").tolist() == [[0.5, 1], [65504, 65504]]
 
@@ -94,11 +94,11 @@ def test_quant_param_reads_two_columns(folder):
         ("div x.bin y.bin z.bin", "type"),
         ("div x.bin y.bin y.bin --format fp32", "y.bin"),
         ("div x.bin none.bin z.bin --format fp32", "none.bin"),
-        ("div x.bin y.bin z.bin --format bf16", "FP32 or FP16, not BF16"),
+        ("div x.bin y.bin z.bin --from bf16 --algo 0", "FP32 or FP16, not BF16"),
         ("div x.bin y.bin z.bin --format fp16 --algo 1", "FP32 only"),
-        ("div 1 3 --rounding rtz", "need --ieee"),
-        ("div 1 3 --ieee --algo 0", "no device options"),
-        ("div 1 3 --mask x.bin", "for files"),
+        ("div 1 3 --rounding rtz --algo 0", "not for --algo"),
+        ("div 1 3 --no-ftz", "need --algo"),
+        ("div 1 3 --algo 0 --mask x.bin", "for files"),
         ("div 0x10000 3 --format fp16", "codes run from"),
         ("quant-param", "give --scale"),
         ("quant-param 1 --scale 1", "not both"),

@@ -47,7 +47,7 @@ def run_steps(
 
 
 def with_earlier_flags(result: Array, flags: int, each: NDArray[np.uint8] | None) -> Array:
-    """Adds the flags of a step that ran on its own. `each` is needed if the result has them."""
+    """Adds the flags of an earlier step: in all, and for `each` element if the result has those."""
     if result.element_flags is not None and each is not None:
         np.bitwise_or(result.element_flags, each, out=result.element_flags)
     return set_flags(result, result.flags | flags, result.element_flags)

@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+from tilecast.arguments import get_whole_number
 from tilecast.control import ASCEND, Flags, Rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact import arithmetic
@@ -10,13 +11,15 @@ from tilecast.exact.floats import to_float
 from tilecast.exact.rounding import round_to_integer
 from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode, power_of_two
 from tilecast.formats import BinaryFormat, FormatLike, get_format
-from tilecast.formats.catalog import FP16, FP32, S8, S32
+from tilecast.formats.catalog import BF16, FP16, FP32, S8, S32
 
 __all__ = ["div", "scale_accumulator", "trans_quant_param"]
 
 
 def trans_quant_param(scale_code: int, offset_code: int = 0, round_mode: int = 0) -> int:
     """The word of V2 and V3, from the FP32 codes of a scale and an offset."""
+    decode(int(scale_code), FP32)  # refuses what is not a code
+    round_mode = get_whole_number(round_mode, "round_mode", 0, 1)
     sign, magnitude = divmod(int(scale_code), 1 << 31)
     exponent_field = magnitude >> 23
     if round_mode == 1 and exponent_field == 0:
@@ -29,6 +32,8 @@ def trans_quant_param(scale_code: int, offset_code: int = 0, round_mode: int = 0
 def scale_accumulator(accumulator: int, word: int, format: FormatLike) -> Result:
     """What a packed word makes of one signed 32-bit sum, for a result of S8, FP16 or BF16."""
     fmt, word = get_format(format), int(word)
+    if fmt not in (S8, FP16, BF16):
+        raise ArgumentError(f"format must be S8, FP16 or BF16, not {fmt}")
     value, first = convert(int(accumulator) % (1 << 32), S32, FP32)
     product, second = arithmetic.multiply(value, word & 0xFFFFE000, FP32)
     if fmt != S8:

@@ -31,15 +31,11 @@ from tilecast.ops.divide import divide
 
 EXAMPLES = """
 tilecast div 2^-130 2 --algo PRECISION_1ULP_FTZ_FALSE
-tilecast div 0x3cab 0x74fe --format fp16 --ieee
-tilecast div input_x.bin input_y.bin golden.bin --format fp32 --algo PRECISION_1ULP_FTZ_TRUE
-tilecast div x.npy y.npy z.npy --ieee --rounding rtz --flush-subnormals
+tilecast div 0x3cab 0x74fe --from fp16
+tilecast div input_x.bin input_y.bin golden.bin --from fp32 --algo PRECISION_1ULP_FTZ_TRUE
+tilecast div x.npy y.npy z.npy --rounding rtz --flush-subnormals
 """
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}  # -0.3 is a number, not an option
-
-
-def _switch(name: str, help: str) -> object:
-    return typer.Option(name, help=help)
 
 
 @with_file_options
@@ -47,26 +43,31 @@ def command(
     x: Annotated[str, typer.Argument(metavar="X", help="A file, a number or a code.")],
     y: Annotated[str, typer.Argument(metavar="Y", help="The divisor, of the same sort.")],
     output: Annotated[
-        str | None, typer.Argument(metavar="[OUTPUT]", help="The file to write, if they are files.")
+        str | None, typer.Argument(metavar="OUTPUT", help="The file to write, if they are files.")
     ] = None,
     *,
     format: Annotated[
         str | None,
         typer.Option(
+            "--from",
             "--format",
             metavar="TYPE",
-            help="fp32 (the default for numbers), fp16 or, for --ieee, bf16.",
+            help="fp32 (the default for numbers), fp16 or, without --algo, bf16.",
         ),
     ] = None,
     algo: Annotated[
         str | None,
-        typer.Option("--algo", metavar="NAME", help="A DivAlgo; INTRINSIC by default."),
+        typer.Option("--algo", metavar="NAME", help="Divide as the device does, by this DivAlgo."),
     ] = None,
-    no_ftz: Annotated[bool, _switch("--no-ftz", "As compiled with --cce-ftz=false.")] = False,
-    precision_mode: Annotated[bool, _switch("--precision-mode", "Set precisionMode.")] = False,
-    saturate: Annotated[bool, _switch("--saturate", "FP16's saturation mode.")] = False,
+    no_ftz: Annotated[
+        bool, typer.Option("--no-ftz", help="As compiled with --cce-ftz=false.")
+    ] = False,
+    precision_mode: Annotated[
+        bool, typer.Option("--precision-mode", help="Set precisionMode.")
+    ] = False,
+    saturate: Annotated[bool, typer.Option("--saturate", help="FP16's saturation mode.")] = False,
     revised_wrapper: Annotated[
-        bool, _switch("--revised-wrapper", "Follow the corrected subnormal wrapper.")
+        bool, typer.Option("--revised-wrapper", help="Follow the corrected subnormal wrapper.")
     ] = False,
     mask: Annotated[
         str | None,
@@ -74,10 +75,9 @@ def command(
             "--mask", metavar="FILE", help="A U8 for each element, in ND: 1 divides, 0 gives +0."
         ),
     ] = None,
-    ieee: Annotated[bool, _switch("--ieee", "IEEE 754 division, not the device's.")] = False,
     rounding: RoundingOption = None,
     flush_subnormals: Annotated[
-        bool, _switch("--flush-subnormals", "With --ieee: flush operands and results.")
+        bool, typer.Option("--flush-subnormals", help="Without --algo: flush operands and results.")
     ] = False,
     json: JsonOption = False,
     reading: Reading,
@@ -86,7 +86,7 @@ def command(
     ],
     writing: Writing,
 ) -> None:
-    """Divide two numbers or two files, as the Ascend 950's Div does or as IEEE 754 says.
+    """Divide two numbers or two files, as IEEE 754 says or, with --algo, as the Ascend 950 does.
 
     The hardware's core is only known to 1 ulp, and is modelled as correctly rounded.
     """
@@ -95,11 +95,14 @@ def command(
             raise ArgumentError(f"no such option: {argument!r}; see tilecast div --help")
     switches = {"ftz": not no_ftz, "precision_mode": precision_mode, "saturate": saturate}
     switches["revised_wrapper"] = revised_wrapper
-    if ieee and any((algo, mask, no_ftz, precision_mode, saturate, revised_wrapper)):
-        raise ArgumentError("--ieee takes --rounding and --flush-subnormals, no device options")
+    ieee = algo is None
+    if ieee and any((mask, no_ftz, precision_mode, saturate, revised_wrapper)):
+        raise ArgumentError("the device's options need --algo, such as --algo INTRINSIC")
     if not ieee and (rounding or flush_subnormals):
-        raise ArgumentError("--rounding and --flush-subnormals need --ieee; the device has --algo")
-    mode, chosen = get_rounding(rounding), get_algo(algo or 0)
+        raise ArgumentError(
+            "--rounding and --flush-subnormals are for IEEE division, not for --algo"
+        )
+    mode, chosen = get_rounding(rounding), get_algo(0 if algo is None else algo)
 
     def operate(a: Array, b: Array, lanes: Array | None = None) -> Array:
         if ieee:
