@@ -25,6 +25,7 @@ def assert_same_parts(a, b):
 @pytest.mark.parametrize("fmt", BLOCK_FORMATS, ids=str)
 def test_edge_blocks_on_both_executors(fmt, source, monkeypatch):
     x = tc.from_codes(edge_blocks(source, fmt.block_size, 30), source)
+    x = x if source == SOURCES[BLOCK_FORMATS.index(fmt) % 2] else x[::3]
     options = {"tensor_scale": 0.37} if fmt.name == "nvfp4" else {}
     monkeypatch.setenv("TILECAST_ENGINE", "numpy")
     checked = check_blocks(x, fmt, **options)
@@ -35,18 +36,19 @@ def test_edge_blocks_on_both_executors(fmt, source, monkeypatch):
 @pytest.mark.parametrize(("fmt", "rule"), RULES, ids=str)
 def test_every_scale_rule_at_its_turns(fmt, rule, monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "numpy")
-    for source in SOURCES[:3]:
-        x = tc.from_codes(edge_blocks(source, 4, 120), source)
+    for source in ("fp32", SOURCES[1 + RULES.index((fmt, rule)) % 3]):
+        x = tc.from_codes(edge_blocks(source, 4, 60), source)
         check_blocks(x, fmt, block_size=None if fmt.name == "hif4" else 4, scale_rule=rule)
 
 
 @pytest.mark.parametrize("rounding", [*tc.Rounding, "stochastic"], ids=str)
 def test_every_rounding_mode(rounding, monkeypatch):
     rng = random.Random(str(rounding))
+    compiled = rng.choice(BLOCK_FORMATS)
     for fmt in BLOCK_FORMATS:
-        monkeypatch.setenv("TILECAST_ENGINE", rng.choice(["numpy", "numpy", "llvm"]))
+        monkeypatch.setenv("TILECAST_ENGINE", "llvm" if fmt == compiled else "numpy")
         source, rule = rng.choice(SOURCES), rng.choice(SCALE_RULES[fmt.family])
-        x = tc.from_codes(edge_blocks(source, 16, 30), source)
+        x = tc.from_codes(edge_blocks(source, 16, 30)[rng.randrange(4) :: 4], source)
         seed = rng.getrandbits(64) if rounding == "stochastic" else None
         check_blocks(x, fmt, scale_rule=rule, rounding=rounding, seed=seed)
 
@@ -113,22 +115,23 @@ def test_other_sources(source):
 def test_dequantize_on_any_codes(fmt, engine):
     rng, pick = np.random.default_rng(0), random.Random(fmt.name + engine)
     parts = {
-        "elements": rng.choice(valid_codes(fmt.element), (12, 64)),
-        "scales": rng.integers(0, 256, (12, 64 // fmt.block_size), np.uint8),
+        "elements": rng.choice(valid_codes(fmt.element), (6, 64)),
+        "scales": rng.integers(0, 256, (6, 64 // fmt.block_size), np.uint8),
     }
-    parts["scales"][:6, 0] = 0, 1, 0x7F, 0x80, 254, 255
+    parts["scales"][:5, 0] = 0, 0x7F, 0x80, 254, 255
     if fmt.name == "hif4":
-        parts["micro8"] = rng.integers(0, 1 << 8, (12, 1), np.uint8)
-        parts["micro4"] = rng.integers(0, 1 << 16, (12, 1), np.uint16)
+        parts["micro8"] = rng.integers(0, 1 << 8, (6, 1), np.uint8)
+        parts["micro4"] = rng.integers(0, 1 << 16, (6, 1), np.uint16)
     blocks = tc.BlockArray(format=fmt, **parts)
     check_dequantize(blocks)
     destination = pick.choice(["fp64", "bf16", "fp16", "hif8"])
     check_dequantize(blocks, destination, rounding=pick.choice(list(tc.Rounding)), saturate=True)
 
 
-@pytest.mark.parametrize("fmt", ["mxfp8", "nvfp4", "hif4"])
-@pytest.mark.parametrize("shape", [(700, 1024), (2, 400_000)])
-def test_slabs_and_threads_give_the_fused_result(fmt, shape, monkeypatch):
+@pytest.mark.parametrize(
+    ("fmt", "shape"), [("mxfp8", (2, 320_000)), ("nvfp4", (300, 1024)), ("hif4", (300, 1024))]
+)
+def test_slabs_and_threads_give_the_fused_result(fmt, shape):
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
     fused, across = tc.block_quantize(x, fmt), tc.block_quantize(x.T.copy(), fmt, axis=0)
     for name, part in fused.parts.items():

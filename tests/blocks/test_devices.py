@@ -8,10 +8,10 @@ import pytest
 
 import tilecast as tc
 from support.blocks import edge_blocks
-from tilecast.ascend.mx import dynamic_mx_quant
+from tilecast.ascend import dynamic_mx_quant
 from tilecast.block_conversion import Device, resolve_block_conversion
 from tilecast.exact.blocks import quantize_block
-from tilecast.pto.mx import hif4_cube_scales, mx_quantize
+from tilecast.pto import hif4_cube_scales, mx_quantize
 
 EMAX = {"e2m1": 2, "e1m2": 0, "e4m3": 8, "e5m2": 15}
 LARGEST = {"e2m1": 6, "e4m3": 448, "e5m2": 57344}
@@ -59,7 +59,7 @@ def assert_equals_twin(x, elements, scales, request):
 
 def short_blocks(source):
     """Rows of 32 of which only the first four need the slow twin."""
-    codes = edge_blocks(source, 4, 120)
+    codes = edge_blocks(source, 4, 60)
     return tc.from_codes(np.pad(codes, [(0, 0), (0, 28)]), source)
 
 

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 import tilecast as tc
-from tilecast.exact.blocks import block_dequantize, block_quantize
+from tilecast.exact import block_dequantize, block_quantize
 from tilecast.formats.blocks import get_block_format
 
 # Where a scale rule changes its mind, as significands of the largest magnitude.

@@ -22,7 +22,7 @@ from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
 from tilecast.io.shapes import spell_shape
 from tilecast.io.source import Source
-from tilecast.io.streaming import _checked as checked_source
+from tilecast.io.streaming import checked_source
 from tilecast.io.writing import open_sink, refuse_overwriting
 from tilecast.kernels.stochastic import seed_from
 from tilecast.ops.blocks.layout import Layout, Slab, get_axis
