@@ -20,6 +20,10 @@ _WEIGHTS = (
 
 
 def check_free(folder: str) -> None:
+    if folder.lower().endswith((*_WEIGHTS, ".npy", ".csv", ".txt")):
+        raise ArgumentError(
+            f"a model is written as a folder or a .safetensors file, not as {folder}"
+        )
     with reporting_os_errors("write", folder):
         if os.path.lexists(folder) and not (os.path.isdir(folder) and not os.listdir(folder)):
             raise ArgumentError(f"{folder} exists; name a new or empty folder")

@@ -18,7 +18,7 @@ _KINDS = ("png", "svg", "pdf")
 # Told apart also by readers who are colour-blind.
 _COLOURS = {"none": "#7f7f7f", "tensor": "#e69f00", "channel": "#009e73", "block": "#0072b2"}
 # Names come from the file, and must not be read as mathematics or TeX.
-_STYLE = {"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "tilecast"}
+_STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"}
 
 
 def picture_kind(path: PathLike) -> str:

@@ -152,6 +152,9 @@ def _scaling_of(fmt: Format | BlockFormat, own: object, common: object) -> Scali
 
 def _recipe(fmt: Format | BlockFormat, scaling: Scaling, given: Options, saturate: bool) -> Recipe:
     options, defaults = (_fill_in(fmt, scaling, each, saturate) for each in (given, {}))
+    if "rounding" in given:  # its default follows the scale rule and the profile
+        others = {name: x for name, x in given.items() if name not in ("rounding", "seed")}
+        defaults["rounding"] = _fill_in(fmt, scaling, others, saturate)["rounding"]
     changed = [f"{name}={options[name]}" for name in given if options[name] != defaults[name]]
     return Recipe(fmt, scaling, options, ":".join([fmt.name, *map(str.lower, changed)]))
 

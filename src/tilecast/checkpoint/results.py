@@ -90,7 +90,10 @@ class Report:
         for result in self.results:
             write(["overall", "", ""], result, result.overall)
         with write_atomically(path) as stream:
-            stream.write(text.getvalue().encode())
+            # Without a byte order mark, spreadsheets garble what is not ASCII.
+            stream.write(
+                text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+            )
 
     def save_plot(self, path: PathLike, *, title: str | None = None) -> None:
         """A PNG, SVG or PDF picture of every tensor's signal-to-noise ratio. Needs matplotlib."""

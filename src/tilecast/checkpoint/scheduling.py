@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import tilecast
 from tilecast.engine.threads import thread_count
-from tilecast.errors import ArgumentError, ArgumentTypeError, Error
+from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileAccessError
 from tilecast.optional import require
 
 # None for this machine, a distributed.Client, or the address of a Dask scheduler.
@@ -28,7 +28,7 @@ _MOST_TASKS_AHEAD = 128
 
 
 class Runner(NamedTuple):
-    submit: Callable[..., Any]
+    start: Callable[..., Callable[[], Any]]  # returns what waits for the result
     tasks_ahead: int
 
     def map(self, work: Callable[..., Result], tasks: Iterable[Any]) -> Iterator[Result]:
@@ -36,11 +36,11 @@ class Runner(NamedTuple):
         pending: deque[Any] = deque()
         try:
             for task in tasks:
-                pending.append(self.submit(work, *task))
+                pending.append(self.start(work, *task))
                 if len(pending) >= self.tasks_ahead:
-                    yield pending.popleft().result()
+                    yield pending.popleft()()
             while pending:
-                yield pending.popleft().result()
+                yield pending.popleft()()
         finally:
             pending.clear()  # Dask drops a task that nothing refers to
 
@@ -69,7 +69,7 @@ def running_on(scheduler: Scheduler) -> Iterator[Runner]:
     threads = min(thread_count(), _MOST_THREADS)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="tilecast-checkpoint")
     try:
-        yield Runner(pool.submit, 2 * threads)
+        yield Runner(lambda *task: pool.submit(*task).result, 2 * threads)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -85,9 +85,23 @@ def _on_cluster(scheduler: Scheduler) -> Iterator[Runner]:
         )
     client = _connect(distributed, scheduler) if isinstance(scheduler, str) else scheduler
 
-    def submit(work: Callable[..., Any], *arguments: Any) -> Any:
+    @contextmanager
+    def reporting_failures() -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            is_lost = isinstance(error, distributed.KilledWorker | CommClosedError | CancelledError)
+            if isinstance(error, Error) or (client.status == "running" and not is_lost):
+                raise
+            reason = " ".join(str(error).split())
+            raise Error(f"the Dask cluster did not finish the work: {reason}") from error
+
+    def start(work: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
         key = f"tilecast-{work.__name__.strip('_')}-{uuid.uuid4().hex}"
-        return client.submit(_Task(tilecast.__version__, work, arguments), key=key)
+        with reporting_failures():
+            future = client.submit(_Task(tilecast.__version__, work, arguments), key=key)
+        wait: Callable[[], Any] = future.result
+        return reporting_failures()(wait)
 
     try:
         if client.status != "running":
@@ -96,9 +110,7 @@ def _on_cluster(scheduler: Scheduler) -> Iterator[Runner]:
         if not threads:
             warnings.warn("the Dask cluster has no worker yet; waiting for one", stacklevel=1)
         # A cluster that adapts to its load only grows if more is asked than it can do.
-        yield Runner(submit, min(max(4 * threads, 16), _MOST_TASKS_AHEAD))
-    except (distributed.KilledWorker, CommClosedError, CancelledError) as error:
-        raise Error(f"the Dask cluster did not finish the work: {error}") from error
+        yield Runner(start, min(max(4 * threads, 16), _MOST_TASKS_AHEAD))
     finally:
         if client is not scheduler:
             client.close()
@@ -131,4 +143,9 @@ class _Task:
                 f"a Dask worker has tilecast {tilecast.__version__} and this machine "
                 f"{self.version}; install the same version on all"
             )
-        return self.work(*self.arguments)
+        try:
+            return self.work(*self.arguments)
+        except FileAccessError as error:
+            raise FileAccessError(
+                f"a Dask worker {error}; every worker must see the checkpoint at that path"
+            ) from None

@@ -58,7 +58,7 @@ SchedulerOption = Annotated[
 @contextmanager
 def share_done(description: str) -> Iterator[Callable[[int, int], None]]:
     """A progress bar for work whose amount is known only once it has begun."""
-    with progress(description, _STEPS) as advance:
+    with progress(description, _STEPS) as advance, _quiet_dask():
         shown = 0
 
         def show(done: int, total: int) -> None:
@@ -67,3 +67,16 @@ def share_done(description: str) -> Iterator[Callable[[int, int], None]]:
             advance(shown - before)
 
         yield show
+
+
+@contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """Its client logs a traceback for a lost scheduler, of which we give one plain message."""
+    import logging
+
+    logger = logging.getLogger("distributed.client")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled

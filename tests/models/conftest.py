@@ -1,0 +1,24 @@
+import pytest
+
+from support import checkpoints
+
+
+@pytest.fixture
+def small_slabs(monkeypatch):
+    """Cuts small tensors as large ones are cut."""
+    monkeypatch.setattr("tilecast.checkpoint.slabs.SLAB_ELEMENTS", 700)
+
+
+@pytest.fixture
+def source(tmp_path):
+    return checkpoints.save(tmp_path / "in.safetensors", checkpoints.model(), {"format": "pt"})
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return checkpoints.save_sharded(tmp_path / "model", checkpoints.model())
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.safetensors"
