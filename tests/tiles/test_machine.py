@@ -1,6 +1,8 @@
 """Registers, status, profiles, and TCVT, TQUANT and TDEQUANT."""
 
+import copy
 import itertools
+import pickle
 import warnings
 from functools import partial
 
@@ -362,3 +364,10 @@ def test_other_mistakes_are_explained(machine):
     ]:
         with pytest.raises(tc.Error, match=message):
             mistake()
+
+
+def test_a_machine_can_be_saved_and_restored(machine):
+    machine.tquant("U2", "T0")
+    for twin in (pickle.loads(pickle.dumps(machine)), copy.deepcopy(machine), copy.copy(machine)):
+        assert state(twin) == state(machine)
+        assert twin.tcvt("M", "T0", "e8m0").register not in machine

@@ -99,6 +99,28 @@ def test_products_of_every_size(rounding, engine):
         )
 
 
+@pytest.mark.parametrize("rounding", tc.Rounding)
+def test_runs_of_moderate_products(rounding, engine):
+    """One huge product or NaN sends its neighbours down the kernel's general path too."""
+    rng, count = np.random.default_rng(7), 800
+    fields = rng.integers(0, 255, count)
+    sizes = np.where(
+        rng.random(count) < 0.8, rng.integers(-4, 11, count), rng.integers(-60, 0, count)
+    )
+    partners = (254 - fields.clip(1) + sizes).clip(0, 254)
+    codes = rng.integers(0, 2, count) << 31 | fields << 23 | short_fractions(rng, count, 23)
+    codes[:6] = [0, 1 << 31, 1, 0x7FFFFF, 0x44FFFFFF, 0xC4FFFFFF]
+    multipliers = (partners << 23 | short_fractions(rng, count, 23)).clip(1)
+    multipliers[:6] = [*[0x7F7FFFFF] * 4, 0x3FFFFFFF, 0x3FFFFFFF]
+    moderate = (codes >> 23 & 0xFF).clip(1) + (multipliers >> 23).clip(1) <= 264
+    codes, multipliers = codes[moderate], multipliers[moderate]
+    zero_points = rng.integers(-128, 128, codes.size)
+    for saturate in (False, True):
+        check_quantize(
+            codes, "fp32", "s8", multipliers, zero_points, rounding=rounding, saturate=saturate
+        )
+
+
 @pytest.mark.parametrize("source", tc.FORMATS, ids=str)
 def test_every_source_type_is_read_exactly(source, engine):
     rng = np.random.default_rng(source.type_code)
@@ -107,9 +129,13 @@ def test_every_source_type_is_read_exactly(source, engine):
         codes = np.append(codes, np.array([0, source.max_code, source.min_code], codes.dtype))
     fields = np.where(rng.random(codes.size) < 0.3, rng.integers(0, 255, codes.size), 127)
     multipliers = (fields << 23 | short_fractions(rng, codes.size, 23)).clip(1)
-    for saturate in (False, True):
-        rounding = rng.choice(list(tc.Rounding))
-        check_quantize(codes, source, "s8", multipliers, -3, rounding=rounding, saturate=saturate)
+    small = np.abs(np.asarray(tc.from_codes(codes, source), np.float64)) < 500
+    for saturate in (False, True) if engine == "numpy" else (rng.random() < 0.5,):
+        options = {"rounding": rng.choice(list(tc.Rounding)), "saturate": saturate}
+        check_quantize(codes, source, "s8", multipliers, -3, **options)
+        check_quantize(
+            codes[small], source, "s8", multipliers[small] % (1 << 23) | 127 << 23, -3, **options
+        )
 
 
 @pytest.mark.parametrize("saturate", [False, True])
@@ -123,10 +149,11 @@ def test_fp64_products_of_every_size(saturate, engine):
 
 
 @pytest.mark.parametrize("rounding", tc.Rounding)
-def test_dequantize_matches_the_exact_model(rounding, engine):
-    rng, count = np.random.default_rng(2), 601
+@pytest.mark.parametrize("fields", [[0, 0, 1, 127, 246, 247, 248, 254], [1, 2, 127, 244, 245]])
+def test_dequantize_matches_the_exact_model(rounding, fields, engine):
+    rng, count = np.random.default_rng(2), 401
     codes, zero_points = rng.integers(0, 256, (2, count), dtype=np.uint8)
-    fields = rng.choice([0, 0, 1, 100, 127, 247, 248, 250, 254], count)
+    fields = rng.choice(fields, count)
     multipliers = (fields << 23 | short_fractions(rng, count, 23) >> rng.choice([0, 18], count)) | 1
     result = tc.dequantize(
         codes,
@@ -244,3 +271,11 @@ def test_bad_types_are_named():
         tc.dequantize([1])
     with pytest.raises(tc.EncodingError, match="index 1"):
         tc.quantize(tc.from_codes([0, 1], "tf32"), "s8")
+
+
+def test_tensors_as_elements_and_as_parameters():
+    torch = pytest.importorskip("torch")
+    x, k = torch.tensor([[1.5, -2.0]], dtype=torch.bfloat16), torch.tensor([2.0, 4.0])
+    q = tc.quantize(x, torch.int8, multiplier=k, zero_point=torch.tensor(1))
+    assert q.tolist() == [[4, -7]]
+    assert tc.dequantize(q.to_torch(), multiplier=1 / k, zero_point=1).tolist() == x.tolist()

@@ -86,6 +86,7 @@ def test_nibbles_pair_along_the_linear_index():
         (np.ones(3, np.int8), {}, (32, 4), 128),
         (np.ones((3, 5), np.int8), {"layout": "nz"}, (16, 32), 512),
         (np.ones((128, 128), np.float32), {}, (128, 128), 65536),
+        (np.ones((40000, 1), np.int8), {}, (40064, 1), 40064),  # 64 KiB would be 65536 rows
         (np.ones((0, 0), np.int8), {}, (128, 1), 128),
     ],
 )

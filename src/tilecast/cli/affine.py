@@ -105,14 +105,14 @@ def stream_affine(
             raise ArgumentError(f"give {option} or {option}-file, not both")
         with open_source(path, fallback=fallback) as file:
             values = file.load()
-        with _naming(path):
+        with naming(path):
             check(values)
-            channels[name] = array_source(_per_channel(values, source.shape, given.axis), path)
+            channels[name] = array_source(per_channel(values, source.shape, given.axis), path)
         details[f"{name}_file"] = path
         words.append(f"{name.replace('_', ' ')}s from {path}")
 
     if given.multiplier_file is None:
-        scalars["multiplier"] = multiplier = _read_multiplier(given.multiplier)
+        scalars["multiplier"] = multiplier = read_multiplier(given.multiplier)
         code = FP32.hex(int(multiplier.codes))
         details |= {"multiplier": multiplier.item(), "multiplier_code": code}
         words.append(f"multiplier {multiplier.item():.9g} ({code})")
@@ -132,9 +132,9 @@ def stream_affine(
     return Done(result, ", ".join(words), details)
 
 
-def _read_multiplier(text: str | None) -> Array:
+def read_multiplier(text: str | None) -> Array:
     text = "1" if text is None else text
-    with _naming(f"--multiplier {text[:40]!r}"):
+    with naming(f"--multiplier {text[:40]!r}"):
         if _CODE.fullmatch(text.strip()):
             code = int(text, 16)
         else:
@@ -144,7 +144,7 @@ def _read_multiplier(text: str | None) -> Array:
     return multiplier
 
 
-def _per_channel(values: Array, shape: Shape, axis: int | None) -> Array:
+def per_channel(values: Array, shape: Shape, axis: int | None) -> Array:
     """A vector lies along `axis`. Anything else must broadcast to `shape` as it is."""
     if values.size == 1:
         return values.reshape(())
@@ -165,7 +165,7 @@ def _per_channel(values: Array, shape: Shape, axis: int | None) -> Array:
 
 
 @contextmanager
-def _naming(subject: str) -> Iterator[None]:
+def naming(subject: str) -> Iterator[None]:
     try:
         yield
     except (ArgumentError, ArgumentTypeError) as error:

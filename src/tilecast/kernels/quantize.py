@@ -1,107 +1,135 @@
-"""The kernels of affine quantization. Their inputs are elements, multipliers and zero points."""
+"""The kernels of affine quantization. Their inputs are elements, multipliers and zero points.
 
+A product is counted in quarters, the lowest bit sticky: that is all that rounding its sum with a
+whole number can depend on. It then fits 16 bits, and twice as many lanes fit a register.
+"""
+
+from dataclasses import replace
 from functools import lru_cache
 
 from tilecast.control import Flags, Rounding
-from tilecast.engine import Kernel, Lanes, Port, where
+from tilecast.engine import Kernel, Lanes, Port, shortcut, where
 from tilecast.formats import FloatFormat, Format, IntegerFormat
 from tilecast.formats.catalog import FP32
 from tilecast.kernels import CACHED_KERNELS
-from tilecast.kernels.arithmetic import product
 from tilecast.kernels.convert import port
-from tilecast.kernels.number import OVERFLOW, Number
+from tilecast.kernels.floats import pack_float
+from tilecast.kernels.number import OVERFLOW, Number, shift_sticky
 from tilecast.kernels.products import pack_product
-from tilecast.kernels.rounding import round_off
-from tilecast.kernels.unpack import from_magnitude, unpack, unpack_integer
+from tilecast.kernels.rounding import shift_and_round
+from tilecast.kernels.unpack import unpack, unpack_integer
 
-_FAR = 1 << 11  # in halves: beyond the reach of any zero point
+_FAR = 1 << 13  # in quarters: beyond the reach of any zero point
+_NEAR_EXPONENT = 10  # up to this sum of exponents, a product stays below twice `_FAR`
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def quantize_kernel(source: Format, fmt: IntegerFormat, mode: Rounding, saturate: bool) -> Kernel:
     bits = 32 if _fits_fp32(source) else 64
 
-    def body(codes: Lanes, multiplier: Lanes, zero_point: Lanes) -> tuple[Lanes, Lanes]:
-        x = unpack(codes, source, bits)
-        if source != FP32:
+    def body(codes: Lanes, multiplier: Lanes, zero_point: Lanes) -> tuple[Lanes, ...]:
+        x, k = unpack(codes, source, bits), unpack(multiplier, FP32, bits)
+        if source == FP32:  # one comparison, as infinities and NaNs have the largest exponent
+            near = x.exponent <= (_NEAR_EXPONENT - k.exponent).min(FP32.max_exponent)
+        else:
             x = x.normalized().with_precision(FP32.precision if bits == 32 else 64)
-        k = unpack(multiplier, FP32, bits)
-        # From here on 16 bits will do, and twice as many lanes fit a register.
-        halves, fraction = _count_halves(x, k, saturate).resize(16), _classify_fraction(x, k)
-        quarters = halves + halves - where(fraction > 0, -1, 0)  # the lowest bit is sticky
-        total = where(x.negative, -quarters, quarters) + (unpack_integer(zero_point, fmt, 16) << 2)
-        whole = _round_quarters(total, mode)
-        if saturate:
-            whole = whole.clamp(fmt.min, fmt.max)
-        flags = where(fraction == 0, 0, Flags.NX)
+            near = (x.exponent + k.exponent <= _NEAR_EXPONENT) & ~(x.infinite | x.nan)
 
-        end = where(x.negative, whole.like(fmt.min), fmt.max)
-        whole, flags = where(x.infinite, end, whole), where(x.infinite, OVERFLOW, flags)
-        return where(x.nan, 0, whole), where(x.nan, Flags.NV, flags)
+        def add_and_round(quarters: Lanes) -> tuple[Lanes, Lanes]:
+            quarters = quarters.clamp(-0x8000, 0x7FFF).resize(16)  # as CPUs narrow; none is cut
+            zero = unpack_integer(zero_point, fmt, 16) << 2
+            whole = _round_quarters(where(x.negative, -quarters, quarters) + zero, mode)
+            flags = where(quarters & 3 == 0, 0, Flags.NX)
+            return (whole.clamp(fmt.min, fmt.max) if saturate else whole).resize(8), flags
+
+        def general() -> tuple[Lanes, Lanes]:
+            whole, flags = add_and_round(_any_quarters(x, k))
+            end = where(x.negative, whole.like(fmt.min), fmt.max)
+            whole, flags = where(x.infinite, end, whole), where(x.infinite, OVERFLOW, flags)
+            return where(x.nan, 0, whole), where(x.nan, Flags.NV, flags)
+
+        return shortcut(near, lambda: add_and_round(_quarters(x, k)), general)
 
     return Kernel(body, [port(source), Port(32), Port(8)], [Port(8)], bits)
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def dequantize_kernel(source: IntegerFormat, mode: Rounding) -> Kernel:
-    def body(codes: Lanes, multiplier: Lanes, zero_point: Lanes) -> tuple[Lanes, Lanes]:
+    # With a normal multiplier up to this exponent, no result is subnormal or overflows.
+    highest = FP32.max_exponent - source.bits - 1
+    largest_code = ((highest + FP32.bias + 1) << FP32.fraction_bits) - 1
+
+    def body(codes: Lanes, multiplier: Lanes, zero_point: Lanes) -> tuple[Lanes, ...]:
         steps = unpack_integer(codes, source, 32) - unpack_integer(zero_point, source, 32)
-        number = from_magnitude(abs(steps), steps < 0, source.bits)
-        return pack_product(product(number, unpack(multiplier, FP32, 32)), FP32, mode, False)
+        k = unpack(multiplier, FP32, 32)
+        moderate = replace(k, max_exponent=highest, is_normalized=True)
+        return shortcut(
+            multiplier.clamp(FP32.normal_rank, largest_code) == multiplier,
+            lambda: pack_float(_times(steps, moderate), FP32, mode),
+            lambda: pack_product(_times(steps, k.normalized()), FP32, mode, saturate=False),
+        )
 
     return Kernel(body, [Port(8), Port(32), Port(8)], [Port(32)])
 
 
+def _times(steps: Lanes, k: Number) -> Number:
+    """Exact: 8 bits times the 24 of a normalized multiplier just fill the lanes."""
+    whole, never = abs(steps) * k.significand, steps.never
+    spare = (k.precision - (whole >> 8).bit_length(k.precision)).unsigned_min(8)
+    return replace(
+        k,
+        negative=steps < 0,
+        significand=whole << spare,
+        exponent=k.exponent + 8 - spare,
+        infinite=never,
+        nan=never,
+        precision=32,
+        max_exponent=k.max_exponent + 8,
+    )
+
+
 def _fits_fp32(fmt: Format) -> bool:
-    if isinstance(fmt, FloatFormat):
+    if isinstance(fmt, FloatFormat) and fmt.bits <= FP32.bits:
         return fmt.precision <= FP32.precision and fmt.max_exponent <= FP32.max_exponent
     return fmt.is_integer and fmt.bits <= FP32.precision
 
 
-def _count_halves(x: Number, k: Number, saturate: bool) -> Lanes:
-    """floor(2 * |x| * k). Past `_FAR` it stays there, and keeps its low bits only to wrap.
-
-    Subnormal FP32 factors need no normalizing: their products are never so large that the point
-    falls below `high`.
-    """
-    a, b = x.significand, k.significand
-    high = _multiply_high(a, b, k.precision)
-    shift = (x.precision - 3 - k.exponent) - x.exponent
-    halves = (high >> shift.clamp(0, x.precision)).unsigned_min(_FAR)
-    if saturate:
-        return halves
-    low, point = a * b, shift + k.precision
-    wrapped = where(shift < 0, low >> point | low << -point, high >> shift)
-    return halves | wrapped & (_FAR - 1)
+def _point(x: Number, k: Number) -> Lanes:
+    """How many bits of `_high_product` lie below one quarter; negative if it lacks some."""
+    return (x.precision - 4 - k.exponent) - x.exponent
 
 
-def _multiply_high(a: Lanes, b: Lanes, cut: int) -> Lanes:
-    """`a * b >> cut` without overflow on the way. `b` must be below 2**cut."""
-    if a.bits == 32:  # in this form it is one instruction on most CPUs
+def _high_product(x: Number, k: Number) -> Lanes:
+    """The significands' product without its low `k.precision` bits."""
+    a, b, cut = x.significand, k.significand, k.precision
+    if a.bits == 32:  # in this form CPUs give the upper half directly
         return (a.resize(64) * (b << (32 - cut)).resize(64) >> 32).resize(32)
     return (a >> cut) * b + ((a & ((1 << cut) - 1)) * b >> cut)
 
 
-def _classify_fraction(x: Number, k: Number) -> Lanes:
-    """In 16-bit lanes: 0 if x * k is whole, negative if it ends in one half, else positive.
+def _quarters(x: Number, k: Number) -> Lanes:
+    """Right unless `_point` is negative."""
+    low = x.significand * (k.significand << (x.significand.bits - k.precision))
+    shift = _point(x, k).unsigned_min(x.precision)
+    return shift_sticky(_high_product(x, k) | low.unsigned_min(1), shift)
 
-    An odd factor does not change where a number's last bit lies, so x alone can tell, once it is
-    shifted by the power of two in k.
+
+def _any_quarters(x: Number, k: Number) -> Lanes:
+    """From `_FAR` on, a stand-in with the same low bits, which clamps and wraps alike.
+
+    Subnormal FP32 factors need no normalizing: their products never have so low a point.
     """
-    a, b, bits = x.significand, k.significand, x.significand.bits
-    power = k.exponent - k.precision + (b & -b).bit_length(k.precision)
-    count = x.exponent + (power + 2)
-    if x.precision < bits:
-        fraction = a << (bits - 1 - x.precision) << count.clamp(0, x.precision + 1)
-    else:
-        fraction = where(count > 0, a << count - 1, a.unsigned_min(1))
-    return abs(fraction).clamp(-0x8000, 0x7FFF).resize(16)  # only one half has no absolute value
+    point, low = _point(x, k), x.significand * k.significand
+    huge, low_point = (point < 0) & (x.significand != 0), point + k.precision
+    straddling = _high_product(x, k) << -point | shift_sticky(low, low_point)
+    quarters = where(huge, where(low_point < 0, low << -low_point, straddling), _quarters(x, k))
+    return where(huge | quarters.above(_FAR - 1), quarters & (_FAR - 1) | _FAR, quarters)
 
 
 def _round_quarters(total: Lanes, mode: Rounding) -> Lanes:
     if mode in (Rounding.RTZ, Rounding.RNA):
         negative = total < 0
-        magnitude = round_off(*abs(total).shift_out(2), negative, mode)
+        magnitude = shift_and_round(abs(total), 2, negative, mode)
         return where(negative, -magnitude, magnitude)
-    # The other modes do not care where zero is, so the floor can stand for a magnitude.
-    return round_off(total.shift_right_signed(2), total << (total.bits - 2), total.never, mode)
+    # The other modes do not care where zero is, so an even offset makes every sum positive.
+    return shift_and_round(total + 4 * _FAR, 2, total.never, mode) - _FAR

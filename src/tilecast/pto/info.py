@@ -15,7 +15,7 @@ Pair = tuple[int, int]
 
 GRANULE = 128
 MAX_CAPACITY = 1 << 16
-_MAX_ROWS = 65535
+MAX_ROWS = 65535
 _MAX_COLUMNS = 32768
 _TYPES = {fmt.name: fmt for fmt in FORMATS}
 _LAYOUTS = (Layout.ND, Layout.DN, Layout.ZN, Layout.NZ)
@@ -47,8 +47,8 @@ def describe_tile(
     if shape[0] % height or columns % width:
         raise TileLegality(
             "fractal-shape",
-            f"a {layout} tile of {fmt} is made of {height}x{width} fractals, "
-            f"which do not divide its shape {spell_shape(shape)}",
+            f"in the layout {layout}, {fmt} is made of {height}x{width} fractals, "
+            f"which do not divide the shape {spell_shape(shape)}",
         )
     return TileInfo(fmt, capacity, shape, valid, layout)
 
@@ -68,10 +68,10 @@ def derive_shape(fmt: Format, capacity: int, columns: int, valid: Pair = (0, 0))
             f"not {capacity}",
         )
     rows, spare = divmod(8 * capacity, columns * fmt.bits)
-    if spare or rows > _MAX_ROWS:
+    if spare or rows > MAX_ROWS:
         raise TileLegality(
             "rows",
-            f"{capacity} bytes must make a whole number of rows, from 1 to {_MAX_ROWS}, "
+            f"{capacity} bytes must make a whole number of rows, from 1 to {MAX_ROWS}, "
             f"of {columns} {fmt} elements each",
         )
     if valid[0] > rows or valid[1] > columns:

@@ -77,6 +77,12 @@ class Machine(Registers):
         self._tiles.clear()
         self.clear_status()
 
+    def __copy__(self) -> "Machine":
+        twin = Machine(self._profile, tile_capacity=self.tile_capacity)
+        twin._tiles = {name: tile.copy() for name, tile in self._tiles.items()}
+        twin._status = self._status
+        return twin
+
     def __repr__(self) -> str:
         return (
             f"<Machine {self._profile.name}: {' '.join(self) or 'no tiles'}, "

@@ -25,6 +25,7 @@ from tilecast.pto.faults import TileLegality, UndefinedElementError
 from tilecast.pto.fields import whole_number
 from tilecast.pto.info import (
     MAX_CAPACITY,
+    MAX_ROWS,
     Location,
     Pair,
     TileInfo,
@@ -110,7 +111,7 @@ class Tile:
             least = zip(codes.shape, fractal_shape(order, fmt.bits), strict=True)
             rows, columns = (max(pair) for pair in least)
             shape = (rows, power_of_two_from(columns))
-            if capacity is None:
+            if capacity is None and power_of_two_from(rows) <= MAX_ROWS:
                 capacity = _within_limit(size_code_capacity(fmt, shape), fmt, shape)
         empty = cls(fmt, shape, valid=codes.shape, capacity=capacity, layout=order)
         return filled_tile(empty._info, codes, padding, get_location(location), stacklevel=2)
