@@ -82,7 +82,7 @@ def read_parameters(given: affine.Parameters, to: str | None) -> dict[str, Any]:
     """The multiplier and the zero point, as `Settings` takes them."""
     parameters: dict[str, Any] = {"zero_point": given.zero_point}
     if given.multiplier is not None:
-        parameters["multiplier"] = affine._read_multiplier(given.multiplier)
+        parameters["multiplier"] = affine.read_multiplier(given.multiplier)
     whole = U8 if find_format(to or "") == U8 else S8
     for name, fallback in (("multiplier", FP32), ("zero_point", whole)):
         if (path := getattr(given, f"{name}_file")) is None:
@@ -108,7 +108,7 @@ def parameter_files(given: affine.Parameters) -> dict[str, str]:
 
 def _along(values: Array, axis: int | None, path: str) -> Callable[[Shape], Array]:
     def for_shape(shape: Shape) -> Array:
-        with affine._naming(path):
-            return affine._per_channel(values, shape, axis)
+        with affine.naming(path):
+            return affine.per_channel(values, shape, axis)
 
     return for_shape
