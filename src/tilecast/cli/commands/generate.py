@@ -97,7 +97,7 @@ def command(
         blocking.refuse_any()
     of_blocks = {"axis": blocking.axis, "block_size": block_size, "scale_rule": scale_rule}
     if tensor_scale is not None:
-        of_blocks["tensor_scale"] = affine._read_multiplier(tensor_scale)  # type: ignore[assignment]
+        of_blocks["tensor_scale"] = affine.read_multiplier(tensor_scale)  # type: ignore[assignment]
 
     input_options = None
     if not inputs:
