@@ -83,7 +83,7 @@ def test_a_damaged_table_never_loses_a_row_below_its_first(tmp_path, seeded):
             assert between or b"#" in middle or not any(map(str.isdigit, middle.decode("latin-1")))
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore::UserWarning")  # NumPy's, about Python 2
 def test_npy(tmp_path, seeded):
     path, saved, outcomes = tmp_path / "x.npy", io.BytesIO(), set()
     np.save(saved, np.arange(6, dtype="<i2").reshape(2, 3))

@@ -160,3 +160,12 @@ def test_a_bad_header_is_refused(path, description, shape, size, message):
 def test_a_file_from_python_2(path):
     write_npy(path, "{'descr': '|u1', 'fortran_order': False, 'shape': (1L, 2L), }\n", b"\1\2")
     assert tc.load(path).tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("suffix", [".bin", ".npy", ".safetensors", ".txt"])
+@pytest.mark.parametrize(("exponent_bits", "fraction_bits"), [(3, 4), (6, 9)])
+def test_a_format_of_the_users_own(tmp_path, suffix, exponent_bits, fraction_bits):
+    fmt = tc.define_format("mine", exponent_bits=exponent_bits, fraction_bits=fraction_bits)
+    array = tc.convert(random_array(fmt, 50), fmt)
+    tc.save(tmp_path / f"x{suffix}", array)
+    assert tc.load(tmp_path / f"x{suffix}", fmt).tobytes() == array.tobytes()

@@ -216,3 +216,17 @@ def test_what_is_no_file_is_refused(tmp_path):
         tc.load(tmp_path, "u8")
     with pytest.raises(tc.ArgumentTypeError, match="a path must be"):
         tc.load(3, "u8")
+
+
+def test_blocks_are_not_saved_without_their_scales(path):
+    with pytest.raises(tc.ArgumentTypeError, match="save_blocks"):
+        tc.save(path, tc.block_quantize(np.ones(32, np.float32), "mxfp4"))
+
+
+def test_elements_past_2_to_the_32_are_reached(path):
+    rows = columns = 1 << 17
+    with open(path, "wb") as stream:  # sparse
+        stream.seek(rows * columns // 2 - 1)
+        stream.write(b"\x21")
+    with open_source(path, "u4", ReadOptions.parse(shape=(rows, columns), layout="nz")) as source:
+        assert source.read(source.size - 3, source.size).tolist() == [0, 1, 2]

@@ -49,7 +49,7 @@ def test_what_the_official_library_writes(path):
             tc.load(path, **options)
 
 
-@pytest.mark.parametrize("fmt", ["bf16", "e4m3", "e5m2", "e8m0", "e2m1"])
+@pytest.mark.parametrize("fmt", ["bf16", "e4m3", "e5m2", "e8m0", "e2m1", "float8_e4m3fnuz"])
 def test_narrow_floats_go_to_and_from_torch(path, fmt):
     pytest.importorskip("torch")
     from safetensors.torch import load_file, save_file

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeVar, get_args
 
 import typer
@@ -61,7 +61,7 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
     for parameter in inspect.signature(command, eval_str=True).parameters.values():
         match get_args(parameter.annotation):
             case (options, FileOptions() as marker):
-                names = marker.only or [field.name for field in fields(options)]
+                names = marker.only or [name for name in _HELP if hasattr(options, name)]
                 keys = {f"{parameter.name}_{n}": n for n in names if n not in marker.without}
                 groups[parameter.name] = options, keys
                 added += [_parameter(key, name, marker) for key, name in keys.items()]

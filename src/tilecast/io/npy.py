@@ -6,7 +6,6 @@ NumPy's own reader refuses the `<f1` that it writes for some ml_dtypes arrays.
 import ast
 import math
 import re
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ MAGIC = b"\x93NUMPY"
 MAX_HEADER_BYTES = 10_000  # as in NumPy
 
 _DESCRIPTION = re.compile(r"([<>|=]?)([fiuV])([1248])")
+_DRAWS_A_WARNING = re.compile(r"\\|\d\.?[a-zA-Z]")  # from Python's parser; no plain header has it
 _KIND_NAMES = {"f": "float", "i": "int", "u": "uint"}
 _NUMPY_TYPES = {
     fmt: f"{kind}{size}"
@@ -82,10 +82,9 @@ def encode_header(fmt: Format, shape: Shape, packed: bool) -> bytes:
 
 
 def _parse(text: bytes, data_start: int) -> Header:
+    literal = re.sub(r"(?<=\d)L", "", text.decode("latin-1").strip())  # Python 2 wrote 3L
     try:
-        with warnings.catch_warnings(action="ignore"):
-            # Python 2 wrote long integers as 3L.
-            fields = ast.literal_eval(re.sub(r"(?<=\d)L", "", text.decode("latin-1").strip()))
+        fields = None if _DRAWS_A_WARNING.search(literal) else ast.literal_eval(literal)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, OverflowError):
         fields = None
     match fields:

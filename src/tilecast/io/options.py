@@ -1,7 +1,7 @@
 """What users can say about how a file holds an array. None always stands for the default."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.io.layouts import Layout, get_layout
@@ -28,9 +28,7 @@ _SYNONYMS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class WriteOptions:
-    """The keywords of `save`. Make one with `parse`."""
-
+class _Options:
     shape: Shape | None = None
     valid: Shape | None = None
     row_stride: int | None = None
@@ -43,33 +41,24 @@ class WriteOptions:
     kind: str | None = None
 
     @classmethod
-    def parse(cls, **given: Any) -> "WriteOptions":
+    def parse(cls, **given: Any) -> Self:
         return cls(**_parse_all(given, cls))
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
+class WriteOptions(_Options):
+    """The keywords of `save`. Make one with `parse`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions(_Options):
     """The keywords of `load`. Make one with `parse`."""
 
-    shape: Shape | None = None
-    valid: Shape | None = None
-    row_stride: int | None = None
     offset: int | None = None
-    layout: Layout | None = None
-    fractal: Shape | None = None
-    packing: str | None = None
-    nibble_order: str | None = None
-    tensor: str | None = None
-    text_as: str | None = None
     separator: str | None = None
     decimal: str | None = None
     skip_rows: int | None = None
     column: str | None = None
-    kind: str | None = None
-
-    @classmethod
-    def parse(cls, **given: Any) -> "ReadOptions":
-        return cls(**_parse_all(given, cls))
 
 
 def spell_option(name: str, value: object = None) -> str:

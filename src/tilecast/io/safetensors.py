@@ -23,6 +23,8 @@ _FORMATS: dict[str, Format] = {
     "BF16": catalog.BF16,
     "F8_E4M3": catalog.E4M3,
     "F8_E5M2": catalog.E5M2,
+    "F8_E4M3FNUZ": catalog.E4M3FNUZ,
+    "F8_E5M2FNUZ": catalog.E5M2FNUZ,
     "F8_E8M0": catalog.E8M0,
     "F4": catalog.E2M1X2,
     "I64": catalog.S64,
@@ -41,8 +43,6 @@ _BITS = {dtype: fmt.bits for dtype, fmt in _FORMATS.items()} | {
     "C64": 64,
     "F6_E2M3": 6,
     "F6_E3M2": 6,
-    "F8_E4M3FNUZ": 8,
-    "F8_E5M2FNUZ": 8,
 }
 
 
@@ -66,7 +66,7 @@ class Tensor(NamedTuple):
 
     @property
     def format(self) -> Format | None:
-        """None for a dtype that PTO does not have."""
+        """None for a dtype that we do not model."""
         return _FORMATS.get(self.dtype)
 
     @property

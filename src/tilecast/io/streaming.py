@@ -57,7 +57,7 @@ def stream(
     physical = next((s.physical_shape for s in sources if s.shape == shape), shape)
     # A call on no elements finds bad arguments before anything is written.
     fmt = function(*(Array(np.empty(0, s.format.code_dtype), s.format) for s in sources)).format
-    operands = [_checked(source).broadcast_to(shape) for source in sources]
+    operands = [checked_source(source).broadcast_to(shape) for source in sources]
     length = _piece_length([fmt, *(source.format for source in sources)])
 
     flags, size = Flags.NONE, math.prod(shape)
@@ -79,7 +79,7 @@ def _piece_length(formats: Sequence[Format]) -> int:
     return min(1 << (fitting.bit_length() - 1), _LONGEST_PIECE)
 
 
-def _checked(source: Source) -> Source:
+def checked_source(source: Source) -> Source:
     """Refuses an invalid encoding by its index in the file, which a piece would not know."""
     fmt = source.format
 

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from tilecast.atomic import PathLike, write_atomically
-from tilecast.errors import ArgumentError
+from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format
 from tilecast.formats.storage import byte_count, to_device_bytes
 from tilecast.io import npy, safetensors
@@ -59,6 +59,8 @@ def save(
     The other options are those of `load`.
     """
     given = {name: value for name, value in locals().items() if name not in ("path", "array")}
+    if hasattr(array, "scales"):  # asarray would take its values, and drop the blocks
+        raise ArgumentTypeError("save a BlockArray with save_blocks, or its dequantize() with save")
     options, array = WriteOptions.parse(**given), asarray(array)
     with open_sink(path, array.format, array.shape, options) as write:
         corner = map(slice, check_valid(options.valid, array.shape))
