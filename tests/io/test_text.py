@@ -145,6 +145,7 @@ def test_special_values(read):
         ("1.0,,3\n4,5,6\n", "fp32", "line 1: a cell is empty"),
         (",2,3.5\n4,5,6\n", "fp32", "line 1: a cell is empty"),
         ("x,y\n1.5,\n2.5,\n", "fp32", "line 2: a cell is empty"),
+        ("x\ty\n1.5\t\n2.5\t\n", "fp32", "line 2: a cell is empty"),
         ('x\n""\n1.5\n', "fp32", "line 2: a cell is empty"),
         ("abc,2.5,3\n4,5,6\n", "fp32", "line 1: 'abc' is not a number"),
         ("1.O\n2.5\n", "fp32", "line 1: '1.O' is not a number"),

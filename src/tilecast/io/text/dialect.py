@@ -96,6 +96,8 @@ def _separator(
     if _TAB_BETWEEN_CELLS.search(text):
         # Tabs that align columns come in runs; a spreadsheet writes one for each cell.
         return "\t" if len({line.count("\t") for _, line in body}) == 1 else " "
+    if "\t" in heading and " " not in text and all(line.endswith("\t") for _, line in body):
+        return "\t"  # the second column is empty
     if _SEPARATING_COMMA.search(text):
         return ","
     if "," not in text or options.decimal == ",":
