@@ -20,16 +20,27 @@ from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray, from_codes, frombuffer
 
 if TYPE_CHECKING:
-    from tilecast import exact
+    from tilecast import ascend, checkpoint, exact, golden, pto, testing
+    from tilecast import torch as torch  # not in __all__, where it would shadow PyTorch
+    from tilecast.formats.blocks import BLOCK_FORMATS, BlockFormat
+    from tilecast.formats.custom import define_format
+    from tilecast.io import load, save
+    from tilecast.io.blocks import load_blocks, save_blocks
+    from tilecast.ops.blocks import BlockArray, block_quantize
+    from tilecast.ops.divide import divide
+    from tilecast.ops.quantize import dequantize, quantize
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BLOCK_FORMATS",
     "FORMATS",
     "ArgumentError",
     "ArgumentTypeError",
     "Array",
     "ArrayIndexError",
+    "BlockArray",
+    "BlockFormat",
     "Decomposition",
     "Descriptor",
     "EncodingError",
@@ -42,11 +53,25 @@ __all__ = [
     "Rounding",
     "ValueClass",
     "asarray",
+    "ascend",
+    "block_quantize",
+    "checkpoint",
     "convert",
+    "define_format",
+    "dequantize",
+    "divide",
     "exact",
     "from_codes",
     "frombuffer",
     "get_format",
+    "golden",
+    "load",
+    "load_blocks",
+    "pto",
+    "quantize",
+    "save",
+    "save_blocks",
+    "testing",
 ]
 
 # Loaded on first use, so that a plain conversion starts quickly.

@@ -15,6 +15,8 @@ PathLike = str | os.PathLike[str]
 def reporting_os_errors(action: str, path: PathLike) -> Iterator[None]:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"a path must be a str or a pathlib.Path, not {path!r}")
+    if "\0" in str(os.fspath(path)):
+        raise FileAccessError(f"cannot {action} {path!r}: a path has no null character")
     try:
         yield
     except (Error, BrokenPipeError):

@@ -5,10 +5,10 @@ import random
 
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.edges import edge_codes, valid_codes
 from support.judge import check_conversion
+
+import tilecast as tc
 
 PAIRS = list(itertools.product(tc.FORMATS, repeat=2))
 

@@ -168,6 +168,8 @@ def test_tofile_writes_tobytes_in_pieces(tmp_path):
     assert (tmp_path / "y.bin").read_bytes() == y.tobytes()
     with pytest.raises(tc.FileAccessError, match="No such file"):
         y.tofile(tmp_path / "absent" / "y.bin")
+    with pytest.raises(tc.FileAccessError, match="null character"):
+        y.tofile("y\0.bin")
 
 
 def test_indexing_and_reshaping_keep_element_flags_in_step():

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
+from support.command import tilecast
 
 import tilecast as tc
-from support.command import tilecast
 from tilecast.cli.app import command_names
 
 
@@ -55,6 +55,7 @@ def test_show_reads_numbers_exactly(arguments, code, value):
         (["show", "e2m1", "0x11"], "run from 0 to 0xf"),
         (["show", "fp16", "1,5"], "'1,5' is not a number"),
         (["show", "fp16", "1", "--rounding", "2"], "unknown rounding mode"),
+        (["dump", "\x1b[2J.bin", "--format", "s8"], "\\x1b[2J.bin"),
         (["shew"], "No such command"),
     ],
 )

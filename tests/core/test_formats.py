@@ -6,9 +6,9 @@ import en_dtypes
 import ml_dtypes
 import numpy as np
 import pytest
+from support.edges import edge_codes, valid_codes
 
 import tilecast as tc
-from support.edges import edge_codes, valid_codes
 
 NARROW = [fmt for fmt in tc.FORMATS if fmt.bits <= 16]
 

@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import softfloatpy as sf
+from support.edges import edge_codes, valid_codes
 
 import tilecast as tc
-from support.edges import edge_codes, valid_codes
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the peers' casts overflow
 

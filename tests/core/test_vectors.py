@@ -5,9 +5,9 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from support.shared import vector_rows
 
 import tilecast as tc
-from support.shared import vector_rows
 
 CONVERSIONS = ["convert-integer.csv", "convert-e8m0.csv", "convert-float.csv", "field-cases.csv"]
 

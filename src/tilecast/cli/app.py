@@ -14,6 +14,7 @@ import typer
 
 import tilecast
 from tilecast.cli import commands
+from tilecast.cli.output import printable
 
 EXIT_BAD_USAGE = 2
 _EXIT_CLOSED_PIPE = 141  # what a shell shows for SIGPIPE; 1 would read as a mismatch
@@ -105,7 +106,7 @@ def _exit_on_signal(number: int, _frame: object) -> NoReturn:
 
 
 def _show_warning(message: Warning | str, *_details: Any, **_more: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    print("Warning:", printable(str(message)), file=sys.stderr)
 
 
 def _discard_output() -> None:
@@ -114,5 +115,5 @@ def _discard_output() -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    print(f"Error: {message}", file=sys.stderr)
+    print("Error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     sys.exit(EXIT_BAD_USAGE)

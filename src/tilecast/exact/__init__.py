@@ -3,6 +3,17 @@
 from tilecast.exact.arithmetic import divide
 from tilecast.exact.blocks import block_dequantize, block_quantize
 from tilecast.exact.conversion import convert
+from tilecast.exact.postprocess import postprocess
+from tilecast.exact.quantize import dequantize, quantize
 from tilecast.exact.values import Result
 
-__all__ = ["Result", "block_dequantize", "block_quantize", "convert", "divide"]
+__all__ = [
+    "Result",
+    "block_dequantize",
+    "block_quantize",
+    "convert",
+    "dequantize",
+    "divide",
+    "postprocess",
+    "quantize",
+]
