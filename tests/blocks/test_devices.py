@@ -5,9 +5,9 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
+from support.blocks import edge_blocks
 
 import tilecast as tc
-from support.blocks import edge_blocks
 from tilecast.ascend import dynamic_mx_quant
 from tilecast.block_conversion import Device, resolve_block_conversion
 from tilecast.exact.blocks import quantize_block
@@ -155,7 +155,7 @@ def test_scales_lie_in_pairs(axis):
     ],
 )
 def test_dynamic_mx_quant_refuses(shape, dtype, options, message):
-    with pytest.raises(tc.Error, match=message):
+    with pytest.raises(tc.ascend.StatusError, match=f"{message}.*161002"):
         dynamic_mx_quant(np.ones(shape, dtype), **options)
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from tilecast.arguments import get_whole_number
 from tilecast.array import Array
-from tilecast.block_conversion import Device, ScaleRule, resolve_block_conversion
+from tilecast.ascend.status import StatusError
+from tilecast.block_conversion import BlockConversion, Device, ScaleRule, resolve_block_conversion
 from tilecast.control import Rounding
-from tilecast.errors import ArgumentError
+from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike, blocks, get_format
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
@@ -52,6 +53,7 @@ def dynamic_mx_quant(
     """The outputs `y` and `mxscale` of aclnnDynamicMxQuantV3, for FP32, FP16 or BF16 input.
 
     Block j along `axis` has its scale at j // 2 on that axis and j % 2 on a new last one.
+    What the operator refuses raises a `StatusError`.
 
     Args:
         round_mode: "rint"; for FP4 also "round" (ties away) and "floor".
@@ -61,9 +63,29 @@ def dynamic_mx_quant(
         dst_type_max: For algorithm 2: 0, or from 6 to 12.
         max_low_bound: For algorithm 1: a floor under each block's largest magnitude.
     """
-    array = typed_operand(x, "x", (FP32, FP16, BF16))
+    try:
+        array = typed_operand(x, "x", (FP32, FP16, BF16))
+        axis = get_axis(axis, array.shape)
+        request = _request(
+            array, axis, round_mode, dst_type, block_size, scale_alg, dst_type_max, max_low_bound
+        )
+    except (ArgumentError, ArgumentTypeError) as error:
+        raise StatusError(str(error)) from None
+    result = quantize_blocks(array, request, axis, element_flags=element_flags)
+    return MxQuantResult(result.elements, _in_pairs(result))
+
+
+def _request(
+    array: Array,
+    axis: int,
+    round_mode: str,
+    dst_type: FormatLike,
+    block_size: int,
+    scale_alg: int,
+    dst_type_max: float,
+    max_low_bound: float,
+) -> BlockConversion:
     fmt, algorithms = _target(dst_type)
-    axis = get_axis(axis, array.shape)
     algorithm = get_whole_number(scale_alg, "scale_alg", 0, 2)
     if algorithm not in algorithms:
         raise ArgumentError(
@@ -91,14 +113,12 @@ def dynamic_mx_quant(
         )
     multiplies = algorithm == 1 or target_max not in (0, _SIX, _SEVEN)
     rule = ScaleRule.ASCEND if multiplies else ScaleRule.FLOOR
-    request = replace(
+    return replace(
         resolve_block_conversion(array.format, fmt, size, rule, _ROUND_MODES[round_mode]),
         device=Device.ASCEND,
         target_max=target_max if algorithm == 2 else None,
         low_bound=low_bound,
     )
-    result = quantize_blocks(array, request, axis, element_flags=element_flags)
-    return MxQuantResult(result.elements, _in_pairs(result))
 
 
 def _target(dst_type: FormatLike) -> tuple[BlockFormat, tuple[int, ...]]:
