@@ -5,9 +5,9 @@ import gfloat.formats
 import ml_dtypes
 import numpy as np
 import pytest
+from support.shared import model_file
 
 import tilecast as tc
-from support.shared import model_file
 
 TENSORS = ("model.layers.0.self_attn.k_proj.weight", "model.layers.29.self_attn.v_proj.weight")
 MX = ("mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e3m2", "mxfp6_e2m3", "mxfp4")

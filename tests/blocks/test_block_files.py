@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from support.command import tilecast
 
 import tilecast as tc
-from support.command import tilecast
 
 X = np.random.default_rng(0).standard_normal((6, 70), np.float32)
 FROM_X = ("--from", "fp32", "--shape", "6x70")

@@ -4,10 +4,10 @@ import random
 
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.blocks import check_blocks, check_dequantize, edge_blocks
 from support.edges import valid_codes
+
+import tilecast as tc
 from tilecast.block_conversion import SCALE_RULES
 from tilecast.formats.blocks import BLOCK_FORMATS
 

@@ -4,10 +4,10 @@ import random
 
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.edges import edge_codes
 from support.judge import assert_equals_exact
+
+import tilecast as tc
 from tilecast.exact.stochastic import splitmix64
 
 DESTINATIONS = [fmt for fmt in tc.FORMATS if fmt.name != "E8M0"]

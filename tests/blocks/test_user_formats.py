@@ -8,10 +8,10 @@ import gfloat
 import ml_dtypes
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.edges import edge_codes, valid_codes
 from support.judge import check_conversion
+
+import tilecast as tc
 from tilecast.conversion import resolve_conversion
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.values import finite
