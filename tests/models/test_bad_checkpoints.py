@@ -5,10 +5,10 @@ import os
 
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.checkpoints import files_of, model, save, save_sharded, weights
 from support.command import tilecast
+
+import tilecast as tc
 
 INDEX = "model.safetensors.index.json"
 LAST = "model-00003-of-00003.safetensors"

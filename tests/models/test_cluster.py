@@ -8,10 +8,10 @@ import sys
 
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.checkpoints import files_of, save_sharded, weights
 from support.command import tilecast
+
+import tilecast as tc
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-
-import tilecast as tc
 from support.checkpoints import MATRICES, files_of, metadata_of, model, save, stored, weights
 from support.command import tilecast
+
+import tilecast as tc
 
 BLOCK_FORMATS = "mxfp8_e4m3 mxfp8_e5m2 mxfp6_e3m2 mxfp6_e2m3 mxfp4 mxfp4_e1m2 mxint8 nvfp4 hif4"
 
@@ -26,7 +26,7 @@ def assert_holds_blocks(path, name, blocks):
 
 
 @pytest.mark.filterwarnings("ignore:.*overflowed")
-@pytest.mark.parametrize("fmt", [*tc.FORMATS, "e4m3fnuz"], ids=str)
+@pytest.mark.parametrize("fmt", [*tc.FORMATS, "e4m3fnuz", "e4m3b11fnuz"], ids=str)
 def test_every_type_is_stored_as_its_device_bytes_and_comes_back(fmt, source, out):
     done = tc.checkpoint.convert(source, out, fmt, min_ndim=2)
     before, after, loaded = stored(source), stored(out), tc.checkpoint.load(out)

@@ -4,7 +4,6 @@ import platform
 
 import numpy as np
 import pytest
-
 from support.checkpoints import files_of, save
 from support.process import run_python
 

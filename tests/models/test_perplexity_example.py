@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import pytest
-
 from support.shared import ROOT, model_file
 
 

@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 import ml_dtypes
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.checkpoints import MATRICES, model, save, weights
 from support.command import tilecast
 from support.shared import model_file
+
+import tilecast as tc
 
 
 def snr_db(x, y):

@@ -4,9 +4,9 @@ import json
 import struct
 
 import pytest
+from support.checkpoints import metadata_of, save, stored
 
 import tilecast as tc
-from support.checkpoints import metadata_of, save, stored
 
 TENSORS = {
     "hif8": ("U8", [1, 2], bytes([0x08, 0x88])),
