@@ -39,7 +39,7 @@ _WHERE = ("tensor", "column")
 def command(
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="WORD...", help="Words to explain, or files of them."),
+        typer.Argument(metavar="WORD", help="Words to explain, or files of them."),
     ] = None,
     *,
     scale: Annotated[
