@@ -1,10 +1,12 @@
-"""The 27 PreQuant modes of PTO's matrix post-processing (B.FPATR), as frozen data."""
+"""The PreQuant and ReLU modes of PTO's matrix post-processing (B.FPATR), as frozen data."""
 
 from dataclasses import dataclass, replace
 
 from tilecast.control import Rounding
 from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, E4M3, FP16, FP32, HIF8, S4X2, S8, S16, S32, U32
+
+RELU_NAMES = ("none", "relu", "leaky", "prelu")  # by code
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class PreQuantMode:
     offset_bits: int = 0
     fixed_rounding: Rounding | None = None
     per_column: bool = False
+
+    @property
+    def may_saturate(self) -> bool:
+        return self.destination is not None and self.parameter != "shift"
 
     def __str__(self) -> str:
         return f"{self.name} (mode {self.code})"
@@ -50,5 +56,6 @@ PREQUANT_MODES = tuple(sorted(_MODES, key=lambda mode: mode.code))
 _BY_KEY = {key: mode for mode in _MODES for key in (mode.code, mode.name.lower())}
 
 
-def find_prequant_mode(key: int | str) -> PreQuantMode | None:
+def find_prequant_mode(key: PreQuantMode | int | str) -> PreQuantMode | None:
+    key = key.code if isinstance(key, PreQuantMode) else key
     return _BY_KEY.get(key.strip().lower() if isinstance(key, str) else key)

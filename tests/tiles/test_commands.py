@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.command import tilecast
 from support.shared import ROOT
+
+import tilecast as tc
 
 X = np.random.default_rng(0).normal(0, 9, (3, 4)).astype(np.float32)
 
@@ -65,6 +65,15 @@ def test_parameters_per_channel():
     assert np.array_equal(np.load("y.npy"), tc.dequantize(q, **options))
 
 
+def test_the_axis_places_a_vector_and_leaves_a_matrix_alone():
+    k, z = np.abs(X) / 9, np.int8([1, -2, 3])
+    np.save("each.npy", k)
+    np.save("z.npy", z)
+    run("quantize x.npy q.npy --to s8 --multiplier-file each.npy --zero-point-file z.npy --axis 0")
+    wanted = tc.quantize(X, "s8", multiplier=k, zero_point=z[:, None])
+    assert np.array_equal(np.load("q.npy"), wanted)
+
+
 def test_raw_parameters_lie_along_the_last_axis_of_the_valid_region():
     np.float32([1, 2, 3]).tofile("k.bin")
     run("quantize x.bin q.bin --from fp32 --to s8 --shape 3x4 --valid 2x3 --multiplier-file k.bin")
@@ -96,6 +105,7 @@ def test_a_column_of_text_is_a_vector_like_any_other():
         ("quantize x.npy q.bin --to s8 --multiplier 2 --multiplier-file k.npy", "not both"),
         ("quantize x.npy q.bin --to s8 --multiplier-file k.npy", "has 4 channels"),
         ("quantize x.npy q.bin --to s8 --multiplier-file k.npy --axis 2", "no axis 2"),
+        ("quantize x.npy q.bin --to s8 --multiplier-file one.csv --axis 2", "no axis 2"),
         ("quantize x.npy q.bin --to s8 --multiplier-file x.npy", "x.npy: the multiplier must"),
         ("quantize x.npy q.bin --to s8 --zero-point-file k.npy --axis 0", "not 0.5 at index 0"),
         ("quantize x.npy q.bin --to s8 --zero-point-file half.csv --axis 0", "half.csv"),
@@ -107,6 +117,7 @@ def test_a_column_of_text_is_a_vector_like_any_other():
 )
 def test_bad_usage_gives_one_message_and_touches_no_file(line, message):
     Path("half.csv").write_text("1\n0.5\n2\n")
+    Path("one.csv").write_text("2\n")
     Path("large.csv").write_text("1\n200\n2\n")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     status, out, err = run(line)

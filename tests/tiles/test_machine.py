@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.shared import vector_rows
 from support.vectors_by import expected
+
+import tilecast as tc
 from tilecast import pto
 from tilecast.pto import Machine, Tile
 
@@ -358,9 +358,11 @@ def test_other_mistakes_are_explained(machine):
         (lambda: machine.tcvt("M", "T0", rounding="rne", rmode=1), "not as both"),
         (lambda: machine.tcvt("M", "T0", layout="NZ"), "ND2NZ"),
         (lambda: machine.tcvt("T1", "T0", capacity=1024), "give a hand"),
-        (lambda: machine.tcvt("M", "T6", "fp16"), "give the source a larger capacity"),
+        (lambda: machine.tcvt("M", "T6", "fp16"), "capacity a multiple of 256"),
         (lambda: machine.tquant("U2", "T0", multiplier=1, multiplier_word=1), "not as both"),
-        (lambda: machine.tquant("U2", "T0", zero_point=[1]), "one int"),
+        (lambda: machine.tquant("U2", "T0", zero_point=[1, 2]), "one zero point"),
+        (lambda: machine.tquant("U2", "T0", zero_point=0.5), "whole number"),
+        (lambda: machine.tquant("U2", "T0", multiplier_word=1 << 64 | 1), "multiplier_word"),
     ]:
         with pytest.raises(tc.Error, match=message):
             mistake()
@@ -371,3 +373,19 @@ def test_a_machine_can_be_saved_and_restored(machine):
     for twin in (pickle.loads(pickle.dumps(machine)), copy.deepcopy(machine), copy.copy(machine)):
         assert state(twin) == state(machine)
         assert twin.tcvt("M", "T0", "e8m0").register not in machine
+
+
+@pytest.mark.parametrize(
+    "zero_point", [-3.0, np.float32(-3), np.array(-3), [-3], tc.asarray(np.uint64(2**64 - 3))]
+)
+def test_a_zero_point_is_one_number_of_any_type(zero_point):
+    machine = holding(np.float32([1]))
+    assert machine.tquant("U", "T0", "s8", zero_point=zero_point).tile[0, 0].item() == -2
+    assert machine.tdequant("M", "U0", zero_point=zero_point).tile[0, 0].item() == 1
+
+
+def test_a_tile_too_small_to_narrow_is_told_the_capacity_that_works():
+    x = np.ones((3, 5), np.float32)
+    with pytest.raises(pto.TileLegality, match="capacity a multiple of 512"):
+        holding(x, shape=None).tcvt("U", "T0", "e4m3")
+    assert holding(x, shape=None, capacity=512).tcvt("U", "T0", "e4m3").tile.capacity == 128

@@ -5,11 +5,11 @@ import random
 
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.judge import assert_equals_exact
 from support.shared import vector_rows
 from support.vectors_by import column, expected, grouped
+
+import tilecast as tc
 from tilecast import pto
 from tilecast.exact.postprocess import postprocess as exact_postprocess
 
@@ -195,6 +195,48 @@ def test_illegal_requests_name_their_rule(mode, options, rule):
     assert pickle.loads(pickle.dumps(caught.value)).rule == rule
 
 
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("NoQuant", {"saturate": True}),
+        ("NoQuant", {"rounding": "rtz"}),
+        ("NoQuant", {"quant_word": ONE}),
+        ("NoQuant", {"relu": 4}),
+        ("NoQuant", {"relu": "gelu"}),
+        ("NoQuant", {"relu": 1, "relu_word": 0x1FC00}),
+        *(("NoQuant", {"relu": 2, "relu_word": word}) for word in (1, 0x3FC00, 0x5FC00, 0.5)),
+        ("SHIFTS322S16", {"quant_word": 0, "saturate": True}),
+        ("REQ8", {"quant_word": ONE, "saturate": "no"}),
+        *(("REQ8", {"quant_word": k}) for k in (0, 1 << 22, 0x7F800000, 0xBF800000, 0.5)),
+    ],
+)
+def test_the_exact_model_refuses_the_same(mode, options):
+    with pytest.raises(tc.Error):
+        pto.postprocess([0], mode, **options)
+    with pytest.raises(tc.Error):
+        exact_postprocess(0, "s32", mode, **options)
+
+
+@pytest.mark.parametrize(("relu", "wanted"), [("none", -3), (False, -3), ("ReLU", 0), (True, 0)])
+def test_relu_by_name_or_as_a_switch(relu, wanted):
+    assert pto.postprocess([-3], "REQ8", quant_word=ONE, relu=relu).tolist() == [wanted]
+    assert exact_postprocess(2**32 - 3, "s32", "REQ8", quant_word=ONE, relu=relu)[0] == wanted % 256
+
+
+def test_offsets_may_be_whole_floats():
+    words = pto.quant_word("VREQ8", scale=1, offset=np.float32([-1, -0.0]))
+    assert words.tolist() == [0x3FE03F800000, ONE]
+
+
+def test_a_number_in_place_of_a_word_is_told_the_way():
+    with pytest.raises(tc.ArgumentTypeError, match="pto.quant_word builds"):
+        pto.postprocess([1], "REQ8", quant_word=0.5)
+    with pytest.raises(tc.ArgumentTypeError, match="pto.relu_word builds"):
+        pto.postprocess([1], "NoQuant", relu="leaky", relu_word=0.1)
+    with pytest.raises(pto.TileLegality, match=r"unlike -0.1 \[word-slope\]"):
+        pto.relu_word(-0.1)
+
+
 def test_reserved_codes_are_illegal_instructions():
     for code in set(range(64)) - set(MODES):
         with pytest.raises(pto.IllegalInstruction, match=f"PreQuant mode {code} is reserved"):
@@ -226,6 +268,8 @@ def test_every_bit_of_a_word_is_used_or_refused(mode):
             with pytest.raises(pto.TileLegality) as caught:
                 pto.read_quant_word(word, mode)
             assert (caught.value.rule == "word-bit-46") == (bit == 46)
+            with pytest.raises(tc.ArgumentError, match="not a legal word"):
+                exact_postprocess(0, mode.sources[0], mode, quant_word=word)
 
 
 def test_words_by_example():
@@ -244,11 +288,13 @@ def test_words_by_example():
     [
         ("REQ4", {"scale": 1, "offset": 16}, "from -16 to 15, not 16"),
         ("REQ8", {"scale": 1, "offset": [0, -257]}, "not -257 at index 1"),
-        ("REQ8", {"scale": 1, "offset": 0.5}, "offsets must be integers"),
+        ("REQ8", {"scale": 1, "offset": 0.5}, "a whole number from -256 to 255, not 0.5"),
         ("REQ8", {"scale": [1, 2], "offset": [1, 2, 3]}, "do not broadcast"),
         ("REQ8", {"offset": 1}, "holds scale and offset; got offset"),
         ("REQ8", {"scale": 1e-39}, "positive normal"),
-        ("REQ8", {"scale": -1}, "positive normal"),
+        ("REQ8", {"scale": [1, -1]}, "positive normal.*unlike -1 at index 1"),
+        ("REQ8", {"scale": 1, "rounding": "stochastic"}, "no STOCHASTIC"),
+        ("SHIFTS322S16", {"shift": 1, "rounding": "junk"}, "junk"),
         ("DEQF16", {"scale": 1, "offset": 1}, "holds scale; got"),
         ("SHIFTS322S16", {"shift": 0}, "from 1 to 16"),
         ("F322F16", {"scale": 1}, "takes no parameter word"),

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.edges import edge_codes
 from support.judge import assert_equals_exact
 from support.shared import vector_rows
 from support.vectors_by import column, expected, grouped
+
+import tilecast as tc
 from tilecast.exact.quantize import dequantize as exact_dequantize
 from tilecast.exact.quantize import quantize as exact_quantize
 

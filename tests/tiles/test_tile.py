@@ -5,10 +5,10 @@ import warnings
 
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.shared import vector_rows
 from support.vectors_by import column, grouped
+
+import tilecast as tc
 from tilecast import pto
 from tilecast.pto import Tile
 
@@ -137,13 +137,27 @@ def test_a_write_defines_one_element():
 
 @pytest.mark.parametrize(
     ("fmt", "value"),
-    [("fp32", 0.1), ("s8", 128), ("u64", -1), ("s8", 1.5), ("e2m1", np.nan), ("e4m3", np.inf)],
+    [
+        *[("fp32", 0.1), ("fp32", 2**24 + 1), ("fp16", 1e9), ("fp16", 1e-30), ("e8m0", 0.0)],
+        *[("s8", 128), ("u64", -1), ("s8", 1.5), ("u8", -1.0), ("s8", 128.0), ("e8m0", -2)],
+        *[("e2m1", np.nan), ("s8", np.nan), ("e4m3", np.inf), ("e2m1", np.inf), ("s8", np.inf)],
+    ],
 )
 def test_a_write_never_rounds(fmt, value):
     tile = Tile(fmt, (1, 8))
     with pytest.raises(tc.ArgumentError, match="is not a value of"):
         tile[0, 0] = value
     assert not tile.defined.any()
+
+
+@pytest.mark.parametrize(
+    ("fmt", "value", "code"),
+    [("s8", -0.0, 0), ("hif8", -0.0, 0), ("fp16", -0.0, 0x8000), ("e8m0", np.nan, 0xFF)],
+)
+def test_zero_and_nan_are_written_as_the_type_spells_them(fmt, value, code):
+    tile = Tile(fmt, (1, 8))
+    tile[0, 0] = value
+    assert tile[0, 0].codes == code
 
 
 def test_a_tile_shares_no_memory():
@@ -173,3 +187,15 @@ def test_other_mistakes_are_explained():
     ]:
         with pytest.raises(tc.Error, match=message):
             mistake()
+
+
+@pytest.mark.parametrize("fmt", tc.FORMATS, ids=str)
+def test_a_write_takes_just_the_values_that_a_conversion_keeps(fmt):
+    tile = Tile(fmt, (1, 8))
+    for value in (0, 1, -1, 7, 255, -129, 2**53 + 1, 2**64 - 1, 0.25, -6.0, 3e9, 2.0**-130, np.inf):
+        if tc.convert(value, fmt).item() == value:
+            tile[0, 0] = value
+            assert tile[0, 0].item() == value
+        else:
+            with pytest.raises(tc.ArgumentError, match="is not a value of"):
+                tile[0, 0] = value

@@ -146,17 +146,20 @@ def read_multiplier(text: str | None) -> Array:
 
 def per_channel(values: Array, shape: Shape, axis: int | None) -> Array:
     """A vector lies along `axis`. Anything else must broadcast to `shape` as it is."""
-    if values.size == 1:
+    if axis is None and values.size == 1:
         return values.reshape(())
     fits = values.ndim <= len(shape) and all(
         own in (1, other) for own, other in zip(values.shape[::-1], shape[::-1], strict=False)
     )
-    if axis is None and fits:
+    is_vector = values.size == max(values.shape, default=1)
+    if fits and (axis is None or not is_vector):
         return values
     along = -1 if axis is None else axis
     if not -len(shape) <= along < len(shape):
         raise ArgumentError(f"the input's shape {spell_shape(shape)} has no axis {along}")
-    if values.size != shape[along] or values.size != max(values.shape):
+    if values.size == 1:
+        return values.reshape(())
+    if values.size != shape[along] or not is_vector:
         raise ArgumentError(
             f"its shape is {spell_shape(values.shape)}, but axis {along} of the input "
             f"({spell_shape(shape)}) has {shape[along]} channels; see --axis and --shape"

@@ -2,7 +2,8 @@
 
 from fractions import Fraction
 
-from tilecast.control import Flags, Rounding, RoundingLike, get_rounding
+from tilecast.arguments import get_whole_number
+from tilecast.control import Flags, Rounding, RoundingLike, get_rounding, get_switch, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact.integers import fit
 from tilecast.exact.products import product_to_float
@@ -10,28 +11,40 @@ from tilecast.exact.rounding import round_to_integer
 from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode
 from tilecast.formats import FloatFormat, FormatLike, IntegerFormat, get_format
 from tilecast.formats.catalog import S16, TF32
-from tilecast.prequant import find_prequant_mode
+from tilecast.prequant import RELU_NAMES, PreQuantMode, find_prequant_mode
 
 
 def postprocess(
     code: int,
     source: FormatLike,
-    mode: int | str,
+    mode: PreQuantMode | int | str,
     *,
     quant_word: int = 0,
-    relu: int = 0,
+    relu: int | str = 0,
     relu_word: int = 0,
     rounding: RoundingLike = None,
     saturate: bool = False,
 ) -> Result:
-    """The code and flags that `tilecast.pto.postprocess` must give, for legal words and controls.
+    """The code and flags that `tilecast.pto.postprocess` must give. It refuses what that refuses.
 
     In a per-column mode, the words are those of the element's column.
     """
     found, source = find_prequant_mode(mode), get_format(source)
     if found is None or source not in found.sources:
         raise ArgumentError(f"no PreQuant mode {mode!r} takes {source} accumulators")
-    x, quant_word = decode(int(code), source), int(quant_word)
+    relu = _relu_code(relu)
+    quant_word = get_whole_number(quant_word, "quant_word", 0)
+    relu_word = get_whole_number(relu_word, "relu_word", 0)
+    if not _is_legal_word(quant_word, found):
+        raise ArgumentError(f"{quant_word:#x} is not a legal word of {found}")
+    if relu_word and not (relu >= 2 and _is_positive_normal(relu_word)):
+        raise ArgumentError(f"{relu_word:#x} is not a legal word of the ReLU mode {relu}")
+    if found.fixed_rounding and parse_rounding(rounding):
+        raise ArgumentError(f"{found} takes no rounding")
+    if get_switch(saturate, "saturate") and not found.may_saturate:
+        raise ArgumentError(f"{found} takes no saturation")
+
+    x = decode(int(code), source)
     if found.destination is None and relu == 0:
         return Result(int(code))
     if found.parameter == "shift":
@@ -40,7 +53,7 @@ def postprocess(
         return Result(fit(shifted, S16, saturate=True), Flags.NONE if in_range else OVERFLOW)
 
     if x.negative and relu != 0:
-        multiplier = Fraction(0) if relu == 1 else _fp19(int(relu_word))
+        multiplier = Fraction(0) if relu == 1 else _fp19(relu_word)
     else:
         multiplier = _fp19(_field(quant_word, 13, 19)) if found.parameter else Fraction(1)
     product = x._replace(magnitude=x.magnitude * multiplier) if multiplier else Value(False)
@@ -50,6 +63,27 @@ def postprocess(
         return product_to_float(product, fmt, direction, saturate)
     assert isinstance(fmt, IntegerFormat)
     return _to_integer(product, fmt, quant_word, found.offset_bits, direction, saturate)
+
+
+def _relu_code(relu: int | str) -> int:
+    key = relu.strip().lower() if isinstance(relu, str) else relu
+    for code, name in enumerate(RELU_NAMES):
+        if key in (code, name):
+            return code
+    raise ArgumentError(f"unknown ReLU mode {relu!r}; use 0 to 3, or {', '.join(RELU_NAMES)}")
+
+
+def _is_legal_word(word: int, mode: PreQuantMode) -> bool:
+    if mode.parameter is None:
+        return word == 0
+    if mode.parameter == "shift":
+        return word == _field(word, 32, 4) << 32
+    scale, offset = _field(word, 13, 19), _field(word, 37, mode.offset_bits)
+    return word == scale << 13 | offset << 37 and _is_positive_normal(scale)
+
+
+def _is_positive_normal(fp19: int) -> bool:
+    return 1 <= fp19 >> 10 <= 254
 
 
 def _field(word: int, lowest: int, width: int) -> int:

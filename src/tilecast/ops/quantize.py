@@ -9,12 +9,12 @@ from tilecast.array import Array
 from tilecast.control import RoundingLike, get_rounding, get_switch
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, FormatLike, IntegerFormat, get_format
-from tilecast.formats.catalog import FP32, S8, S16, U8
-from tilecast.formats.validation import describe_index, first_index
+from tilecast.formats.catalog import FP32, S8, U8
 from tilecast.kernels.quantize import dequantize_kernel, quantize_kernel
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply, valid_codes
+from tilecast.ops.parameters import first_wrong, read_parameter, whole_numbers
 
 
 def quantize(
@@ -95,10 +95,9 @@ def _multiplier_codes(multiplier: Values) -> Codes | int:
     given = read_parameter(multiplier, "multiplier")
     codes = (given if given.format == FP32 else convert(given, FP32)).codes
     if codes.size and not 0 < codes.min() <= codes.max() <= FP32.max_code:
-        index = first_index(codes, lambda piece: (piece == 0) | (piece > FP32.max_code))
         raise ArgumentError(
             "the multiplier must be positive, finite and not zero in FP32 (1.4e-45 to 3.4e+38), "
-            f"not {describe_element(given, index)}"
+            f"not {first_wrong(given, (codes == 0) | (codes > FP32.max_code))}"
         )
     return codes if codes.ndim else int(codes)
 
@@ -110,25 +109,6 @@ def zero_point_codes(zero_point: Values, fmt: IntegerFormat) -> Codes | int:
     """The 8-bit codes of legal zero points; an int for a scalar."""
     if type(zero_point) is int and fmt.min <= zero_point <= fmt.max:
         return zero_point & 0xFF
-    given = read_parameter(zero_point, "zero point")
-    whole = convert(given, S16, saturate=True, element_flags=True)
-    values = whole.to_numpy()
-    wrong = np.asarray((whole.element_flags != 0) | (values < fmt.min) | (values > fmt.max))
-    if wrong.any():
-        raise ArgumentError(
-            f"the zero point must be a whole number from {fmt.min} to {fmt.max} for {fmt}, "
-            f"not {describe_element(given, first_index(wrong, np.asarray))}"
-        )
+    demand = f"the zero point must be a whole number from {fmt.min} to {fmt.max} for {fmt}"
+    values = whole_numbers(read_parameter(zero_point, "zero point"), fmt.min, fmt.max, demand)
     return values.astype(np.uint8) if values.ndim else int(values) & 0xFF
-
-
-def read_parameter(values: Values, name: str) -> Array:
-    """`asarray`, with errors that say which argument was wrong."""
-    try:
-        return asarray(values)
-    except (ArgumentError, ArgumentTypeError) as error:
-        raise type(error)(f"the {name} must be a number or an array of numbers: {error}") from None
-
-
-def describe_element(array: Array, index: tuple[int, ...] | None) -> str:
-    return f"{array[index].item()} at {describe_index(index)}" if index else str(array.item())

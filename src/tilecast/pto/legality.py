@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilecast.arguments import get_whole_number
 from tilecast.array import Array
 from tilecast.control import Rounding, RoundingLike, get_rounding
-from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.errors import ArgumentError
 from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
 from tilecast.formats.validation import check_encodings
@@ -14,9 +15,10 @@ from tilecast.io.layouts import Layout
 from tilecast.io.shapes import spell_shape
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import alternatives
+from tilecast.ops.parameters import read_parameter
 from tilecast.ops.quantize import multiplier_codes, quantized_format, zero_point_codes
 from tilecast.pto.faults import TileLegality, UndefinedElementError, as_fault
-from tilecast.pto.fields import decode_rounding, is_integer, read_field, whole_number
+from tilecast.pto.fields import decode_rounding, is_integer, read_field
 from tilecast.pto.info import GRANULE, MAX_CAPACITY, Location, TileInfo
 from tilecast.pto.tile import Tile
 
@@ -48,7 +50,7 @@ def read_multiplier(multiplier: Values, word: int | None) -> Array:
     if word is not None:
         if multiplier is not None:
             raise ArgumentError("give the scale as multiplier or as multiplier_word, not as both")
-        low_half = whole_number(word, "multiplier_word") & 0xFFFFFFFF
+        low_half = get_whole_number(word, "multiplier_word", -_WORD // 2, _WORD - 1) & 0xFFFFFFFF
         multiplier = Array(np.array(low_half, np.uint32), FP32)
     with as_fault("scale"):
         codes = multiplier_codes(1.0 if multiplier is None else multiplier)
@@ -57,16 +59,21 @@ def read_multiplier(multiplier: Values, word: int | None) -> Array:
     return Array(np.array(codes, np.uint32).reshape(()), FP32)
 
 
-def read_zero_point(zero_point: int, fmt: Format) -> int:
+def read_zero_point(zero_point: Values, fmt: Format) -> int:
     """From a number, or from the 64-bit word that is its extension."""
-    if not is_integer(zero_point):
-        raise ArgumentTypeError(f"an instruction's zero point is one int, not {zero_point!r}")
-    number = int(zero_point)
-    if _WORD // 2 <= number < _WORD:
-        number -= _WORD
+    number = zero_point
+    if not is_integer(number):
+        given = read_parameter(zero_point, "zero point")
+        if given.size != 1:
+            raise TileLegality(
+                "zero-point", "an instruction has one zero point; tilecast.quantize has many"
+            )
+        number = given.item()
+    if is_integer(number) and _WORD // 2 <= number < _WORD:
+        number = int(number) - _WORD
     with as_fault("zero-point"):
         zero_point_codes(number, quantized_format(fmt))
-    return number
+    return int(number)
 
 
 def read_source(tile: Tile) -> Array:
@@ -142,7 +149,8 @@ def check_equal_shape(source: Tile, destination: TileInfo) -> None:
     if needed > MAX_CAPACITY:
         advice = "more than a tile can have, so split the source"
     elif needed % GRANULE:
-        advice = f"no multiple of {GRANULE}, so give the source a larger capacity"
+        step = GRANULE * source.format.bits // fmt.bits
+        advice = f"no multiple of {GRANULE}, so make the source's capacity a multiple of {step}"
     else:
         advice = "so configure a register with just that"
     raise TileLegality(

@@ -7,6 +7,7 @@ import numpy as np
 from tilecast.array import Array
 from tilecast.control import Rounding, RoundingLike, get_rounding, get_switch, parse_rounding
 from tilecast.engine import Operand
+from tilecast.errors import ArgumentTypeError
 from tilecast.formats import Codes
 from tilecast.formats.catalog import FP32, S32, U64
 from tilecast.io.layouts import Layout
@@ -14,7 +15,7 @@ from tilecast.kernels.postprocess import COPY_KERNEL, SHIFT_KERNEL, scaling_kern
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply, valid_codes
 from tilecast.ops.operands import alternatives, is_untyped
-from tilecast.prequant import PreQuantMode
+from tilecast.prequant import RELU_NAMES, PreQuantMode
 from tilecast.pto import words
 from tilecast.pto.faults import TileLegality
 from tilecast.pto.fields import read_field
@@ -23,7 +24,7 @@ from tilecast.pto.tile import Tile
 from tilecast.pto.values import exactly
 
 _NONE, _RELU, _LEAKY, _PRELU = range(4)
-_RELU_NAMES = {_NONE: "none", _RELU: "relu", _LEAKY: "leaky", _PRELU: "prelu"}
+_RELU_NAMES = dict(enumerate(RELU_NAMES))
 
 
 def postprocess(
@@ -52,6 +53,7 @@ def postprocess(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `tilecast.convert`.
     """
+    relu = int(relu) if isinstance(relu, bool) else relu
     found, activation = words.get_mode(mode), read_field(relu, "ReLU mode", _RELU_NAMES)
     saturate, each = get_switch(saturate, "saturate"), get_switch(element_flags, "element_flags")
     direction = _checked_rounding(found, rounding, saturate)
@@ -74,7 +76,7 @@ def postprocess(
 
 
 def _checked_rounding(mode: PreQuantMode, rounding: RoundingLike, saturate: bool) -> Rounding:
-    if saturate and (mode.destination is None or mode.parameter == "shift"):
+    if saturate and not mode.may_saturate:
         raise TileLegality("saturate", f"{mode} has no choice of saturation; leave it off")
     if mode.fixed_rounding and parse_rounding(rounding):
         raise TileLegality(
@@ -139,7 +141,10 @@ def _read(given: Values, name: str) -> Codes:
         if given.format != U64 or given.layout is not Layout.ND:
             raise TileLegality("word-tile", f"a tile of words is U64 and ND, unlike {given!r}")
         given = read_source(given)
-    return words.as_words(given, name)
+    try:
+        return words.as_words(given, name)
+    except ArgumentTypeError as error:
+        raise ArgumentTypeError(f"{error}; tilecast.pto.{name} builds words from numbers") from None
 
 
 def _operand(field: Codes) -> Operand:

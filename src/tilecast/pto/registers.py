@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from tilecast.arguments import get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.pto.faults import TileAllocation, TileLegality
-from tilecast.pto.fields import is_integer, whole_number
+from tilecast.pto.fields import is_integer
 from tilecast.pto.tile import Tile
 
 RegisterLike = str | int
@@ -40,9 +41,7 @@ class Registers:
     """Maps the names of allocated registers to their tiles. Storing a tile copies it."""
 
     def __init__(self, tile_capacity: int) -> None:
-        self._tile_capacity = whole_number(tile_capacity, "tile_capacity")
-        if tile_capacity < 0:
-            raise ArgumentError(f"tile_capacity is a number of bytes, not {tile_capacity}")
+        self._tile_capacity = get_whole_number(tile_capacity, "tile_capacity", 0)
         self._tiles: dict[str, Tile] = {}
 
     @property

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.control import RoundingLike
+from tilecast.control import RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
 from tilecast.formats.base import integer_array
@@ -16,9 +16,9 @@ from tilecast.formats.catalog import TF32
 from tilecast.formats.validation import describe_index, first_index
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values
-from tilecast.ops.quantize import read_parameter
+from tilecast.ops.parameters import first_wrong, read_parameter, whole_numbers
 from tilecast.prequant import PREQUANT_MODES, PreQuantMode
-from tilecast.pto.faults import TileLegality
+from tilecast.pto.faults import TileLegality, as_fault
 from tilecast.pto.fields import read_field
 
 ModeLike = PreQuantMode | int | str
@@ -26,6 +26,7 @@ ModeLike = PreQuantMode | int | str
 FP19_ONE = 0x1FC00
 _FP19_MASK = (1 << 19) - 1
 _FP19_NORMALS = range(0x00400, 0x3FC00)  # the positive ones
+_NORMAL = "a positive normal FP19 value (1.2e-38 to 3.4e+38)"
 _SCALE_AT, _SHIFT_AT, _OFFSET_AT = 13, 32, 37
 _LONGEST_SHIFT = 16
 _ASCEND_MARK = 1 << 46
@@ -49,7 +50,7 @@ def get_mode(mode: ModeLike) -> PreQuantMode:
 
 def to_fp19(values: Values, *, rounding: RoundingLike = None) -> Any:
     """The 19-bit codes of the values, each rounded once; RNE by default."""
-    return _plain(convert(values, TF32, rounding=rounding).codes >> _SCALE_AT)
+    return _plain(convert(values, TF32, rounding=get_rounding(rounding)).codes >> _SCALE_AT)
 
 
 def from_fp19(codes: Values) -> Any:
@@ -76,7 +77,7 @@ def quant_word(
         offset: A whole number that fits the mode's 5, 9 or 17 bits; 0 by default.
         shift: From 1 to 16, for the two shift modes.
     """
-    found = _mode_with_word(mode)
+    found, direction = _mode_with_word(mode), get_rounding(rounding)
     fields = [str(found.parameter), *["offset"] * bool(found.offset_bits)]
     given = {"scale": scale, "offset": offset, "shift": shift}
     named = [name for name, value in given.items() if value is not None]
@@ -87,8 +88,11 @@ def quant_word(
         )
     if found.parameter == "shift":
         return _plain((_in_range(shift, "shift", 1, _LONGEST_SHIFT, found) - 1) << _SHIFT_AT)
-    fp19 = np.asarray(to_fp19(read_parameter(scale, "scale"), rounding=rounding), np.uint64)
-    return _plain(checked_quant_words(_with_offset(fp19 << _SCALE_AT, offset, found), found))
+    scales = read_parameter(scale, "scale")
+    fp19 = np.asarray(to_fp19(scales, rounding=direction), np.uint64)
+    if wrong := first_wrong(scales, ~_is_normal(fp19)):
+        raise TileLegality("word-scale", f"the scale must round to {_NORMAL}, unlike {wrong}")
+    return _plain(_with_offset(fp19 << _SCALE_AT, offset, found))
 
 
 def read_quant_word(word: Values, mode: ModeLike) -> QuantFields:
@@ -103,7 +107,11 @@ def read_quant_word(word: Values, mode: ModeLike) -> QuantFields:
 
 def relu_word(slope: Values, *, rounding: RoundingLike = None) -> Any:
     """The legal word of a leaky ReLU's slope, or a uint64 array of them."""
-    return _plain(checked_relu_words(to_fp19(read_parameter(slope, "slope"), rounding=rounding)))
+    slopes = read_parameter(slope, "slope")
+    fp19 = np.asarray(to_fp19(slopes, rounding=rounding), np.uint64)
+    if wrong := first_wrong(slopes, ~_is_slope(fp19)):
+        raise TileLegality("word-slope", f"the slope must round to +0 or {_NORMAL}, unlike {wrong}")
+    return _plain(fp19)
 
 
 def from_trans_quant_param(word: Values, mode: ModeLike) -> Any:
@@ -153,18 +161,17 @@ def checked_quant_words(values: Values, mode: PreQuantMode, allowed: int | None 
     if mode.parameter == "scale" and (found := _first(words, ~_is_normal(scale_codes(words)))):
         raise TileLegality(
             "word-scale",
-            f"the scale in bits 31:13 of the word {found} must be a positive normal FP19 value "
-            "(1.2e-38 to 3.4e+38)",
+            f"the scale in bits 31:13 of the word {found} must be {_NORMAL}",
         )
     return words
 
 
 def checked_relu_words(values: Values) -> Codes:
     words = as_words(values, "relu_word")
-    if found := _first(words, (words != 0) & ~_is_normal(words)):
+    if found := _first(words, ~_is_slope(words)):
         raise TileLegality(
             "word-slope",
-            f"the ReLU word {found} must be +0 or a positive normal FP19 value, in bits 18:0; "
+            f"the ReLU word {found} must be +0 or {_NORMAL}, in bits 18:0; "
             "tilecast.pto.relu_word(slope) builds one",
         )
     return words
@@ -202,11 +209,10 @@ def _with_offset(words: Codes, offset: Values, mode: PreQuantMode) -> Codes:
 
 
 def _in_range(values: Values, name: str, low: int, high: int, mode: PreQuantMode) -> Codes:
-    numbers = integer_array(values, f"{name}s")
-    if found := _first(numbers, (numbers < low) | (numbers > high), "d"):
-        accepted = f"from {low} to {high}" if high else "0"
-        raise TileLegality(f"word-{name}", f"the {name} of {mode} must be {accepted}, not {found}")
-    return numbers.astype(np.uint64)
+    accepted = f"a whole number from {low} to {high}" if high else "0"
+    given, demand = read_parameter(values, name), f"the {name} of {mode} must be {accepted}"
+    with as_fault(f"word-{name}"):
+        return whole_numbers(given, low, high, demand).astype(np.uint64)
 
 
 def _mode_with_word(mode: ModeLike) -> PreQuantMode:
@@ -220,12 +226,16 @@ def _is_normal(codes: Codes) -> Codes:
     return (codes >= _FP19_NORMALS.start) & (codes < _FP19_NORMALS.stop)
 
 
-def _first(numbers: Codes, wrong: Codes, style: str = "#x") -> str:
-    """The first wrong number and its place, for a message; empty if there is none."""
+def _is_slope(codes: Codes) -> Codes:
+    return np.asarray((codes == 0) | _is_normal(codes))
+
+
+def _first(words: Codes, wrong: Codes) -> str:
+    """The first wrong word and its place, for a message; empty if there is none."""
     if not wrong.any():
         return ""
     index = first_index(np.asarray(wrong), np.asarray) or ()
-    return format(int(numbers[index]), style) + (f" at {describe_index(index)}" if index else "")
+    return hex(words[index]) + (f" at {describe_index(index)}" if index else "")
 
 
 def _plain(words: Codes) -> Any:
