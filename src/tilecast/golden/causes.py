@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from tilecast.array import Array
 from tilecast.control import ASCEND, OCP, PROFILES, Rounding, SpecialRounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat, FloatFormat, Format
-from tilecast.formats.catalog import BF16, FP16, FP32, HIF8, S8
+from tilecast.formats.catalog import BF16, E1M2X2, E2M1X2, E4M3, E5M2, FP16, FP32, HIF8, S8
 from tilecast.golden import steps
 from tilecast.golden.job import CONVERT, DIVIDE, NO_OFFSET, QUANTIZE, Job, Step
-from tilecast.ops.divide import divide
+from tilecast.golden.remembered import divide
 
 Test = Callable[[Job], Any]
 
@@ -31,7 +33,7 @@ class Cause:
     change: Callable[[Job], Job] | None = None
     sums_up: tuple[str, ...] = ()  # the causes that this one is short for
 
-    @property
+    @cached_property
     def parts(self) -> frozenset[str]:
         return frozenset(self.sums_up or (self.name,))
 
@@ -62,6 +64,10 @@ def _setting(name: str, text: str, topics: str, applies: Test, **changes: Any) -
 
 def _converts(job: Job) -> bool:
     return job.operation == CONVERT
+
+
+def _converts_plainly(job: Job) -> bool:
+    return _converts(job) and isinstance(job.rounding, Rounding) and not job.quirks
 
 
 def _quantizes(job: Job) -> bool:
@@ -150,6 +156,32 @@ def _hops(hop: Format) -> list[Cause]:
     ]
 
 
+def _mistaken_types(fmt: Format, kin: tuple[Format, ...]) -> list[Cause]:
+    """Types of one width are easily taken for each other."""
+    name, others = fmt.name.lower(), [other for other in kin if other != fmt]
+
+    def applies(side: str) -> Test:
+        return lambda job: _converts_plainly(job) and getattr(job, side) in others
+
+    return [
+        _setting(
+            f"to-{name}",
+            f"the result is {fmt}",
+            "type nan zero",
+            applies("destination"),
+            destination=fmt,
+        ),
+        Cause(
+            f"from-{name}",
+            f"the input is read as {fmt}",
+            "type nan",
+            applies("source"),
+            change=lambda job: job.but(x=Array(job.x.codes, fmt)),
+        ),
+    ]
+
+
+_KIN: tuple[tuple[Format, ...], ...] = ((FP16, BF16), (HIF8, E4M3, E5M2), (E2M1X2, E1M2X2))
 _MODES = {
     Rounding.RNE: "ties go to even",
     Rounding.RNA: "ties go away from zero",
@@ -165,7 +197,7 @@ _FLUSH = ("flush-inputs", "flush-results")
 CAUSES: tuple[Cause, ...] = (
     *(_setting(mode.value, how, "rounding algo", _rounds, rounding=mode)
       for mode, how in _MODES.items()),
-    _setting("hybrid", "HYBRID rounding, as on Ascend", "rounding profile",
+    _setting("hybrid", "HYBRID rounding, as on Ascend", "rounding profile type",
              lambda job: _converts(job) and job.destination == HIF8 and job.source in (FP32, FP16),
              rounding=SpecialRounding.HYBRID, profile=ASCEND),
     _setting("saturate", "saturation is on", "saturation",
@@ -178,6 +210,7 @@ CAUSES: tuple[Cause, ...] = (
     _setting("saturate-keep-nan", "saturation is on, and keeps a NaN", "saturation profile",
              lambda job: _converts(job) and not job.saturate and job.profile.name == "pto",
              saturate=True, profile=OCP, sums_up=("saturate", "profile-ocp")),
+    *(cause for kin in _KIN for fmt in kin for cause in _mistaken_types(fmt, kin)),
     _setting("flush-subnormals", "subnormal inputs and results are flushed to zero", "in out",
              lambda job: _divides(job) and job.algo is None, flush_subnormals=True, sums_up=_FLUSH),
     _setting("keep-subnormals", "subnormals are kept", "in out",
@@ -211,7 +244,7 @@ CAUSES: tuple[Cause, ...] = (
 
     Cause("unsigned-result", "the result has the other signedness, with the same zero point byte",
           "offset", _quantizes, change=steps.other_signedness(shifted=False)),
-    Cause("offset-128", "an unsigned offset: the range and the zero point are 128 apart from it",
+    Cause("offset-128", "an unsigned offset: the result is moved by 128, to the other type",
           "offset", _quantizes, change=steps.other_signedness(shifted=True)),
     Cause("no-zero-point", "the zero point is not added", "offset",
           _has_offset, change=lambda job: job.but(zero_point=NO_OFFSET)),
@@ -281,7 +314,8 @@ def with_quirks(job: Job, names: Iterable[str] | str) -> Job:
 def _find(name: str, job: Job) -> Cause:
     fmt = job.destination
     known = {cause.name: cause for cause in (*CAUSES, SIGNED_NAN)}
-    if name in known and known[name].applies(job):
+    is_quirk = name in known and (known[name].step or _quantizes(job))
+    if is_quirk and known[name].applies(job):
         return known[name]
     if name.startswith("nan=0x"):
         try:

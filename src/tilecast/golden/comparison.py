@@ -190,10 +190,13 @@ class Comparison:
             elements += f" ({spell_shape(self.shape)})"
         verdict = "PASS" if self.passed else "FAIL"
         if not self.mismatches:
-            return f"{verdict}: {'all ' * (self.size > 1)}{elements} match{'es' * (self.size == 1)}"
-        portion = share(self.mismatches, self.size)
-        verb = "differ" if self.mismatches == self.different else "break the rule"
-        return f"{verdict}: {self.mismatches:,} of {elements} {verb}, {portion}"
+            verbs = ("meets the rule", "meet the rule") if self.different else ("matches", "match")
+            return f"{verdict}: {'all ' * (self.size > 1)}{elements} {verbs[self.size > 1]}"
+        portion, ending = share(self.mismatches, self.size), "s" * (self.mismatches == 1)
+        verb = "differ{}" if self.mismatches == self.different else "break{} the rule"
+        if self.passed:
+            verb, portion = "fall{} outside the tolerance", f"{portion}, and 1% may"
+        return f"{verdict}: {self.mismatches:,} of {elements} {verb.format(ending)}, {portion}"
 
     def _remarks(self) -> list[str]:
         remarks = [f"Rule: {self.rule}."]
@@ -238,7 +241,7 @@ class Comparison:
                     spell_index(one.index),
                     code_and_value(one.actual, self.format),
                     code_and_value(one.golden, self.format),
-                    f"{one.ulp:,}" if one.ulp else KIND_LABELS[one.kind],
+                    f"{one.ulp:,} ulp" if one.ulp else KIND_LABELS[one.kind],
                 )
                 for position, one in enumerate(found)
             ]
@@ -249,7 +252,7 @@ class Comparison:
             listed = rows("All", self.first)
         else:
             listed = rows("Worst", self.worst) + rows("First", self.first)
-        return table([("", "index", "actual", "golden", "ulp"), *listed], indent="")
+        return table([("", "index", "actual", "golden", "difference"), *listed], indent="")
 
     def _histogram_lines(self) -> list[str]:
         if not self.histogram:

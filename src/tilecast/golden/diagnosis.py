@@ -132,8 +132,6 @@ class _Diagnosis:
         if not found:
             is_uniform = not (job.multiplier.ndim or job.zero_point.ndim)
             others = unlikely_storages(given, job.source, input_is_plain and is_uniform)
-            if not storages and not others:
-                raise self._wrong_size()
             found = search.find(others) or search.extend()
 
         causes = self._findings(found)
@@ -144,10 +142,13 @@ class _Diagnosis:
             blind_spots = self._blind_spots(found, notes)
         else:
             blind_spots = ()
-            candidate, wrong = search.nearest()
+            closest = search.nearest()
+            if closest is None or (not given.fits and 2 * closest[1].size > job.x.size):
+                raise self._wrong_size()
+            candidate, wrong = closest
             if candidate.count:
                 nearest = self.describer.finding(candidate, None)
-                remaining = self._residue(candidate, wrong)
+                remaining = self._residue(candidate, wrong, with_places=True)
             notes += self._hints()
         return Explanation(
             matches=matches,
@@ -163,44 +164,43 @@ class _Diagnosis:
 
     def _findings(self, found: list[Candidate]) -> list[Finding]:
         """One that gives the NaNs too outranks those that need a word about them."""
-        findings = [self.describer.finding(one, self.search.output(one.numeric)) for one in found]
+        findings = [
+            self.describer.finding(one, self.search.output(one.numeric).codes) for one in found
+        ]
         whole = [f for f in findings if not any(n.startswith(("nan=", NAN_BITS)) for n in f.names)]
         return sorted(whole or findings, key=lambda finding: len(finding.names))
 
     def _difference(self, found: list[Candidate]) -> Residue:
-        wrong = np.flatnonzero(self.search.output(()) != self.given.read())
-        residue = self._residue(Candidate((), self.given), wrong)
+        wrong = np.flatnonzero(self.search.output(()).codes != self.given.read())
         if found and found[0].storage.causes:  # single elements say nothing about a layout
-            return Residue(residue.count, (), ())
-        return residue
+            return Residue(wrong.size, (), ())
+        return self._residue(Candidate((), self.given), wrong, with_places=not found)
 
-    def _residue(self, candidate: Candidate, wrong: Indices) -> Residue:
+    def _residue(self, candidate: Candidate, wrong: Indices, with_places: bool) -> Residue:
         job, storage = applied(self.job, candidate.numeric), candidate.storage
-        expected, dump = self.search.output(candidate.numeric), storage.read()
+        expected, dump = self.search.output(candidate.numeric).codes, storage.read()
         examples = tuple(
             Example(
                 tuple(map(int, np.unravel_index(at, storage.region))),
                 tuple(code_and_value(int(x.codes[at]), x.format) for x in job.inputs),
-                code_and_value(int(expected[at]), self.job.destination),
-                code_and_value(int(dump[at]), self.job.destination),
+                code_and_value(int(expected[at]), job.destination),
+                code_and_value(int(dump[at]), job.destination),
             )
             for at in wrong[:_EXAMPLES]
         )
-        job = job.but(destination=self.job.destination)
-        return Residue(
-            wrong.size, shared_traits(job, expected, dump, wrong, storage.region), examples
-        )
+        traits = shared_traits(job, expected, dump, wrong, storage.region if with_places else None)
+        return Residue(wrong.size, traits, examples)
 
     def _blind_spots(self, found: list[Candidate], notes: list[str]) -> tuple[str, ...]:
         """Also notes whether other inputs would tell the causes apart."""
         best, trial = found[0].numeric, edge_trial(self.job)
         if len(found) > 1 and all(one.storage is found[0].storage for one in found):
-            first, *others = (run(applied(trial, one.numeric)).codes for one in found)
-            if any(differs(first, other, trial.destination).any() for other in others):
-                notes.append("The input of `tilecast generate` tells some of them apart.")
+            first, *others = (run(applied(trial, one.numeric)) for one in found)
+            if any(differs(first, other.codes).any() for other in others):
+                notes.append("The inputs of `tilecast generate` tell some of them apart.")
         rivals = {cause for one in found for cause in one.numeric}
         showable = [c for c in showable_causes(applied(trial, best)) if c not in rivals]
-        unseen = unseen_causes(applied(self.job, best), self.search.output(best), showable)
+        unseen = unseen_causes(applied(self.job, best), self.search.output(best).codes, showable)
         return tuple(cause.name for cause in unseen)
 
     def _hints(self) -> list[str]:

@@ -74,7 +74,7 @@ class Explanation:
         if self.blind_spots:
             sections[-1].append(
                 f"This input cannot show or rule out: {', '.join(map(label, self.blind_spots))}. "
-                "That of `tilecast generate` can."
+                "The inputs of `tilecast generate` can."
             )
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -98,7 +98,7 @@ class Explanation:
     def _headline(self) -> str:
         elements = counted(self.size, "element")
         if self._difference is None:
-            return f"The dump does not have the size of {elements} stored as you said."
+            return f"The dump is not as long as {elements} in the given layout would be."
         count, traits, _ = self._difference
         if not count:
             what = "The dump" if self.matches else "The valid region"
@@ -111,11 +111,11 @@ class Explanation:
     def _cause_lines(self) -> list[str]:
         if len(self.causes) == 1:
             (cause,) = self.causes
-            lines = [f"{cause.title} matches every element: {cause.text}.", *_paste_lines(cause)]
+            lines = [_verdict(cause), *_paste_lines(cause)]
         else:
             lines = [f"The data cannot tell {len(self.causes)} causes apart. Simplest first:"]
             for number, cause in enumerate(self.causes, 1):
-                lines.append(f"{number}. {cause.title} matches every element: {cause.text}.")
+                lines.append(f"{number}. {_verdict(cause)}")
                 lines += _paste_lines(cause, "   ")
         if self.different and self.different <= _THIN_EVIDENCE:
             lines.append(f"This rests on {counted(self.different, 'element')} only.")
@@ -150,11 +150,19 @@ def _singular(trait: str) -> str:
     return f"{preposition} {'an' if kind.startswith('i') else 'a'} {kind}"
 
 
+def _verdict(finding: Finding) -> str:
+    if not finding.options:
+        return f"Nothing else differs: {finding.text}."
+    return f"{finding.title} matches every element: {finding.text}."
+
+
 def _paste_lines(finding: Finding, indent: str = "  ") -> list[str]:
     rows = [("options", shlex.join(finding.options))] if finding.options else []
     if finding.command and finding.options:
         rows.append(("reproduce", finding.command))
-    rows += [("except for", caveat) for caveat in finding.caveats]
+    rows += [
+        ("except for" if finding.options else "to ignore", caveat) for caveat in finding.caveats
+    ]
     return table(rows, indent) if rows else []
 
 

@@ -64,7 +64,7 @@ class Describer:
                 job = nan.as_quirk(job)
                 named.append((nan.name, nan.text))
             elif unmatched:
-                named.append((NAN_BITS, "NaNs have other bits, such as a payload"))
+                named.append((NAN_BITS, "NaNs have other bits, such as a sign or a payload"))
                 caveats.append(f"the bits of {counted(unmatched, 'NaN')}; verify with --equal-nan")
 
             padding = storage.padding()
@@ -74,6 +74,12 @@ class Describer:
             elif padding.size and padding[0] != pad:
                 pad = int(padding[0])
                 named.append((PADDING, f"the padding holds {code_and_value(pad, job.destination)}"))
+            if (
+                job.destination.bits == 4
+                and not storage.is_packed
+                and storage.dump.words.max() > 0xF
+            ):
+                caveats.append("the copies of the sign in the high nibbles")
             if storage.has_tail:
                 caveats.append("what follows the last row")
 
@@ -118,7 +124,6 @@ class Describer:
         options = self.origin.options | dict(zip(stored[::2], stored[1::2], strict=True))
         if options.get("--out-layout") in ("nd", "dn"):
             options.pop("--out-fractal", None)
-        source = ["--from", job.source.name.lower()]
         settings = [word for words in needed_options(job).values() for word in words]
         if job.quirks or pad:
             start = ["generate", "reproduced", *(w for path in paths for w in ("--input", path))]
@@ -130,7 +135,7 @@ class Describer:
         if not pad:
             options.pop("--pad", None)
         rest = [word for pair in options.items() for word in pair]
-        return shlex.join(["tilecast", *start, *source, *settings, *rest])
+        return shlex.join(["tilecast", *start, *settings, *rest])
 
 
 def _quirk_words(names: Iterable[str]) -> list[str]:

@@ -51,7 +51,7 @@ def unseen_causes(job: Job, output: Codes, causes: Iterable[Cause] | None = None
         starts = [0, *range(_TRIAL, output.size, _PIECE)]
         for start, stop in zip(starts, [*starts[1:], output.size], strict=True):
             piece = job.select(lambda values, at=slice(start, stop): values[at])  # type: ignore[misc]
-            if differs(run(cause.apply(piece)).codes, output[start:stop], job.destination).any():
+            if differs(run(cause.apply(piece)), output[start:stop]).any():
                 return True
         return False
 

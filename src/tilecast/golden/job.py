@@ -28,11 +28,10 @@ from tilecast.errors import ArgumentError
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.text import parse_value
 from tilecast.formats import Format, FormatLike, catalog, get_format
+from tilecast.golden.remembered import convert, divide, quantize
 from tilecast.io.shapes import Shape
-from tilecast.ops.convert import convert
-from tilecast.ops.creation import Values
-from tilecast.ops.divide import divide
-from tilecast.ops.quantize import multiplier_codes, quantize, quantized_format, zero_point_codes
+from tilecast.ops.creation import Values, asarray
+from tilecast.ops.quantize import multiplier_codes, quantized_format, zero_point_codes
 
 CONVERT, QUANTIZE, DIVIDE = OPERATIONS = ("convert", "quantize", "divide")
 _DIVIDED = (catalog.FP32, catalog.FP16, catalog.BF16)
@@ -103,7 +102,7 @@ def run(job: Job) -> Array:
             job.x,
             job.destination,
             multiplier=job.multiplier,
-            zero_point=job.zero_point if job.zero_point.ndim else int(job.zero_point),
+            zero_point=asarray(job.zero_point) if job.zero_point.ndim else int(job.zero_point),
             rounding=job.rounding,
             saturate=job.saturate,
         )
@@ -226,7 +225,10 @@ def _spread(values: NDArray[Any], shape: Shape, name: str) -> NDArray[Any]:
 
 def options_of(job: Job) -> dict[str, tuple[str, ...]]:
     """Each setting as the commands spell it. Parameters that differ by element are left out."""
-    options: dict[str, tuple[str, ...]] = {"to": ("--to", job.destination.name.lower())}
+    options: dict[str, tuple[str, ...]] = {
+        "from": ("--from", job.source.name.lower()),
+        "to": ("--to", job.destination.name.lower()),
+    }
     options["rounding"] = ("--rounding", job.rounding.value)
     if job.operation == DIVIDE:
         del options["to"]
@@ -250,7 +252,11 @@ def needed_options(job: Job) -> dict[str, tuple[str, ...]]:
     if job.operation == CONVERT:
         usual = default_rounding(job.source, job.destination, job.profile)
     plain = options_of(Job(job.operation, job.x, job.destination, usual, job.operation == QUANTIZE))
-    return {name: words for name, words in options.items() if name == "to" or words != plain[name]}
+    return {
+        name: words
+        for name, words in options.items()
+        if name in ("from", "to") or words != plain[name]
+    }
 
 
 def summary_of(job: Job) -> str:

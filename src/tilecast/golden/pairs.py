@@ -1,7 +1,7 @@
 """Opening a dump and its golden, and streaming both through a tally."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -12,6 +12,7 @@ from tilecast.array import stored_codes
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.golden.comparison import Comparison
+from tilecast.golden.equal_bytes import STRETCH_BYTES, equal_stretches
 from tilecast.golden.operands import Operand, is_path, open_operand, refuse_file_options
 from tilecast.golden.rules import Bounds, get_rule
 from tilecast.golden.tally import Tally
@@ -22,7 +23,7 @@ from tilecast.io.source import Source
 from tilecast.ops.creation import asarray
 from tilecast.ops.operands import is_untyped
 
-_PIECE_BYTES = 1 << 18  # both pieces stay in cache between reading and comparing
+_PIECE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,23 @@ def compare(
     fmt = None if format is None else get_format(format)
     refuse_the_same(actual, golden)
     with ExitStack() as files:
-        return compare_sources(*_open_both(actual, golden, fmt, files), bounds, show, advance)
+        got, wanted = _open_both(actual, golden, fmt, files)
+        equal = _known_to_be_equal(actual, golden, got, wanted)
+        return compare_sources(got, wanted, bounds, show, advance, equal)
+
+
+def _known_to_be_equal(actual: Side, golden: Side, got: Source, wanted: Source) -> Container[int]:
+    """The stretches of elements that need no look, since equal bytes are read in the same way."""
+    options = actual.options
+    is_alike = options == golden.options and got.physical_shape == wanted.physical_shape
+    is_binary = got.kind == wanted.kind and got.kind in ("raw", "npy", "safetensors")
+    if not (is_alike and is_binary and all(os.path.isfile(s.operand) for s in (actual, golden))):
+        return ()
+    equal = equal_stretches(actual.operand, golden.operand)
+    if equal and all(equal):
+        return range(wanted.size)
+    is_dense = got.kind == "raw" and options == ReadOptions(shape=options.shape)
+    return {stretch for stretch, is_equal in enumerate(equal) if is_equal and is_dense}
 
 
 def compare_sources(
@@ -60,6 +77,7 @@ def compare_sources(
     bounds: Bounds,
     show: int,
     advance: Callable[[float], None] = lambda _share: None,
+    equal: Container[int] = (),
 ) -> Comparison:
     if got.format != wanted.format:
         raise (ArgumentTypeError if got.kind == wanted.kind == "array" else FileError)(
@@ -70,16 +88,27 @@ def compare_sources(
     is_flat_twin = has_file and got.size == wanted.size and 1 in (len(got.shape), len(wanted.shape))
     if got.shape != wanted.shape and not is_flat_twin:
         raise (FileError if has_file else ArgumentError)(
-            f"{got.name} holds {spell_shape(got.shape)} {got.format} elements and {wanted.name} "
-            f"holds {spell_shape(wanted.shape)}; the sizes and shapes must be equal"
+            f"{got.name} holds {_extent(got)} {got.format} elements and {wanted.name} "
+            f"holds {_extent(wanted)}; the sizes and shapes must be equal"
         )
     fmt, shape = wanted.format, max(wanted.shape, got.shape, key=len)
     tally = Tally(fmt, shape, get_rule(fmt, bounds), get_whole_number(show, "show", 0))
     length = _PIECE_BYTES // fmt.code_dtype.itemsize
-    for pieces in zip(got.pieces(length), wanted.pieces(length), strict=True):
-        tally.add(*pieces)
-        advance(pieces[0].size / wanted.size)
+    stretch = 8 * STRETCH_BYTES // fmt.bits
+    for number, first in enumerate(range(0, wanted.size, stretch)):
+        end = min(first + stretch, wanted.size)
+        if number in equal:
+            tally.skip(end - first)
+        else:
+            for start in range(first, end, length):
+                stop = min(start + length, end)
+                tally.add(got.read(start, stop), wanted.read(start, stop))
+        advance((end - first) / wanted.size)
     return tally.result()
+
+
+def _extent(source: Source) -> str:
+    return spell_shape(source.shape) if len(source.shape) > 1 else f"{source.size:,}"
 
 
 def refuse_the_same(actual: Side, golden: Side) -> None:

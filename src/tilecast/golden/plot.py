@@ -105,7 +105,7 @@ def _draw_histogram(axes: Any, comparison: Comparison) -> None:
         axes.text(0.5, 0.5, "no finite values differ", ha="center", transform=axes.transAxes)
         axes.set_axis_off()
         return
-    bars = axes.barh(list(buckets), list(buckets.values()), color=_COLOURS[3])
+    bars = axes.barh(list(buckets), list(buckets.values()), color="#666666")
     axes.bar_label(bars, [f"{count:,}" for count in buckets.values()], padding=3)
     axes.set(xlim=(0, 1.3 * max(buckets.values())), ylim=(7.6, -0.6), xticks=[])
     axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -9,10 +9,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tilecast.formats import Codes, Format
+from tilecast.array import Array
+from tilecast.formats import Codes
 from tilecast.golden.causes import Cause, causes_for
 from tilecast.golden.elements import Mask, is_nan
 from tilecast.golden.job import Job, run
@@ -21,6 +23,7 @@ from tilecast.golden.storage import Indices, Storage
 _PROBE = 256  # elements in each of its three parts
 _WITNESSES = 16
 _FINALISTS = 4
+_MOST_CAUSES = 3  # more would fit noise
 
 Numeric = tuple[Cause, ...]
 
@@ -34,7 +37,7 @@ class Candidate:
     def count(self) -> int:
         return len(self.numeric) + len(self.storage.causes)
 
-    @property
+    @cached_property
     def parts(self) -> frozenset[object]:
         return frozenset(self.storage.causes).union(*(cause.parts for cause in self.numeric))
 
@@ -45,8 +48,9 @@ def applied(job: Job, causes: Iterable[Cause]) -> Job:
     return job
 
 
-def differs(first: Codes, second: Codes, fmt: Format) -> Mask:
+def differs(output: Array, second: Codes) -> Mask:
     """All NaNs count as equal."""
+    first, fmt = output.codes, output.format
     different = np.asarray(first != second)
     if fmt.canonical_nan is not None and (nan := is_nan(first, fmt)).any():
         different &= ~(nan & is_nan(second, fmt))
@@ -54,48 +58,54 @@ def differs(first: Codes, second: Codes, fmt: Format) -> Mask:
 
 
 def spread(indices: Indices, count: int) -> Indices:
+    return indices.take(spread_over(indices.size, count))
+
+
+def spread_over(size: int, count: int) -> Indices:
     """A sample that no tile's period lines up with: multiples of the golden ratio."""
-    if indices.size <= count:
-        return indices
-    return indices.take((np.arange(count) * 40503 % 65536 * indices.size) >> 16)
+    if size <= count:
+        return np.arange(size)
+    return np.asarray((np.arange(count) * 40503 % 65536 * size) >> 16)
 
 
 class Search:
     """`job` holds flat inputs."""
 
     def __init__(self, job: Job, given: Storage | None) -> None:
-        self.job, self.size, self.format = job, job.x.size, job.destination
+        self.job, self.size = job, job.x.size
         self.causes = causes_for(job)
-        self._outputs: dict[Numeric, Codes] = {}
+        self._outputs: dict[Numeric, Array] = {}
         self._tried: list[tuple[float, Candidate]] = []
         self._matches: list[Candidate] = []
         self._witnesses = np.zeros(0, np.intp)
-        self._probed: dict[Numeric, Codes] = {}
+        self._probed: dict[Numeric, Array] = {}
 
-        # Each element of the probe stands for so many of the whole, among the right or the wrong.
-        self._at, self._weights = np.arange(self.size), np.ones(self.size)
-        if self.size > 6 * _PROBE:
-            wrong = np.zeros(0, np.intp) if given is None else self.wrong(Candidate((), given))
-            parts = self._at[:_PROBE], spread(self._at, _PROBE), spread(wrong, _PROBE)
-            self._at = np.unique(np.concatenate(parts))
-            is_wrong = np.isin(self._at, parts[2])
-            is_wrong |= given is not None and differs(
-                self.output(())[self._at], given.read(self._at), self.format
-            )
-            counts = np.where(is_wrong, is_wrong.sum(), (~is_wrong).sum())
-            self._weights = np.where(is_wrong, wrong.size, self.size - wrong.size) / counts
+        self._at, self._weights = self._choose_probe(given)
         self._probe = job.select(lambda values: values[self._at])
 
-    def output(self, numeric: Numeric) -> Codes:
+    def _choose_probe(self, given: Storage | None) -> tuple[Indices, Codes]:
+        """Its elements, and for how many right or wrong ones of the whole each stands."""
+        if self.size <= 6 * _PROBE:
+            return np.arange(self.size), np.ones(self.size, np.int64)
+        is_wrong = (
+            np.zeros(self.size, bool) if given is None else differs(self.output(()), given.read())
+        )
+        wrong = np.flatnonzero(is_wrong)
+        parts = np.arange(_PROBE), spread_over(self.size, _PROBE), spread(wrong, _PROBE)
+        at = np.array(sorted(set(np.concatenate(parts).tolist())))
+        probed = np.where(is_wrong[at], is_wrong[at].sum(), (~is_wrong[at]).sum())
+        return at, -(-np.where(is_wrong[at], wrong.size, self.size - wrong.size) // probed)
+
+    def output(self, numeric: Numeric) -> Array:
         if numeric not in self._outputs:
             while len(self._outputs) > _FINALISTS:  # the first, the reference, stays
                 self._outputs.popitem()
-            self._outputs[numeric] = run(applied(self.job, numeric)).codes
+            self._outputs[numeric] = run(applied(self.job, numeric))
         return self._outputs[numeric]
 
     def wrong(self, candidate: Candidate) -> Indices:
         storage = candidate.storage
-        at = np.flatnonzero(differs(self.output(candidate.numeric), storage.read(), self.format))
+        at = np.flatnonzero(differs(self.output(candidate.numeric), storage.read()))
         return at if storage.written is None else at[storage.is_written(at)]
 
     def find(self, storages: Sequence[Storage]) -> list[Candidate]:
@@ -114,11 +124,11 @@ class Search:
             self._try(filter(_go_together, map(tuple, triples)), [pair.storage])
         return self._simplest()
 
-    def nearest(self) -> tuple[Candidate, Indices]:
+    def nearest(self) -> tuple[Candidate, Indices] | None:
         """Each cause in it must earn its place by mending a tenth of the elements, and two."""
         best: tuple[Candidate, Indices] | None = None
         ranked = sorted(self._tried, key=lambda tried: tried[0])
-        for count in sorted({one.count for _, one in ranked}):
+        for count in sorted({min(one.count, _MOST_CAUSES) for _, one in ranked}):
             for one in [one for _, one in ranked if one.count == count][: 1 + (count == 1)]:
                 wrong = self.wrong(one)
                 added = max(one.count - best[0].count, 0) if best else 0
@@ -126,7 +136,6 @@ class Search:
                     best[1].size * 0.9**added, best[1].size - 2 * added + bool(added)
                 ):
                     best = one, wrong
-        assert best is not None
         return best
 
     def _simplest(self) -> list[Candidate]:
@@ -148,8 +157,8 @@ class Search:
             if any(match.parts <= parts for match in self._matches):
                 continue
             if numeric not in self._probed:
-                self._probed[numeric] = run(applied(self._probe, numeric)).codes
-            wrong = differs(self._probed[numeric], dumps, self.format) & counted
+                self._probed[numeric] = run(applied(self._probe, numeric))
+            wrong = differs(self._probed[numeric], dumps) & counted
             estimates = np.where(wrong, self._weights, 0).sum(axis=1)
             for position in self._worth_a_look(estimates, storages):
                 candidate = Candidate(numeric, storages[position])
@@ -173,9 +182,7 @@ class Search:
             return True
         if at.size:  # what refuted one candidate will refute most of its kin
             job = applied(self.job.select(lambda values: values[at]), candidate.numeric)
-            if (
-                differs(run(job).codes, storage.read(at), self.format) & storage.is_written(at)
-            ).any():
+            if (differs(run(job), storage.read(at)) & storage.is_written(at)).any():
                 return False
         wrong = self.wrong(candidate)
         self._witnesses = np.concatenate([at, spread(wrong, _WITNESSES)])
@@ -184,7 +191,7 @@ class Search:
     def _mends_too_few(self, candidate: Candidate) -> bool:
         """One stray element at the end is no unwritten region."""
         output, storage = self.output(candidate.numeric), candidate.storage
-        return int(np.count_nonzero(differs(output, storage.read(), self.format))) < 2
+        return int(np.count_nonzero(differs(output, storage.read()))) < 2
 
 
 def _go_together(causes: Numeric) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,10 @@ from tilecast.formats import BinaryFormat, Codes, FloatFormat, Format, catalog
 from tilecast.formats.catalog import FP32
 from tilecast.golden.elements import Mask, is_nan
 from tilecast.golden.job import CONVERT, DIVIDE, NO_OFFSET, ONE, Job, Run, Step
+from tilecast.golden.remembered import convert, divide, remembered
 from tilecast.kernels import CACHED_KERNELS, arithmetic
 from tilecast.kernels.convert import port
-from tilecast.ops.convert import convert
-from tilecast.ops.divide import divide
+from tilecast.ops.creation import asarray
 from tilecast.ops.elementwise import apply
 
 RNE, RTO, RTZ = Rounding.RNE, Rounding.RTO, Rounding.RTZ
@@ -28,21 +29,21 @@ def _kernel(
     return Kernel(lambda a, b: operation(a, b, fmt, mode), [port(fmt)] * 2, [port(fmt)])
 
 
-def _in(fmt: Format, values: Array | Codes, mode: Rounding = RNE) -> Array:
-    if isinstance(values, Array) and values.format == fmt:
-        return values
-    return convert(values, fmt, rounding=mode)
+@remembered
+def _compute(operation: Callable[..., Any], a: Array, b: Array, mode: Rounding) -> Array:
+    return apply(_kernel(operation, a.format, mode), [a.codes, b.codes], a.format)
+
+
+def _in(fmt: Format, values: Array, mode: Rounding = RNE) -> Array:
+    return values if values.format == fmt else convert(values, fmt, rounding=mode)
 
 
 def _times(a: Array, b: Array, mode: Rounding = RNE) -> Array:
-    return apply(_kernel(arithmetic.multiply, a.format, mode), [a.codes, b.codes], a.format)
+    return _compute(arithmetic.multiply, a, b, mode)
 
 
 def _plus(a: Array, b: Codes, mode: Rounding = RNE) -> Array:
-    if not b.any():
-        return a
-    codes = [a.codes, _in(a.format, b).codes]
-    return apply(_kernel(arithmetic.add, a.format, mode), codes, a.format)
+    return _compute(arithmetic.add, a, _in(a.format, asarray(b)), mode) if b.any() else a
 
 
 def _product(job: Job, fmt: Format = FP32, mode: Rounding = RNE) -> Array:

@@ -68,6 +68,11 @@ class Tally:
                     self._add_differences(at + (self._seen + start), got[at], wanted[at])
         self._seen += golden.size
 
+    def skip(self, count: int) -> None:
+        """Passes over elements that are known to be equal."""
+        self._seen += count
+        self._constant = None
+
     def result(self) -> Comparison:
         size = math.prod(self._shape)
         assert self._seen == size

@@ -10,7 +10,7 @@ from tilecast.control import Flags
 from tilecast.formats import Codes, FloatFormat, Format
 from tilecast.golden.elements import Mask, Sort, code_and_value, distance, narrow_slice, place
 from tilecast.golden.job import CONVERT, DIVIDE, QUANTIZE, Job
-from tilecast.golden.search import spread
+from tilecast.golden.search import spread, spread_over
 from tilecast.golden.storage import Indices
 from tilecast.io.shapes import Shape
 from tilecast.ops.convert import convert
@@ -83,15 +83,15 @@ _OF_ELEMENTS: dict[str, Callable[[Job, Codes], Any]] = {
 
 
 def shared_traits(
-    job: Job, expected: Codes, dump: Codes, wrong: Indices, shape: Shape
+    job: Job, expected: Codes, dump: Codes, wrong: Indices, shape: Shape | None
 ) -> tuple[str, ...]:
-    """Phrases that complete "all of them ..."."""
+    """Phrases that complete "all of them ...". With a shape, also about where they lie."""
     if not wrong.size:
         return ()
     traits = list(_of_inputs(job, expected, wrong))
     if wrong.size > 1:
         traits += _of_results(expected[wrong], dump[wrong], job.destination)
-        traits += _of_places(wrong, shape)
+        traits += _of_places(wrong, shape) if shape else ()
     return tuple(traits)
 
 
@@ -99,7 +99,7 @@ def _of_inputs(job: Job, expected: Codes, wrong: Indices) -> Iterator[str]:
     def holds(name: str, at: Indices) -> Mask:
         return np.asarray(_OF_ELEMENTS[name](job.select(lambda values: values[at]), expected[at]))
 
-    anywhere, found = spread(np.arange(expected.size), _SAMPLE), ""
+    anywhere, found = spread_over(expected.size, _SAMPLE), ""
     for name in _OF_ELEMENTS:
         is_implied = "NaN or" in name and ("NaN" in found or "infinite" in found)
         is_meaningless = "tive inputs" in name and job.operation == DIVIDE

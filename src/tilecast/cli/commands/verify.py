@@ -1,5 +1,6 @@
 """`tilecast verify`"""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -93,6 +94,8 @@ def command(
         print_json(comparison.to_dict())
     else:
         print(comparison)
+        if not comparison and not comparison.parts and sys.stderr.isatty():
+            print("\n`tilecast explain` finds the cause, given the input.", file=sys.stderr)
     if plot is not None:
         comparison.plot(plot)
     raise typer.Exit(0 if comparison else 1)

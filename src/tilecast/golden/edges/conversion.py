@@ -13,6 +13,7 @@ from tilecast.golden.edges.streams import BATCH, Dice, Integers, interleaved, wi
 from tilecast.ops.convert import convert
 
 _LISTED = 1 << 16  # a type with at most so many values has all its ties listed
+_GROWING = (1 << 9, 1 << 13)  # a small case does not wait for the whole list
 _EIGHTHS = 8
 _TIE, _EXACT = 4, 0
 _HOPS = (catalog.FP16, catalog.BF16, catalog.FP32)
@@ -65,7 +66,8 @@ def _listed(grid: "_Grid", dice: Dice) -> Iterator[Codes]:
         every = np.arange(grid.first, grid.last + 1)
         signed = dice.shuffled(np.concatenate([every, ~every]))
         for eighths in (_TIE, _EXACT):
-            yield grid.near(np.maximum(signed, ~signed), signed < 0, eighths).reshape(-1)
+            for part in filter(len, np.split(signed, _GROWING)):
+                yield grid.near(np.maximum(part, ~part), part < 0, eighths).reshape(-1)
     if source.bits <= 16:
         every = np.arange(1 << source.bits).astype(source.code_dtype)
         yield dice.shuffled(every[source.is_valid(every)])
