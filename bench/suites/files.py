@@ -12,7 +12,7 @@ from tilecast.io.reading import open_source
 from tilecast.io.source import PIECE_ELEMENTS
 
 _ELEMENTS = 128 * MI
-_TEXT_ELEMENTS = MI // 4
+_TEXT_ELEMENTS = MI
 # Loads LLVM and compiles a kernel, on next to no data.
 _BASELINE = """
 import os; os.environ["TILECAST_ENGINE"] = "llvm"
@@ -72,3 +72,5 @@ def _text(path: Path, values: np.ndarray) -> None:
     )
     rate = values.size / MI / seconds["tilecast"]
     report("Decimal text to FP32, rounded once", rate, "Mi/s", detail=milliseconds(seconds))
+    ratio = seconds["tilecast"] / seconds["loadtxt"]
+    report("Decimal text, time over np.loadtxt", ratio, at_most=1.5)

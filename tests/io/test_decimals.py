@@ -1,5 +1,7 @@
 """Decimal text is rounded once, from its exact value."""
 
+import ctypes
+import platform
 import random
 from decimal import Context
 from fractions import Fraction
@@ -7,15 +9,17 @@ from fractions import Fraction
 import gmpy2
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.command import tilecast
 from support.files import random_array
+
+import tilecast as tc
 from tilecast.conversion import resolve_conversion
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.text import parse_value
 
 _DIGITS = Context(prec=900)
+# FE_UPWARD, FE_DOWNWARD and FE_TOWARDZERO
+_HOST_MODES = {"x86_64": (0x800, 0x400, 0xC00), "aarch64": (1 << 22, 2 << 22, 3 << 22)}
 
 
 def decimal(value):
@@ -33,6 +37,18 @@ def hard_decimals(fmt, count):
         for point in (low, (low + high) / 2, high, high + (high - low) / 2):
             words += [decimal(point * (1 + Fraction(side, 10**40))) for side in (-1, 0, 1)]
     return words
+
+
+def short_decimals(count):
+    """At most 19 digits: doubles, their ties, the decimals next to those, and any others."""
+    choose = random.Random(0).randrange
+    for _ in range(count):
+        places = choose(28)
+        exact = choose(1, max(2, 10**19 // 5**places)) * 5**places
+        yield from (f"{exact + step}e-{places}" for step in (-1, 0, 1))
+        yield f"{np.float32(choose(1 << 24) * 2.0 ** choose(-90, 60)):.18e}"
+        yield f"-{choose(1 << choose(1, 64))}e{choose(30)}"
+        yield f"{choose(100)}.{choose(10 ** choose(20)):0{choose(24)}}E{choose(-345, 310):+}"
 
 
 @pytest.mark.parametrize(
@@ -64,7 +80,7 @@ def test_a_hop_through_a_double_would_show(tmp_path, fmt, word, code):
     ],
 )
 def test_convert_agrees_with_mpfr(tmp_path, bits, mode, judge):
-    words = hard_decimals(tc.get_format(f"fp{bits}"), 30)
+    words = [*hard_decimals(tc.get_format(f"fp{bits}"), 30), *short_decimals(1000)]
     (tmp_path / "x.txt").write_text("\n".join(words))
     paths = tmp_path / "x.txt", tmp_path / "y.npy"
     assert tilecast("convert", *paths, "--to", f"fp{bits}", "--rounding", mode).status == 0
@@ -112,3 +128,25 @@ def test_the_host_does_not_change_text(tmp_path, fmt):
         torch.set_flush_denormal(False)
     assert (tmp_path / "flushed.txt").read_text() == (tmp_path / "plain.txt").read_text()
     assert back.tobytes() == array.tobytes()
+
+
+@pytest.mark.parametrize("quote", ["", '"'], ids=["clean", "quoted"])
+@pytest.mark.parametrize("fmt", ["fp64", "fp32", "bf16"])
+def test_the_host_rounding_mode_does_not_change_text(tmp_path, fmt, quote):
+    if platform.system() != "Linux" or platform.machine() not in _HOST_MODES:
+        pytest.skip("the numbers of this host's rounding modes are not known")
+    words = [*hard_decimals(tc.get_format(fmt), 5), *(f"{n}e{n % 40 - 20}" for n in range(300))]
+    (tmp_path / "x.txt").write_text("\n".join(quote + word + quote for word in words))
+    paths = tmp_path / "x.txt", tmp_path / "y.txt"
+
+    def there_and_back():
+        summary = tilecast("convert", *paths, "--to", fmt, "--json").json
+        return summary, paths[1].read_text(), tc.load(paths[1], fmt).tobytes()
+
+    expected, libm = there_and_back(), ctypes.CDLL("libm.so.6")
+    for mode in _HOST_MODES[platform.machine()]:
+        try:
+            assert libm.fesetround(mode) == 0
+            assert there_and_back() == expected
+        finally:
+            libm.fesetround(0)

@@ -3,9 +3,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from support.files import random_array
 
 import tilecast as tc
-from support.files import random_array
 
 ROWS = [[0.5, -2.25, 1234.5], [7.0, 0.125, -30000.0]]
 CLEAN = "0.5,-2.25,1234.5\n7,0.125,-3e4\n"
@@ -57,6 +57,9 @@ SAVED_FORMS = {
     "row labels": ",x,y,z\nfirst,0.5,-2.25,1234.5\nsecond,7,0.125,-3e4\n",
     "numpy print": "[[ 5.0e-01 -2.25e+00\n   1.2345e+03]\n [ 7. 0.125 -30000.]]\n",
     "python list": str(ROWS),
+    "numpy repr": repr(np.float32(ROWS)),
+    "torch repr": "tensor([[0.5, -2.25, 1234.5],\n  [7., 0.125, -3e4]], dtype=torch.float16)\n",
+    "c declaration": "const float w[2][3] = {\n {0.5, -2.25, 1234.5},\n {7, 0.125, -3e4}\n};\n",
     "c initialiser": "{{0.5f, -2.25f, 1234.5f},\n {7.f, 0x1p-3, -3.0e4f}};\n",
     "fortran": "+.5D0 -2.25D+00 1.2345D3\n7 .125 -3E4\n",
     "markdown": f"```csv\n{CLEAN}```\n",
@@ -108,6 +111,15 @@ def test_codes(read, content, fmt, options, codes):
         ("1.000e+00 -128 127", "s8", {}, [1, -128, 127]),
         ("18446744073709551615 9007199254740993", "u64", {}, [2**64 - 1, 2**53 + 1]),
         ("5.87747e-39 1.70142e38 0.5", "e8m0", {}, [2.0**-127, 2.0**127, 0.5]),
+        ("[[1,5],[2,25]]", "fp32", {}, [[1, 5], [2, 25]]),
+        ("1,000\n2,500\n", "s32", {"decimal": "point"}, [1000, 2500]),
+        ("1,000\n2,500\n", "fp32", {"decimal": "point"}, [1000, 2500]),
+        ("1,000\n2,500\n", "s32", {"separator": "comma"}, [[1, 0], [2, 500]]),
+        ("1,000.5\n7\n2,500.5\n", "fp32", {}, [1000.5, 7, 2500.5]),
+        ("1 000,5\n2 500\n", "fp32", {"separator": "tab"}, [1000.5, 2500]),
+        ("010 020\n100 030\n", "s32", {"text_as": "values"}, [[10, 20], [100, 30]]),
+        ("@0000\n3c\n", "u8", {"name": "x.mem"}, [0x3C]),
+        ('"x" "y"\n"1" 0.5 2\n"2" 1 3\n', "fp32", {"column": 3}, [2, 3]),
         ("1 2", "u8", {"name": "x.dat", "kind": "text"}, [1, 2]),
     ],
 )
@@ -148,6 +160,10 @@ def test_special_values(read):
         ("x\ty\n1.5\t\n2.5\t\n", "fp32", "line 2: a cell is empty"),
         ('x\n""\n1.5\n', "fp32", "line 2: a cell is empty"),
         ("abc,2.5,3\n4,5,6\n", "fp32", "line 1: 'abc' is not a number"),
+        ("1,000\n2,500\n", "s32", "line 1: '1,000' may have a decimal comma or one that groups"),
+        ("7\n1 000\n", "s32", "line 2: '1 000' may be two numbers or one with grouped digits"),
+        ("<0.5\n2.5\n", "fp32", "line 1: '<0.5' is not a number"),
+        ("@10\n0x3c\n", "u8", "line 1: '@10' is not a code"),
         ("1.O\n2.5\n", "fp32", "line 1: '1.O' is not a number"),
         ("N/A\n2.5\n", "fp32", "line 1: 'N/A' is not a number"),
         ("1.5\n#DIV/0!\n", "fp32", "line 2: '#DIV/0!' is not a number"),
@@ -180,6 +196,20 @@ def test_a_column_that_is_not_there(read):
         read("x,y\n1,2.5\n", column="z")
     with pytest.raises(tc.FileError, match="2 columns 'x'"):
         read("x,x\n1,2.5\n", column="x")
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "message"),
+    [
+        ("1,\n2,3.5\n", 2, "line 1: a cell is empty"),
+        ("name,x\nq,\nk,3.5\n", 2, "line 2: a cell is empty"),
+        ('"x" "y"\n"1" 0.5 2\n', "x", "line 2: its 3 cells do not match the 2 headings"),
+        ("a b c\n1 2 3\n4 5\n", "b", "line 3: its 2 cells do not match the 3 headings"),
+    ],
+)
+def test_a_column_neither_loses_a_cell_nor_takes_its_neighbour(read, content, column, message):
+    with pytest.raises(tc.FileError, match=message):
+        read(content, column=column)
 
 
 @pytest.mark.parametrize("fmt", tc.FORMATS, ids=str)

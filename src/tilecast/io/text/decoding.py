@@ -27,11 +27,15 @@ _LOOKALIKES = str.maketrans(
         **{chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)},  # full-width ASCII
     }
 )
+_NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 # A spreadsheet's #N/A or #DIV/0! stands for a value, and is no comment.
 _COMMENT = re.compile(r"(?<![^\s])(?:#(?!N/A|[A-Z/0]{3,8}[!?]|[,;])|//).*")
 _BRACKETED = re.compile(r"\s*[\[{]")
-_CONTROL = re.compile(r"[\x00-\x08]")
+# What NumPy, torch or a declaration puts around a list.
+_BEFORE_LIST = re.compile(r"(\s*+)(?:(?:np\.)?array\(|tensor\(|[\w :*\[\]]{1,200}=)(?=\s*[\[{])")
+_AFTER_LIST = re.compile(r"(?:,\s*\w+=[^\n]*\)|\))?[\s;]*")
+_CONTROLS = "".join(map(chr, range(9)))
 _CHARACTERS_AT_ONCE = 1 << 20
 
 
@@ -42,19 +46,33 @@ def read_text(file: InputFile) -> str:
             "MiB, so save it as a raw or npy file"
         )
     text = _decode(file.head(file.size)).removesuffix("\x1a")
-    if _CONTROL.search(text):
+    if any(control in text for control in _CONTROLS):
         raise FileError(f"{file.name} is not text; for raw data say {spell_option('kind', 'raw')}")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\f", "")
+    # Looking for one character is many times quicker than any other search.
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\f", "")
     if not text.isascii():
-        text = text.translate(_LOOKALIKES)
-    if "```" in text:
+        text = _NOT_ASCII.sub(lambda run: run[0].translate(_LOOKALIKES), text)
+    if "`" in text:
         text = _FENCE.sub("", text)
-    return _COMMENT.sub("", text) if "#" in text or "//" in text else text
+    if (last_mark := max(text.rfind("#"), text.rfind("/"))) >= 0:
+        stop = text.find("\n", last_mark) + 1 or len(text)
+        text = _COMMENT.sub("", text[:stop]) + text[stop:]
+    if before := _BEFORE_LIST.match(text):
+        stop = max(text.rfind("]"), text.rfind("}")) + 1
+        if _AFTER_LIST.fullmatch(text, stop):
+            text = before[1] + text[before.end() : stop]
+    return text
+
+
+def is_list(text: str) -> bool:
+    return bool(_BRACKETED.match(text)) and text.rstrip(" \t\n;").endswith(("]", "}"))
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """The lines that hold something, counted from 1. In a printed list, each row is one."""
-    if _BRACKETED.match(text) and text.rstrip(" \t\n;").endswith(("]", "}")):
+    if is_list(text):
         yield from _rows_of_list(text)
         return
     number = start = 0
@@ -84,7 +102,7 @@ def _decode(data: bytes) -> str:
     if len(data) >= 4 and data[0:4:2] == b"\0\0":
         encodings.append("utf-16-be")
     # Numbers are ASCII in every legacy encoding, so at worst a heading is garbled.
-    for encoding in (*encodings, "utf-8", "cp1252"):
+    for encoding in (*encodings, "utf-8-sig", "cp1252"):
         try:
             return data.decode(encoding)
         except UnicodeDecodeError:

@@ -3,17 +3,20 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilecast.errors import FileError
 from tilecast.formats import Format
 from tilecast.io.options import ReadOptions, spell_option
-from tilecast.io.text.decoding import numbered_lines
+from tilecast.io.text.decoding import is_list, numbered_lines
 from tilecast.io.text.headings import NUMBER, Row, find_column, skip_headings
 
 _SAMPLE = 1000  # lines, and words of each
+_SHORTEST_SAMPLE = 16  # lines, if they are long
+_SAMPLE_CHARACTERS = 1 << 17
 
 _ANY_SEPARATOR = re.compile(r"[\s,;|\"']+")
 _HEX = re.compile(r"[\da-f]+", re.IGNORECASE | re.ASCII)
@@ -23,6 +26,8 @@ _SPACE_BETWEEN_NUMBERS = re.compile(r"\d +[+-]?\d")
 _ONE_DECIMAL_COMMA = re.compile(r"[+-]?(?:\d+(?:,\d+)?(?:e[+-]?\d+)?|inf|infinity|nan)", re.I)
 _TWO_HEADINGS = re.compile(r"[^,]+,[^,\s][^,]*")
 _ZERO_AFTER_COMMA = re.compile(r",0\d")
+_ZERO_AFTER_GAP = re.compile(r"\d([, ])0\d\d")
+_ONE_GROUPED_NUMBER = re.compile(r"[+-]?\d{1,3}(?:[, ]\d{3})*(?:[.,]\d+)?")
 _ZERO_BEFORE_DIGIT = re.compile(r"^[+-]?0\d", re.MULTILINE)
 
 
@@ -45,9 +50,13 @@ def split(line: str, separator: str) -> list[str]:
 
 def find_dialect(name: str, text: str, fmt: Format, options: ReadOptions) -> Dialect:
     lines = numbered_lines(text)
+    if is_list(text):
+        options = replace(options, decimal=options.decimal or ".")
     if options.column is None or options.column.isdecimal():
         lines = itertools.dropwhile(lambda line: line[0] <= (options.skip_rows or 0), lines)
-    sample = list(itertools.islice(lines, _SAMPLE))
+    sample = _sample(lines)
+    if len(sample) == 1 and options.column is None:  # a whole array on one line
+        sample = [(number, line[:_SAMPLE_CHARACTERS]) for number, line in sample]
     is_number = _number_test(sample[-1][1] if sample else "", fmt, options)
     words = [_words(line) for _, line in sample]
     if not any(is_number(word) or _HEX.fullmatch(word) for line in words for word in line):
@@ -60,11 +69,21 @@ def find_dialect(name: str, text: str, fmt: Format, options: ReadOptions) -> Dia
     separator = options.separator or _separator(name, body, heading, fmt, options)
     rows = [Row(number, split(line, separator)) for number, line in sample]
     if options.column is not None:
-        return Dialect(separator, *find_column(name, rows, options))
+        return Dialect(separator, *find_column(name, rows, separator, options))
     all_hex = sum(bool(line) and all(map(_HEX.fullmatch, line)) for line in words[:start])
     if options.skip_rows is not None or all_hex > 1:  # several such lines are no titles
         return Dialect(separator, rows[0].number, slice(None))
     return Dialect(separator, *skip_headings(name, rows, start, options))
+
+
+def _sample(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
+    sample, characters = [], 0
+    for number, line in itertools.islice(lines, _SAMPLE):
+        sample.append((number, line))
+        characters += len(line)
+        if characters > _SAMPLE_CHARACTERS and len(sample) >= _SHORTEST_SAMPLE:
+            break
+    return sample
 
 
 def _words(line: str) -> list[str]:
@@ -100,20 +119,44 @@ def _separator(
         return "\t"  # the second column is empty
     if _SEPARATING_COMMA.search(text):
         return ","
+    may_be_values = options.text_as in (None, "values")
+    if may_be_values and (gap := _thousands_mark(lines, heading)):
+        if gap == ",":
+            return " "  # 1,000: nobody writes a second column as 000
+        raise _one_or_two(
+            name, body, gap, "grouped digits", ("separator", "space"), ("separator", "tab")
+        )
     if "," not in text or options.decimal == ",":
         return " "
     if _SPACE_BETWEEN_NUMBERS.search(text) and options.column is None:
         return " "
 
-    may_be_decimals = not fmt.is_integer and options.text_as in (None, "values")
+    may_be_decimals = may_be_values and not fmt.is_integer
     if options.decimal or not may_be_decimals or not all(map(_ONE_DECIMAL_COMMA.fullmatch, lines)):
         return ","
     if _TWO_HEADINGS.fullmatch(heading):
         return ","
     if _ZERO_AFTER_COMMA.search(text) and not _ZERO_BEFORE_DIGIT.search(text):
         return " "  # 0,05: nobody writes a second column as 05
-    number, line = next(line for line in body if "," in line[1])
-    raise FileError(
-        f"{name}, line {number}: {line.strip()!r:.60} may be two numbers or one with a decimal "
-        f"comma; say {spell_option('separator', 'comma')} or {spell_option('decimal', 'comma')}"
+    raise _one_or_two(
+        name, body, ",", "a decimal comma", ("separator", "comma"), ("decimal", "comma")
+    )
+
+
+def _thousands_mark(lines: list[str], heading: str) -> str | None:
+    """If each line may be one number, and a zero such as that of 1,050 suggests it."""
+    text = "\n".join(lines)
+    zero = _ZERO_AFTER_GAP.search(text)
+    if zero is None or _ZERO_BEFORE_DIGIT.search(text) or _TWO_HEADINGS.fullmatch(heading):
+        return None
+    return zero[1] if all(map(_ONE_GROUPED_NUMBER.fullmatch, lines)) else None
+
+
+def _one_or_two(
+    name: str, body: list[tuple[int, str]], mark: str, feature: str, *choices: tuple[str, str]
+) -> FileError:
+    number, line = next((number, line.strip()) for number, line in body if mark in line.strip())
+    return FileError(
+        f"{name}, line {number}: {line!r:.60} may be two numbers or one with {feature}; say "
+        + " or ".join(spell_option(*choice) for choice in choices)
     )

@@ -13,7 +13,9 @@ NUMBER = re.compile(
 )
 # Not a number, but no heading either: a mistyped number, or what stands for a missing one.
 _FAILED_NUMBER = re.compile(
-    r"[-+($]*[.,]?\d\S*|n/?a|null|none|true|false|[-?.]+|#\S+|[+-]?nan\(.*", re.IGNORECASE
+    r"(?!@0+$)"  # Verilog's address 0 moves nothing
+    r"(?:[^\w\s]*\d\S*|n/?a|null|none|true|false|[-?.]+|[#@]\S+|[+-]?nan\(.*)",
+    re.IGNORECASE,
 )
 _DATE_OR_SHAPE = re.compile(r"\d+([-/.x])\d+\1\d+(?:T.*)?|[1-9]\d*x\d+|\d+:\d\d(?::\d\d)?")
 _INDEX_HEADINGS = ("index", "idx", "id", "row", "unnamed: 0", "#")
@@ -39,19 +41,25 @@ def skip_headings(
     return rows[start].number, slice(int(has_index), None)
 
 
-def find_column(name: str, rows: list[Row], options: ReadOptions) -> tuple[int, slice]:
+def find_column(
+    name: str, rows: list[Row], separator: str, options: ReadOptions
+) -> tuple[int, slice]:
     """The line at which the data of `options.column` starts, and where its cells are."""
     column = (options.column or "").lower()
     if column.isdecimal() and len(column) < 10 and int(column) > 0:
         where = slice(int(column) - 1, int(column))
-        for number, cells in rows:
-            if options.skip_rows is not None or any(map(_is_data, cells[where])):
-                return number, where
-    for number, cells in rows:
+        if options.skip_rows is not None:
+            return rows[0].number, where
+        for start, row in enumerate(rows):
+            if any(map(_is_data, row.cells[where])):
+                return _first_of_column(rows[: start + 1], where).number, where
+    for start, (number, cells) in enumerate(rows):
         found = [position for position, cell in enumerate(cells) if cell and cell.lower() == column]
         if len(found) > 1:
             raise FileError(f"{name} has {len(found)} columns {column!r}; give the number of one")
         if found:
+            below = [row for row in rows[start + 1 :] if row.number > (options.skip_rows or 0)]
+            _refuse_shifted_cells(name, rows[start], below, separator)
             return max(number, options.skip_rows or 0) + 1, slice(found[0], found[0] + 1)
     raise FileError(
         f"{name} has no column {options.column!r} of numbers; give a heading, or a number from 1 "
@@ -61,6 +69,26 @@ def find_column(name: str, rows: list[Row], options: ReadOptions) -> tuple[int, 
 
 def empty_cell(name: str, line: int) -> FileError:
     return FileError(f"{name}, line {line}: a cell is empty; write a number in it, or nan")
+
+
+def _first_of_column(rows: list[Row], where: slice) -> Row:
+    """The last of `rows` has the column's first number. Missing ones may come before it."""
+    headed = [position for position, row in enumerate(rows[:-1]) if any(row.cells[where])]
+    for row in rows[headed[-1] + 1 if headed else 0 : -1]:
+        if any(row.cells) and (headed or all(map(_is_data, filter(None, row.cells)))):
+            return row
+    return rows[-1]
+
+
+def _refuse_shifted_cells(name: str, heading: Row, rows: list[Row], separator: str) -> None:
+    """Between spaces, an empty cell leaves no trace."""
+    width = len(heading.cells)
+    for number, cells in rows:
+        if any(cells[width:]) or (separator == " " and len(cells) < width):
+            raise FileError(
+                f"{name}, line {number}: its {len(cells)} cells do not match the {width} headings "
+                f"of line {heading.number}; give {spell_option('column')} a number from 1"
+            )
 
 
 def _is_data(cell: str) -> bool:

@@ -5,18 +5,19 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilecast.control import Flags
 from tilecast.conversion import Conversion, resolve_conversion
 from tilecast.errors import FileError
 from tilecast.exact.text import parse_value
-from tilecast.formats import Codes, FloatFormat, Format
+from tilecast.formats import Codes, Format, ScaleFormat
 from tilecast.formats.catalog import FP64
+from tilecast.formats.storage import Bytes
 from tilecast.io.containers import HOW_TO_GIVE_A_TYPE, Content, format_from_name
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import HEX_SUFFIXES, read_name, suffix_of
 from tilecast.io.options import ReadOptions, spell_option
+from tilecast.io.text.clean import Elements, read_clean
 from tilecast.io.text.decoding import read_text
 from tilecast.io.text.dialect import find_dialect
 from tilecast.io.text.notation import find_notation, plain_numbers, read_codes
@@ -40,34 +41,54 @@ def text_content(
     if options.text_as is None and suffix_of(file.name) in HEX_SUFFIXES:
         options = replace(options, text_as="hex")
 
-    text, written = read_text(file), fmt or FP64
-    table = read_table(file.name, text, find_dialect(file.name, text, written, options))
-    del text
-    notation, flags = options.text_as or find_notation(table, fmt), None
-    if conversion is not None:
-        if notation != "values":
-            raise FileError(f"{file.name} holds codes of no known type; {HOW_TO_GIVE_A_TYPE}")
-        codes, flags = _round(table, plain_numbers(table, options.decimal), conversion)
-    elif notation == "values":
-        codes = _read_values(table, plain_numbers(table, options.decimal), written)
-    else:
-        codes = read_codes(table, written, notation)
-
-    elements = codes[table.cells]
+    text = read_text(file)
+    dialect = find_dialect(file.name, text, fmt or FP64, options)
+    wanted = conversion or _nearest(fmt or FP64)
+    elements = read_clean(text, dialect, wanted, options)
+    if elements is None or (fmt is not None and (elements.flags & _unfit(fmt)).any()):
+        table = read_table(file.name, text, dialect)
+        del text, elements
+        elements = _read_table(table, fmt, wanted, options)
+    codes = elements.codes
     return Content(
-        written if conversion is None else conversion.destination,
-        lambda start, stop: elements[start:stop],
-        elements.size,
-        table.shape(options),
+        wanted.destination,
+        lambda start, stop: codes[start:stop],
+        codes.size,
+        elements.shape,
         packing="unpacked",
         shape_is_recorded=False,
-        element_flags=None if flags is None else flags[table.cells],
+        element_flags=None if conversion is None else elements.flags,
     )
 
 
-def _round(
-    table: Table, numbers: list[str], conversion: Conversion
-) -> tuple[Codes, NDArray[np.uint8]]:
+def _nearest(fmt: Format) -> Conversion:
+    return resolve_conversion(FP64, fmt, "rne", saturate=isinstance(fmt, ScaleFormat))
+
+
+def _unfit(fmt: Format) -> int:
+    """The flags of a number that the type does not reach, which was hardly meant as one of it."""
+    flags = Flags.NV | Flags.OF | Flags.NX * fmt.is_integer
+    return int(flags | Flags.UF * isinstance(fmt, ScaleFormat))
+
+
+def _read_table(
+    table: Table, fmt: Format | None, conversion: Conversion, options: ReadOptions
+) -> Elements:
+    notation = options.text_as or find_notation(table, fmt)
+    if notation == "values":
+        numbers = plain_numbers(table, options.decimal)
+        codes, flags = _round(table, numbers, conversion)
+        if fmt is not None:
+            _check_values(table, numbers, codes, flags, fmt)
+    elif fmt is None:
+        raise FileError(f"{table.name} holds codes of no known type; {HOW_TO_GIVE_A_TYPE}")
+    else:
+        codes = read_codes(table, fmt, notation)
+        flags = np.zeros(codes.size, np.uint8)
+    return Elements(codes[table.cells], flags[table.cells], table.shape(options))
+
+
+def _round(table: Table, numbers: list[str], conversion: Conversion) -> tuple[Codes, Bytes]:
     try:
         return round_numbers(numbers, conversion)
     except NotANumber as error:
@@ -81,14 +102,12 @@ def _round(
         raise table.error(error.position, f"is not a number; {advice}") from None
 
 
-def _read_values(table: Table, numbers: list[str], fmt: Format) -> Codes:
-    """The nearest codes. A number that the type does not reach was hardly meant as one of it."""
-    is_scale = not (fmt.is_integer or isinstance(fmt, FloatFormat))
-    conversion = resolve_conversion(FP64, fmt, "rne", saturate=is_scale)
-    codes, flags = _round(table, numbers, conversion)
+def _check_values(
+    table: Table, numbers: list[str], codes: Codes, flags: Bytes, fmt: Format
+) -> None:
+    is_scale = isinstance(fmt, ScaleFormat)
     is_nan = np.array([number[-1] in "nN" for number in numbers])
-    unfit = Flags.NV | Flags.OF | Flags.NX * fmt.is_integer | Flags.UF * is_scale
-    refused = np.where(is_nan, fmt.canonical_nan is None, flags & int(unfit) != 0)
+    refused = np.where(is_nan, fmt.canonical_nan is None, flags & _unfit(fmt) != 0)
     for position in np.flatnonzero(refused).tolist():
         if not (is_scale and _is_printed_limit(numbers[position], int(codes[position]), fmt)):
             raise table.error(
@@ -96,7 +115,6 @@ def _read_values(table: Table, numbers: list[str], fmt: Format) -> Codes:
                 f"is no {fmt} value ({_spell_range(fmt)}); for codes say "
                 f"{spell_option('text_as', 'codes')}, and to convert it give a wider type",
             )
-    return codes
 
 
 def _is_printed_limit(number: str, code: int, fmt: Format) -> bool:

@@ -10,7 +10,6 @@ from functools import lru_cache
 from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilecast.array import Array
 from tilecast.control import Rounding
@@ -20,6 +19,8 @@ from tilecast.exact.conversion import convert_value
 from tilecast.exact.text import parse_value
 from tilecast.formats import Codes, FloatFormat, Format
 from tilecast.formats.catalog import FP64
+from tilecast.formats.storage import Bytes
+from tilecast.io.text.scanning import Binary, Truths
 from tilecast.ops.convert import convert
 
 _DECIMAL = re.compile(r"([+-]?)(?=\.?\d)(\d{0,400})(?:\.(\d{0,400}))?(?:[eE]([+-]?\d{1,3}))?", re.A)
@@ -28,7 +29,7 @@ _KEPT_BITS = 62
 _FRACTION_BITS = 52
 _STAND_IN_BITS = 50  # a double rounded to odd stands in for results of up to so many bits
 _SAFE_EXPONENT = 1000  # far from a double's overflow and underflow
-_NOT_PLAIN = (0, 1 << 20)  # an exponent that sends the number to the exact model
+_NOT_PLAIN = (0, 0)  # sends the number to the exact model
 
 
 class NotANumber(ArgumentError):
@@ -37,20 +38,18 @@ class NotANumber(ArgumentError):
         self.position = position
 
 
-def round_numbers(
-    numbers: Sequence[str], conversion: Conversion
-) -> tuple[Codes, NDArray[np.uint8]]:
-    """The codes and flags. The conversion's source is FP64, which stands for any real number."""
-    fmt = conversion.destination
-    cut = np.fromiter(chain.from_iterable(map(_cut, numbers)), np.int64, 2 * len(numbers))
-    significands, exponents = cut[::2], cut[1::2]
-    top = exponents + _KEPT_BITS
-    plain = (top > -_SAFE_EXPONENT) & (top < _highest_exponent(fmt))
+def round_binary(numbers: Binary, conversion: Conversion) -> tuple[Codes, Bytes, Truths]:
+    """The codes, the flags, and where they hold. The source FP64 stands for any real number."""
+    fmt, (negative, significands, exponents, known) = conversion.destination, numbers
+    top, zero = exponents + _KEPT_BITS, significands == 0
+    plain = known & ~zero & (top > -_SAFE_EXPONENT) & (top < _highest_exponent(fmt))
 
     mode = conversion.rounding if fmt == FP64 else Rounding.RTO
-    result = convert(significands, FP64, rounding=mode, element_flags=True)
+    signed = np.where(negative, -significands, significands)
+    result = convert(signed, FP64, rounding=mode, element_flags=True)
     doubles = result.codes.view(np.int64)
     doubles += np.where(plain, exponents, 0) << _FRACTION_BITS
+    doubles |= negative.astype(np.int64) << 63  # of a zero
     if fmt != FP64:
         result = convert(
             Array(result.codes, FP64),
@@ -60,9 +59,18 @@ def round_numbers(
             profile=conversion.profile,
             element_flags=True,
         )
-    codes, flags = result.codes, result.element_flags
-    assert flags is not None
-    for position in np.flatnonzero(~plain).tolist():
+    assert result.element_flags is not None
+    return result.codes, result.element_flags, plain | (known & zero)
+
+
+def round_numbers(numbers: Sequence[str], conversion: Conversion) -> tuple[Codes, Bytes]:
+    """The codes and flags of numbers of any length and spelling."""
+    cut = np.fromiter(chain.from_iterable(map(_cut, numbers)), np.int64, 2 * len(numbers))
+    signed, exponents = cut[::2], cut[1::2]
+    codes, flags, rounded = round_binary(
+        Binary(signed < 0, np.abs(signed), exponents, known=signed != 0), conversion
+    )
+    for position in np.flatnonzero(~rounded).tolist():
         number = numbers[position]
         if other := _C_OR_FORTRAN.fullmatch(number):
             number = f"{other[1]}e{other[2] or 0}"
