@@ -10,11 +10,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors
-
-import tilecast as tc
 from support.command import tilecast
 from support.files import bytes_of, random_array, stored_by_formula
 from support.shared import model_file
+
+import tilecast as tc
 from tilecast.engine import dispatch
 from tilecast.engine.numpy_executor import Interpreted
 from tilecast.io import streaming
@@ -74,6 +74,13 @@ def test_the_name_gives_type_and_shape_and_out_shape_crops(folder):
         tilecast("convert", "in_float32__shape_2x2.bin", "y.npy", "--to", "s32", *cropping)[0] == 0
     )
     assert np.load("y.npy").tolist() == [[0], [10**9]]
+
+
+def test_out_shape_gives_rows_to_a_vector():
+    assert (
+        tilecast("convert", "x.bin", "y.npy", "--from=fp32", "--to=s32", "--out-shape=2x2")[0] == 0
+    )
+    assert np.load("y.npy").tolist() == [[0, 1], [10**9, -2]]
 
 
 def test_text_with_a_type_is_first_read_as_that_type(folder):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import safetensors.numpy
+from support.command import tilecast
 
 import tilecast as tc
-from support.command import tilecast
 
 
 @pytest.fixture(autouse=True)
@@ -56,3 +56,10 @@ def test_tensors_are_listed_and_their_names_stay_text():
     assert rows == [["w\\x1b[2J", "FP32", "2x3"], ["mask", "BOOL", "4"]]
     listed = tilecast("dump", "m.safetensors", "--json").json["tensors"]
     assert listed[0] == {"name": "w\x1b[2J", "format": "FP32", "shape": [2, 3]}
+
+
+def test_text_of_no_type_prints_as_doubles(tmp_path):
+    (tmp_path / "x.csv").write_text("a,b\n0.1,-2\n")
+    assert dump("x.csv") == ["x.csv: 2 FP64", "[0]  0.1 -2.0"]
+    (tmp_path / "x.csv").write_text("0x3c00\n")
+    assert "codes of no known type" in tilecast("dump", "x.csv").err

@@ -74,3 +74,9 @@ def test_other_kinds_are_not_read_as_raw_data(tmp_path, name, message):
     with pytest.raises(tc.FileError, match=message):
         tc.load(tmp_path / name, "fp32")
     assert tc.load(tmp_path / name, "fp32", kind="raw").size == 2
+
+
+def test_fnuz_set_apart_is_not_taken_for_the_ocp_type(tmp_path):
+    (tmp_path / "x_fp8_e4m3_fnuz.bin").write_bytes(b"\x40")
+    with pytest.raises(tc.FileError, match="its name leaves it open"):
+        tc.load(tmp_path / "x_fp8_e4m3_fnuz.bin")

@@ -4,9 +4,9 @@ import en_dtypes
 import ml_dtypes
 import numpy as np
 import pytest
+from support.files import random_array
 
 import tilecast as tc
-from support.files import random_array
 from tilecast.io.reading import open_source
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.files import bytes_of, random_array, stored_by_formula
 
 import tilecast as tc
-from support.files import bytes_of, random_array, stored_by_formula
 from tilecast.io import geometry
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
@@ -230,3 +230,10 @@ def test_elements_past_2_to_the_32_are_reached(path):
         stream.write(b"\x21")
     with open_source(path, "u4", ReadOptions.parse(shape=(rows, columns), layout="nz")) as source:
         assert source.read(source.size - 3, source.size).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("shape", [np.array(2.5), [np.array([1, 2])], b"2", {1, 2}, (True, 2)])
+def test_a_shape_is_a_sequence_of_integers(tmp_path, shape):
+    (tmp_path / "x.bin").write_bytes(bytes(2))
+    with pytest.raises(tc.Error, match="must be integers"):
+        tc.load(tmp_path / "x.bin", "u8", shape=shape)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+from support.files import random_array
 
 import tilecast as tc
-from support.files import random_array
 from tilecast.io.safetensors import Entry, encode_header, read_header
 
 

@@ -27,7 +27,9 @@ _WORD = re.compile(r"[a-z0-9]+")
 _MARKED_SHAPE = re.compile(r"(?<![a-z])shape[_=-]?([0-9]+(?:x[0-9]+)*)(?![a-z0-9]|[_,-][0-9])")
 _BARE_SHAPE = re.compile(r"[0-9]{1,9}(?:x[0-9]{1,9}){1,5}")
 # These may be types, but first_half and s64 (a sequence length) are not.
-_DOUBTFUL_TYPE = re.compile(r"half|single|double|float|int|to|float8_e4m3|[siu](?:4|8|16|32|64)")
+_DOUBTFUL_TYPE = re.compile(
+    r"half|single|double|float|int|to|float8_e4m3|fnuz|[siu](?:4|8|16|32|64)"
+)
 _DIMENSION = re.compile(r"s(?:16|32|64)")
 _LONGEST_TYPE_NAME = 3  # words, as in float4_e2m1fn_x2
 

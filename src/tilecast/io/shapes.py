@@ -3,7 +3,8 @@
 import math
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,7 @@ def _axes_of_object(shape: Any, what: str) -> Shape:
         axes = list(shape)
     except TypeError:
         axes = [shape]
-    if not all(hasattr(axis, "__index__") and not isinstance(axis, bool) for axis in axes):
-        raise ArgumentTypeError(f"the {what} must be integers such as (4, 128), not {shape!r:.60}")
-    return tuple(map(int, axes))
+    if not isinstance(shape, bytes | Set | Mapping) and bool not in map(type, axes):
+        with suppress(TypeError):
+            return tuple(map(operator.index, axes))
+    raise ArgumentTypeError(f"the {what} must be integers such as (4, 128), not {shape!r:.60}")

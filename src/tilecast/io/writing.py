@@ -51,7 +51,7 @@ def save(
     A failure leaves an existing file as it was. All padding is zero.
 
     Args:
-        shape: The physical shape, if it is larger than the array.
+        shape: The physical shape, which pads the array, or reshapes it to another rank.
         valid: The corner of the array to keep.
         tensor: The name of the tensor in a safetensors file; "tensor" by default.
         text_as: "values" (the default), "codes" (with 0x) or "hex" (without).
@@ -78,7 +78,10 @@ def open_sink(
     """
     shape = parse_shape(shape)
     physical = shape if options.shape is None else options.shape
-    valid = check_valid(shape if options.valid is None else options.valid, physical)
+    valid = shape if options.valid is None else options.valid
+    if valid == shape and len(shape) != len(physical) and math.prod(shape) == math.prod(physical):
+        valid = physical  # reshaped
+    valid = check_valid(valid, physical)
     with write_atomically(path) as stream:
         options = _settle(os.fspath(path), options)
         geometry = replace(arrange(physical, fmt, options), shape=valid)

@@ -1,5 +1,6 @@
 """`tilecast dump`"""
 
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -7,8 +8,11 @@ import typer
 
 from tilecast.cli.files import Reading, with_file_options
 from tilecast.cli.options import JsonOption
-from tilecast.cli.output import print_json, print_table, printable
+from tilecast.cli.output import print_json, print_table
+from tilecast.conversion import resolve_conversion
 from tilecast.errors import ArgumentError
+from tilecast.escaping import printable
+from tilecast.formats.catalog import FP64
 from tilecast.io.names import kind_of_name
 from tilecast.io.reading import open_source
 from tilecast.io.safetensors import Header, read_header
@@ -60,7 +64,8 @@ def command(
         if len(header.tensors) != 1:
             _list_tensors(header, json)
             return
-    with open_source(path, format, reading) as source:
+    as_doubles = partial(resolve_conversion, FP64, FP64)
+    with open_source(path, format, reading, text_conversion=as_doubles) as source:
         if start and start >= source.size:
             raise ArgumentError(f"--start {start} is past the {source.size:,} elements of {path}")
         stop = source.size if everything else min(start + count, source.size)
