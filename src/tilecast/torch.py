@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilecast.array import Array
-from tilecast.control import RoundingLike
+from tilecast.control import OCP, Profile, Rounding, RoundingLike, get_profile, get_switch
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike, get_format
 from tilecast.formats.blocks import find_block_format
@@ -24,6 +24,8 @@ class _StraightThrough(_torch.autograd.Function):  # type: ignore[name-defined, 
 
     @staticmethod
     def forward(x: Any, round_trip: Callable[[Array], Array]) -> Any:
+        if x.is_meta:  # it has a shape and no values
+            return _torch.empty_like(x)
         return round_trip(asarray(x.detach().cpu())).to_torch().to(x.device)
 
     @staticmethod
@@ -38,6 +40,13 @@ class _StraightThrough(_torch.autograd.Function):  # type: ignore[name-defined, 
     def jvp(context: Any, tangent: Any, _: None) -> Any:
         return tangent
 
+    @staticmethod
+    def vmap(_: Any, axes: Any, x: Any, round_trip: Callable[[Array], Array]) -> tuple[Any, int]:
+        """Sample by sample, since each has axes, a tensor scale and random draws of its own."""
+        batch = x.movedim(axes[0], 0)
+        samples = [_StraightThrough.apply(sample, round_trip) for sample in batch]
+        return _torch.stack(samples) if samples else batch.clone(), 0
+
 
 @_torch.compiler.disable  # type: ignore[untyped-decorator]
 def fake_quantize(
@@ -47,6 +56,7 @@ def fake_quantize(
     rounding: RoundingLike = None,
     seed: int | None = None,
     saturate: bool = True,
+    profile: Profile | str = "ocp",
     axis: int = -1,
     block_size: int | None = None,
     scale_rule: str | None = None,
@@ -61,6 +71,7 @@ def fake_quantize(
             block format.
         rounding: To nearest by default, also for integers.
         saturate: Clamp what is out of range. A NaN stays one if the format has any.
+        profile: For element types, as in `convert`. HiF8's hybrid rounding needs "ascend".
         axis, block_size, scale_rule, tensor_scale: For block formats, as in `block_quantize`.
     """
     if not isinstance(x, _torch.Tensor) or x.dtype not in _DTYPES:
@@ -85,15 +96,20 @@ def fake_quantize(
         return blocks.dequantize(array.format, saturate=True)
 
     def through_elements(array: Array) -> Array:
-        mode = "rne" if rounding is None else rounding
-        narrow = convert(array, format, rounding=mode, saturate=saturate, profile="ocp", seed=seed)
-        return convert(narrow, array.format, saturate=saturate, profile="ocp")
+        mode = Rounding.RNE if rounding is None and get_format(format).is_integer else rounding
+        narrow = convert(
+            array, format, rounding=mode, saturate=saturate, profile=profile, seed=seed
+        )
+        return convert(narrow, array.format, saturate=saturate, profile=OCP)
 
     if block_format := find_block_format(format):
-        if saturate is not True:
+        if not get_switch(saturate, "saturate"):
             raise ArgumentError(f"the elements of {block_format} always saturate")
+        if get_profile(profile) != OCP:
+            raise ArgumentError("block formats take no profile; scale_rule chooses the algorithm")
         return _StraightThrough.apply(x, through_blocks)
-    if axis != -1 or any(v is not None for v in (block_size, scale_rule, tensor_scale)):
+    has_default_axis = isinstance(axis, int) and axis == -1
+    if not has_default_axis or any(v is not None for v in (block_size, scale_rule, tensor_scale)):
         raise ArgumentError(
             "axis, block_size, scale_rule and tensor_scale go with a block format, "
             f"not with {get_format(format)}"

@@ -2,6 +2,7 @@
 
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -61,11 +62,22 @@ def test_empty_arrays(format, shape, axis):
 @pytest.mark.parametrize("format", NAMES)
 def test_is_rebuilt_from_its_parts_or_their_codes(format):
     blocks = tc.block_quantize(X.T, format, axis=0)
-    codes = {name: part.codes if part.ndim else part.item() for name, part in blocks.parts.items()}
-    for parts in (blocks.parts, codes, pickle.loads(pickle.dumps(blocks)).parts):
+    codes = {name: part.codes for name, part in blocks.parts.items()}
+    number = {name: part.item() for name, part in blocks.parts.items() if not part.ndim}
+    for parts in (blocks.parts, codes, codes | number, pickle.loads(pickle.dumps(blocks)).parts):
         rebuilt = tc.BlockArray(format=format, axis=0, **parts)
         assert rebuilt.dequantize().tobytes() == blocks.dequantize().tobytes()
     assert blocks.nbytes == sum(len(part.tobytes()) for part in blocks.parts.values())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "half_step"), [(np.float16, 2.0**-11), (ml_dtypes.bfloat16, 2.0**-8)]
+)
+def test_numpy_gets_values_that_were_rounded_once(dtype, half_step):
+    """Each product lies so close to a tie of `dtype` that FP32 rounds it to the tie."""
+    for tie in 1.5 + half_step * np.arange(1, 12, 2):
+        blocks = tc.BlockArray(np.uint8([3]), np.uint8([0x38]), "nvfp4", tensor_scale=tie / 1.5)
+        assert np.asarray(blocks, dtype).tobytes() == blocks.dequantize(dtype).tobytes()
 
 
 def test_bits_per_element():

@@ -53,6 +53,29 @@ def test_function_transforms():
         return tc.torch.fake_quantize(x, "e2m1").square().sum()
 
     assert torch.func.grad(total)(torch.tensor([2.2, -0.6])).tolist() == [4, -1]
+    each = torch.vmap(torch.func.grad(total))(torch.tensor([[2.2, -0.6], [0.9, 9]]))
+    assert each.tolist() == [[4, -1], [2, 12]]
+
+
+def test_vmap_gives_each_sample_its_own_axes_and_tensor_scale():
+    def quantize(x):
+        return tc.torch.fake_quantize(x, "nvfp4", axis=0)
+
+    x = sample()
+    assert torch.equal(torch.vmap(quantize, 1)(x), torch.stack([quantize(row) for row in x.T]))
+
+
+def test_a_meta_tensor_keeps_its_shape():
+    y = tc.torch.fake_quantize(sample(torch.bfloat16).to("meta"), "mxfp4")
+    assert (y.is_meta, y.shape, y.dtype) == (True, (6, 70), torch.bfloat16)
+
+
+@pytest.mark.parametrize("rounding", [None, "hybrid"])
+def test_hif8_as_the_device_rounds_it(rounding):
+    x, options = sample().bfloat16().float(), {"rounding": rounding, "profile": "ascend"}
+    y = tc.torch.fake_quantize(x, "hif8", **options)
+    assert np.array_equal(y, tc.convert(x, "hif8", saturate=True, **options).to_numpy())
+    assert not torch.equal(y, tc.torch.fake_quantize(x, "hif8"))
 
 
 @pytest.mark.parametrize(
@@ -62,6 +85,9 @@ def test_function_transforms():
         (torch.ones(2, dtype=torch.int32), "e4m3", {}, "not torch.int32"),
         (torch.ones(2), "e4m3", {"block_size": 8}, "go with a block format"),
         (torch.ones(2), "mxfp4", {"saturate": False}, "always saturate"),
+        (torch.ones(2), "mxfp4", {"saturate": "yes"}, "True or False"),
+        (torch.ones(2), "mxfp4", {"profile": "ascend"}, "no profile"),
+        (torch.ones(2), "e4m3", {"axis": np.arange(2)}, "go with a block format"),
         (torch.ones(2), "fp9", {}, "unknown type"),
     ],
 )

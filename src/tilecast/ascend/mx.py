@@ -92,7 +92,7 @@ def _request(
             f"{fmt.element} takes scale_alg {alternatives(algorithms)}, not {algorithm}"
         )
     modes = list(_ROUND_MODES) if fmt.element.bits == 4 else ["rint"]
-    if round_mode not in modes:
+    if not isinstance(round_mode, str) or round_mode not in modes:
         raise ArgumentError(
             f"{fmt.element} takes round_mode {alternatives(modes)}, not {round_mode!r}"
         )

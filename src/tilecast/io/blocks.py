@@ -15,7 +15,7 @@ from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats.blocks import BlockFormat, BlockFormatLike, get_block_format
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
-from tilecast.io.shapes import ShapeLike, spell_shape
+from tilecast.io.shapes import ShapeLike, check_valid, spell_shape
 from tilecast.io.source import Source
 from tilecast.io.writing import open_sink
 from tilecast.ops.blocks import BlockArray
@@ -80,6 +80,7 @@ def open_block_sink(
 ) -> Iterator[Callable[[BlockArray], None]]:
     """The sink takes the whole array, or its slabs in order. The files appear at the end."""
     physical = layout.shape if options.shape is None else options.shape
+    check_valid(layout.shape, physical)
     paths, shapes = part_paths(path, fmt), layout.part_shapes(fmt)
     with ExitStack() as files:
         sinks = {}

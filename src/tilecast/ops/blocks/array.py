@@ -10,7 +10,7 @@ from tilecast.block_conversion import get_block_size
 from tilecast.control import OCP, Flags, RoundingLike, get_rounding, get_switch
 from tilecast.conversion import resolve_conversion
 from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.formats import FloatFormat, Format, FormatLike, catalog
+from tilecast.formats import FloatFormat, Format, FormatLike, IntegerFormat, catalog
 from tilecast.formats.blocks import (
     MICRO_SPANS,
     BlockFormat,
@@ -18,6 +18,7 @@ from tilecast.formats.blocks import (
     Family,
     get_block_format,
 )
+from tilecast.formats.names import find_format
 from tilecast.kernels.blocks.dequantize import dequantize_kernel
 from tilecast.ops.blocks.layout import Layout, get_axis
 from tilecast.ops.blocks.running import Plane, run_on_blocks
@@ -29,8 +30,8 @@ from tilecast.ops.elementwise import valid_codes
 class BlockArray:
     """What `block_quantize` returns. The constructor rebuilds one from its stored parts.
 
-    Each part is an array of its own type or of unsigned codes. NVFP4 also has `tensor_scale`
-    (1 if not given), and HiF4 has `micro8` and `micro4`.
+    Each part is an array of its own type or of unsigned codes. NVFP4 also has `tensor_scale`,
+    which may be a plain number too (1 if not given), and HiF4 has `micro8` and `micro4`.
     """
 
     __slots__ = ("_format", "_layout", "_parts")
@@ -49,9 +50,10 @@ class BlockArray:
     ) -> None:
         fmt = self._format = get_block_format(format)
         if fmt.family is Family.NVFP4:
-            tensor_scale = get_tensor_scale(
-                1 if tensor_scale is None else tensor_scale, stored=True
-            )
+            scale = asarray(1 if tensor_scale is None else tensor_scale)
+            if _holds_codes(scale):
+                scale = from_codes(scale.codes, catalog.FP32)
+            tensor_scale = get_tensor_scale(scale, stored=True)
         given = {"elements": elements, "scales": scales, "tensor_scale": tensor_scale}
         given.update(micro8=micro8, micro4=micro4)
         formats = fmt.part_formats
@@ -170,8 +172,11 @@ class BlockArray:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ArgumentError("the values of a BlockArray cannot be had without a copy")
-        to_double = dtype is not None and np.dtype(dtype) == np.float64
-        return np.asarray(self.dequantize("fp64" if to_double else "fp32"), dtype=dtype)
+        wanted = np.dtype(np.float32 if dtype is None else dtype)
+        # A detour through FP32 would round twice.
+        direct = find_format(wanted.name)
+        values = self.dequantize(direct if isinstance(direct, FloatFormat) else catalog.FP64)
+        return np.asarray(values, dtype=wanted)
 
     def __repr__(self) -> str:
         flags = f", flags={self.flags!s}" if self.flags else ""
@@ -181,12 +186,16 @@ class BlockArray:
         )
 
 
+def _holds_codes(array: Array) -> bool:
+    return isinstance(array.format, IntegerFormat) and not array.format.signed
+
+
 def _as_part(values: Values, fmt: Format, name: str) -> Array:
     array = asarray(values)
     if array.format == fmt:
         return array
     same_values = {array.format, fmt} == {catalog.E1M2X2, catalog.HIF4X2}
-    if same_values or array.format.name in ("U4X2", "U8", "U16", "U32", "U64"):
+    if same_values or _holds_codes(array):
         return from_codes(array.codes, fmt)
     raise ArgumentTypeError(
         f"{name} holds {array.format}; it must hold {fmt}, or be an unsigned array of its codes"

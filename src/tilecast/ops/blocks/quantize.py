@@ -67,9 +67,9 @@ def quantize_blocks(
 ) -> BlockArray:
     fmt = request.format
     layout = Layout(array.shape, get_axis(axis, array.shape), request.block_size)
-    random: list[Operand] = [get_seed(seed, request.rounding), Counter()]
-    if request.rounding is not SpecialRounding.STOCHASTIC:
-        random = []
+    seed = get_seed(seed, request.rounding)
+    is_stochastic = request.rounding is SpecialRounding.STOCHASTIC
+    random: list[Operand] = [seed, Counter()] if is_stochastic else []
     if tensor_scale is not None and fmt.family is not Family.NVFP4:
         raise ArgumentError(f"only nvfp4 has a tensor_scale; {fmt} has block scales alone")
     each = np.empty(array.shape, np.uint8) if get_switch(element_flags, "element_flags") else None
