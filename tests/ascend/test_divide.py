@@ -1,3 +1,4 @@
+import itertools
 from functools import cache
 
 import ml_dtypes
@@ -60,6 +61,20 @@ def test_random_codes_equal_numpy(engine):
     expected[np.isnan(expected)] = np.nan
     with np.errstate(all="raise"):
         assert np.array_equal(tc.divide(a, b).codes, expected.view(np.uint32))
+
+
+@pytest.mark.parametrize("mode", [mode.value for mode in tc.Rounding])
+@pytest.mark.parametrize("fmt", FORMATS)
+def test_normal_quotients_equal_softfloat(engine, fmt, mode):
+    """With nothing else in the array, both executors take the quick path."""
+    f = tc.get_format(fmt)
+    one, normal, sign = f.bias << f.fraction_bits, f.normal_rank, 1 << f.sign_bit
+    fractions = [0, 1, 2, normal // 8, normal // 3, normal // 2, normal - 2, normal - 1]
+    divisors = [one + fraction for fraction in fractions]
+    dividends = [0, sign, *divisors, *(sign | code for code in divisors)]
+    pairs = np.array(list(itertools.product(dividends, divisors)))
+    expected = [softfloat("div", a, b, fmt, mode) for a, b in pairs.tolist()]
+    assert_equals_exact(divide_codes(*pairs.T, fmt, rounding=mode), expected, pairs)
 
 
 def test_broadcasts_and_writes_in_place(engine):

@@ -74,10 +74,12 @@ def divide(
     estimate = x - y + (fmt.bias << fmt.fraction_bits)
 
     def quickly() -> tuple[Lanes, Lanes]:
-        significand, precision, _ = _divided(
-            _significand(x, fmt), _significand(y, fmt), fmt.precision
+        sign = (a ^ b) & 1 << fmt.sign_bit
+        fraction, inexact = _rounded_fraction(
+            _significand(x, fmt), _significand(y, fmt), fmt.precision, sign != 0, mode
         )
-        return _pack_normal(a ^ b, zero, _binade(estimate, fmt), significand, precision, fmt, mode)
+        rank = where(zero, 0, _binade(estimate, fmt) + fraction)
+        return sign | rank << fmt.low_zero_bits, inexact * Flags.NX
 
     codes, flags = shortcut(
         _are_normal(x, y, estimate, fmt), quickly, lambda: _divide_any(a, b, fmt, mode, flush)
@@ -222,6 +224,19 @@ def _binade(rank: Lanes, fmt: BinaryFormat) -> Lanes:
 
 def _significand(rank: Lanes, fmt: BinaryFormat) -> Lanes:
     return rank & (fmt.normal_rank - 1) | fmt.normal_rank
+
+
+def _rounded_fraction(
+    a: Lanes, b: Lanes, precision: int, negative: Mask, mode: Rounding
+) -> tuple[Lanes, Lanes]:
+    """The fraction field of a quotient of significands, and 1 where it is inexact."""
+    excess = (a - b).unsigned_min(a - b + a)  # over b, of a or else of 2a
+    halves = excess.quotient(b, precision)
+    # The dividend's low bits are zeros and the remainder is below b, so these bits show it.
+    inexact = (halves * b & (1 << precision) - 1).unsigned_min(1)
+    if mode in (Rounding.RNE, Rounding.RNA, Rounding.RHB):  # a normal quotient is never a tie
+        return shift_and_round(halves, 1, negative, Rounding.RNA), inexact
+    return shift_and_round(halves | inexact, 1, negative, mode), inexact
 
 
 def _pack_normal(
