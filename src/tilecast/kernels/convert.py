@@ -1,12 +1,11 @@
 """The kernel of a conversion."""
 
-from dataclasses import replace
 from functools import lru_cache, partial
 
 from tilecast.control import SpecialRounding
 from tilecast.conversion import Conversion
 from tilecast.engine import Kernel, Lanes, Port, where
-from tilecast.formats import BinaryFormat, FloatFormat, Format, IntegerFormat, ScaleFormat, Specials
+from tilecast.formats import FloatFormat, Format, IntegerFormat, ScaleFormat
 from tilecast.formats.catalog import FP64
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.floats import pack_float
@@ -39,15 +38,12 @@ def conversion_kernel(conversion: Conversion) -> Kernel:
         partial(convert_lanes, conversion=conversion),
         [port(conversion.source)],
         [port(conversion.destination)],
-        lane_bits(replace(conversion, source=_upper_half(conversion) or conversion.source)),
+        lane_bits(conversion),
     )
 
 
 def convert_lanes(codes: Lanes, conversion: Conversion) -> tuple[Lanes, Lanes]:
     """The converted codes and their flags, in the narrowest lanes that will do."""
-    if half := _upper_half(conversion):
-        upper, lower = (codes >> half.bits).resize(half.bits), codes.resize(half.bits)
-        codes, conversion = upper | lower.unsigned_min(1), replace(conversion, source=half)
     source, destination, mode = conversion.source, conversion.destination, conversion.rounding
     saturate, profile, bits = conversion.saturate, conversion.profile, lane_bits(conversion)
 
@@ -102,28 +98,3 @@ def lane_bits(conversion: Conversion) -> int:
     if conversion.rounding is SpecialRounding.STOCHASTIC and source.is_integer:
         needed = min(max(needed, source.bits + 2), 64)
     return next(bits for bits in (16, 32, 64) if bits >= needed)
-
-
-def _upper_half(conversion: Conversion) -> BinaryFormat | None:
-    """The format of a code's upper half, if a narrow destination needs no more of it.
-
-    With the lower half folded into a sticky bit, that is the source rounded to odd. Two spare bits
-    make the next rounding the same as a direct one, and a third does so for the test of tininess.
-    Twice as many lanes then fit a register.
-    """
-    source, destination = conversion.source, conversion.destination
-    if not (isinstance(source, BinaryFormat) and isinstance(destination, FloatFormat)):
-        return None
-    bits = source.bits // 2
-    fraction_bits = bits - 1 - source.exponent_bits
-    suffices = (
-        source.specials is Specials.IEEE
-        and source.sign_bit == source.bits - 1
-        and bits >= max(destination.bits, 16)
-        and fraction_bits >= destination.precision + 2
-        and source.min_exponent <= destination.min_exponent
-        and not isinstance(conversion.rounding, SpecialRounding)
-    )
-    if not suffices:
-        return None
-    return BinaryFormat("upper half", None, bits, source.exponent_bits, fraction_bits, source.bias)

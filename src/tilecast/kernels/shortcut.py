@@ -30,11 +30,13 @@ def shortcut_kernel(conversion: Conversion) -> Kernel | None:
         and isinstance(mode, Rounding)
         and source.specials is Specials.IEEE
         and source.sign_bit == source.bits - 1
-        and source.low_zero_bits == 0
         and source.min_exponent <= fmt.min_exponent
         and source.max_exponent >= fmt.max_exponent
     ):
         return None
+    # The zeros at the end of a valid TF32 code are as good as fraction bits.
+    fraction_bits = source.fraction_bits + source.low_zero_bits
+    source = replace(source, fraction_bits=fraction_bits, low_zero_bits=0)
     route = partial(_Route, fmt=fmt, mode=mode, conversion=conversion)
     outputs = [Port(max(fmt.bits, 8))]
     half = source.bits // 2
