@@ -19,6 +19,7 @@ import llvmlite
 import tilecast as tc
 from proof import division, fp32, sixteen
 from proof.judge import MismatchError
+from tilecast.engine.llvm_executor import host_target  # fails where NumPy would stand in
 
 _PROVED_CODE = ("control.py", "conversion.py", "engine", "exact", "formats", "kernels", "ops")
 
@@ -37,8 +38,8 @@ def sweeps() -> dict[str, Callable[[], int]]:
 
 
 def journal_path() -> Path:
-    """Named after the code under proof, so that a change to it starts afresh."""
-    digest = hashlib.sha256(llvmlite.__version__.encode())
+    """Named after the code under proof, its compiler and the CPU, so a change starts afresh."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {host_target(baseline=False)}".encode())
     for root in (Path(__file__).parent, *(Path(tc.__file__).parent / x for x in _PROVED_CODE)):
         for path in sorted(root.rglob("*.py")) if root.is_dir() else [root]:
             digest.update(path.read_bytes())

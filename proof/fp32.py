@@ -4,6 +4,8 @@ A float or clamped result can only change at a value of the destination, halfway
 at a point that decides overflow or tininess. Those points cut the codes into runs. The exact model
 is asked at both ends of each run and must agree with itself; rounding is monotonic, so that is the
 answer for the whole run. A wrapped integer is the low bits of the rounded value instead.
+
+The ends of the runs, and one code from a random place in each chunk, are then checked out of order.
 """
 
 from collections.abc import Iterable
@@ -12,7 +14,7 @@ from functools import cache, lru_cache, partial
 import numpy as np
 
 import tilecast as tc
-from proof.judge import Expected, MismatchError, check, exact_results
+from proof.judge import Expected, MismatchError, check, check_rearranged, exact_results
 from tilecast.exact.values import Value, decode
 
 CHUNK = 1 << 19
@@ -28,19 +30,33 @@ def sweep(destination: str, rounding: str, saturate: bool, chunks: Iterable[int]
     count, codes = 0, np.empty(CHUNK, np.uint32)
     x = tc.from_codes(codes, "fp32")
     operation = partial(tc.convert, x, destination, rounding=rounding, saturate=saturate)
+    rng, samples = np.random.default_rng(0), []
     for chunk in chunks:
         np.add(_OFFSETS, chunk * CHUNK, out=codes)
-        expected = _expected(codes, destination, rounding, saturate)
+        edges = _edges(chunk * CHUNK, destination)
+        expected = _expected(codes, edges, destination, rounding, saturate)
         check(operation, expected, lambda index: f"FP32 {codes[index]:#010x}")
         count += CHUNK
+        picked = np.unique([*edges[:-1] % CHUNK, *(edges[1:] - 1) % CHUNK, rng.integers(CHUNK)])
+        samples.append([np.broadcast_to(part, CHUNK)[picked] for part in (codes, *expected)])
+    inputs, results, flags = map(np.concatenate, zip(*samples, strict=True))
+    check_rearranged(
+        tc.from_codes(inputs, "fp32"), destination, rounding, saturate, (results, flags)
+    )
     return count
 
 
-def _expected(codes: np.ndarray, destination: str, rounding: str, saturate: bool) -> Expected:
-    first, all_starts = int(codes[0]), _run_starts(destination)
+def _edges(first: int, destination: str) -> np.ndarray:
+    """Where the runs of a chunk start, and where the last one stops."""
+    all_starts = _run_starts(destination)
     inside = all_starts[slice(*np.searchsorted(all_starts, [first + 1, first + CHUNK]))]
-    edges = np.array([first, *inside, first + CHUNK])
-    starts, lasts = edges[:-1], edges[1:] - 1
+    return np.array([first, *inside, first + CHUNK])
+
+
+def _expected(
+    codes: np.ndarray, edges: np.ndarray, destination: str, rounding: str, saturate: bool
+) -> Expected:
+    first, starts, lasts = int(codes[0]), edges[:-1], edges[1:] - 1
     asked, positions = np.unique([starts, lasts], return_inverse=True)
     answers = exact_results(map(_value, asked.tolist()), "fp32", destination, rounding, saturate)
     (results, last_results), (flags, last_flags) = (x[positions.reshape(2, -1)] for x in answers)

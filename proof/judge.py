@@ -1,6 +1,7 @@
 """What the sweeps share: asking the exact model, and comparing an operation with its answers."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tilecast.exact.conversion import convert_value
 from tilecast.exact.values import Value
 
 Expected = tuple[np.ndarray, np.ndarray]  # codes and flags; length 1 if all elements are alike
+_TWO_VECTORS = 64
 
 
 class MismatchError(AssertionError):
@@ -42,6 +44,34 @@ def check(
     raised = tc.Flags(int(np.bitwise_or.reduce(flags)))
     if not detailed.flags == summed.flags == raised:
         raise MismatchError(f"the run from {name(0)} raises {summed.flags}, not {raised}")
+
+
+def check_rearranged(
+    x: tc.Array, destination: str, rounding: str, saturate: bool, expected: Expected
+) -> None:
+    """Checks a conversion for the faults that inputs in order would hide.
+
+    Neighbours mostly share a result, which hides lanes that are mixed up or never written. And
+    the summed flags of many inputs hide one that raises too much or too little.
+    """
+    codes, flags = expected
+
+    def check_at(order: np.ndarray) -> None:
+        check(
+            partial(tc.convert, x[order], destination, rounding=rounding, saturate=saturate),
+            (codes[order], flags[order]),
+            lambda index: f"{x.format} {x.format.hex(x.codes[order[index]])}",
+        )
+
+    shuffled = np.random.default_rng(0).permutation(x.size)
+    check_at(shuffled)
+    quiet = np.flatnonzero(flags == 0)
+    for raised in np.unique(flags):
+        alike = shuffled[flags[shuffled] == raised]
+        check_at(alike)
+        if raised and quiet.size:
+            for lane, position in enumerate(np.resize(alike, _TWO_VECTORS)):
+                check_at(np.where(np.arange(_TWO_VECTORS) == lane, position, quiet[0]))
 
 
 def _equal(actual: np.ndarray, wanted: np.ndarray) -> bool:

@@ -1,22 +1,19 @@
 """Every code of a 16-bit source, each one put to the exact model."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
 import tilecast as tc
-from proof.judge import check, exact_results
+from proof.judge import check_rearranged, exact_results
 from tilecast.exact.values import Value, decode
 
 
 def sweep(source: str, destination: str, rounding: str, saturate: bool, stride: int = 1) -> int:
     """Returns how many inputs it checked."""
     x = tc.from_codes(np.arange(0, 1 << 16, stride, dtype=np.uint16), source)
-    check(
-        partial(tc.convert, x, destination, rounding=rounding, saturate=saturate),
-        exact_results(_values(source, stride), source, destination, rounding, saturate),
-        lambda index: f"{source} {index * stride:#06x}",
-    )
+    expected = exact_results(_values(source, stride), source, destination, rounding, saturate)
+    check_rearranged(x, destination, rounding, saturate, expected)
     return x.size
 
 

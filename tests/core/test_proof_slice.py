@@ -57,3 +57,50 @@ def test_one_wrong_bit_is_found(destination, value, part, monkeypatch):
     monkeypatch.setattr(tc, "convert", faulty)
     with pytest.raises(MismatchError, match="3039 gives"):
         fp32.sweep(destination, "rne", False, [chunk_of(value)])
+
+
+def test_lanes_that_are_mixed_up_are_found(monkeypatch):
+    real = tc.convert
+
+    def faulty(x, *arguments, **options):
+        codes = x.codes.copy()
+        pairs = codes[: codes.size // 16 * 16].reshape(-1, 16)[:, 4:6]
+        pairs[...] = pairs[:, ::-1].copy()
+        return real(tc.from_codes(codes, x.format), *arguments, **options)
+
+    monkeypatch.setattr(tc, "convert", faulty)
+    with pytest.raises(MismatchError, match="gives"):
+        fp32.sweep("e4m3", "rne", False, range(chunk_of(1), chunk_of(4)))
+
+
+@pytest.mark.parametrize(
+    "summed",
+    [lambda each: each[each.size % 2 :: 2], lambda each: np.append(each, tc.Flags.NX)],
+    ids=["half of the lanes", "always inexact"],
+)
+def test_wrong_summed_flags_are_found(summed, monkeypatch):
+    real = tc.convert
+
+    def faulty(*arguments, element_flags=False, **options):
+        y = real(*arguments, element_flags=True, **options)
+        raised = int(np.bitwise_or.reduce(summed(y.element_flags)))
+        return y if element_flags else tc.Array(y.codes, y.format, raised)
+
+    monkeypatch.setattr(tc, "convert", faulty)
+    with pytest.raises(MismatchError, match="raises"):
+        fp32.sweep("e4m3", "rne", False, range(chunk_of(1), chunk_of(2)))
+
+
+def test_division_is_checked_on_the_general_path_too(monkeypatch):
+    real = tc.divide
+
+    def faulty(a, b, **options):
+        y = real(a, b, **options)
+        vectors = b.codes[: b.size // 16 * 16].reshape(-1, 16)
+        general = b.format.is_nan(vectors).any(axis=1, keepdims=True)
+        y.codes[: vectors.size] ^= (general & (vectors == 31 * 500)).ravel()
+        return y
+
+    monkeypatch.setattr(tc, "divide", faulty)
+    with pytest.raises(MismatchError, match="0x3c8c gives code"):
+        division.sweep("rne", [0x4200], stride=31)
