@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -89,7 +91,7 @@ class Array:
     def __getitem__(self, index: Any) -> Array:
         try:
             codes = np.asarray(self._codes[index])
-        except IndexError as error:
+        except (IndexError, TypeError, ValueError) as error:
             raise ArrayIndexError(str(error)) from None
         if self._element_flags is None:
             return Array(codes, self._format, self._flags)
@@ -183,12 +185,30 @@ class Array:
 
     def __eq__(self, other: object) -> Any:
         """Compares values element by element, as NumPy does; compare `codes` for the bits."""
-        return self.to_numpy() == (other.to_numpy() if isinstance(other, Array) else other)
+        return self._compare(operator.eq, other)
 
     def __ne__(self, other: object) -> Any:
-        return np.logical_not(self == other)
+        return self._compare(operator.ne, other)
+
+    def __lt__(self, other: object) -> Any:
+        return self._compare(operator.lt, other)
+
+    def __le__(self, other: object) -> Any:
+        return self._compare(operator.le, other)
+
+    def __gt__(self, other: object) -> Any:
+        return self._compare(operator.gt, other)
+
+    def __ge__(self, other: object) -> Any:
+        return self._compare(operator.ge, other)
+
+    def __contains__(self, value: object) -> bool:
+        return bool(np.any(self == value))
 
     __hash__ = None  # type: ignore[assignment]
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         def show(code: Any) -> str:
@@ -206,13 +226,14 @@ class Array:
             parts.append(f"flags={self.flags!s}")
         return f"Array({', '.join(parts)})"
 
+    def _compare(self, comparison: Callable[[Any, Any], Any], other: object) -> Any:
+        mine, theirs = self.to_numpy(), other.to_numpy() if isinstance(other, Array) else other
+        with _as_argument_errors():
+            return comparison(mine, theirs)
+
     def _rearranged(self, method: str, *arguments: Any) -> Array:
-        try:
+        with _as_argument_errors():
             codes = getattr(self._codes, method)(*arguments)
-        except ValueError as error:
-            raise ArgumentError(str(error)) from None
-        except TypeError as error:
-            raise ArgumentTypeError(str(error)) from None
         each = self._element_flags
         each = None if each is None else getattr(each, method)(*arguments)
         return Array(codes, self._format, self._flags, each)
@@ -226,6 +247,16 @@ class Array:
         codes = np.empty(self.shape, wider.code_dtype)
         run(conversion_kernel(resolve_conversion(self._format, wider)), [self._codes], [codes])
         return codes
+
+
+@contextmanager
+def _as_argument_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ArgumentError(str(error)) from None
+    except TypeError as error:
+        raise ArgumentTypeError(str(error)) from None
 
 
 def stored_codes(array: Array) -> Codes:

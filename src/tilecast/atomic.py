@@ -37,6 +37,10 @@ def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
             with open(path, "wb") as stream:  # a pipe or a device must not be replaced
                 yield stream
             return
+        if mode is not None and (descriptor := _descriptor_named(path)) is not None:
+            with _writing_through(descriptor) as stream:
+                yield stream
+            return
         if mode is not None and not os.access(path, os.W_OK):
             raise FileAccessError(f"cannot write {path}: the file is read-only")
         if os.fspath(path).endswith(os.sep):
@@ -56,3 +60,27 @@ def write_atomically(path: PathLike) -> Iterator[BinaryIO]:
             with suppress(OSError):
                 os.unlink(draft)
             raise
+
+
+def _descriptor_named(path: PathLike) -> int | None:
+    name = os.path.abspath(path)
+    folder, number = os.path.split(name)
+    if folder in ("/dev/fd", "/proc/self/fd"):
+        return int(number)
+    return {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
+
+
+@contextmanager
+def _writing_through(descriptor: int) -> Iterator[BinaryIO]:
+    """For a file that the shell has opened, as with `>>`; replacing it would lose what it holds.
+
+    The content waits in a scratch file, since writers may seek and appending ignores that.
+    """
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryFile() as scratch:
+        yield scratch
+        scratch.seek(0)
+        with open(descriptor, "wb", closefd=False) as stream:
+            shutil.copyfileobj(scratch, stream)

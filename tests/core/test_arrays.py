@@ -1,6 +1,10 @@
 """What `convert` takes and what an Array gives back."""
 
+import os
 import pickle
+import subprocess
+import sys
+from collections import deque
 
 import en_dtypes
 import ml_dtypes
@@ -12,6 +16,7 @@ from hypothesis import strategies as st
 import tilecast as tc
 
 VALUES = np.random.default_rng(3).standard_normal((6, 70, 211), dtype=np.float32)
+SEEDED = {"rounding": "stochastic", "seed": 1}
 
 
 def unaligned(values):
@@ -172,6 +177,18 @@ def test_tofile_writes_tobytes_in_pieces(tmp_path):
         y.tofile("y\0.bin")
 
 
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="descriptors have no names here")
+def test_a_file_that_is_already_open_keeps_what_it_holds(tmp_path):
+    path = tmp_path / "all.bin"
+    path.write_bytes(b"<")
+    with path.open("ab") as stream:
+        tc.from_codes([65], "u8").tofile(f"/dev/fd/{stream.fileno()}")
+        program = "import tilecast as tc; tc.from_codes([66], 'u8').tofile('/dev/stdout')"
+        subprocess.run([sys.executable, "-c", program], stdout=stream, check=True)
+        stream.write(b">")
+    assert path.read_bytes() == b"<AB>"
+
+
 def test_indexing_and_reshaping_keep_element_flags_in_step():
     y = tc.convert([[1, 0.3], [1e9, 2]], "e4m3", saturate=True, element_flags=True)
     assert (y[0, 0].flags, y[0].flags, y[:, 0].flags) == (0, tc.Flags.NX, tc.Flags.OF | tc.Flags.NX)
@@ -186,7 +203,15 @@ def test_indexing_and_reshaping_keep_element_flags_in_step():
         y.reshape(3)
 
 
+def test_comparing_values():
+    y = tc.convert([[1, -2], [np.nan, 4]], "hif8")
+    assert (y[y > 0].tolist(), y[y >= 4].tolist(), y[y < 1].tolist()) == ([1, 4], [4], [-2])
+    assert (y <= tc.convert([1, 4], "s8")).tolist() == [[True, True], [False, True]]
+    assert (4 in y, 3 in y) == (True, False)
+
+
 def test_printing():
+    assert f"{tc.convert(0.3, 'hif8'):.2f}" == "0.31"
     assert (
         repr(tc.convert([0.3, -1e9], "hif8")) == "Array([0.3125, -inf], format=HiF8, flags=OF+NX)"
     )
@@ -229,6 +254,18 @@ def test_out(make, engine):
         (lambda: tc.convert([1.0, None], "s8"), TypeError, "NoneType"),
         (lambda: tc.convert([[1], [2, 3]], "s8"), ValueError, "regular array"),
         (lambda: tc.convert(np.ma.array([1.0]), "s8"), TypeError, "mask"),
+        (lambda: tc.from_codes(np.ma.array([1]), "s8"), TypeError, "mask"),
+        (lambda: tc.convert(deque([2**53 + 1, 0.5]), "s64"), ValueError, "not an FP64 value"),
+        (lambda: tc.from_codes([np.int64(-1), 2**63], "u64"), ValueError, "all fit uint64"),
+        (lambda: tc.frombuffer(b"1", "u8", (1,) * 70), ValueError, "dimension"),
+        (lambda: tc.asarray([1, 2])[::0], IndexError, "step cannot be zero"),
+        (lambda: tc.asarray([1, 2]) == [1, 2, 3], ValueError, "broadcast"),
+        (lambda: tc.exact.convert(1.5, "fp32", "e4m3"), TypeError, "one integer.*not a float"),
+        (lambda: tc.exact.convert(1, "s8", "e4m3", **SEEDED, index=-1), ValueError, "index must"),
+        (lambda: tc.get_format("e4m3").hex(1.5), TypeError, "one integer"),
+        (lambda: tc.get_format("e4m3").value([1, 2]), TypeError, "one integer"),
+        (lambda: tc.get_format("s8").value([1, 2]), TypeError, "one integer"),
+        (lambda: tc.get_format("s8").bit_fields([1, 2]), TypeError, "one integer"),
         (lambda: tc.from_codes([1, 0x100], "e4m3"), ValueError, "0x100 at index 1 is too wide"),
         (lambda: tc.from_codes(np.uint8([16]), "e2m1"), ValueError, "too wide for the 4 bits"),
         (lambda: tc.from_codes([-1], "s64"), ValueError, "is negative"),

@@ -1,5 +1,6 @@
 """The commands `formats` and `show`, and what all commands share."""
 
+import os
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 from support.command import tilecast
 
 import tilecast as tc
-from tilecast.cli.app import command_names
+from tilecast.cli.app import command_names, main
 
 
 def test_formats_lists_every_type():
@@ -76,3 +77,32 @@ def test_help_has_examples(name):
 def test_version_from_a_real_process():
     printed = subprocess.check_output([sys.executable, "-m", "tilecast", "--version"], text=True)
     assert printed == f"tilecast {tc.__version__}\n"
+
+
+def test_a_closed_standard_output_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdout", None)
+    with pytest.raises(SystemExit, match="2"):
+        main(["formats"])
+    assert "standard output is closed" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
+@pytest.mark.parametrize(
+    ("name", "before", "status", "left"),
+    [
+        ("SIGTERM", "SIG_DFL", 143, []),
+        ("SIGHUP", "SIG_DFL", 129, []),
+        ("SIGHUP", "SIG_IGN", 0, ["y"]),
+    ],
+)
+def test_a_signal_leaves_no_draft(name, before, status, left, tmp_path):
+    (tmp_path / "x").write_bytes(b"1234")
+    program = f"""if True:
+        import os, signal
+        from tilecast.cli.app import main
+        signal.signal(signal.{name}, signal.{before})
+        os.fsync = lambda _: signal.raise_signal(signal.{name})
+        main("convert x y --from u8 --to s8".split())
+    """
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=False)
+    assert (done.returncode, sorted(os.listdir(tmp_path))) == (status, ["x", *left])

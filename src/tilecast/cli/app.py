@@ -7,14 +7,15 @@ import signal
 import sys
 import textwrap
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 import tilecast
 from tilecast.cli import commands
-from tilecast.cli.output import printable
+from tilecast.escaping import printable
 
 EXIT_BAD_USAGE = 2
 _EXIT_CLOSED_PIPE = 141  # what a shell shows for SIGPIPE; 1 would read as a mismatch
@@ -50,12 +51,13 @@ def build_app(names: Iterable[str]) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if sys.stdout is None:
+        _fail("standard output is closed; to discard the output, send it to /dev/null")
     names = command_names()
     # Only the command that runs is imported, which keeps the start quick.
     app = build_app(arguments[:1] if arguments and arguments[0] in names else names)
-    previous_handler = signal.signal(signal.SIGTERM, _exit_on_signal)
     try:
-        with warnings.catch_warnings():
+        with _unwinding_on_signals(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             try:
                 app(arguments, prog_name="tilecast")
@@ -74,8 +76,6 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:  # the library reports its own files, so this is standard output
         _discard_output()
         _fail(str(error))
-    finally:
-        signal.signal(signal.SIGTERM, previous_handler)
 
 
 def _print_version(wanted: bool) -> None:
@@ -101,8 +101,18 @@ def _epilog(examples: str) -> str:
     return "\b\nExamples:\n" + textwrap.indent(examples.strip(), "  ")
 
 
-def _exit_on_signal(number: int, _frame: object) -> NoReturn:
-    sys.exit(128 + number)  # unwinds, so that a half-written file is removed
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """A kill or a lost terminal then removes a half-written file. It leaves nohup in force."""
+    fatal = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    unhandled = [number for number in fatal if signal.getsignal(number) is signal.SIG_DFL]
+    for number in unhandled:
+        signal.signal(number, lambda received, _frame: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _show_warning(message: Warning | str, *_details: Any, **_more: Any) -> None:

@@ -1,5 +1,6 @@
 """Conversion of one element."""
 
+from tilecast.arguments import get_whole_number
 from tilecast.control import Profile, RoundingLike, SpecialRounding, get_seed
 from tilecast.conversion import Conversion, resolve_conversion
 from tilecast.exact.floats import to_float
@@ -27,9 +28,10 @@ def convert(
     Stochastic rounding also looks at the element's `index` in C order.
     """
     conversion = resolve_conversion(source, destination, rounding, saturate, profile)
-    value, seed = decode(int(code), conversion.source), get_seed(seed, conversion.rounding)
+    value, seed = decode(code, conversion.source), get_seed(seed, conversion.rounding)
     if conversion.rounding is SpecialRounding.STOCHASTIC:
-        return round_stochastically(value, conversion, draw(seed, int(index)))
+        index = get_whole_number(index, "index", 0, (1 << 64) - 1)
+        return round_stochastically(value, conversion, draw(seed, index))
     return convert_value(value, conversion, int(code))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tilecast.control import Flags
 from tilecast.errors import EncodingError
 from tilecast.formats import Format, ValueClass
+from tilecast.formats.base import one_code
 
 
 class Kind(enum.Enum):
@@ -47,6 +48,7 @@ def finite(number: Fraction | int) -> Value:
 
 
 def decode(code: int, fmt: Format) -> Value:
+    code = one_code(code)
     if not 0 <= code < 1 << fmt.bits:
         raise EncodingError(f"{fmt} codes run from 0 to {(1 << fmt.bits) - 1:#x}, not {code:#x}")
     value_class = fmt.classify(code)

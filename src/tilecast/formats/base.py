@@ -1,6 +1,7 @@
 """What every element type can tell about its codes."""
 
 import abc
+import operator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -90,11 +91,11 @@ class Format(abc.ABC):
         return ((1 << low) - 1) | (((1 << high) - 1) << (self.bits - high))
 
     def hex(self, code: int) -> str:
-        return f"0x{int(code):0{self.bits // 4}x}"
+        return f"0x{one_code(code):0{self.bits // 4}x}"
 
     def bit_fields(self, code: int) -> dict[str, str]:
         """The bits of one code by field, from the top down."""
-        word = self._word(code)
+        word = self._word(one_code(code))
         digits, fields = f"{word:0{self.bits}b}", {}
         for name, width in self._field_widths(word).items():
             fields[name], digits = digits[:width], digits[width:]
@@ -144,7 +145,7 @@ class Format(abc.ABC):
 
     def value(self, code: int) -> Fraction:
         """The exact value of one finite code."""
-        available, negative, significand, exponent = self.decompose(code)
+        available, negative, significand, exponent = self.decompose(one_code(code))
         if not available:
             raise ArgumentError(
                 f"{self.name} code {self.hex(code)} is {self.classify(code)}; "
@@ -206,6 +207,17 @@ class Format(abc.ABC):
         return float(value)
 
 
+def one_code(code: Any) -> int:
+    """Refuses a float, which `int` would silently turn from a value into a code."""
+    try:
+        return operator.index(code)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"a code is one integer that holds an element's bits, not a {type(code).__name__}; "
+            "tilecast.convert(value, format).codes gives the code of a value"
+        ) from None
+
+
 def _integers(values: ArrayLike, what: str) -> Any:
     if isinstance(values, int | np.integer):
         return int(values)
@@ -220,10 +232,11 @@ def integer_array(values: object, what: str) -> Codes:
         if array.dtype.kind not in "iu" and isinstance(values, list | tuple | range | int):
             items = np.array(values, dtype=object)
             if all(type(item) is int or isinstance(item, np.integer) for item in items.flat):
-                return items.astype(np.uint64)
+                # As ints, since a negative NumPy integer would wrap around.
+                return np.array([int(item) for item in items.flat], np.uint64).reshape(items.shape)
     except OverflowError as error:
         raise ArgumentError(f"{what} must all fit int64, or all fit uint64") from error
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise ArgumentError(f"{what} must form a regular array of integers: {error}") from error
     if array.dtype.kind not in "iu":
         raise ArgumentTypeError(f"{what} must be integers, not {array.dtype} values")

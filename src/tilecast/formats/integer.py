@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilecast.formats.base import Format
+from tilecast.formats.base import Format, one_code
 from tilecast.formats.records import Descriptor, Fields
 
 
@@ -43,7 +43,7 @@ class IntegerFormat(Format):
         return 1
 
     def value(self, code: int) -> Fraction:
-        return Fraction(self.ordinal(code))
+        return Fraction(self.ordinal(one_code(code)))
 
     def _field_widths(self, word: int) -> dict[str, int]:
         return {"bits": self.bits}

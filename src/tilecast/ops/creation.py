@@ -1,6 +1,7 @@
 """Making an Array from values, codes or device bytes."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,6 +37,8 @@ def asarray(values: Values) -> Array:
             return values
         if is_tensor(values):
             return Array(*from_torch(values))
+        if isinstance(values, deque):
+            values = list(values)
         if isinstance(values, list | tuple) and _holds_typed_items(values):
             return _join([asarray(item) for item in values])
         values = _to_ndarray(values)
@@ -56,6 +59,7 @@ def from_codes(codes: Values, format: FormatLike) -> Array:
     that they can be classified; operations refuse them.
     """
     fmt = get_format(format)
+    _refuse_mask(codes)
     words = integer_array(codes, "codes")
     if words.dtype.itemsize * 8 == fmt.bits and not isinstance(codes, list | tuple | range | int):
         return Array(view_codes(words, fmt), fmt)
@@ -71,7 +75,7 @@ def frombuffer(data: Any, format: FormatLike, shape: ShapeLike | None = None) ->
     except (TypeError, ValueError, BufferError) as error:
         raise ArgumentTypeError(f"data must be bytes or a contiguous buffer: {error}") from None
     dimensions = shape_of_bytes(raw.size, fmt, shape, "the buffer")
-    return Array(from_device_bytes(raw, fmt)[: math.prod(dimensions)].reshape(dimensions), fmt)
+    return Array(from_device_bytes(raw, fmt)[: math.prod(dimensions)], fmt).reshape(dimensions)
 
 
 def shape_of_bytes(size: int, fmt: Format, shape: ShapeLike | None, what: str) -> tuple[int, ...]:
@@ -114,9 +118,13 @@ def _join(parts: list[Array]) -> Array:
     return asarray([part.tolist() for part in parts])
 
 
-def _to_ndarray(values: object) -> Codes:
+def _refuse_mask(values: object) -> None:
     if isinstance(values, np.ndarray) and hasattr(values, "mask"):
         raise ArgumentTypeError("a masked array would lose its mask; pass values.filled(...)")
+
+
+def _to_ndarray(values: object) -> Codes:
+    _refuse_mask(values)
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
