@@ -2,11 +2,13 @@
 
 import json
 import os
+import signal
 
 import numpy as np
 import pytest
 from support.checkpoints import files_of, model, save, save_sharded, weights
 from support.command import tilecast
+from support.process import run_python
 
 import tilecast as tc
 
@@ -71,6 +73,16 @@ def test_an_index_cannot_point_outside_its_folder(folder, tmp_path, home):
     assert_unusable(folder, "inside its folder")
 
 
+@pytest.mark.parametrize("home", ["link.safetensors", "sub/x.safetensors", "loop.safetensors"])
+def test_nor_through_a_link(folder, tmp_path, home):
+    (private := tmp_path / "private").mkdir()
+    (folder / "link.safetensors").symlink_to(save(private / "x.safetensors", {"x": weights(2)}))
+    (folder / "sub").symlink_to(private)
+    (folder / "loop.safetensors").symlink_to("loop.safetensors")
+    remap(folder, {"x": home})
+    assert_unusable(folder, "cannot read" if "loop" in home else "inside its folder")
+
+
 def test_an_index_as_editors_save_it_and_beside_other_files(folder):
     expected = tc.checkpoint.report(folder, "hif8").to_dict()
     text = json.dumps(json.loads((folder / INDEX).read_text()), indent=1)
@@ -112,6 +124,8 @@ def test_the_links_of_a_hugging_face_snapshot_are_followed(folder, tmp_path):
         ("--to mxfp4 --axis 2", "no axis 2"),
         ("--to mxfp4:size=3", "unknown option 'size'"),
         ("--to mxfp4:block_size=x", "must be a number"),
+        ("--to mxfp4:block_size=8 --block-size 16", "given both as 16 and as 8"),
+        ("--to hif8:tensor:channel", "scaling is given twice"),
         ("--to hif4 --scale-rule floor", "no scale rule"),
         ("--to hif8 --block-size 16", "block_size does not apply"),
         ("--to hif8:tensor --scale-to nan", "scale_to must be"),
@@ -146,9 +160,30 @@ def test_nothing_is_overwritten(folder, source, tmp_path):
     for options, problem in (
         (("--csv", folder / INDEX), "also an input"),
         (("--csv", tmp_path / "absent/r.csv"), "folder that exists"),
+        (("--title", "unused"), "goes with --plot"),
         (("--plot", tmp_path / "r.jpg"), ".png, .svg or .pdf"),
     ):
         assert_refused(tmp_path, problem, "report", folder, *options)
+
+
+def test_a_report_is_not_saved_over_its_model(folder):
+    report, before = tc.checkpoint.report(folder, "hif8"), snapshot(folder)
+    with pytest.raises(tc.ArgumentError, match="also an input"):
+        report.save_csv(folder / LAST)
+    assert snapshot(folder) == before
+
+
+def test_the_working_folder_is_not_replaced(folder, tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    assert_refused(tmp_path, "new folder inside it", "convert", folder, ".", "--to", "hif8")
+
+
+def test_bad_arguments_raise_our_errors(source, out):
+    with pytest.raises(tc.ArgumentError, match="scale_to must be"):
+        tc.checkpoint.convert(source, out, "hif8:tensor", scale_to=10**400)
+    with pytest.raises(tc.ArgumentTypeError, match="a path must be"):
+        tc.checkpoint.report(source, "hif8").save_plot(3)
 
 
 def test_scales_do_not_take_another_tensors_name(tmp_path, out):
@@ -174,3 +209,47 @@ def test_an_input_that_changes_on_the_way_is_noticed(source, out):
     with pytest.raises(tc.FileError, match="changed while"):
         tc.checkpoint.convert(source, out, "hif8", progress=lambda *_: os.utime(source, (1, 1)))
     assert not out.exists()
+
+
+def test_a_file_that_is_replaced_after_loading_is_not_misread(source, out):
+    tc.checkpoint.convert(source, out, "e4m3")
+    os.utime(out, (1, 1))
+    loaded = tc.checkpoint.load(out)
+    tc.checkpoint.convert(source, out, "e5m2")  # of the same size
+    with pytest.raises(tc.FileError, match="changed while"):
+        loaded["embed.weight"]
+
+
+# Each conversion runs in a child, which meets a limit on file sizes or a signal on the way.
+STOPPED = """
+    import os, resource, signal, sys
+    from tilecast.checkpoint.writing import FileWriter
+    from tilecast.cli.app import main
+    source, root = sys.argv[1:]
+
+    for how in ("full", "SIGTERM", "SIGKILL"):
+        for name in ("new", "out.safetensors"):
+            if not os.fork():
+                if how == "full":
+                    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+                else:
+                    FileWriter.copy = lambda *_: os.kill(os.getpid(), getattr(signal, how))
+                main(["convert", source, f"{root}/{how}/{name}", "--to", "hif8"])
+            print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_a_full_disk_or_a_kill_loses_nothing(folder, tmp_path):
+    places = [tmp_path / how for how in ("full", "SIGTERM", "SIGKILL")]
+    for place in places:
+        place.mkdir()
+        (place / "out.safetensors").write_bytes(b"earlier work")
+    result = run_python(STOPPED, folder, tmp_path, OPENBLAS_NUM_THREADS="1")
+    statuses = [2, 2, *[128 + signal.SIGTERM] * 2, *[-signal.SIGKILL] * 2]
+    assert list(map(int, result.stdout.split())) == statuses
+    assert result.stderr.count("Error: cannot write") == result.stderr.count("\n") == 2
+    for place in places:
+        drafts = set(place.glob(".tilecast-*.part")) if place.name == "SIGKILL" else set()
+        assert set(place.iterdir()) - drafts == {place / "out.safetensors"}
+        assert (place / "out.safetensors").read_bytes() == b"earlier work"

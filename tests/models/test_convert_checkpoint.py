@@ -25,7 +25,7 @@ def assert_holds_blocks(path, name, blocks):
     assert tc.checkpoint.load(path)[name].tobytes() == blocks.dequantize().tobytes()
 
 
-@pytest.mark.filterwarnings("ignore:.*overflowed")
+@pytest.mark.filterwarnings("ignore:.*overflowed", "ignore:without a scale")
 @pytest.mark.parametrize("fmt", [*tc.FORMATS, "e4m3fnuz", "e4m3b11fnuz"], ids=str)
 def test_every_type_is_stored_as_its_device_bytes_and_comes_back(fmt, source, out):
     done = tc.checkpoint.convert(source, out, fmt, min_ndim=2)
@@ -127,6 +127,25 @@ def test_an_overflow_is_never_silent(tmp_path, out):
     assert result.status == 0 and "'w' overflowed E4M3" in result.err
     assert tilecast("convert", source, out, "--to", "e4m3", "--saturate").err == ""
     assert tc.checkpoint.load(out)["w"].tolist() == [[1, 448]]
+
+
+@pytest.mark.parametrize("fmt", ["int8", "e2m1"])
+def test_nor_is_a_type_too_coarse_to_go_without_a_scale(source, out, fmt):
+    with pytest.warns(match="without a scale, .* has no value between 0 and"):
+        tc.checkpoint.convert(source, out, fmt)
+
+
+def test_load_tells_of_an_overflow(tmp_path):
+    source = save(tmp_path / "w.safetensors", {"w": np.float32([1, 1e5])})
+    assert tc.Flags.OF in tc.checkpoint.load(source, "fp16")["w"].flags
+
+
+def test_a_stray_note_does_not_reach_another_shards_tensor(tmp_path, out):
+    (folder := tmp_path / "model").mkdir()
+    save(folder / "a.safetensors", {"w": weights((2, 2))}, {"tilecast:ids": "HiF8 2"})
+    save(folder / "b.safetensors", {"ids": np.uint8([1, 2])})
+    tc.checkpoint.convert(folder, out, "bf16")
+    assert tc.checkpoint.load(out)["ids"].tolist() == [1, 2]
 
 
 def test_formats_can_be_mixed_in_two_steps(source, out, tmp_path):

@@ -110,6 +110,24 @@ def test_common_options_go_to_the_formats_that_take_them(source):
         tc.checkpoint.report(source, "mxfp4", blocksize=8)
 
 
+@pytest.mark.parametrize(
+    "option, labels",
+    [
+        ({"block_size": 8}, ["mxfp4:block_size=8", "hif4"]),
+        ({"scale_rule": "even"}, ["mxfp4:scale_rule=even", "hif4"]),
+        ({"scale_rule": "pto"}, ["mxfp4", "hif4:scale_rule=pto"]),
+    ],
+)
+def test_a_common_option_passes_over_a_format_that_cannot_use_it(source, option, labels):
+    report = tc.checkpoint.report(source, "mxfp4,hif4", **option)
+    assert [result.label for result in report.results] == labels
+
+
+def test_a_seed_goes_to_the_stochastic_formats(source):
+    report = tc.checkpoint.report(source, "hif8,hif8:rounding=stochastic", seed=0)
+    assert [result.options["seed"] for result in report.results] == [None, 0]
+
+
 def test_a_label_has_the_options_that_make_a_difference(source):
     formats = ["hif4:rounding=rna", "hif4:scale_rule=pto:rounding=rna"]
     assert [x.label for x in tc.checkpoint.report(source, formats).results] == ["hif4", formats[1]]
@@ -130,17 +148,20 @@ def test_table_json_and_csv_agree_and_state_the_scaling(folder, tmp_path):
         assert all(float(row[key]) == figures[key] for key in record["overall"])
         assert row["scaling"] in line and f"{figures['snr_db']:.2f}" in line
     assert tilecast(*request, "--summary").out.splitlines()[2:] == lines[-3:]
+    brief = tilecast(*request, "--summary", "--json").json["formats"]
+    assert brief == [{key: x for key, x in each.items() if key != "tensors"} for each in formats]
 
 
 def test_names_stay_text(tmp_path):
     names = ["=1+1", "@SUM(A1)", "\t-2", "007", 'a,"b"\nc', "\x1b[2J[bold]$\\frac$", "权重<b>"]
+    names.append("a;=1+1")
     path = save(tmp_path / "$\\bad$.safetensors", dict.fromkeys(names, weights((2, 32))))
     request = ("report", path, "--formats", "mxfp4")
     table = tilecast(*request, "--csv", tmp_path / "r.csv").out
-    assert "\x1b" not in table and "\\x1b[2J[bold]" in table and len(table.splitlines()) == 12
+    assert "\x1b" not in table and "\\x1b[2J[bold]" in table and len(table.splitlines()) == 13
     with open(tmp_path / "r.csv", newline="", encoding="utf-8-sig") as stream:
         cells = {row["tensor"] for row in csv.DictReader(stream)}
-    assert cells > {"'=1+1", "'@SUM(A1)", "'\\t-2", "'007", 'a,"b"\\nc', "权重<b>"}
+    assert cells > {"'=1+1", "'@SUM(A1)", "'\\t-2", "'007", 'a,"b"\\nc', "权重<b>", "a;'=1+1"}
     tensors = tilecast(*request, "--json").json["formats"][0]["tensors"]
     assert {tensor["name"] for tensor in tensors} == set(names)
     assert len(tc.checkpoint.report(path, "hif8", include=names[5]).shapes) == 1

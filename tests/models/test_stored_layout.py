@@ -98,6 +98,45 @@ def test_version_1_is_written(tmp_path, out, name, fmt):
     assert metadata == {key: x for key, x in NOTES.items() if key.startswith(f"tilecast:{name}")}
 
 
+def test_nvfp4_rounds_the_product_of_its_scales_to_fp32(out):
+    scales = {
+        "nv.scales": ("F8_E4M3", [1, 1], bytes([0x39])),  # 1 + 1/8
+        "nv.tensor_scale": ("F32", [], struct.pack("<f", 1 + 2**-23)),
+    }
+    build(out, {"version": 1, "tensors": RECORDS}, TENSORS | scales)
+    product = 1.125 + 2**-23
+    assert tc.checkpoint.load(out, "fp64")["nv"].tolist() == [[6 * product, -product]]
+
+
+# The names that files hold, by the dtype of their elements.
+NAMES = {
+    "F64": "FP64",
+    "F32": "FP32 TF32 HF32",
+    "F16": "FP16",
+    "BF16": "BF16",
+    "F8_E4M3": "E4M3 mxfp8_e4m3",
+    "F8_E5M2": "E5M2 mxfp8_e5m2",
+    "F8_E4M3FNUZ": "E4M3FNUZ",
+    "F8_E5M2FNUZ": "E5M2FNUZ",
+    "F8_E8M0": "E8M0",
+    "F4": "E2M1X2 mxfp4 nvfp4",
+    "I8": "S8 mxint8",
+    "U8": "U8 HiF8 E3M2 E2M3 E6M2 E4M3B11FNUZ E1M2X2 HiF4X2 S4X2 U4X2 mxfp6_e3m2 mxfp6_e2m3 "
+    "mxfp4_e1m2 hif4",
+    **{f"I{bits}": f"S{bits}" for bits in (16, 32, 64)},
+    **{f"U{bits}": f"U{bits}" for bits in (16, 32, 64)},
+}
+
+
+@pytest.mark.parametrize("dtype", NAMES)
+def test_the_stored_names_and_dtypes(tmp_path, out, dtype):
+    source = save(tmp_path / "in.safetensors", {"w": tc.convert([[1, 1]], "fp32").to_numpy()})
+    for name in NAMES[dtype].split():
+        tc.checkpoint.convert(source, out, name)
+        record = json.loads(metadata_of(out)["tilecast"])["tensors"]["w"]
+        assert (record["format"], stored(out)["w"][0]) == (name, dtype)
+
+
 def test_a_newer_version_is_refused(out):
     with pytest.raises(tc.FileError, match="version 2 .* up to version 1; upgrade"):
         tc.checkpoint.load(build(out, {"version": 2, "of another form": []}))

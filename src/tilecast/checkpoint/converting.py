@@ -11,7 +11,7 @@ import numpy as np
 
 from tilecast.atomic import PathLike, reporting_os_errors, write_atomically
 from tilecast.checkpoint import folders
-from tilecast.checkpoint.encoding import Scaling
+from tilecast.checkpoint.encoding import Scaling, can_be_scaled
 from tilecast.checkpoint.layout import part_name
 from tilecast.checkpoint.quantizing import Job, Quantizer, tasks_of
 from tilecast.checkpoint.recipe import Recipe, make_recipes
@@ -25,6 +25,8 @@ from tilecast.control import Flags
 from tilecast.errors import ArgumentError
 from tilecast.formats import FloatFormat, Format, FormatLike
 from tilecast.io.writing import refuse_overwriting
+
+_COARSE = 2**-4  # the least step of an integer, FP4 or FP6 type
 
 
 @dataclass(frozen=True)
@@ -205,6 +207,19 @@ def _warn_of_losses(recipe: Recipe, run: _Run) -> None:
     if overflowed and recipe.options.get("saturate") is False:
         warnings.warn(
             f"{_some(overflowed)} overflowed {recipe.format}; saturate, or choose a scaling",
+            stacklevel=3,
+        )
+    fmt = recipe.format
+    if (
+        isinstance(fmt, Format)
+        and recipe.scaling is Scaling.NONE
+        and can_be_scaled(fmt)
+        and fmt.smallest_positive >= _COARSE
+        and any(Flags.NX in flags for flags in run.flags.values())
+    ):
+        warnings.warn(
+            f"without a scale, {fmt} has no value between 0 and {fmt.smallest_positive:g}, where "
+            "most trained weights lie; choose a scaling",
             stacklevel=3,
         )
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tilecast.atomic import reporting_os_errors, write_atomically
-from tilecast.checkpoint.shards import Checkpoint
+from tilecast.checkpoint.shards import Checkpoint, is_the_models_own
 from tilecast.errors import ArgumentError
 
 # Other copies of the weights would no longer match.
@@ -27,6 +27,12 @@ def check_free(folder: str) -> None:
     with reporting_os_errors("write", folder):
         if os.path.lexists(folder) and not (os.path.isdir(folder) and not os.listdir(folder)):
             raise ArgumentError(f"{folder} exists; name a new or empty folder")
+        # The finished folder takes the empty one's place, which these two cannot give up.
+        final = os.path.realpath(folder)
+        if os.path.ismount(final) or final == os.getcwd():
+            raise ArgumentError(
+                f"{folder} is the working folder or a mount point; name a new folder inside it"
+            )
 
 
 @contextmanager
@@ -64,24 +70,10 @@ def copy_companions(checkpoint: Checkpoint, draft: str) -> None:
         is_weights = path.name.endswith(_WEIGHTS) or path.name == checkpoint.index_name
         if is_weights or path.name.startswith(".") or not path.is_file():
             continue
-        if not _is_the_models_own(path, folder):
+        if not is_the_models_own(checkpoint.folder, path.name):
             warnings.warn(f"{path.name!r} links out of {folder}, and is not copied", stacklevel=3)
             continue
         with reporting_os_errors("read", path):
             source = path.open("rb")
         with source, write_atomically(os.path.join(draft, path.name)) as stream:
             shutil.copyfileobj(source, stream)
-
-
-def _is_the_models_own(path: Path, folder: Path) -> bool:
-    """A downloaded link must not bring a private file into a folder that may be published.
-
-    The Hugging Face cache links each file of MODEL/snapshots/REVISION to MODEL/blobs.
-    """
-    if path.resolve().is_relative_to(folder):
-        return True
-    target_folder = (folder / path.readlink()).parent.resolve()
-    return any(
-        parent.name == "snapshots" and target_folder == (parent.parent / "blobs").resolve()
-        for parent in folder.parents
-    )

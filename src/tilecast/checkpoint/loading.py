@@ -7,8 +7,8 @@ import numpy as np
 from tilecast.array import Array
 from tilecast.atomic import PathLike
 from tilecast.checkpoint.quantizing import Job
-from tilecast.checkpoint.shards import open_checkpoint
-from tilecast.checkpoint.tensors import Tensor
+from tilecast.checkpoint.shards import Checkpoint, open_checkpoint
+from tilecast.control import Flags
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FloatFormat, Format, FormatLike, get_format
 from tilecast.formats.catalog import FP32
@@ -31,12 +31,15 @@ def load(path: PathLike, format: FormatLike = None) -> Mapping[str, Array]:
     fmt = None if format is None else get_format(format)
     if fmt is not None and not isinstance(fmt, FloatFormat):
         raise ArgumentError(f"weights are loaded as a float type such as FP32, not as {fmt}")
-    return _Tensors({tensor.name: tensor for tensor in open_checkpoint(path).tensors}, fmt)
+    return _Tensors(open_checkpoint(path), fmt)
 
 
 class _Tensors(Mapping[str, Array]):
-    def __init__(self, tensors: dict[str, Tensor], fmt: Format | None) -> None:
-        self._tensors, self._format = tensors, fmt
+    def __init__(self, checkpoint: Checkpoint, fmt: Format | None) -> None:
+        self._format = fmt
+        self._tensors = {
+            tensor.name: (tensor, shard) for shard in checkpoint.shards for tensor in shard.tensors
+        }
 
     def __len__(self) -> int:
         return len(self._tensors)
@@ -55,7 +58,7 @@ class _Tensors(Mapping[str, Array]):
             raise UnknownTensorError(
                 f"there is no tensor {name!r}; the first is {next(iter(self))!r}"
             )
-        tensor = self._tensors[name]
+        tensor, shard = self._tensors[name]
         if tensor.encoding is None:
             raise FileError(
                 f"the tensor {name!r} has the dtype {tensor.parts['elements'].dtype} and no type "
@@ -64,8 +67,11 @@ class _Tensors(Mapping[str, Array]):
         stored = tensor.encoding.part_formats["elements"]
         is_float = tensor.holds_weights or isinstance(stored, FloatFormat)
         fmt = (self._format if is_float else None) or (FP32 if tensor.is_scaled else stored)
-        codes = np.empty(tensor.shape, fmt.code_dtype)
+        codes, flags = np.empty(tensor.shape, fmt.code_dtype), Flags.NONE
         for slab in Job(tensor, []).slabs():
             values = tensor.read(slab)
-            codes[slab] = (values if values.format == fmt else convert(values, fmt)).codes
-        return Array(codes, fmt)
+            values = values if values.format == fmt else convert(values, fmt)
+            codes[slab] = values.codes
+            flags |= values.flags
+        shard.check_unchanged()  # or the header that we hold describes other bytes
+        return Array(codes, fmt, flags)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilecast.atomic import PathLike, write_atomically
-from tilecast.errors import ArgumentError
+from tilecast.atomic import PathLike, reporting_os_errors, write_atomically
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.escaping import printable
 from tilecast.optional import require
 
 if TYPE_CHECKING:
@@ -23,7 +24,8 @@ _STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"
 
 def picture_kind(path: PathLike) -> str:
     """Also checks that pictures can be drawn, so that a long run does not fail at its end."""
-    kind = os.path.splitext(path)[1][1:].lower()
+    with reporting_os_errors("write", path):
+        kind = os.path.splitext(path)[1][1:].lower()
     if kind not in _KINDS:
         raise ArgumentError(f"a plot's name must end in .png, .svg or .pdf; got {os.fspath(path)}")
     require("matplotlib", "a plot")
@@ -32,6 +34,8 @@ def picture_kind(path: PathLike) -> str:
 
 def save_plot(report: "Report", path: PathLike, title: str) -> None:
     kind = picture_kind(path)
+    if not isinstance(title, str):
+        raise ArgumentTypeError(f"a title must be a str, not {title!r}")
     import matplotlib.style
     from matplotlib.figure import Figure
 
@@ -75,10 +79,6 @@ def _figures(result: "Result") -> str:
     ratio = result.overall.snr_db
     overall = f"{ratio:.1f} dB" if math.isfinite(ratio) else "exact" if ratio > 0 else "overflows"
     return f"{overall}, {result.overall.bits_per_weight:.2f} bits"
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _label(text: str, longest: int) -> str:

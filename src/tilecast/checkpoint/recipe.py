@@ -1,6 +1,6 @@
 """A format to put weights in, with its scaling and every option checked and filled in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -79,12 +79,16 @@ def make_recipes(formats: Sequence[FormatLike], common: Options, saturate: bool)
     if not formats:
         raise ArgumentError("name at least one format")
     recipes, unused = [], set(common)
+    objections: dict[str, ArgumentError] = {}
     for item in formats:
         fmt, own = _parse(item)
         scaling = _scaling_of(fmt, own.pop("scaling", None), common.get("scaling"))
-        taken = {name: common[name] for name in _OPTIONS_OF[scaling] if name in common}
         if spare := own.keys() - _OPTIONS_OF[scaling]:
             raise _misplaced(min(spare), f"{fmt} with the scaling {scaling}")
+        taken = {name: common[name] for name in _OPTIONS_OF[scaling] if name in common}
+        for name, objection in _objections(fmt, own, taken):
+            objections[name] = objection
+            taken = {other: value for other, value in taken.items() if other != name}
         recipes.append(_recipe(fmt, scaling, taken | own, saturate))
         unused -= taken.keys()
         if "scaling" in common and _get_scaling(common["scaling"]) is scaling:
@@ -93,8 +97,25 @@ def make_recipes(formats: Sequence[FormatLike], common: Options, saturate: bool)
             unused.discard("saturate")
     if unused:
         asked = ", ".join(f"{each.format} with the scaling {each.scaling}" for each in recipes)
-        raise _misplaced(min(unused), asked)
+        raise objections.get(min(unused)) or _misplaced(min(unused), asked)
     return recipes
+
+
+def _objections(
+    fmt: Format | BlockFormat, own: Options, common: Options
+) -> Iterator[tuple[str, ArgumentError]]:
+    """The common options that this format cannot use, though another with its scaling might."""
+    mode = parse_rounding({**common, **own}.get("rounding"))
+    for name, value in common.items():
+        if name in own and str(own[name]) != str(value):
+            yield name, ArgumentError(f"{name} is given both as {value} and as {own[name]}")
+        elif name == "seed" and mode is not SpecialRounding.STOCHASTIC:
+            yield name, ArgumentError("a seed goes with stochastic rounding")
+        elif name in ("block_size", "scale_rule"):
+            try:
+                resolve_block_conversion(FP32, fmt, **{name: value})
+            except ArgumentError as error:
+                yield name, error
 
 
 def _misplaced(option: str, asked: str) -> ArgumentError:
@@ -122,6 +143,8 @@ def _parse(item: FormatLike) -> tuple[Format | BlockFormat, dict[str, Any]]:
         key = key.strip().lower().replace("-", "_") or "scaling"
         if key not in _FROM_TEXT:
             raise ArgumentError(f"unknown option {key!r} in {item!r}; use {', '.join(_FROM_TEXT)}")
+        if key in own:
+            raise ArgumentError(f"{key} is given twice in {item!r}")
         try:
             own[key] = _FROM_TEXT[key](text.strip())
         except (ValueError, KeyError):
@@ -187,9 +210,10 @@ def _fill_in(
     return options | {"rounding": mode.value, "seed": seed if is_stochastic else None}
 
 
-def _scale_to(value: object, fmt: Format) -> float:
+def _scale_to(value: Any, fmt: Format) -> float:
     if value is None:
         return _HIF8_SCALE_TO if fmt == HIF8 else fmt.max
-    if isinstance(value, bool) or not isinstance(value, Real) or not 2**-64 < float(value) < 2**64:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not is_number or not 2**-64 < (value if isinstance(value, int) else float(value)) < 2**64:
         raise ArgumentError(f"scale_to must be a number between 2**-64 and 2**64, not {value!r}")
     return int(float(value)) if float(value).is_integer() else float(value)

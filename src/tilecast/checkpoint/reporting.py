@@ -76,7 +76,7 @@ def report(
         for place, recipe in enumerate(recipes)
     )
     skipped = tuple(tensor.name for tensor in checkpoint.tensors if tensor.name not in shapes)
-    return Report(os.fspath(path), shapes, results, skipped)
+    return Report(os.fspath(path), shapes, results, skipped, tuple(checkpoint.paths))
 
 
 def _measure(tensor: Tensor, slab: Slab, quantizers: list[Quantizer]) -> list[Statistics]:

@@ -3,16 +3,19 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from tilecast.atomic import PathLike, write_atomically
-from tilecast.checkpoint.plot import printable, save_plot
+from tilecast.checkpoint.plot import save_plot
 from tilecast.checkpoint.recipe import describe_scaling
 from tilecast.checkpoint.statistics import Statistics
+from tilecast.escaping import printable
 from tilecast.io.shapes import spell_shape
+from tilecast.io.writing import refuse_overwriting
 
 _FIGURES = (
     "weights",
@@ -50,6 +53,7 @@ class Report:
     shapes: Mapping[str, tuple[int, ...]]  # of the tensors that were measured
     results: tuple[Result, ...]  # in the order in which the formats were asked for
     skipped: tuple[str, ...]
+    _inputs: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Fit for strict JSON: an infinite figure is the text "inf" or "-inf"."""
@@ -90,6 +94,7 @@ class Report:
         for result in self.results:
             write(["overall", "", ""], result, result.overall)
         with write_atomically(path) as stream:
+            refuse_overwriting(path, self._inputs)
             # Without a byte order mark, spreadsheets garble what is not ASCII.
             stream.write(
                 text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
@@ -102,5 +107,6 @@ class Report:
 
 def _as_text(name: str) -> str:
     """An apostrophe keeps a spreadsheet from reading a name as a formula, a number or a date."""
-    name = printable(name)
+    # Where the decimal mark is a comma, a spreadsheet starts a new cell at each semicolon.
+    name = re.sub(r';(?=[ "]*[-=+@])', ";'", printable(name))
     return name if name[:1].isalpha() or name[:1] == "_" else f"'{name}"

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
-from pathlib import PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from tilecast.atomic import PathLike, reporting_os_errors
@@ -33,6 +33,10 @@ class Shard:
     def stored_names(self) -> list[str]:
         return [part.name for tensor in self.tensors for part in tensor.parts.values()]
 
+    def check_unchanged(self) -> None:
+        if _stamp(self.path) != self.stamp:
+            raise FileError(f"{self.path} changed while it was being read")
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -52,8 +56,7 @@ class Checkpoint:
 
     def check_unchanged(self) -> None:
         for shard in self.shards:
-            if _stamp(shard.path) != shard.stamp:
-                raise FileError(f"{shard.path} changed while it was being read")
+            shard.check_unchanged()
 
 
 def open_checkpoint(path: PathLike) -> Checkpoint:
@@ -78,6 +81,26 @@ def open_checkpoint(path: PathLike) -> Checkpoint:
     if not homes:
         raise FileError(f"{os.fspath(path)} holds no tensor")
     return checkpoint
+
+
+def is_the_models_own(folder: str, name: str) -> bool:
+    """A downloaded link must not bring a private file into an output that may be published.
+
+    The Hugging Face cache links each file of MODEL/snapshots/REVISION to MODEL/blobs.
+    """
+    root = _real(folder)
+    path = root / name
+    if _real(path).is_relative_to(root):
+        return True
+    return path.is_symlink() and any(
+        _real((path.parent / path.readlink()).parent) == _real(parent.parent / "blobs")
+        for parent in root.parents
+        if parent.name == "snapshots"
+    )
+
+
+def _real(path: PathLike) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises RuntimeError on a loop of links
 
 
 def _from_folder(folder: str) -> Checkpoint:
@@ -113,7 +136,14 @@ def _from_index(folder: str, index_name: str) -> Checkpoint:
     homes: dict[str, str] = {
         name: _shard_name(home, path) for name, home in index["weight_map"].items()
     }
-    shards = [_read_shard(folder, name) for name in sorted(set(homes.values()))]
+    names = sorted(set(homes.values()))
+    for name in names:
+        if not is_the_models_own(folder, name):
+            raise FileError(
+                f"{path} names the shard {name!r}, which links to another place; a shard must be "
+                "inside its folder, so copy it there or make a hard link"
+            )
+    shards = [_read_shard(folder, name) for name in names]
     stored = {(name, shard.name) for shard in shards for name in shard.stored_names}
     if absent := homes.items() - stored:
         raise FileError(
@@ -139,7 +169,6 @@ def _read_index(path: str) -> dict[str, Any]:
 
 
 def _shard_name(home: object, index_path: str) -> str:
-    """The name must stay inside the folder. A link there is its owner's, and is followed."""
     if isinstance(home, str) and home.isprintable() and home.endswith(SUFFIX):
         anywhere = PureWindowsPath(home)  # knows both separators, and drives
         if not anywhere.anchor and ".." not in anywhere.parts:

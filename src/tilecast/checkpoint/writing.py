@@ -41,8 +41,10 @@ class FilePlan:
 
     def __init__(self, shards: Sequence[Shard], jobs: Mapping[str, Job]) -> None:
         self.tensors = [tensor for shard in shards for tensor in shard.tensors]
-        metadata = {key: text for shard in shards[::-1] for key, text in shard.metadata.items()}
-        notes = {key: metadata.pop(key) for key in list(metadata) if layout.is_ours(key)}
+        merged = {key: text for shard in shards[::-1] for key, text in shard.metadata.items()}
+        metadata = {key: text for key, text in merged.items() if not layout.is_ours(key)}
+        # A note describes a tensor of its own shard only.
+        notes = {tensor.name: shard.metadata for shard in shards for tensor in shard.tensors}
         entries, records = [], {}
         for tensor in self.tensors:
             if job := jobs.get(tensor.name):
@@ -60,8 +62,8 @@ class FilePlan:
                 records[tensor.name] = tensor.record
             for stored in tensor.parts.values():
                 entries.append(stored.entry)
-                if (key := f"{layout.KEY}:{stored.name}") in notes:
-                    metadata[key] = notes[key]
+                if (key := f"{layout.KEY}:{stored.name}") in notes[tensor.name]:
+                    metadata[key] = notes[tensor.name][key]
 
         # With the widest elements first, all are aligned, as readers that map the file need.
         self.entries = sorted(entries, key=lambda entry: -_element_bytes(entry))

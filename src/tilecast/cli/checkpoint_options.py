@@ -10,13 +10,32 @@ from tilecast.cli.output import progress
 
 _STEPS = 10_000
 
+# Blocks and scaled types refuse these two, and so need to know whether they were given.
+OptionalSaturateOption = Annotated[
+    bool | None,
+    typer.Option("--saturate/--no-saturate", help="Clamp to the largest finite value on overflow."),
+]
+OptionalProfileOption = Annotated[
+    str | None,
+    typer.Option(
+        "--profile", metavar="NAME", help="Whose rules apply: pto (the default), ocp or ascend."
+    ),
+]
+AxisOption = Annotated[
+    int | None,
+    typer.Option(
+        "--axis",
+        metavar="N",
+        help="Of blocks, by default the last; or of the channels of --scaling, by default 0.",
+    ),
+]
 ScalingOption = Annotated[
     str | None,
     typer.Option(
         "--scaling",
         metavar="HOW",
         help="Of a checkpoint's weights in an element type: none (the default), or an FP32 scale "
-        "for each tensor or each channel. Channels lie along --axis, by default 0.",
+        "for each tensor or each channel.",
     ),
 ]
 ScaleToOption = Annotated[
@@ -42,7 +61,8 @@ MinNdimOption = Annotated[
     typer.Option(
         "--min-ndim",
         metavar="N",
-        help="Only tensors with at least N axes; 0 also takes norms and biases.",
+        help="Only tensors with at least N axes. The default of 2 spares norms and biases; it is "
+        "0 when converting to an unscaled float of 16 bits or more.",
     ),
 ]
 SchedulerOption = Annotated[

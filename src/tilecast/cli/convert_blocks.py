@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tilecast.array import Array
 from tilecast.block_conversion import resolve_block_conversion
 from tilecast.cli.block_options import BlockOptions
-from tilecast.cli.output import print_json, printable, progress
-from tilecast.control import PTO, Flags, get_profile, get_rounding, get_seed
+from tilecast.cli.convert_request import Request
+from tilecast.cli.output import print_json, progress
+from tilecast.control import Flags, get_rounding, get_seed
 from tilecast.conversion import TEXT_TO_FP64, resolve_conversion
 from tilecast.errors import ArgumentError, FileError
+from tilecast.escaping import printable
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.text import parse_value
 from tilecast.formats import get_format
 from tilecast.formats.blocks import BlockFormat, Family, find_block_format
 from tilecast.formats.catalog import FP32, FP64
 from tilecast.io.blocks import open_block_sink, open_block_source, part_paths, read_slab
-from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
 from tilecast.io.shapes import spell_shape
 from tilecast.io.source import Source
@@ -31,44 +32,35 @@ from tilecast.ops.blocks.tensor_scale import tensor_scale_of
 from tilecast.ops.creation import from_codes
 
 _SLAB_ELEMENTS = 1 << 22  # one of these repays compiling its kernel
+_EMPTY_SLAB = Slab(slice(0, 0), 0, 0, 1, 0)  # an empty valid region still has a tensor scale
 
 
-@dataclass(frozen=True)
-class Job:
-    input: str
-    output: str
-    source: str | None
-    to: str
-    rounding: str | None
-    seed: int | None
-    saturate: bool
-    profile: str
-    reading: ReadOptions
-    writing: WriteOptions
-
-
-def convert_blocks(job: Job, options: BlockOptions, json: bool) -> None:
-    source, destination = find_block_format(job.source), find_block_format(job.to)
+def convert_blocks(request: Request) -> None:
+    source, destination = find_block_format(request.source), find_block_format(request.to)
     if source and destination:
         raise ArgumentError(
             f"{source} and {destination} are both block formats; convert to fp64, which is exact, "
             "and from there"
         )
-    if get_profile(job.profile) != PTO:
+    if request.profile is not None:
         raise ArgumentError("block formats take no --profile; --scale-rule chooses the algorithm")
-    inputs = part_paths(job.input, source).values() if source else [job.input]
-    outputs = part_paths(job.output, destination).values() if destination else [job.output]
+    if destination and request.saturate is False:
+        raise ArgumentError(
+            f"--no-saturate does not apply to {destination}, which always saturates"
+        )
+    inputs = part_paths(request.input, source).values() if source else [request.input]
+    outputs = part_paths(request.output, destination).values() if destination else [request.output]
     for path in outputs:
         refuse_overwriting(path, inputs)
 
     if destination:
-        facts = _quantize(job, destination, options)
+        facts = _quantize(request, destination)
     else:
         assert source is not None
-        facts = _dequantize(job, source, options)
-    if json:
+        facts = _dequantize(request, source)
+    if request.json:
         files = list(map(str, outputs))
-        print_json({"output": job.output, "files": files, "input": job.input, **facts})
+        print_json({"output": request.output, "files": files, "input": request.input, **facts})
         return
     rule = f", scale rule {facts['scale_rule']}" if destination else ""
     print(
@@ -80,53 +72,59 @@ def convert_blocks(job: Job, options: BlockOptions, json: bool) -> None:
     )
 
 
-def _quantize(job: Job, fmt: BlockFormat, options: BlockOptions) -> dict[str, Any]:
+def _quantize(request: Request, fmt: BlockFormat) -> dict[str, Any]:
+    options = request.blocks
     with open_source(
-        job.input, job.source, job.reading, text_conversion=lambda: TEXT_TO_FP64
+        request.input, request.source, request.reading, text_conversion=lambda: TEXT_TO_FP64
     ) as source:
-        request = resolve_block_conversion(
-            source.format, fmt, options.block_size, options.scale_rule, job.rounding
+        conversion = resolve_block_conversion(
+            source.format, fmt, options.block_size, options.scale_rule, request.rounding
         )
-        get_seed(job.seed, request.rounding)
+        get_seed(request.seed, conversion.rounding)
         _refuse_empty(source)
-        layout = Layout(source.shape, get_axis(_axis(options), source.shape), request.block_size)
+        layout = Layout(source.shape, get_axis(_axis(options), source.shape), conversion.block_size)
         tensor_scale = _tensor_scale(options.tensor_scale, fmt, source)
-        writing = replace(job.writing, shape=job.writing.shape or source.physical_shape)
+        writing = replace(request.writing, shape=request.writing.shape or source.physical_shape)
         checked, flags = checked_source(source), Flags.NONE
-        with open_block_sink(job.output, fmt, layout, writing, options.scale_file) as write:
-            for slab in _slabs(job.output, layout):
-                seed = None if job.seed is None else seed_from(job.seed, slab.first_index())
-                blocks = quantize_blocks(read_slab(checked, slab), request, 1, seed, tensor_scale)
+        with open_block_sink(request.output, fmt, layout, writing, options.scale_file) as write:
+            for slab in _slabs(request.output, layout):
+                seed = None if request.seed is None else seed_from(request.seed, slab.first_index())
+                blocks = quantize_blocks(
+                    read_slab(checked, slab), conversion, 1, seed, tensor_scale
+                )
                 write(blocks)
                 flags |= blocks.flags
     facts = _facts(fmt, "text" if source.is_converted else source.format, layout, flags)
-    facts.update(scale_rule=request.scale_rule, rounding=request.rounding.name, seed=job.seed)
+    facts.update(
+        scale_rule=conversion.scale_rule, rounding=conversion.rounding.name, seed=request.seed
+    )
     return {**facts, "tensor_scale": None if tensor_scale is None else tensor_scale.item()}
 
 
-def _dequantize(job: Job, fmt: BlockFormat, options: BlockOptions) -> dict[str, Any]:
-    destination, mode = get_format(job.to), get_rounding(job.rounding)
-    get_seed(job.seed, mode)
+def _dequantize(request: Request, fmt: BlockFormat) -> dict[str, Any]:
+    options = request.blocks
+    destination, mode = get_format(request.to), get_rounding(request.rounding)
+    get_seed(request.seed, mode)
     if options.scale_rule is not None or options.tensor_scale is not None:
         raise ArgumentError(
             f"--scale-rule and --tensor-scale apply to writing {fmt}; its files hold their scales"
         )
     with open_block_source(
-        job.input, fmt, _axis(options), options.block_size, job.reading, options.scale_file
+        request.input, fmt, _axis(options), options.block_size, request.reading, options.scale_file
     ) as source:
         elements, layout, flags = source.parts["elements"], source.layout, Flags.NONE
         _refuse_empty(elements)
         checked = replace(source, parts={**source.parts, "elements": checked_source(elements)})
-        writing = replace(job.writing, valid=layout.shape)
-        with open_sink(job.output, destination, elements.physical_shape, writing) as write:
-            for slab in _slabs(job.output, layout):
+        writing = replace(request.writing, valid=layout.shape)
+        with open_sink(request.output, destination, elements.physical_shape, writing) as write:
+            for slab in _slabs(request.output, layout):
                 part = checked.read(slab).dequantize(
-                    destination, rounding=mode, saturate=job.saturate
+                    destination, rounding=mode, saturate=bool(request.saturate)
                 )
                 write(part.codes)
                 flags |= part.flags
     facts = _facts(destination, fmt, layout, flags)
-    return {**facts, "rounding": mode.name, "saturate": job.saturate}
+    return {**facts, "rounding": mode.name, "saturate": bool(request.saturate)}
 
 
 def _axis(options: BlockOptions) -> int:
@@ -140,7 +138,7 @@ def _refuse_empty(source: Source) -> None:
 
 def _slabs(description: str, layout: Layout) -> Iterator[Slab]:
     with progress(description, math.prod(layout.shape)) as advance:
-        for slab in layout.slabs(_SLAB_ELEMENTS):
+        for slab in layout.slabs(_SLAB_ELEMENTS) or [_EMPTY_SLAB]:
             yield slab
             advance(math.prod(slab.shape()))
 
@@ -152,7 +150,8 @@ def _tensor_scale(text: str | None, fmt: BlockFormat, source: Source) -> Array |
     if fmt.family is not Family.NVFP4:
         return None
     pieces = (Array(codes, source.format) for codes in checked_source(source).pieces())
-    return from_codes(max(int(tensor_scale_of(piece).codes) for piece in pieces), FP32)
+    scales = (tensor_scale_of(piece) for piece in pieces)
+    return max(scales, key=lambda scale: int(scale.codes), default=tensor_scale_of(0))
 
 
 def _facts(to: object, origin: object, layout: Layout, flags: Flags) -> dict[str, Any]:

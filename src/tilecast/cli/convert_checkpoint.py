@@ -1,84 +1,70 @@
 """`tilecast convert` on a whole checkpoint."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import Any
 
 from tilecast.cli.checkpoint_options import share_done
-from tilecast.cli.output import print_json, printable
-from tilecast.errors import ArgumentError
+from tilecast.cli.convert_request import Request, given, refuse
+from tilecast.cli.output import print_json
+from tilecast.escaping import printable
 from tilecast.formats.blocks import find_block_format
-from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.safetensors import read_header
 
 _SUFFIX = ".safetensors"
 
 
-@dataclass(frozen=True)
-class CheckpointOptions:
-    scaling: str | None
-    scale_to: float | None
-    include: list[str] | None
-    exclude: list[str] | None
-    min_ndim: int | None
-    scheduler: str | None
-
-    @property
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value not in (None, [])}
-
-    def refuse_any(self) -> None:
-        if self.given:
-            raise ArgumentError(
-                f"{_flag(next(iter(self.given)))} goes with a whole checkpoint: a model's folder, "
-                f"or a {_SUFFIX} input and output without --tensor"
-            )
-
-
-def is_checkpoint(
-    input: str, output: str, to: str, reading: ReadOptions, options: CheckpointOptions
-) -> bool:
+def is_checkpoint(request: Request) -> bool:
     """Whether all of the input's tensors are meant, rather than one array."""
-    if os.path.isdir(input) or input.endswith(".index.json"):
+    if os.path.isdir(request.input) or request.input.endswith(".index.json"):
         return True
-    if reading.tensor is not None or not os.path.isfile(input):
+    is_asked_for = bool(given(request.checkpoint_options)) or ":" in request.to
+    if is_asked_for and not os.path.exists(request.input):
+        return True  # so that the error is about the name
+    if not _is_between_safetensors(request):
         return False
-    if not (input.lower().endswith(_SUFFIX) and output.lower().endswith(_SUFFIX)):
-        return False
-    if options.given or ":" in to or find_block_format(to):
+    header = read_header(request.input)
+    if is_asked_for or len(header.tensors) != 1:
         return True
-    header = read_header(input)
-    return len(header.tensors) != 1 or "tilecast" in header.metadata
+    # A shard may hold one tensor. Unlike a saved array, it has metadata that must be kept.
+    has_metadata = any(not key.startswith("tilecast:") for key in header.metadata)
+    return bool(has_metadata or find_block_format(request.to)) and not given(request.array_options)
 
 
-def refuse_array_options(
-    plain: Mapping[str, object], groups: Mapping[str, ReadOptions | WriteOptions]
-) -> None:
-    """`groups` has the file options by the prefix of their flags."""
-    grouped = {
-        prefix + name: x for prefix, each in groups.items() for name, x in vars(each).items()
-    }
-    for name, value in {**plain, **grouped}.items():
-        if value is not None:
-            raise ArgumentError(
-                f"{_flag(name)} goes with one array, not with a whole checkpoint; choose tensors "
-                f"with --include, or one array of a {_SUFFIX} file with --tensor"
-            )
+def keeping_tensor_name(request: Request) -> Request:
+    """For a file of one tensor that is converted as an array."""
+    if request.writing.tensor is not None or not _is_between_safetensors(request):
+        return request
+    [name] = read_header(request.input).tensors
+    return replace(request, writing=replace(request.writing, tensor=name))
 
 
-def convert_checkpoint(
-    input: str, output: str, to: str, options: Mapping[str, Any], json: bool
-) -> None:
+def convert_checkpoint(request: Request) -> None:
     from tilecast.checkpoint.converting import convert
     from tilecast.checkpoint.recipe import describe_scaling
 
+    refuse(
+        request.array_options,
+        "goes with one array, not with a whole checkpoint; choose tensors with --include, or one "
+        f"array of a {_SUFFIX} file with --tensor",
+    )
+    options: dict[str, Any] = {
+        "rounding": request.rounding,
+        "seed": request.seed,
+        "saturate": request.saturate,
+        "profile": request.profile,
+        "axis": request.blocks.axis,
+        "block_size": request.blocks.block_size,
+        "scale_rule": request.blocks.scale_rule,
+        **given(request.checkpoint_options),
+    }
+    input, output = request.input, request.output
     with share_done(output) as show:
-        done = convert(input, output, to, progress=show, **options)
+        done = convert(input, output, request.to, progress=show, **options)
     flags = str(reduce(or_, done.converted.values()))
-    if json:
+    if request.json:
         each = {name: str(raised) for name, raised in done.converted.items()}
         print_json(
             {"input": input, "output": output, **vars(done), "converted": each, "flags": flags}
@@ -94,5 +80,11 @@ def convert_checkpoint(
     )
 
 
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+def _is_between_safetensors(request: Request) -> bool:
+    """With no tensor chosen."""
+    return (
+        all(path.lower().endswith(_SUFFIX) for path in (request.input, request.output))
+        and {request.reading.kind, request.writing.kind} <= {None, "safetensors"}
+        and request.reading.tensor is None
+        and os.path.isfile(request.input)
+    )

@@ -13,8 +13,9 @@ from typing import Annotated, Any, TypeVar, get_args
 import typer
 
 from tilecast.array import Array
-from tilecast.cli.output import print_json, printable, progress
+from tilecast.cli.output import print_json, progress
 from tilecast.errors import FileError
+from tilecast.escaping import printable
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.shapes import spell_shape
 from tilecast.io.source import Source

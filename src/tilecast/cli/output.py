@@ -5,14 +5,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from tilecast.escaping import printable
+
 
 def print_json(result: object) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
-
-
-def printable(text: str) -> str:
-    """Users' text with control characters escaped, so that a terminal does not act on them."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def print_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:

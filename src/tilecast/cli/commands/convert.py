@@ -1,14 +1,10 @@
 """`tilecast convert`"""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Annotated
 
 import typer
 
-from tilecast.array import Array
 from tilecast.cli.block_options import (
-    AxisOption,
     BlockOptions,
     BlockSizeOption,
     ScaleFileOptions,
@@ -17,30 +13,23 @@ from tilecast.cli.block_options import (
     TensorScaleOption,
 )
 from tilecast.cli.checkpoint_options import (
+    AxisOption,
     ExcludeOption,
     IncludeOption,
     MinNdimOption,
+    OptionalProfileOption,
+    OptionalSaturateOption,
     ScaleToOption,
     ScalingOption,
     SchedulerOption,
 )
-from tilecast.cli.convert_checkpoint import (
-    CheckpointOptions,
-    convert_checkpoint,
-    is_checkpoint,
-    refuse_array_options,
-)
-from tilecast.cli.files import Reading, Writing, print_summary, stream_files, with_file_options
-from tilecast.cli.options import JsonOption, ProfileOption, RoundingOption, SaturateOption
-from tilecast.control import SpecialRounding, get_seed
-from tilecast.conversion import TEXT_TO_FP64, Conversion, resolve_conversion
-from tilecast.engine import Counter
-from tilecast.formats import Format, get_format
+from tilecast.cli.convert_checkpoint import convert_checkpoint, is_checkpoint, keeping_tensor_name
+from tilecast.cli.convert_elements import convert_elements
+from tilecast.cli.convert_request import Request, refuse
+from tilecast.cli.files import Reading, Writing, with_file_options
+from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast.errors import ArgumentError
 from tilecast.formats.blocks import find_block_format
-from tilecast.formats.catalog import FP64
-from tilecast.io.options import ReadOptions, WriteOptions
-from tilecast.io.reading import open_source
-from tilecast.ops.convert import convert_at
 
 EXAMPLES = """
 tilecast convert x.bin golden.bin --from fp32 --to hif8 --rounding rna --saturate
@@ -53,6 +42,11 @@ tilecast convert model/ model-mxfp4/ --to mxfp4 --exclude '*embed*'
 tilecast convert model.safetensors small.safetensors --to hif8 --scaling channel
 """
 
+_FOR_CHECKPOINTS = (
+    "goes with a whole checkpoint: a model's folder, or a .safetensors input and output without "
+    "--tensor"
+)
+
 
 @with_file_options
 def command(
@@ -63,7 +57,11 @@ def command(
         ),
     ],
     output: Annotated[
-        str, typer.Argument(metavar="OUTPUT", help="The file to write; its suffix gives its kind.")
+        str,
+        typer.Argument(
+            metavar="OUTPUT",
+            help="A file, whose suffix gives its kind, or a new folder for a model.",
+        ),
     ],
     *,
     source: Annotated[
@@ -72,10 +70,12 @@ def command(
             "--from", metavar="TYPE", help="The input's type, unless the file or its name says it."
         ),
     ] = None,
-    to: Annotated[str, typer.Option("--to", metavar="TYPE", help="The output's type.")],
+    to: Annotated[
+        str, typer.Option("--to", metavar="TYPE", help="The output's element type or block format.")
+    ],
     rounding: RoundingOption = None,
-    saturate: SaturateOption = False,
-    profile: ProfileOption = "pto",
+    saturate: OptionalSaturateOption = None,
+    profile: OptionalProfileOption = None,
     seed: SeedOption = None,
     axis: AxisOption = None,
     block_size: BlockSizeOption = None,
@@ -92,88 +92,50 @@ def command(
     writing: Writing,
     scale_file: ScaleFileOptions,
 ) -> None:
-    """Convert a file to another element type, rounding each exact value once.
+    """Convert an array or a whole model to another type.
 
-    The default rounding is RTZ from float to integer, and RNE otherwise. Decimal text with no
-    --from is rounded straight to the output's type.
+    Between element types each exact value is rounded once: by default RTZ from float to integer,
+    and RNE otherwise. Decimal text with no --from is rounded straight to the output's type. An
+    overflow is clamped only with --saturate, or in elements that have a scale.
 
     Either type may be a block format, such as mxfp4, nvfp4 or hif4. Its scales lie beside its
     elements: w.bin has w.scales.bin.
 
-    A model's folder, or a safetensors file of several tensors, is converted as a whole: its
-    weights change and all else is copied. Types under 16 bits spare norms and biases.
+    A checkpoint (a model's folder, or a safetensors file of several tensors) is converted as a
+    whole: its weights change and all else is copied. The options from --scaling to --scheduler
+    are for checkpoints; --from, --tensor-scale and those from --shape on are for one array.
     """
-    whole = CheckpointOptions(scaling, scale_to, include, exclude, min_ndim, scheduler)
-    if is_checkpoint(input, output, to, reading, whole):
-        refuse_array_options(
-            {"from": source, "tensor_scale": tensor_scale},
-            {"": reading, "out_": writing, "scale_": scale_file},
-        )
-        options = {
-            "rounding": rounding,
-            "seed": seed,
-            "saturate": saturate or None,
-            "profile": None if profile == "pto" else profile,
-            "axis": axis,
-            "block_size": block_size,
-            "scale_rule": scale_rule,
-        }
-        convert_checkpoint(input, output, to, options | whole.given, json)
-        return
-    whole.refuse_any()
-    blocks = BlockOptions(axis, block_size, scale_rule, tensor_scale, scale_file)
-    if find_block_format(to) or find_block_format(source):
-        from tilecast.cli.convert_blocks import Job, convert_blocks
-
-        job = Job(input, output, source, to, rounding, seed, saturate, profile, reading, writing)
-        convert_blocks(job, blocks, json)
-        return
-    blocks.refuse_any()
-    plan = partial(
-        resolve_conversion,
-        destination=get_format(to),
+    request = Request(
+        input=input,
+        output=output,
+        source=source,
+        to=to,
         rounding=rounding,
+        seed=seed,
         saturate=saturate,
         profile=profile,
+        json=json,
+        reading=reading,
+        writing=writing,
+        blocks=BlockOptions(axis, block_size, scale_rule, tensor_scale, scale_file),
+        checkpoint_options={
+            "scaling": scaling,
+            "scale_to": scale_to,
+            "include": include,
+            "exclude": exclude,
+            "min_ndim": min_ndim,
+            "scheduler": scheduler,
+        },
     )
-    _convert_elements(input, output, source, plan, seed, reading, writing, json)
+    if is_checkpoint(request):
+        convert_checkpoint(request)
+        return
+    refuse(request.checkpoint_options, _FOR_CHECKPOINTS)
+    if ":" in to:
+        raise ArgumentError(f"--to {to}, a type with options, {_FOR_CHECKPOINTS}")
+    if find_block_format(to) or find_block_format(source):
+        from tilecast.cli.convert_blocks import convert_blocks
 
-
-def _convert_elements(
-    input: str,
-    output: str,
-    source_type: str | None,
-    plan: Callable[[Format], Conversion],
-    seed: int | None,
-    reading: ReadOptions,
-    writing: WriteOptions,
-    json: bool,
-) -> None:
-    def read_text() -> Conversion:
-        conversion = plan(FP64)
-        return TEXT_TO_FP64 if conversion.rounding is SpecialRounding.STOCHASTIC else conversion
-
-    with open_source(input, source_type, reading, text_conversion=read_text) as source:
-        conversion = plan(FP64 if source.is_converted else source.format)
-        get_seed(seed, conversion.rounding)
-        done = 0
-
-        def convert_piece(piece: Array) -> Array:
-            nonlocal done
-            if source.is_converted and seed is None:
-                return piece
-            first, done = done, done + piece.size
-            return convert_at(piece, conversion, seed, Counter(first))
-
-        result = stream_files(convert_piece, [source], output, writing)
-    origin = "text" if source.is_converted else source.format.name
-    details = {
-        "input": input,
-        "from": origin,
-        "rounding": conversion.rounding.name,
-        **({} if seed is None else {"seed": seed}),
-        "saturate": conversion.saturate,
-        "profile": conversion.profile.name,
-    }
-    how = f"from {origin}, {conversion.rounding}{', saturating' * conversion.saturate}"
-    print_summary(output, result, f"{how}, profile {conversion.profile.name}", details, json)
+        convert_blocks(request)
+    else:
+        convert_elements(keeping_tensor_name(request))

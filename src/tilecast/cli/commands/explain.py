@@ -8,8 +8,9 @@ from tilecast.cli import affine
 from tilecast.cli import golden_options as shared
 from tilecast.cli.files import FileOptions, Reading, with_file_options
 from tilecast.cli.options import JsonOption, RoundingOption
-from tilecast.cli.output import print_json, printable
+from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
+from tilecast.escaping import printable
 from tilecast.golden.diagnosis import diagnose
 from tilecast.golden.job import Settings
 from tilecast.io.options import ReadOptions

@@ -8,8 +8,9 @@ from tilecast.cli import affine, block_options
 from tilecast.cli import golden_options as shared
 from tilecast.cli.files import FileOptions, Reading, with_file_options
 from tilecast.cli.options import JsonOption, RoundingOption
-from tilecast.cli.output import print_json, printable
+from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
+from tilecast.escaping import printable
 from tilecast.formats.blocks import find_block_format
 from tilecast.golden.case import case_paths, write_case
 from tilecast.golden.dumps import STORAGE_OPTIONS

@@ -8,17 +8,20 @@ import typer
 from tilecast.checkpoint import Report, Result, Statistics, report
 from tilecast.checkpoint.plot import picture_kind
 from tilecast.checkpoint.shards import open_checkpoint
-from tilecast.cli.block_options import AxisOption, BlockSizeOption, ScaleRuleOption, SeedOption
+from tilecast.cli.block_options import BlockSizeOption, ScaleRuleOption, SeedOption
 from tilecast.cli.checkpoint_options import (
+    AxisOption,
     ExcludeOption,
     IncludeOption,
     MinNdimOption,
+    OptionalProfileOption,
+    OptionalSaturateOption,
     ScaleToOption,
     ScalingOption,
     SchedulerOption,
     share_done,
 )
-from tilecast.cli.options import JsonOption, ProfileOption, RoundingOption, SaturateOption
+from tilecast.cli.options import JsonOption, RoundingOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError, FileAccessError
 from tilecast.io.shapes import spell_shape
@@ -57,14 +60,14 @@ def command(
     scale_rule: ScaleRuleOption = None,
     rounding: RoundingOption = None,
     seed: SeedOption = None,
-    saturate: SaturateOption = True,
-    profile: ProfileOption = "pto",
+    saturate: OptionalSaturateOption = None,
+    profile: OptionalProfileOption = None,
     include: IncludeOption = None,
     exclude: ExcludeOption = None,
-    min_ndim: MinNdimOption = 2,
+    min_ndim: MinNdimOption = None,
     scheduler: SchedulerOption = None,
     summary: Annotated[
-        bool, typer.Option("--summary", help="Leave the tensors' rows out of the table.")
+        bool, typer.Option("--summary", help="Print only the overall figures.")
     ] = False,
     csv: Annotated[
         str | None, typer.Option("--csv", metavar="FILE", help="Also write every row as CSV.")
@@ -81,8 +84,10 @@ def command(
     """Measure what formats do to a model's weights, per tensor and overall.
 
     Clipped is the share of weights that overflowed, and flushed the share that became zero. Bits
-    per weight include the scales.
+    per weight include the scales. Every format saturates, unless --no-saturate is given.
     """
+    if title is not None and plot is None:
+        raise ArgumentError("--title goes with --plot")
     _check_outputs(checkpoint, csv, plot)
     usual = _USUAL_FORMATS if scaling is None else _USUAL_FORMATS.replace(":tensor", "")
     with share_done(checkpoint) as show:
@@ -91,7 +96,7 @@ def command(
             ",".join(formats or [usual]),
             include=include or (),
             exclude=exclude or (),
-            min_ndim=min_ndim or 0,
+            min_ndim=2 if min_ndim is None else min_ndim,
             scheduler=scheduler,
             progress=show,
             scaling=scaling,
@@ -101,15 +106,18 @@ def command(
             scale_rule=scale_rule,
             rounding=rounding,
             seed=seed,
-            saturate=None if saturate else False,
-            profile=None if profile == "pto" else profile,
+            saturate=saturate,
+            profile=profile,
         )
     if csv is not None:
         measured.save_csv(csv)
     if plot is not None:
         measured.save_plot(plot, title=title)
     if json:
-        print_json(measured.to_dict())
+        facts = measured.to_dict()
+        for result in facts["formats"] if summary else ():
+            del result["tensors"]
+        print_json(facts)
     else:
         _print_tables(measured, summary)
 

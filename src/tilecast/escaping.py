@@ -1,0 +1,6 @@
+"""Showing users' text as text."""
+
+
+def printable(text: str) -> str:
+    """With control characters escaped, so that neither a terminal nor a viewer acts on them."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
