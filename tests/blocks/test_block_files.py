@@ -85,6 +85,14 @@ def test_a_valid_region_and_device_layouts():
     assert np.array_equal(np.load("y.npy"), np.pad(np.asarray(blocks), [(0, 1), (0, 30)]))
 
 
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "hif4"])
+def test_an_empty_valid_region(format):
+    run("x.bin", "w.bin", *FROM_X, "--to", format, "--valid", "0x40")
+    assert not np.asarray(tc.load_blocks("w.bin", format, X.shape)).any()
+    run("w.bin", "y.npy", "--from", format, "--to", "fp32", "--shape", "6x70", "--valid", "0x40")
+    assert np.array_equal(np.load("y.npy"), np.zeros(X.shape))
+
+
 def test_a_shape_in_the_name_serves_the_elements_alone():
     run("x.bin", "w_shape_6x70.bin", *FROM_X, "--to", "nvfp4", "--tensor-scale", "0.1")
     run("w_shape_6x70.bin", "y.npy", "--from", "nvfp4", "--to", "fp32")
@@ -122,6 +130,8 @@ def test_stochastic_elements_across_pieces(folder, monkeypatch):
         ("x.bin w.bin --from fp32 --to nvfp4 --tensor-scale -1", "tensor_scale must be"),
         ("x.bin w.bin --from fp32 --to mxfp4 --profile ascend", "no --profile"),
         ("x.bin w.bin --from e3m2 --to mxfp4", "invalid E3M2 encoding"),
+        ("x.bin w.bin --from fp32 --to mxfp4 --shape 6x70 --out-shape 420", "region 6x70"),
+        ("x.bin w.bin --from fp32 --to mxfp4 --shape 6x70 --out-shape 6x32", "region 6x70"),
         ("x.bin . --from fp32 --to mxfp4", "names a folder"),
         ("x.bin y.bin --from fp32 --to e4m3 --axis 0", "--axis goes with a block format"),
         ("x.bin y.bin --from fp32 --to e4m3 --rounding stochastic", "needs a seed"),
