@@ -4,10 +4,10 @@ import itertools
 from functools import cache, partial
 
 import pytest
-
-import tilecast as tc
 from support.judge import assert_equals_exact
 from support.softfloat import hard_pairs, softfloat
+
+import tilecast as tc
 from tilecast.engine import Kernel
 from tilecast.exact import arithmetic as exact
 from tilecast.kernels import arithmetic

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 import softfloatpy as sf
+from support.softfloat import call
 
 import tilecast as tc
-from support.softfloat import call
 from tilecast.ascend import cast, cast_modes
 
 FIVE = {"CAST_RINT", "CAST_FLOOR", "CAST_CEIL", "CAST_ROUND", "CAST_TRUNC"}

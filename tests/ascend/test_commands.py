@@ -3,7 +3,6 @@ import sys
 
 import numpy as np
 import pytest
-
 from support.command import tilecast
 from support.shared import ROOT
 

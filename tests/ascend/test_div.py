@@ -3,9 +3,9 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 import pytest
+from support.softfloat import hard_pairs
 
 import tilecast as tc
-from support.softfloat import hard_pairs
 from tilecast.ascend import DivAlgo, div
 from tilecast.exact import ascend as exact
 
@@ -85,6 +85,19 @@ def modelled(fmt, wrapped):
 @pytest.mark.parametrize("fmt", ["fp32", "fp16"])
 def test_equals_the_vendors_steps(engine, fmt, algo):
     assert div_codes(*hard_pairs(fmt), algo, fmt).codes.tolist() == modelled(fmt, algo == WRAPPED)
+
+
+@pytest.mark.parametrize("revised", [False, True])
+@pytest.mark.parametrize("fmt", ["fp32", "fp16"])
+def test_the_wrappers_quick_path_changes_nothing(monkeypatch, fmt, revised):
+    """A vector of one pair takes the quick path if that pair allows it. A mixed array cannot."""
+    options = {"revised_wrapper": revised, "element_flags": True}
+    monkeypatch.setenv("TILECAST_ENGINE", "numpy")
+    mixed = div_codes(*hard_pairs(fmt), WRAPPED, fmt, **options)
+    monkeypatch.setenv("TILECAST_ENGINE", "llvm")
+    alone = div_codes(*hard_pairs(fmt).repeat(64, 1), WRAPPED, fmt, **options)
+    assert np.array_equal(alone.codes[::64], mixed.codes)
+    assert np.array_equal(alone.element_flags[::64], mixed.element_flags)
 
 
 def test_the_revised_wrapper_rounds_twice_or_with_0_ulp_once():

@@ -4,10 +4,10 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 import pytest
-
-import tilecast as tc
 from support.judge import assert_equals_exact
 from support.softfloat import hard_pairs, softfloat
+
+import tilecast as tc
 
 FORMATS = ["fp32", "fp16", "bf16"]
 

@@ -1,9 +1,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from support.judge import assert_equals_exact
 
 import tilecast as tc
-from support.judge import assert_equals_exact
 from tilecast.ascend import StatusError, quant_matmul, trans_quant_param, trans_quant_param_v1
 from tilecast.exact import ascend as exact
 

@@ -4,6 +4,7 @@
 format of up to `precision` bits. The others take and give codes of one format.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from tilecast.control import Flags, Rounding
@@ -67,6 +68,17 @@ def divide(
     `flush` reads subnormal operands as zeros, and turns a subnormal rounded result into one.
     """
     a, b = a.resize(LANE_BITS), b.resize(LANE_BITS)
+    return divide_or(lambda: _divide_any(a, b, fmt, mode, flush), a, b, fmt, mode)
+
+
+def divide_or(
+    general: Callable[[], tuple[Lanes, Lanes]],
+    a: Lanes,
+    b: Lanes,
+    fmt: BinaryFormat,
+    mode: Rounding,
+) -> tuple[Lanes, Lanes]:
+    """`general()`, sped up. It must be IEEE division where all is normal, or `a` alone is zero."""
     x, y = _rank(a, fmt), _rank(b, fmt)
     zero = x == 0
     x = where(zero, y, x)
@@ -81,9 +93,7 @@ def divide(
         rank = where(zero, 0, _binade(estimate, fmt) + fraction)
         return sign | rank << fmt.low_zero_bits, inexact * Flags.NX
 
-    codes, flags = shortcut(
-        _are_normal(x, y, estimate, fmt), quickly, lambda: _divide_any(a, b, fmt, mode, flush)
-    )
+    codes, flags = shortcut(_are_normal(x, y, estimate, fmt), quickly, general)
     return codes, flags
 
 

@@ -2,13 +2,13 @@
 
 import enum
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from tilecast.control import Flags, Rounding
 from tilecast.engine import Kernel, Lanes, Mask, Port, where
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import FP16
-from tilecast.kernels.arithmetic import divide, ratio
+from tilecast.kernels.arithmetic import divide, divide_or, ratio
 from tilecast.kernels.convert import port
 from tilecast.kernels.floats import pack_float
 from tilecast.kernels.number import UNDERFLOW, Number
@@ -35,7 +35,8 @@ def reg_div_kernel(fmt: BinaryFormat, route: Route, saturate: bool) -> Kernel:
             codes, flags = divide(a, b, fmt, flush=True)
             codes = _as_device_writes(codes, fmt, saturate)
         else:
-            codes, flags = _wrapped(a, b, fmt, route, saturate)
+            wrapped = partial(_wrapped, a, b, fmt, route, saturate)
+            codes, flags = divide_or(wrapped, a, b, fmt, Rounding.RNE)
         inactive = active.resize(32) == 0
         return where(inactive, 0, codes), where(inactive, 0, flags)
 
