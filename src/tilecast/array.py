@@ -16,7 +16,7 @@ from tilecast.conversion import resolve_conversion
 from tilecast.engine import run
 from tilecast.engine.pieces import gather
 from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError
-from tilecast.formats import Codes, Decomposition, FloatFormat, Format, IntegerFormat, catalog
+from tilecast.formats import Codes, Decomposition, Format, IntegerFormat, catalog
 from tilecast.formats.dtypes import library_dtype, to_torch
 from tilecast.formats.storage import byte_count, to_device_bytes
 from tilecast.formats.validation import check_encodings
@@ -127,11 +127,7 @@ class Array:
         if fmt in (catalog.FP32, catalog.TF32, catalog.HF32):
             check_encodings(self._codes, fmt)
             return self.codes.view(np.float32)
-        if isinstance(fmt, FloatFormat) and not (
-            fmt.precision <= 24
-            and fmt.max_exponent <= 127
-            and fmt.min_exponent - fmt.precision >= -150
-        ):
+        if not catalog.fits_fp32(fmt):
             return self._doubles()
         return self._widened(catalog.FP32).view(np.float32)
 

@@ -12,7 +12,7 @@ from tilecast.control import (
     parse_rounding,
 )
 from tilecast.errors import ArgumentError
-from tilecast.formats import BinaryFormat, FloatFormat, Format, catalog
+from tilecast.formats import BinaryFormat, Format, catalog
 from tilecast.formats.blocks import BlockFormat, BlockFormatLike, Family, get_block_format
 
 
@@ -99,10 +99,5 @@ def _working_format(source: Format, fmt: BlockFormat, rule: ScaleRule) -> Binary
     if source in (catalog.BF16, catalog.FP16, catalog.FP32):
         assert isinstance(source, BinaryFormat)
         return source
-    if isinstance(source, FloatFormat):
-        fits = source.precision <= 24 and source.max_exponent <= 127
-        fits = fits and source.min_exponent - source.precision >= -150
-    else:
-        fits = source.bits <= 16
     in_fp32 = fmt.family is not Family.MX or rule is ScaleRule.ASCEND
-    return catalog.FP32 if fits or in_fp32 else catalog.FP64
+    return catalog.FP32 if catalog.fits_fp32(source) or in_fp32 else catalog.FP64

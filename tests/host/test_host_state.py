@@ -130,3 +130,17 @@ def test_small_work_loads_neither_llvm_nor_other_libraries():
 
 def test_the_fingerprints_tell_results_apart(expected):
     assert len(set(expected.values())) == len(OPERATIONS)
+
+
+def test_when_no_thread_can_be_started(engine):
+    program = f"""
+        import threading
+        from support.operations import *
+
+        def refuse(thread):
+            raise RuntimeError("can't start new thread")
+
+        threading.Thread.start = refuse
+        print(fingerprint(tc.convert(patterns("fp32", size={LARGE}), "e4m3")))
+    """
+    assert run_python(program).stdout.strip() == large_conversion()

@@ -170,3 +170,25 @@ def test_an_interrupt_stops_every_thread(engine):
     written = np.count_nonzero(out[::4096])
     assert tc.convert(x[: 1 << 22], "e4m3").codes.all()
     assert np.count_nonzero(out[::4096]) == written < out[::4096].size // 2
+
+
+def test_a_kernel_in_a_reference_cycle_is_freed_safely():
+    program = """
+        import gc, itertools, numpy as np, tilecast as tc
+
+        def convert_in_a_cycle(rounding):
+            cycle = []
+            try:
+                tc.convert(np.ones(64, "f4"), "e4m3", rounding=rounding)
+                tc.convert(np.ones(64, "f4"), "e4m3", rounding=rounding, out=cycle)
+            except tc.Error as error:  # its traceback holds the kernel
+                cycle.append(error)
+            return cycle
+
+        cycles = [convert_in_a_cycle(rounding) for rounding in tc.Rounding]
+        for source, destination in itertools.product(tc.FORMATS, repeat=2):  # empties the caches
+            tc.convert(tc.from_codes([], source), destination)
+        del cycles
+        print(gc.collect() > 0)
+    """
+    assert run_python(program, TILECAST_ENGINE="llvm").stdout == "True\n"

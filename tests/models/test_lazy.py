@@ -105,3 +105,8 @@ def test_bad_arguments_are_refused_at_once(values):
         tc.convert(x, "hif8", out=np.empty(values.shape, np.uint8))
     with pytest.raises(tc.ArgumentTypeError, match="unsupported dtype"):
         tc.convert(x.astype(complex), "hif8")
+
+
+def test_a_lazy_result_keeps_its_type_in_other_calls(values, tmp_path):
+    tc.save(tmp_path / "y.bin", tc.convert(da.from_array(values, chunks=3), "hif8"))
+    assert (tmp_path / "y.bin").read_bytes() == tc.convert(values, "hif8").tobytes()

@@ -43,9 +43,11 @@ def build_app(names: Iterable[str]) -> typer.Typer:
     for name in names:
         module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
         settings = getattr(module, "CONTEXT_SETTINGS", None)
-        app.command(name, epilog=_epilog(module.EXAMPLES), context_settings=settings)(
-            module.command
+        summary = module.command.__doc__.partition("\n")[0]  # in full; the list would cut it
+        register = app.command(
+            name, short_help=summary, epilog=_epilog(module.EXAMPLES), context_settings=settings
         )
+        register(module.command)
     return app
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import weakref
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -69,6 +70,8 @@ class Compiled:
         machine = target.machine()
         module = build_module(kernel, kinds, element_flags, target, machine)
         self._engine = llvm.create_mcjit_compiler(module, machine)  # owns the machine code
+        # The garbage collector might otherwise free the engine's context first, and crash.
+        weakref.finalize(self, self._engine.close).atexit = False
         self._engine.finalize_object()
         self._ports = kernel.inputs + kernel.output_ports(element_flags)
         self._vector_lanes = vector_lanes(kernel)

@@ -65,6 +65,8 @@ def _compile(
         return None
     try:
         from tilecast.engine.llvm_executor import Compiled
+
+        return Compiled(kernel, kinds, element_flags, baseline)
     except (ImportError, OSError, RuntimeError) as error:
         _llvm_failed = True
         warnings.warn(
@@ -74,4 +76,3 @@ def _compile(
             stacklevel=2,
         )
         return None
-    return Compiled(kernel, kinds, element_flags, baseline)

@@ -1,9 +1,13 @@
 """Sharing pieces of work between the calling thread and a pool."""
 
 import os
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cache
+from contextlib import suppress
+from functools import cache, reduce
 from itertools import pairwise
+from operator import or_
 from typing import TYPE_CHECKING
 
 from tilecast.errors import ArgumentError
@@ -45,36 +49,64 @@ def _cuts(total: int, shortest: int, longest: int, threads: int) -> Iterator[int
     yield total
 
 
+class _Job:
+    """Pieces that threads take in turn.
+
+    It counts the helpers itself: the pool may start one late, even if submitting it seemed to fail.
+    """
+
+    def __init__(self, work: Callable[[int, int], int], cuts: Iterator[int]) -> None:
+        self._work = work
+        self._unclaimed = deque(pairwise(cuts))
+        self._changed = threading.Condition()
+        self._helpers = 0
+        self.results: list[int] = []
+        self.errors: list[BaseException] = []
+
+    def drain(self) -> None:
+        while True:
+            try:
+                start, stop = self._unclaimed.popleft()
+            except IndexError:
+                return
+            self.results.append(self._work(start, stop))
+
+    def help(self) -> None:
+        with self._changed:
+            self._helpers += 1
+        try:
+            self.drain()
+        except BaseException as error:
+            self.errors.append(error)
+            self._unclaimed.clear()
+        with self._changed:
+            self._helpers -= 1
+            self._changed.notify()
+
+    def close(self) -> None:
+        """Returns once no piece is running and none can start, even if it is interrupted."""
+        self._unclaimed.clear()
+        with self._changed:
+            while self._helpers:
+                try:
+                    self._changed.wait()
+                except BaseException as error:
+                    self.errors.append(error)
+
+
 def run_pieces(
     work: Callable[[int, int], int], total: int, shortest: int, longest: int, max_threads: int
 ) -> int:
     """The OR of `work(start, stop)` over pieces that cover `total`; none outlives this call."""
     threads = min(thread_count(), max_threads, -(-total // shortest))
-    # A list's iterator hands each item to one thread; a generator could not be shared.
-    unclaimed = iter(list(pairwise(_cuts(total, shortest, longest, threads))))
-    abandoned = False
-
-    def drain() -> int:
-        combined = 0
-        for start, stop in unclaimed:
-            if abandoned:
-                break
-            combined |= work(start, stop)
-        return combined
-
-    helpers = []
+    job = _Job(work, _cuts(total, shortest, longest, threads))
     try:
-        for _ in range(threads - 1):
-            try:
-                helpers.append(_pool().submit(drain))
-            except RuntimeError:  # the interpreter is exiting, or has no thread to give
-                break
-        combined = drain()
-    except BaseException:
-        abandoned = True
-        raise
+        with suppress(RuntimeError):  # the interpreter is exiting, or has no thread to give
+            for _ in range(threads - 1):
+                _pool().submit(job.help)
+        job.drain()
     finally:
-        results = [helper.result() for helper in helpers if not helper.cancel()]
-    for result in results:
-        combined |= result
-    return combined
+        job.close()
+    if job.errors:
+        raise job.errors[0]
+    return reduce(or_, job.results)

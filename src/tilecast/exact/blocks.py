@@ -75,7 +75,7 @@ def quantize_block(
     chances: Sequence[Fraction] = (),
     tensor_scale_code: int = _ONE,
 ) -> BlockResult:
-    fmt, values = request.format, [decode(int(code), request.source) for code in codes]
+    fmt, values = request.format, [decode(code, request.source) for code in codes]
     to_element = Conversion(FP64, fmt.element, request.rounding, True, PTO)
 
     def cast(scaled: list[Value]) -> list[Result]:

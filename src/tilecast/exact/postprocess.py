@@ -44,7 +44,7 @@ def postprocess(
     if get_switch(saturate, "saturate") and not found.may_saturate:
         raise ArgumentError(f"{found} takes no saturation")
 
-    x = decode(int(code), source)
+    x = decode(code, source)
     if found.destination is None and relu == 0:
         return Result(int(code))
     if found.parameter == "shift":

@@ -27,7 +27,7 @@ def quantize(
     """The code and flags that `tilecast.quantize` must give. The multiplier is an FP32 code."""
     fmt, multiplier = _parameters(destination, multiplier_code, zero_point)
     mode, saturate = get_rounding(rounding), get_switch(saturate, "saturate")
-    x = decode(int(code), get_format(source))
+    x = decode(code, get_format(source))
     if x.is_nan:
         return Result(0, Flags.NV)
     if x.kind is Kind.INFINITE:
@@ -47,7 +47,7 @@ def dequantize(
 ) -> Result:
     """The code and flags that `tilecast.dequantize` must give. The multiplier is an FP32 code."""
     fmt, multiplier = _parameters(source, multiplier_code, zero_point)
-    product = (decode(int(code), fmt).signed - int(zero_point)) * multiplier
+    product = (decode(code, fmt).signed - int(zero_point)) * multiplier
     return product_to_float(finite(product), FP32, get_rounding(rounding), saturate=False)
 
 

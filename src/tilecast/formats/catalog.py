@@ -48,3 +48,14 @@ E5M2FNUZ = BinaryFormat("E5M2FNUZ", None, 8, 5, 2, 16, Specials.FNUZ)
 E4M3B11FNUZ = BinaryFormat("E4M3B11FNUZ", None, 8, 4, 3, 11, Specials.FNUZ)
 
 OTHER_FORMATS: tuple[Format, ...] = (E6M2, E4M3FNUZ, E5M2FNUZ, E4M3B11FNUZ)
+
+
+def fits_fp32(fmt: Format) -> bool:
+    """Whether every value of `fmt` is an FP32 value."""
+    if not isinstance(fmt, BinaryFormat):
+        return fmt.bits <= 16
+    return (
+        fmt.precision <= FP32.precision
+        and fmt.max_exponent <= FP32.max_exponent
+        and fmt.min_exponent - fmt.precision >= FP32.min_exponent - FP32.precision
+    )

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -35,6 +35,8 @@ def asarray(values: Values) -> Array:
     if type(values) is not np.ndarray:
         if isinstance(values, Array):
             return values
+        if hasattr(type(values), "_as_array"):  # our other arrays, which NumPy would strip to FP32
+            return cast(Array, values._as_array())
         if is_tensor(values):
             return Array(*from_torch(values))
         if isinstance(values, deque):

@@ -105,6 +105,9 @@ class LazyArray:
     def __dask_scheduler__(self) -> Any:
         return self._results.__dask_scheduler__
 
+    def _as_array(self) -> Array:
+        return self.compute()
+
     def _part(self, take: Callable[[Array], Any]) -> Any:
         return self._results.map_blocks(take, meta=take(self._sample))
 

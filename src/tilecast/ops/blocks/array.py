@@ -178,6 +178,12 @@ class BlockArray:
         values = self.dequantize(direct if isinstance(direct, FloatFormat) else catalog.FP64)
         return np.asarray(values, dtype=wanted)
 
+    def _as_array(self) -> Array:
+        raise ArgumentTypeError(
+            "a BlockArray is not one array; pass its dequantize(format) or its elements, "
+            "or store it with save_blocks"
+        )
+
     def __repr__(self) -> str:
         flags = f", flags={self.flags!s}" if self.flags else ""
         return (
