@@ -15,14 +15,6 @@ from support.edges import edge_codes, valid_codes
 import tilecast as tc
 from tilecast.golden.causes import CAUSES
 
-pytestmark = pytest.mark.usefixtures("interpreted")
-
-
-@pytest.fixture
-def interpreted(monkeypatch):
-    """Compiling each of so many kernels would take longer than all their runs."""
-    monkeypatch.setenv("TILECAST_ENGINE", "numpy")
-
 
 class Kernel(NamedTuple):
     source: str
@@ -83,7 +75,7 @@ FLUSHES = "flush-inputs flush-results flush-unrounded"
 PLAN = {
     BF16: f"{OTHER_MODES} {FLUSHES} saturate saturate-keep-nan saturate-finite positive-zero "
     "via-fp16 via-fp16-rtz unchecked-nan rtz+unchecked-nan rna+unchecked-nan nan=ones nan=signed "
-    "flush rtz+flush-inputs rna+saturate rtz+layout-nz layout-dn layout-zn layout-zz row-stride "
+    "rtz+flush-inputs rna+saturate rtz+layout-nz layout-dn layout-zn layout-zz row-stride "
     "rna+saturate-finite+flush-inputs rna+nan=ones",
     HALF: f"{OTHER_MODES} flush-results flush-unrounded saturate via-bf16 via-bf16-rtz "
     "rtp+flush-inputs flush-results+positive-zero rtm+layout-dn",
@@ -143,10 +135,7 @@ def test_a_sound_kernel_matches_its_golden(kernel):
 
 
 @pytest.mark.parametrize(("kernel", "names"), PLANTED, ids=str)
-def test_explain_names_the_planted_fault_and_its_command_reproduces_it(
-    kernel, names, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
+def test_explain_names_the_planted_fault_and_its_command_reproduces_it(kernel, names, tmp_path):
     planted = names.split("+")
     case = kernel.case(seed_of(kernel, names))
     dump = kernel.dump(case, planted)

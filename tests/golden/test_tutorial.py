@@ -7,8 +7,7 @@ from support.command import tilecast
 from support.shared import ROOT
 
 
-def test_the_tutorial_shows_what_its_commands_print(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_tutorial_shows_what_its_commands_print():
     page = (ROOT / "docs" / "tutorial.md").read_text()
     namespace, printed, compared = {}, None, 0
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):

@@ -147,7 +147,7 @@ def _mode(faults, default):
 
 
 def _finish(exact, rounded, name, faults):
-    if {"flush-results", "flush", "flush-subnormals"} & faults:
+    if {"flush-results", "flush-subnormals"} & faults:
         rounded = _flush(rounded, name)
     if "flush-unrounded" in faults:
         rounded = np.where(np.abs(exact) < smallest_normal(name), np.copysign(0, exact), rounded)
@@ -166,7 +166,7 @@ def convert(codes, source, name, faults=frozenset(), saturate=False):
     saturate = bool({"saturate", "saturate-keep-nan"} & faults) or (
         saturate and "no-saturate" not in faults
     )
-    if {"flush-inputs", "flush"} & faults:
+    if "flush-inputs" in faults:
         x = _flush(x, source)
     for hop in HOPS:
         if f"via-{hop}" in faults:

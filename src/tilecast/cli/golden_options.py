@@ -1,6 +1,7 @@
 """What `generate` and `explain` share: the options that say what a kernel is meant to compute."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +11,7 @@ from tilecast.cli import affine
 from tilecast.errors import ArgumentError
 from tilecast.formats.catalog import FP32, S8, U8
 from tilecast.formats.names import find_format
+from tilecast.golden.job import Settings
 from tilecast.io.reading import open_source
 from tilecast.io.shapes import Shape
 
@@ -74,11 +76,23 @@ def read_pad(text: str) -> int:
         raise ArgumentError(f"--pad takes a code, such as 0 or 0x7f, not {text[:40]!r}") from None
 
 
-def read_algo(text: str | None) -> str | None:
-    return None if text is None or text.strip().lower() == "none" else text
+def read_settings(
+    operation: str | None,
+    rounding: str | None,
+    saturate: bool | None,
+    profile: str | None,
+    flush_subnormals: bool | None,
+    algo: str | None,
+    given: affine.Parameters,
+    to: str | None,
+) -> Settings:
+    if algo is not None and algo.strip().lower() == "none":  # undoes an earlier --algo
+        algo = None
+    settings = Settings(operation, rounding, saturate, profile, **_read_parameters(given, to))
+    return replace(settings, flush_subnormals=flush_subnormals, algo=algo)
 
 
-def read_parameters(given: affine.Parameters, to: str | None) -> dict[str, Any]:
+def _read_parameters(given: affine.Parameters, to: str | None) -> dict[str, Any]:
     """The multiplier and the zero point, as `Settings` takes them."""
     parameters: dict[str, Any] = {"zero_point": given.zero_point}
     if given.multiplier is not None:

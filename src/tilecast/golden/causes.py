@@ -6,14 +6,13 @@ computation in a step, and is printed as `--quirk NAME`. Steps nest in the order
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from tilecast.array import Array
 from tilecast.control import ASCEND, OCP, PROFILES, Rounding, SpecialRounding
-from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat, FloatFormat, Format
 from tilecast.formats.catalog import BF16, E1M2X2, E2M1X2, E4M3, E5M2, FP16, FP32, HIF8, S8
 from tilecast.golden import steps
@@ -191,7 +190,6 @@ _MODES = {
     Rounding.RTP: "it rounds up",
     Rounding.RTO: "it rounds to odd",
 }
-_FLUSH = ("flush-inputs", "flush-results")
 
 # fmt: off
 CAUSES: tuple[Cause, ...] = (
@@ -212,7 +210,8 @@ CAUSES: tuple[Cause, ...] = (
              saturate=True, profile=OCP, sums_up=("saturate", "profile-ocp")),
     *(cause for kin in _KIN for fmt in kin for cause in _mistaken_types(fmt, kin)),
     _setting("flush-subnormals", "subnormal inputs and results are flushed to zero", "in out",
-             lambda job: _divides(job) and job.algo is None, flush_subnormals=True, sums_up=_FLUSH),
+             lambda job: _divides(job) and job.algo is None,
+             flush_subnormals=True, sums_up=("flush-inputs", "flush-results")),
     _setting("keep-subnormals", "subnormals are kept", "in out",
              lambda job: _divides(job) and job.algo is None, flush_subnormals=False),
     _setting("ieee", "plain IEEE division", "algo", _divides, algo=None),
@@ -236,9 +235,6 @@ CAUSES: tuple[Cause, ...] = (
           _to_float, steps.flush_results),
     Cause("flush-inputs", "subnormal inputs are flushed to zero", "in",
           _from_float, steps.flush_inputs),
-    Cause("flush", "subnormal inputs and results are flushed to zero", "in out",
-          lambda job: _converts(job) and _from_float(job) and _to_float(job), steps.flush_both,
-          sums_up=_FLUSH),
     Cause("flush-unrounded", "results that are subnormal before rounding are flushed", "out",
           lambda job: _to_float(job) and job.algo is None, steps.flush_unrounded),
 
@@ -283,51 +279,9 @@ CAUSES: tuple[Cause, ...] = (
 )
 # fmt: on
 
-SIGNED_NAN = Cause(
-    "nan=signed",
-    "a NaN result has the sign of its input",
-    "nan",
-    lambda job: _is_float(job.source) and job.destination.descriptor.has_signed_zero,
-    steps.signed_nan,
-)
-
-
-def nan_cause(code: int, fmt: Format) -> Cause:
-    text = f"a NaN is written as {fmt.hex(code)}"
-    return Cause(f"nan={fmt.hex(code)}", text, "nan", lambda job: True, steps.nan_code(code))
-
 
 def causes_for(job: Job) -> list[Cause]:
     """Those that are not in force, and that do not contradict a quirk that is."""
     in_force = {name for _, name, _ in job.quirks}
     taken = {topic for cause in CAUSES if cause.name in in_force for topic in cause.topics.split()}
     return [c for c in CAUSES if c.applies(job) and not taken.intersection(c.topics.split())]
-
-
-def with_quirks(job: Job, names: Iterable[str] | str) -> Job:
-    given = job
-    for name in dict.fromkeys([names] if isinstance(names, str) else names):
-        job = _find(str(name).strip().lower().replace("_", "-"), given).as_quirk(job)
-    return job
-
-
-def _find(name: str, job: Job) -> Cause:
-    fmt = job.destination
-    known = {cause.name: cause for cause in (*CAUSES, SIGNED_NAN)}
-    is_quirk = name in known and (known[name].step or _quantizes(job))
-    if is_quirk and known[name].applies(job):
-        return known[name]
-    if name.startswith("nan=0x"):
-        try:
-            code = int(name.removeprefix("nan="), 16)
-        except ValueError:
-            code = -1
-        if not (0 <= code < 1 << fmt.bits and fmt.is_nan(code)):
-            raise ArgumentError(f"in the quirk {name!r}, the code must be a NaN of {fmt}")
-        return nan_cause(code, fmt)
-    accepted = [key for key, cause in known.items() if cause.step and cause.applies(job)]
-    accepted += [f"nan={fmt.hex(fmt.canonical_nan)}"] if fmt.canonical_nan else []
-    raise ArgumentError(
-        f"{job.operation} from {job.source} to {fmt} with these settings has no quirk {name!r}; "
-        f"it has {', '.join(accepted) or 'none'}"
-    )

@@ -9,7 +9,6 @@ from tilecast.control import Profile, RoundingLike
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FormatLike, get_format
 from tilecast.formats.blocks import find_block_format
-from tilecast.golden.causes import with_quirks
 from tilecast.golden.dumps import STORAGE_OPTIONS, load_dump, type_of_dump
 from tilecast.golden.elements import code_and_value
 from tilecast.golden.explanation import Example, Explanation, Residue
@@ -17,6 +16,7 @@ from tilecast.golden.findings import NAN_BITS, Describer, Finding, Origin
 from tilecast.golden.inputs import edge_trial, showable_causes, unseen_causes
 from tilecast.golden.job import DIVIDE, Job, Settings, get_pad, run, summary_of
 from tilecast.golden.operands import Operand, is_path, load_operands
+from tilecast.golden.quirks import with_quirks
 from tilecast.golden.search import Candidate, Search, applied, differs
 from tilecast.golden.storage import Indices, Storage, likely_storages, spelled, unlikely_storages
 from tilecast.golden.traits import shared_traits
@@ -90,7 +90,7 @@ def diagnose(
     job = with_quirks(settings.job(arrays, format, shape), quirks)
     region, fmt = job.x.shape, job.destination
 
-    dump, writing = load_dump(actual, fmt, dump_options, shape)
+    dump, writing = load_dump(actual, fmt, dump_options, shape, region)
     assert writing.shape is not None
     given = Storage(dump, check_valid(region, writing.shape), writing)
     origin = _origin(inputs, job, reading, dump_options, parameter_files or {})

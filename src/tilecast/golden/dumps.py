@@ -31,7 +31,7 @@ def type_of_dump(actual: Operand, options: ReadOptions) -> Format | None:
 
 
 def load_dump(
-    actual: Operand, fmt: Format, options: ReadOptions, shape: Shape
+    actual: Operand, fmt: Format, options: ReadOptions, shape: Shape, region: Shape
 ) -> tuple[Dump, WriteOptions]:
     """The dump, and how it is said to be stored."""
     storage = WriteOptions(**{name: getattr(options, name) for name in STORAGE_OPTIONS})
@@ -48,6 +48,8 @@ def load_dump(
         return Dump(words, fmt), storage
     with open_operand(actual, "the dump", fmt, _without_storage(options)) as source:
         codes = source.read(0, source.size)
+    if options.shape is None and source.shape == region:  # it says that it has no padding
+        storage = replace(storage, shape=region)
     if fmt.bits == 4:  # the file has said how it packs them
         return Dump(pack_nibbles(codes), fmt), replace(storage, packing=None)
     return Dump(codes, fmt), storage

@@ -8,9 +8,10 @@ import numpy as np
 
 from tilecast.control import Rounding
 from tilecast.formats import Codes
-from tilecast.golden.causes import SIGNED_NAN, Cause, nan_cause
+from tilecast.golden.causes import Cause
 from tilecast.golden.elements import code_and_value, counted, is_nan
 from tilecast.golden.job import CONVERT, DIVIDE, QUANTIZE, Job, needed_options, options_of, run
+from tilecast.golden.quirks import SIGNED_NAN, nan_cause
 from tilecast.golden.search import Candidate, applied
 
 NAN_BITS, PADDING = "nan-bits", "padding"

@@ -14,10 +14,10 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.blocks import find_block_format
 from tilecast.golden.case import Case
-from tilecast.golden.causes import with_quirks
 from tilecast.golden.inputs import with_edges
 from tilecast.golden.job import DIVIDE, Settings, get_pad, run, summary_of
 from tilecast.golden.operands import Operand, load_operands
+from tilecast.golden.quirks import with_quirks
 from tilecast.io.options import ReadOptions
 from tilecast.io.shapes import Shape, ShapeLike, check_valid
 from tilecast.ops.creation import Values

@@ -1,11 +1,12 @@
 """Filling a job with edge inputs, and what a set of inputs is blind to."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.formats import BinaryFormat, Codes
+from tilecast.formats import BinaryFormat, Codes, Format
 from tilecast.golden.causes import Cause, causes_for
 from tilecast.golden.edges.conversion import conversion_inputs
 from tilecast.golden.edges.division import division_inputs
@@ -41,7 +42,14 @@ def with_edges(job: Job, seed: int) -> Job:
 
 def edge_trial(job: Job) -> Job:
     """A small case like `job`, whose inputs must be flat."""
+    if job.operation == CONVERT:
+        return job.but(x=_conversion_trial(job.source, job.destination))
     return with_edges(job.select(lambda values: np.resize(values[:_TRIAL], _TRIAL)), 0)
+
+
+@lru_cache(maxsize=16)
+def _conversion_trial(source: Format, destination: Format) -> Array:
+    return Array(take(conversion_inputs(source, destination, Dice(0)), _TRIAL), source)
 
 
 def unseen_causes(job: Job, output: Codes, causes: Iterable[Cause] | None = None) -> list[Cause]:

@@ -84,6 +84,8 @@ def typed_array(
         survives = not converted.flags & ~Flags.UF
         if survives and array.format.is_integer and wanted.is_integer:  # which raises no flag
             survives = converted.tolist() == array.tolist()
+        if survives and wanted.canonical_nan is None:  # nor does a NaN that becomes zero
+            survives = not np.any(array.format.is_nan(array.codes))
         if not survives:
             raise ArgumentError(
                 f"{role} has numbers that are no {wanted} values; round them with tilecast.convert"

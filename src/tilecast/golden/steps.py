@@ -85,10 +85,6 @@ def flush_results(job: Job, run: Run) -> Array:
     return flushed(run(job))
 
 
-def flush_both(job: Job, run: Run) -> Array:
-    return flushed(flush_inputs(job, run))
-
-
 def flush_unrounded(job: Job, run: Run) -> Array:
     """It differs from `flush_results` only where a result rounds up to the smallest normal."""
     return _zeroed(run(job), _is_tiny(run(job.but(rounding=RTZ))))

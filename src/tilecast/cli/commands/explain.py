@@ -12,7 +12,6 @@ from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
 from tilecast.escaping import printable
 from tilecast.golden.diagnosis import diagnose
-from tilecast.golden.job import Settings
 from tilecast.io.options import ReadOptions
 
 EXAMPLES = """
@@ -60,15 +59,8 @@ def command(
     if len(files) not in (2, 3):
         raise ArgumentError("explain takes an input and an output, or for divide two inputs first")
     given = affine.Parameters(multiplier, multiplier_file, zero_point, zero_point_file, axis)
-    settings = Settings(
-        operation,
-        rounding,
-        saturate,
-        profile,
-        flush_subnormals=flush_subnormals,
-        algo=shared.read_algo(algo),
-        **shared.read_parameters(given, to),
-    )
+    numerics = operation, rounding, saturate, profile, flush_subnormals, algo
+    settings = shared.read_settings(*numerics, given, to)
     explanation = diagnose(
         files[:-1],
         files[-1],

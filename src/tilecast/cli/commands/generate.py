@@ -16,7 +16,6 @@ from tilecast.golden.case import case_paths, write_case
 from tilecast.golden.dumps import STORAGE_OPTIONS
 from tilecast.golden.findings import label
 from tilecast.golden.generation import make_case
-from tilecast.golden.job import Settings
 from tilecast.io.options import WriteOptions
 from tilecast.io.shapes import spell_shape
 from tilecast.io.writing import refuse_overwriting
@@ -82,15 +81,8 @@ def command(
     given = affine.Parameters(
         multiplier, multiplier_file, zero_point, zero_point_file, None if is_blocks else axis
     )
-    settings = Settings(
-        operation,
-        rounding,
-        saturate,
-        profile,
-        flush_subnormals=flush_subnormals,
-        algo=shared.read_algo(algo),
-        **shared.read_parameters(given, to),
-    )
+    numerics = operation, rounding, saturate, profile, flush_subnormals, algo
+    settings = shared.read_settings(*numerics, given, to)
     blocking = block_options.BlockOptions(
         axis if is_blocks else None, block_size, scale_rule, tensor_scale, scale_file
     )
