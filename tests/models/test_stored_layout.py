@@ -1,5 +1,6 @@
 """Version 1 of the layout, built byte by byte from its description. Never change these bytes."""
 
+import contextlib
 import json
 import struct
 
@@ -168,6 +169,17 @@ def test_a_description_that_does_not_fit_is_refused(out, name, change, problem):
     records = RECORDS | {name: RECORDS.get(name, {}) | change}
     with pytest.raises(tc.FileError, match=problem):
         tc.checkpoint.load(build(out, {"version": 1, "tensors": records}))
+
+
+@pytest.mark.parametrize("name", ["int4", "mx", "own"])
+def test_any_value_in_a_description_is_read_or_refused(out, name):
+    odd = [None, True, -1, 0, 3, 1.5, 10**30, "", "block", "hif4", "\ud800", [], [[]], {}]
+    odd += [[0, 10**30], [-1, -2], [1] * 70, [True, 2], ["1", "2"], dict.fromkeys(E3M4)]
+    records = [RECORDS[name] | {key: x} for key in [*RECORDS[name], "definition"] for x in odd]
+    for record in records + odd:
+        build(out, {"version": 1, "tensors": RECORDS | {name: record}})
+        with contextlib.suppress(tc.FileError):
+            assert tc.checkpoint.load(out)[name].shape == tuple(RECORDS[name]["shape"])
 
 
 def test_scales_that_are_kept_keep_their_description(tmp_path, out):

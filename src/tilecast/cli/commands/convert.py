@@ -95,8 +95,8 @@ def command(
     """Convert an array or a whole model to another type.
 
     Between element types each exact value is rounded once: by default RTZ from float to integer,
-    and RNE otherwise. Decimal text with no --from is rounded straight to the output's type. An
-    overflow is clamped only with --saturate, or in elements that have a scale.
+    and RNE otherwise. Decimal text with no --from is rounded straight to the output's type.
+    --saturate is off by default, but elements that have a scale always saturate.
 
     Either type may be a block format, such as mxfp4, nvfp4 or hif4. Its scales lie beside its
     elements: w.bin has w.scales.bin.
