@@ -170,3 +170,10 @@ def test_dynamic_quant_at_the_edges():
 def test_refuses(operator, arguments, options, message):
     with pytest.raises(tc.Error, match=message):
         operator(*arguments, **options)
+
+
+def test_anti_quant_takes_python_numbers_for_s8():
+    assert tc.ascend.anti_quant([-128, 3], 0.5).tolist() == [-64, 1.5]
+    for wrong in (128, 0.5, np.nan):
+        with pytest.raises(tc.Error, match="x must hold whole numbers from -128 to 127"):
+            tc.ascend.anti_quant([wrong], 1)

@@ -177,7 +177,7 @@ def test_hif8_worked_values(engine):
     [
         (np.float32(1), "s8", {}, "950 has no cast from FP32 to S8; it casts FP32 to FP16, .*HiF8"),
         (np.float32(1), "hif8", {"device": "a2"}, "A2/A3 has no .* to FP16, FP32, .* or S64$"),
-        (1.0, "fp32", {"device": "a3"}, "from FP64 to FP32; it casts from FP32, FP16"),
+        (np.float64(1), "fp32", {"device": "a3"}, "from FP64 to FP32; it casts from FP32, FP16"),
         (np.float16(1), "fp16", {}, "no cast"),
         (np.float32(1), "e4m3", {"rounding": "CAST_ROUND"}, "with CAST_RINT, not CAST_ROUND"),
         (np.float32(1), "hif8", {"rounding": "rne"}, "CAST_ROUND or CAST_HYBRID, not rne"),
@@ -192,3 +192,11 @@ def test_hif8_worked_values(engine):
 def test_an_illegal_request_lists_what_is_offered(x, fmt, options, message):
     with pytest.raises(tc.Error, match=message):
         cast(x, fmt, **options)
+
+
+def test_python_floats_are_fp32_and_ints_s32():
+    assert cast([2.5, -0.5], "fp32", "CAST_FLOOR").tolist() == [2, -1]
+    assert cast([1.5, 1e9], "fp16", device="a2").tolist() == [1.5, 65504]
+    assert cast([7, 1 << 20], "s16").tolist() == [7, 32767]
+    with pytest.raises(tc.Error, match="x must hold whole numbers"):
+        cast(1 << 40, "fp32")

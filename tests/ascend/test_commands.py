@@ -48,6 +48,18 @@ def test_div_of_files(options, expected):
     assert (outcome.status, outcome.err, codes("z.bin")) == (0, "", expected)
 
 
+@pytest.mark.parametrize("divisor", ["-2", "0xc0000000"])
+def test_div_of_a_file_by_a_number(divisor):
+    assert tilecast("div", "x.bin", divisor, "z.bin", "--from", "fp32").status == 0
+    assert codes("z.bin") == [0x80040000, 0xBF000000, 0x40400000, 0x80000000]
+
+
+def test_div_prefers_a_file_to_a_number_of_the_same_name():
+    np.float32([-1]).tofile("2")
+    assert tilecast("div", "x.bin", "2", "z.bin", "--from", "fp32").status == 0
+    assert codes("z.bin", "<f4") == [-(2**-130), -1, 6, 0]
+
+
 def test_div_broadcasts_typed_files():
     np.save("a.npy", np.float16([[1, 2], [3, 4]]))
     np.save("b.npy", np.float16([[2], [0]]))
@@ -90,6 +102,10 @@ def test_quant_param_reads_two_columns(folder):
     [
         ("div x.bin y.bin", "name an OUTPUT"),
         ("div x.bin y.bin --jsn", "no such option"),
+        ("div 1 3 -x", "no such option"),
+        ("div 1 3 --from s8", "X must be FP32, FP16 or BF16, not S8"),
+        ("quant-param --scale 1 --v1 --device a9", "unknown device"),
+        ("quant-param 0x40003f800000 --int64", "only words"),
         ("div x.bin y.bin z.bin", "type"),
         ("div x.bin y.bin y.bin --format fp32", "y.bin"),
         ("div x.bin none.bin z.bin --format fp32", "none.bin"),

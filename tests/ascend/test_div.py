@@ -129,7 +129,13 @@ def test_every_algo_takes_its_route(options, routes):
 
 
 def test_algo_spellings_and_default():
-    for algo in (5, "5", "precision-1ulp-ftz-false", "AscendC::DivAlgo::" + WRAPPED):
+    for algo in (
+        5,
+        "5",
+        "DivAlgo." + WRAPPED,
+        "precision-1ulp-ftz-false",
+        "AscendC::DivAlgo::" + WRAPPED,
+    ):
         assert div(2**-130, 2, algo).codes == 0x00040000
     assert div(2**-130, 2).codes == 0
     assert div(np.float16(2**-20), 2, ftz=False).codes == 0x0008

@@ -171,6 +171,8 @@ def test_writes_to_a_strided_out():
         ({"x1": np.ones((2, 3), np.int32)}, "x1 must be S8 or S4X2, not S32"),
         ({"x1": [[1, 2, 200]]}, "whole numbers from -128 to 127"),
         ({"x2": integers(3, 4, bits=4).astype(ml_dtypes.int4)}, "must be alike"),
+        ({"x1": [[1, 2, 0.5]]}, "whole numbers from -128 to 127"),
+        ({"bias": [1, 2, 3, 1 << 31]}, "bias must hold whole numbers"),
         ({"x1": integers(3)}, "2 to 6 axes"),
         ({"transpose_x2": True}, r"x2 is \(4, 3\)"),
         ({"x1": integers(2, 2, 3), "x2": integers(3, 3, 4)}, "do not broadcast"),

@@ -12,7 +12,7 @@ from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, E4M3, E5M2, FP16, HIF8, S4X2, S8
 from tilecast.kernels.steps import Operation
 from tilecast.ops.creation import Values, asarray
-from tilecast.ops.operands import alternatives, typed_operand
+from tilecast.ops.operands import alternatives, is_untyped, typed_operand
 
 _QUANTIZED: dict[Device, tuple[Format, ...]] = {
     Device.A2_A3: (S8, S4X2),
@@ -77,14 +77,15 @@ def anti_quant(
     """AscendAntiQuant: `(x + offset) * scale`, each step in FP32, then rounded to nearest even.
 
     Args:
-        x: S8 or S4; on the 950 also E4M3, E5M2 or HiF8.
+        x: S8 or S4; on the 950 also E4M3, E5M2 or HiF8. Python numbers count as S8.
         format: FP16 or BF16.
         version: With `sqrt_mode`, 1 multiplies twice, and 2 (AscendAntiQuantV2) by the square.
         saturate: Clamp the result. False gives infinity instead.
 
     The other arguments are those of `quant`.
     """
-    array, fmt = asarray(x), get_format(format)
+    array = typed_operand(x, "x", (S8,)) if is_untyped(x) else asarray(x)
+    fmt = get_format(format)
     quantized_format(array.format, get_device(device), "x")
     if fmt not in (FP16, BF16):
         raise ArgumentError(f"format must be FP16 or BF16, not {fmt}")

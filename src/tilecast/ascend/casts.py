@@ -16,7 +16,7 @@ from tilecast.kernels.whole import whole_number_kernel
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply
-from tilecast.ops.operands import alternatives, typed_operand
+from tilecast.ops.operands import alternatives, is_untyped, typed_operand
 
 # Sources, destinations and modes. A pair's first mode is its default.
 _FIVE = "RINT FLOOR CEIL ROUND TRUNC"
@@ -77,7 +77,7 @@ def cast(
 ) -> Array:
     """Converts as the device's Cast does, and refuses a pair or a mode that it lacks.
 
-    FP32 to FP32 rounds to a whole number.
+    FP32 to FP32 rounds to a whole number. Python floats count as FP32, and ints as S32.
 
     Args:
         rounding: A name such as "CAST_RINT" or "rne". By default the first of `cast_modes`.
@@ -89,6 +89,8 @@ def cast(
         out: Where to write, as for `tilecast.convert`.
     """
     array, fmt = asarray(x), get_format(format)
+    if is_untyped(x):
+        array = typed_operand(x, "x", (S32 if array.format.is_integer else FP32,))
     pair = (array.format, fmt)
     mode = _legal_mode(*pair, rounding, get_device(device))
     saturate = get_switch(saturate, "saturate") or pair == (S16, U32)

@@ -80,6 +80,7 @@ def div(
 def get_algo(algo: DivAlgo | str | int) -> DivAlgo:
     if isinstance(algo, str | int | np.integer) and not isinstance(algo, bool):
         name = str(algo).strip().upper().replace("-", "_").rpartition("::")[2]
+        name = name.removeprefix("DIVALGO.")
         for option in DivAlgo:
             if name in (option.name, str(option.value)):
                 return option

@@ -125,23 +125,13 @@ def _matrix(
     values: Values, name: str, transposed: bool, device: Device
 ) -> tuple[NDArray[np.int8], int]:
     """The elements, and how many bits each has."""
-    if is_untyped(values):
-        array = _whole_numbers(asarray(values), name, S8)
-    else:
-        array = typed_operand(values, name, (S8, S4X2, S32)[: 3 if device is Device.A2_A3 else 2])
+    array = typed_operand(values, name, (S8, S4X2, S32) if device is Device.A2_A3 else (S8, S4X2))
     if not 2 <= array.ndim <= _MAX_AXES:
         raise ArgumentError(f"{name} must have 2 to {_MAX_AXES} axes, not the shape {array.shape}")
     if array.format == S32:
         array = Array(unpack_nibbles(np.ascontiguousarray(array.codes, "<u4").view(np.uint8)), S4X2)
     elements = array.to_numpy()
     return elements.swapaxes(-1, -2) if transposed else elements, array.format.bits
-
-
-def _whole_numbers(array: Array, name: str, fmt: Format) -> Array:
-    narrow = convert(array, fmt)
-    if not array.format.is_integer or np.any(narrow != array):
-        raise ArgumentError(f"{name} must hold whole numbers from {fmt.min} to {fmt.max}")
-    return narrow
 
 
 def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
@@ -165,11 +155,8 @@ def _scales(values: Values, columns: int) -> Array:
 
 
 def _biases(values: Values, shape: tuple[int, ...]) -> Array:
-    array = asarray(values)
-    if is_untyped(values) and array.format.is_integer:
-        array = _whole_numbers(array, "bias", S32)
-    else:
-        array = typed_operand(values, "bias", (FP32, FP16, BF16, S32))
+    whole = is_untyped(values) and asarray(values).format.is_integer
+    array = typed_operand(values, "bias", (S32,) if whole else (FP32, FP16, BF16, S32))
     shapes = [shape[-1:], *([(shape[0], 1, shape[2])] if len(shape) == 3 else [])]
     if array.shape not in shapes:
         raise ArgumentError(f"bias must have the shape {alternatives(shapes)}, not {array.shape}")

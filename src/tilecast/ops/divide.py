@@ -24,7 +24,8 @@ def divide(
     """a / b, correctly rounded, with all five flags. Every NaN result is the canonical one.
 
     The operands broadcast, and are both FP32, both FP16 or both BF16. Python numbers are rounded to
-    nearest even in the other operand's format, or in FP32 if that has none either.
+    nearest even in the other operand's format, or in FP32 if that has none either; one that
+    would overflow is refused.
 
     Args:
         rounding: A `Rounding` or its name.

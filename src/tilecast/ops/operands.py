@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.errors import ArgumentTypeError
+from tilecast.control import Flags
+from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
@@ -24,10 +25,17 @@ def alternatives(formats: Sequence[object]) -> str:
 
 
 def typed_operand(values: Values, name: str, accepted: Sequence[Format]) -> Array:
-    """An array of an accepted format. Python numbers are rounded to nearest even in the first."""
+    """An array of an accepted format. Python numbers take on the first.
+
+    A float format rounds them to nearest even, and an integer format must hold them as they are.
+    """
     array = asarray(values)
     if is_untyped(values):
-        return convert(array, accepted[0])
+        fmt = accepted[0]
+        adopted = convert(array, fmt)
+        if fmt.is_integer and np.any(adopted != array):
+            raise ArgumentError(f"{name} must hold whole numbers from {fmt.min} to {fmt.max}")
+        return adopted
     if array.format not in accepted:
         raise ArgumentTypeError(
             f"{name} must be {alternatives(accepted)}, not {array.format}; "
@@ -48,6 +56,14 @@ def same_format(operands: Mapping[str, Values], accepted: Sequence[Format]) -> l
         found = " and ".join(f"{name} is {array.format}" for name, array in typed.items())
         raise ArgumentTypeError(f"{found}; convert them to one format, with tilecast.convert")
     return [
-        typed[name] if name in typed else typed_operand(values, name, formats[:1])
+        typed[name] if name in typed else _within_range(values, name, formats[0])
         for name, values in operands.items()
     ]
+
+
+def _within_range(numbers: Values, name: str, fmt: Format) -> Array:
+    """Otherwise an FP16 array over 1e5 would be all zeros, and raise no flag."""
+    array = typed_operand(numbers, name, (fmt,))
+    if Flags.OF in array.flags:
+        raise ArgumentError(f"{name} holds a number beyond {fmt}, whose largest is {fmt.max:g}")
+    return array

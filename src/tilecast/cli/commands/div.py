@@ -1,7 +1,9 @@
 """`tilecast div`"""
 
+import os
+import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Annotated
 
 import typer
@@ -23,11 +25,13 @@ from tilecast.cli.output import print_json, print_table
 from tilecast.control import get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format
-from tilecast.formats.catalog import U8
+from tilecast.formats.catalog import BF16, FP16, FP32, U8
 from tilecast.io.options import ReadOptions
 from tilecast.io.reading import open_source
+from tilecast.io.source import Source, array_source
 from tilecast.ops.creation import from_codes
 from tilecast.ops.divide import divide
+from tilecast.ops.operands import alternatives
 
 EXAMPLES = """
 tilecast div 2^-130 2 --algo PRECISION_1ULP_FTZ_FALSE
@@ -37,13 +41,18 @@ tilecast div x.npy y.npy z.npy --rounding rtz --flush-subnormals
 """
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}  # -0.3 is a number, not an option
 
+_OPTION = re.compile(r"--.*|-[a-z]", re.IGNORECASE)
+
 
 @with_file_options
 def command(
     x: Annotated[str, typer.Argument(metavar="X", help="A file, a number or a code.")],
-    y: Annotated[str, typer.Argument(metavar="Y", help="The divisor, of the same sort.")],
+    y: Annotated[
+        str,
+        typer.Argument(metavar="Y", help="The divisor: a number or a code, or a file if X is one."),
+    ],
     output: Annotated[
-        str | None, typer.Argument(metavar="OUTPUT", help="The file to write, if they are files.")
+        str | None, typer.Argument(metavar="OUTPUT", help="The file to write, if X is a file.")
     ] = None,
     *,
     format: Annotated[
@@ -86,12 +95,12 @@ def command(
     ],
     writing: Writing,
 ) -> None:
-    """Divide two numbers or two files, as IEEE 754 says or, with --algo, as the Ascend 950 does.
+    """Divide numbers or files, as IEEE 754 says or, with --algo, as the Ascend 950 does.
 
     The hardware's core is only known to 1 ulp, and is modelled as correctly rounded.
     """
     for argument in (x, y, output or ""):
-        if argument.startswith("--"):
+        if _OPTION.fullmatch(argument):
             raise ArgumentError(f"no such option: {argument!r}; see tilecast div --help")
     switches = {"ftz": not no_ftz, "precision_mode": precision_mode, "saturate": saturate}
     switches["revised_wrapper"] = revised_wrapper
@@ -105,6 +114,9 @@ def command(
     mode, chosen = get_rounding(rounding), get_algo(0 if algo is None else algo)
 
     def operate(a: Array, b: Array, lanes: Array | None = None) -> Array:
+        accepted = (FP32, FP16, BF16) if ieee else (FP32, FP16)
+        if a.format not in accepted:
+            raise ArgumentError(f"X must be {alternatives(accepted)}, not {a.format}")
         if ieee:
             return divide(a, b, rounding=mode, flush_subnormals=flush_subnormals)
         return div(a, b, chosen, mask=lanes, **switches)
@@ -123,14 +135,22 @@ def command(
     with ExitStack() as files:
         sources = [files.enter_context(open_source(x, format, reading))]
         options = overlay(reading, divisor)
-        sources.append(
-            files.enter_context(open_source(y, format, options, fallback=sources[0].format))
-        )
+        fmt = sources[0].format
+        number = _number_source(y, fmt)
+        sources.append(number or files.enter_context(open_source(y, format, options, fallback=fmt)))
         if mask:
             region = ReadOptions(shape=reading.shape, valid=reading.valid)
             sources.append(files.enter_context(open_source(mask, U8, region)))
         result = stream_files(operate, sources, output, writing)
     print_summary(output, result, f"by {how}", details, json)
+
+
+def _number_source(item: str, fmt: Format) -> Source | None:
+    """None if a file has this name, or if it is no number."""
+    if not os.path.lexists(item):
+        with suppress(ArgumentError):
+            return array_source(from_codes(parse_item(item, fmt), fmt))
+    return None
 
 
 def _divide_numbers(

@@ -10,6 +10,7 @@ import typer
 from numpy.typing import NDArray
 
 from tilecast.array import Array
+from tilecast.ascend.device import get_device
 from tilecast.ascend.quant_param import trans_quant_param, trans_quant_param_v1, unpack_quant_param
 from tilecast.cli.files import FileOptions, overlay, print_summary, stream_files, with_file_options
 from tilecast.cli.items import parse_item
@@ -71,8 +72,9 @@ def command(
     ],
 ) -> None:
     """Pack scales and offsets into words as aclnnTransQuantParamV3 does, or explain words."""
+    get_device(device)  # also where it makes no difference
     if scale is None:
-        if not words or offset or output or round_mode or v1:
+        if not words or any((offset, output, round_mode, v1, int64, allow_nonfinite)):
             raise ArgumentError("give --scale to pack, or else only words to explain")
         _explain(np.concatenate([_words(item, reading) for item in words]), json)
         return
