@@ -203,12 +203,14 @@ class Lanes:
         index = self if in_range else self.unsigned_min(len(table) - 1)
         return self._lanes(self.backend.look_up(table, index.vector, self.bits))
 
-    def quotient(self, divisor: Lanes, shift: int) -> Lanes:
+    def quotient(self, divisor: Lanes, shift: int, at_most: int = 28) -> Lanes:
         """`(self << shift) // divisor` in 32-bit lanes, without overflow on the way.
 
-        Both must be below 2**24, the divisor above 0, and the result below 2**28.
+        Both must be below 2**24, the divisor above 0, and the result below 2**at_most. That is
+        28 or less, and up to 24 is much faster.
         """
-        return self._lanes(self.backend.quotient(self.vector, self.like(divisor).vector, shift))
+        vector = self.backend.quotient(self.vector, self.like(divisor).vector, shift, at_most)
+        return self._lanes(vector)
 
     def group_max(self, size: int) -> Lanes:
         """In every lane, the signed maximum of its aligned group; see `Kernel.group`."""

@@ -106,14 +106,24 @@ class VectorIR:
             (type_, "poison"),
         )
 
-    def quotient(self, a: str, b: str, shift: int) -> str:
-        # A quotient that is not whole lies more than 2**-24 from any whole number. Below 2**28 a
-        # double is off by less than that in every rounding mode, so truncation gives the floor.
-        doubles, words = f"<{self.lanes} x double>", self.type(32)
-        dividend, divisor = (self.emit(f"sitofp {words} {x} to {doubles}") for x in (a, b))
-        scaled = self.emit(f"fmul {doubles} {dividend}, splat (double {1 << shift}.0)")
-        ratio = self.emit(f"fdiv {doubles} {scaled}, {divisor}")
-        return self.emit(f"freeze {words} {self.emit(f'fptosi {doubles} {ratio} to {words}')}")
+    def quotient(self, a: str, b: str, shift: int, at_most: int) -> str:
+        if at_most > 24:
+            # A quotient that is not whole lies more than 2**-24 from any whole number. Below 2**28
+            # a double is off by less than that in every rounding mode, so this is the floor.
+            return self._truncated_ratio(a, b, shift, "double")
+        # Floats hold the floor and the ceiling, so every rounding mode leads to one of the two.
+        guess = self._truncated_ratio(a, b, shift, "float")
+        dividend = self.arithmetic("shl", a, self.constant(shift, 32), 32)
+        remainder = self.arithmetic("sub", dividend, self.arithmetic("mul", guess, b, 32), 32)
+        borrow = self.arithmetic("ashr", remainder, self.constant(31, 32), 32)
+        return self.arithmetic("add", guess, borrow, 32)
+
+    def _truncated_ratio(self, a: str, b: str, shift: int, real: str) -> str:
+        reals, words = f"<{self.lanes} x {real}>", self.type(32)
+        dividend, divisor = (self.emit(f"sitofp {words} {x} to {reals}") for x in (a, b))
+        scaled = self.emit(f"fmul {reals} {dividend}, splat ({real} {1 << shift}.0)")
+        ratio = self.emit(f"fdiv {reals} {scaled}, {divisor}")
+        return self.emit(f"freeze {words} {self.emit(f'fptosi {reals} {ratio} to {words}')}")
 
     def if_all(self, mask: str, then: Branch, otherwise: Branch) -> list[tuple[str, int]]:
         every = self.call(f"llvm.vector.reduce.and.v{self.lanes}i1", "i1", (self.type(1), mask))

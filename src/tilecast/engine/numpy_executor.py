@@ -90,7 +90,7 @@ class NumpyBackend:
     def look_up(self, table: tuple[int, ...], index: Words, bits: int) -> Words:
         return _table(table, bits).take(index.view(_UNSIGNED[bits]).astype(np.intp))
 
-    def quotient(self, a: Words, b: Words, shift: int) -> Any:
+    def quotient(self, a: Words, b: Words, shift: int, at_most: int) -> Any:
         return ((a.astype(np.int64) << shift) // b).astype(np.int32)
 
     def if_all(self, mask: Words, then: Branch, otherwise: Branch) -> list[tuple[Any, int]]:

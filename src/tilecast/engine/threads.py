@@ -109,4 +109,4 @@ def run_pieces(
         job.close()
     if job.errors:
         raise job.errors[0]
-    return reduce(or_, job.results)
+    return reduce(or_, job.results, 0)

@@ -8,20 +8,21 @@ from tilecast.formats import BinaryFormat, FormatLike, Specials, get_format
 
 # Rounding gives the canonical NaN and NV for a signalling NaN, as an invalid operation must.
 _INVALID = Value(False, kind=Kind.SIGNALING_NAN)
+from tilecast.formats.base import one_code
 
 
 def multiply(a: int, b: int, format: FormatLike, *, rounding: RoundingLike = None) -> Result:
     fmt = _ieee_format(format)
-    return _rounded(product(decode(int(a), fmt), decode(int(b), fmt)), fmt, rounding)
+    return _rounded(product(decode(a, fmt), decode(b, fmt)), fmt, rounding)
 
 
 def add(a: int, b: int, format: FormatLike, *, rounding: RoundingLike = None) -> Result:
     fmt, mode = _ieee_format(format), get_rounding(rounding)
-    return _rounded(total(decode(int(a), fmt), decode(int(b), fmt), mode), fmt, mode)
+    return _rounded(total(decode(a, fmt), decode(b, fmt), mode), fmt, mode)
 
 
 def subtract(a: int, b: int, format: FormatLike, *, rounding: RoundingLike = None) -> Result:
-    return add(a, int(b) ^ 1 << _ieee_format(format).sign_bit, format, rounding=rounding)
+    return add(a, one_code(b) ^ 1 << _ieee_format(format).sign_bit, format, rounding=rounding)
 
 
 def divide(
@@ -33,7 +34,7 @@ def divide(
     flush_subnormals: bool = False,
 ) -> Result:
     """The code and flags that `tilecast.divide` must give for one pair of codes."""
-    fmt, a, b = _ieee_format(format), int(a), int(b)
+    fmt, a, b = _ieee_format(format), one_code(a), one_code(b)
     flush = get_switch(flush_subnormals, "flush_subnormals")
     x, y = (decode(flushed(code, fmt) if flush else code, fmt) for code in (a, b))
     code, flags = _rounded(ratio(x, y), fmt, rounding)

@@ -47,6 +47,10 @@ _BY_NAME = {
     name: fmt for fmt, names in _OTHER_NAMES.items() for name in (fmt.name.lower(), *names.split())
 }
 _LIBRARIES = ("torch.", "numpy.", "np.", "ml_dtypes.", "en_dtypes.")
+_ABSTRACT_TYPES = (
+    *("generic", "number", "flexible", "character"),
+    *("integer", "signedinteger", "unsignedinteger", "inexact", "floating", "complexfloating"),
+)
 _AMBIGUOUS = {
     "float": "float is FP64 in NumPy and FP32 in torch",
     "int": "int is S64 in NumPy and S32 in torch",
@@ -106,11 +110,10 @@ def _name_of(format: object) -> str:
         return format
     if type(format).__module__ == "torch" and type(format).__name__ == "dtype":
         return str(format)
-    if isinstance(format, np.dtype | type):
-        try:
-            return str(np.dtype(format).name)
-        except TypeError:
-            pass  # an abstract type such as numpy.floating
+    # Older NumPy would pick a dtype for an abstract type such as numpy.floating.
+    is_abstract = isinstance(format, type) and format.__name__ in _ABSTRACT_TYPES
+    if isinstance(format, np.dtype | type) and not is_abstract:
+        return str(np.dtype(format).name)
     _refuse_block_format(format)
     raise ArgumentTypeError(
         f"a type is given by name or dtype, not as {format!r}; use one of {ACCEPTED_FORMATS}"

@@ -241,7 +241,7 @@ def _rounded_fraction(
 ) -> tuple[Lanes, Lanes]:
     """The fraction field of a quotient of significands, and 1 where it is inexact."""
     excess = (a - b).unsigned_min(a - b + a)  # over b, of a or else of 2a
-    halves = excess.quotient(b, precision)
+    halves = excess.quotient(b, precision, at_most=precision)
     # The dividend's low bits are zeros and the remainder is below b, so these bits show it.
     inexact = (halves * b & (1 << precision) - 1).unsigned_min(1)
     if mode in (Rounding.RNE, Rounding.RNA, Rounding.RHB):  # a normal quotient is never a tie
