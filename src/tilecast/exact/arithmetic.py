@@ -5,10 +5,10 @@ from tilecast.errors import ArgumentError
 from tilecast.exact.floats import to_float
 from tilecast.exact.values import UNDERFLOW, Kind, Result, Value, decode, finite
 from tilecast.formats import BinaryFormat, FormatLike, Specials, get_format
+from tilecast.formats.base import one_code
 
 # Rounding gives the canonical NaN and NV for a signalling NaN, as an invalid operation must.
 _INVALID = Value(False, kind=Kind.SIGNALING_NAN)
-from tilecast.formats.base import one_code
 
 
 def multiply(a: int, b: int, format: FormatLike, *, rounding: RoundingLike = None) -> Result:
