@@ -1,15 +1,11 @@
 """Comparing array results with the exact model."""
 
-from functools import lru_cache
-
 import numpy as np
 
 import tilecast as tc
 from tilecast.conversion import resolve_conversion
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.values import decode
-
-_decode = lru_cache(maxsize=1 << 14)(decode)
 
 
 def assert_equals_exact(result, expected, inputs, context=""):
@@ -27,9 +23,9 @@ def assert_equals_exact(result, expected, inputs, context=""):
 def check_conversion(codes, source, destination, **options):
     x = tc.from_codes(codes, source)
     result = tc.convert(x, destination, element_flags=True, **options)
-    # What tc.exact.convert does, without decoding each code again for every mode.
+    # What tc.exact.convert does, without resolving the names again for every code.
     conversion = resolve_conversion(source, destination, **options)
-    expected = [convert_value(_decode(code, x.format), conversion, code) for code in codes.tolist()]
+    expected = [convert_value(decode(code, x.format), conversion, code) for code in codes.tolist()]
     assert_equals_exact(result, expected, codes, f"{source} to {destination} {options}")
     summed = tc.convert(x, destination, **options)
     assert summed.flags == result.flags

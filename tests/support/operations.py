@@ -59,6 +59,26 @@ def _text(name):
         return loaded, tc.load(path, name)
 
 
+def _generated(*types, **options):
+    case = tc.golden.generate(*types, **options)
+    return case.inputs, case.golden
+
+
+def _verified_and_explained():
+    x = patterns("fp32")
+    golden, dump = (tc.convert(x, "bf16", rounding=mode) for mode in ("rne", "rtz"))
+    comparison = tc.golden.verify(dump, golden, rtol=1 / 512, atol=TINY)
+    return comparison.to_dict(), [cause.options for cause in tc.golden.explain(x, dump).causes]
+
+
+def _checkpoint():
+    with tempfile.TemporaryDirectory() as folder:
+        model, small = (Path(folder) / f"{name}.safetensors" for name in ("model", "small"))
+        tc.save(model, finite("fp32"), tensor="w")
+        tc.checkpoint.convert(model, small, "hif8", scaling="channel")
+        return small.read_bytes(), tc.checkpoint.load(small)["w"]
+
+
 def _blocks(name):
     blocks = tc.block_quantize(finite("fp32"), name)
     return blocks.parts, blocks.flags, blocks.dequantize()
@@ -121,6 +141,12 @@ OPERATIONS = {
     "dynamic_mx_quant": lambda: tc.ascend.dynamic_mx_quant(
         finite("bf16"), dst_type="e4m3", scale_alg=1
     ),
+    "generate convert": lambda: _generated("fp32", "bf16"),
+    "generate quantize": lambda: _generated("fp32", "s8", multiplier=THIRD),
+    "generate divide": lambda: _generated("fp32", operation="divide"),
+    "generate blocks": lambda: tc.golden.generate("fp32", "mxfp4").input,
+    "verify and explain": _verified_and_explained,
+    "checkpoint": _checkpoint,
     "text fp32": lambda: _text("fp32"),
     "text fp64": lambda: _text("fp64"),
 }

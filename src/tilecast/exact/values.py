@@ -48,7 +48,11 @@ def finite(number: Fraction | int) -> Value:
 
 
 def decode(code: int, fmt: Format) -> Value:
-    code = one_code(code)
+    return _decode(one_code(code), fmt)
+
+
+@lru_cache(maxsize=1 << 16)
+def _decode(code: int, fmt: Format) -> Value:
     if not 0 <= code < 1 << fmt.bits:
         raise EncodingError(f"{fmt} codes run from 0 to {(1 << fmt.bits) - 1:#x}, not {code:#x}")
     value_class = fmt.classify(code)

@@ -156,7 +156,7 @@ class Format(abc.ABC):
     def ordinal(self, code: ArrayLike) -> Any:
         """The place in value order: neighbours differ by 1, and both zeros are 0."""
         word = self._word(code)
-        if np.any(self._fields(word).nan | (word & self.reserved_bits != 0)):
+        if _any(self._fields(word).nan | (word & self.reserved_bits != 0)):
             raise ArgumentError(
                 f"a NaN or an invalid encoding has no place in the order of {self.name}; "
                 "pass finite or infinite codes"
@@ -173,7 +173,7 @@ class Format(abc.ABC):
         """The code at a place in value order; 0 gives +0."""
         places = _integers(ordinal, "ordinals")
         first, last = self.ordinals
-        if np.any(places < first) or np.any(places > last):
+        if _any((places < first) | (places > last)):
             raise ArgumentError(f"the ordinals of {self.name} run from {first} to {last}")
         if isinstance(places, int):
             return self._from_ordinal(places) & ((1 << self.bits) - 1)
@@ -216,6 +216,11 @@ def one_code(code: Any) -> int:
             f"a code is one integer that holds an element's bits, not a {type(code).__name__}; "
             "tilecast.convert(value, format).codes gives the code of a value"
         ) from None
+
+
+def _any(truth: Any) -> bool:
+    """np.any takes longer over one bool than the exact model over a whole conversion."""
+    return truth if isinstance(truth, bool) else bool(truth.any())
 
 
 def _integers(values: ArrayLike, what: str) -> Any:
