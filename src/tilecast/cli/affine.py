@@ -1,4 +1,4 @@
-"""What `quantize` and `dequantize` share: their parameters, as numbers or per channel."""
+"""The multiplier and the zero point on the command line, as numbers or per channel."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -99,15 +99,10 @@ def stream_affine(
     details: dict[str, object] = {"input": source.name, "from": source.format.name}
     words = [f"from {source.format}"]
 
-    def add_file(name: str, path: str, fallback: Format, check: Callable[[Array], object]) -> None:
-        if getattr(given, name) is not None:
-            option = "--" + name.replace("_", "-")
-            raise ArgumentError(f"give {option} or {option}-file, not both")
-        with open_source(path, fallback=fallback) as file:
-            values = file.load()
-        with naming(path):
-            check(values)
-            channels[name] = array_source(per_channel(values, source.shape, given.axis), path)
+    def add_file(name: str, fallback: Format, check: Callable[[Array], object]) -> None:
+        path = getattr(given, f"{name}_file")
+        values = read_channels(given, name, fallback, check)(source.shape)
+        channels[name] = array_source(values, path)
         details[f"{name}_file"] = path
         words.append(f"{name.replace('_', ' ')}s from {path}")
 
@@ -117,13 +112,13 @@ def stream_affine(
         details |= {"multiplier": multiplier.item(), "multiplier_code": code}
         words.append(f"multiplier {multiplier.item():.9g} ({code})")
     else:
-        add_file("multiplier", given.multiplier_file, FP32, multiplier_codes)
+        add_file("multiplier", FP32, multiplier_codes)
     if given.zero_point_file is None:
         scalars["zero_point"] = details["zero_point"] = given.zero_point or 0
         words.append(f"zero point {details['zero_point']}")
     else:
         check = partial(zero_point_codes, fmt=quantized)
-        add_file("zero_point", given.zero_point_file, quantized, check)
+        add_file("zero_point", quantized, check)
 
     def run(piece: Array, *parameters: Array) -> Array:
         return operation(piece, **scalars, **dict(zip(channels, parameters, strict=True)))
@@ -144,7 +139,30 @@ def read_multiplier(text: str | None) -> Array:
     return multiplier
 
 
-def per_channel(values: Array, shape: Shape, axis: int | None) -> Array:
+def read_channels(
+    given: Parameters,
+    name: str,
+    fallback: Format,
+    check: Callable[[Array], object] = lambda _: None,
+) -> Callable[[Shape], Array]:
+    """Reads the file of the parameter `name`. The result fits its values to an input's shape."""
+    path = getattr(given, f"{name}_file")
+    if getattr(given, name) is not None:
+        option = "--" + name.replace("_", "-")
+        raise ArgumentError(f"give {option} or {option}-file, not both")
+    with open_source(path, fallback=fallback) as file:
+        values = file.load()
+    with naming(path):
+        check(values)
+
+    def for_shape(shape: Shape) -> Array:
+        with naming(path):
+            return _per_channel(values, shape, given.axis)
+
+    return for_shape
+
+
+def _per_channel(values: Array, shape: Shape, axis: int | None) -> Array:
     """A vector lies along `axis`. Anything else must broadcast to `shape` as it is."""
     if axis is None and values.size == 1:
         return values.reshape(())

@@ -1,19 +1,15 @@
 """What `generate` and `explain` share: the options that say what a kernel is meant to compute."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
 
-from tilecast.array import Array
 from tilecast.cli import affine
 from tilecast.errors import ArgumentError
 from tilecast.formats.catalog import FP32, S8, U8
 from tilecast.formats.names import find_format
 from tilecast.golden.job import Settings
-from tilecast.io.reading import open_source
-from tilecast.io.shapes import Shape
 
 ToOption = Annotated[
     str | None, typer.Option("--to", metavar="TYPE", help="The result's type; divide needs none.")
@@ -99,13 +95,8 @@ def _read_parameters(given: affine.Parameters, to: str | None) -> dict[str, Any]
         parameters["multiplier"] = affine.read_multiplier(given.multiplier)
     whole = U8 if find_format(to or "") == U8 else S8
     for name, fallback in (("multiplier", FP32), ("zero_point", whole)):
-        if (path := getattr(given, f"{name}_file")) is None:
-            continue
-        if getattr(given, name) is not None:
-            option = "--" + name.replace("_", "-")
-            raise ArgumentError(f"give {option} or {option}-file, not both")
-        with open_source(path, fallback=fallback) as file:
-            parameters[name] = _along(file.load(), given.axis, path)
+        if getattr(given, f"{name}_file") is not None:
+            parameters[name] = affine.read_channels(given, name, fallback)
     if given.axis is not None and not parameter_files(given).keys() - {"--axis"}:
         raise ArgumentError("--axis needs a block format, --multiplier-file or --zero-point-file")
     return parameters
@@ -118,11 +109,3 @@ def parameter_files(given: affine.Parameters) -> dict[str, str]:
         "--axis": given.axis,
     }
     return {option: str(value) for option, value in options.items() if value is not None}
-
-
-def _along(values: Array, axis: int | None, path: str) -> Callable[[Shape], Array]:
-    def for_shape(shape: Shape) -> Array:
-        with affine.naming(path):
-            return affine.per_channel(values, shape, axis)
-
-    return for_shape
