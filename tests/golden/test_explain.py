@@ -116,6 +116,21 @@ def test_a_layout_is_found_without_a_shape():
     assert cause["options"] == ["--rounding", "rtz", "--shape", "48x80", "--out-layout", "nz"]
 
 
+def test_padding_is_found_without_a_shape():
+    x = normal(8, 65)
+    cause = diagnose([x], np.pad(bf16(x), ((0, 0), (0, 15))), TO_BF16)
+    assert cause["options"] == ["--shape", "8x65", "--out-row-stride", "80"]
+    x = normal(24, 96)
+    cause = diagnose([x], np.pad(bf16(x)[:, :64], ((0, 0), (0, 32))), TO_BF16)
+    assert cause["options"] == ["--shape", "24x96", "--valid", "24x64"]
+
+
+def test_a_text_dump_is_not_rounded_into_a_match():
+    Path("dump.txt").write_text("1.03\n2\n")
+    with pytest.raises(tc.FileError, match="no E4M3 value"):
+        explain(np.float32([1, 2]), "dump.txt", format="e4m3")
+
+
 def test_an_input_in_another_layout_or_nibble_order():
     x = normal(32, 32)
     nz = np.frombuffer(faults.stored(x, 32, {"layout-nz"}), np.float32)

@@ -100,10 +100,11 @@ PLAN = {
     Kernel("fp32", "s32"): "rne rtm saturate",
     TIES: f"{OTHER_MODES} no-saturate divide inverted-multiplier late-zero-point via-fp16 "
     "unsigned-offset unsigned-offset-9 unsigned-result offset-128 no-zero-point rtp+flush-inputs "
-    "negated-zero-point rna+no-saturate",
+    "negated-zero-point rna+no-saturate narrow-range clamp-before-zero-point",
     FINE: "fp19-multiplier via-fp32 via-fp16 via-bf16 product-in-fp32 product-in-fp16 "
     "product-in-bf16 inputs-in-fp16 inputs-in-bf16 all-in-fp16 divide divide-by-reciprocal "
-    "fp19-multiplier+rtz fp19-multiplier+via-fp16 fp19-multiplier+layout-zn",
+    "fp19-multiplier+rtz fp19-multiplier+via-fp16 fp19-multiplier+layout-zn "
+    "bf16-multiplier early-zero-point",
     Kernel("fp16", "u8", 0.37, 200): "fp19-multiplier fp19-multiplier-rne unsigned-offset rtz",
     DIVISION: f"{OTHER_MODES} {FLUSHES} flush-subnormals times-reciprocal swapped-operands "
     "all-in-fp16 inputs-in-fp16 via-fp16 rtz+flush-subnormals",

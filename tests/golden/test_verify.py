@@ -1,3 +1,4 @@
+import itertools
 import math
 import os
 from collections import Counter
@@ -85,11 +86,81 @@ class TestFalsePassesOfOtherScripts:
         assert outcome.status == 2
         assert "the same file" in outcome.err
 
+    @pytest.mark.parametrize(
+        ("name", "words"),
+        [
+            ("x.safetensors", "--out-tensor x"),
+            ("x.bin", "--out-tensor a --golden-tensor b"),
+            ("x.npy", "--out-kind raw --out-offset 128"),
+            ("x.csv", "--out-column v"),
+            ("x.csv", "--out-column v --golden-column V"),
+            ("x.csv", "--out-column v --golden-column 1"),
+        ],
+    )
+    def test_one_place_under_two_names(self, name, words):
+        tc.save(name, np.float32([1, 2]), **({"tensor": "x"} if "safe" in name else {}))
+        Path("x.csv").write_text("v\n1\n2\n")
+        outcome = tilecast("verify", name, name, "--format", "fp32", *words.split())
+        assert outcome.status == 2
+        assert "the same file" in outcome.err
+
+    def test_two_places_of_one_file_are_compared(self):
+        Path("x.csv").write_text("npu,cpu\n1,1\n2,3\n")
+        np.float32([1, 2, 1, 3]).tofile("x.bin")
+        for name, words in (
+            ("x.csv", "--out-column npu --golden-column cpu"),
+            ("x.bin", "--shape 2 --out-offset 0 --golden-offset 8"),
+        ):
+            assert tilecast("verify", name, name, "--format", "fp32", *words.split()).status == 1
+
     def test_an_array_compared_with_itself(self):
         golden = np.arange(4.0)
-        for alias in (golden, golden[:], tc.asarray(golden)):
+        for alias in (golden, golden[:], tc.asarray(golden), golden[None], golden.reshape(2, 2)):
             with pytest.raises(tc.ArgumentError, match="same memory"):
-                tc.testing.assert_matches(alias, golden)
+                tc.testing.assert_matches(alias, golden, shape=4)
+        square = golden.reshape(2, 2)
+        assert not verify(square.T, square)
+
+    @pytest.mark.parametrize(
+        ("text", "value", "fmt"),
+        [
+            ("16777217", 16777216, "fp32"),
+            ("1.03", 1, "e4m3"),
+            ("1.0004", 1, "fp16"),
+            ("1e-30", 0, "fp16"),
+            ("1.3", 1, "e8m0"),
+        ],
+    )
+    def test_text_that_only_rounds_to_the_golden(self, text, value, fmt):
+        Path("output.txt").write_text(f"{text}\n2\n")
+        for pair in itertools.permutations(("output.txt", tc.convert([value, 2.0], fmt))):
+            with pytest.raises(tc.FileError, match=r"which is no \w+ value"):
+                verify(*pair)
+
+    @pytest.mark.parametrize("spell", [str, "{:g}".format, "{:.18e}".format], ids=["str", "g", "e"])
+    @pytest.mark.parametrize("fmt", ["fp16", "bf16", "e4m3", "e5m2"])
+    def test_but_any_print_of_the_golden_matches(self, fmt, spell):
+        codes = np.arange(1 << tc.get_format(fmt).bits)[:: 1 + 6 * ("16" in fmt)]
+        values = faults.values_of(codes, fmt)
+        values = values[~np.isnan(values)]
+        golden = values.astype(faults.DTYPES[fmt])
+        Path("output.txt").write_text("\n".join(map(spell, golden if spell is str else values)))
+        assert verify("output.txt", golden)
+
+    def test_block_files_whose_format_was_left_out(self):
+        x = np.linspace(-1, 1, 64, dtype=np.float32)
+        tc.save_blocks("output.safetensors", tc.block_quantize(2 * x, "mxfp4"))
+        tc.save_blocks("golden.safetensors", golden := tc.block_quantize(x, "mxfp4"))
+        with pytest.raises(tc.FileError, match="block scales beside it"):
+            verify("output.safetensors", "golden.safetensors")
+        assert not verify("output.safetensors", "golden.safetensors", format="mxfp4")
+        assert verify("output.safetensors", "golden.safetensors", format="e2m1")
+        with pytest.raises(tc.ArgumentError, match="blocks of 32"):
+            verify("golden.safetensors", golden, block_size=16)
+
+    def test_a_bound_beyond_any_float(self):
+        with pytest.raises(tc.ArgumentError, match="finite"):
+            verify([1.0], [2.0], atol=10**400)
 
     def test_hif8_codes_that_are_neighbours_as_integers(self):
         outcome = run(np.uint8([7]), np.uint8([8]), "hif8", "--max-ulp", 1, "--json")

@@ -207,13 +207,17 @@ def quantize(codes, source, name, k, z, faults=frozenset()):
         z = z.astype(np.uint8 if name == "s8" else np.int8).astype(np.int64)
     z = z & 0x1FF if "unsigned-offset-9" in faults else z
     z = 0 * z if "no-zero-point" in faults else -z if "negated-zero-point" in faults else z
-    if "late-zero-point" in faults:
+    if "early-zero-point" in faults:
+        x, z = x.astype(np.float32) + z.astype(np.float32), 0 * z
+    if {"late-zero-point", "clamp-before-zero-point"} & faults:
         z, late = late, z
     words = k.view(np.uint32)
     if "fp19-multiplier-rne" in faults:
         words = words + 0xFFF + (words >> 13 & 1)
     if {"fp19-multiplier", "fp19-multiplier-rne"} & faults:
         k = (words & 0xFFFFE000).view(np.float32)
+    if "bf16-multiplier" in faults:
+        k = k.astype(ml_dtypes.bfloat16).astype(np.float32)
     if {"inverted-multiplier", "divide-by-reciprocal"} & faults:
         k = 1 / k
 
@@ -232,7 +236,11 @@ def quantize(codes, source, name, k, z, faults=frozenset()):
     if "all-in-fp16" in faults:
         x, k, z = x.astype(np.float16) * k.astype(np.float16) + z.astype(np.float16), one, 0 * z
 
+    low += "narrow-range" in faults
+
     def element(product, z, late):
+        if late and "clamp-before-zero-point" in faults:
+            return min(max(element(product, z, 0) + late, low), high)
         if not math.isfinite(product):
             return 0 if math.isnan(product) else high if product > 0 else low
         whole = _round_whole(Fraction(product) + z, mode) + late

@@ -7,8 +7,10 @@ from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats.blocks import BlockFormat
 from tilecast.golden.comparison import Comparison
 from tilecast.golden.operands import is_path, refuse_empty_file
-from tilecast.golden.pairs import Side, compare_sources, refuse_the_same
+from tilecast.golden.pairs import compare_sources
+from tilecast.golden.printed import refuse_other_numbers
 from tilecast.golden.rules import Bounds
+from tilecast.golden.sides import Side, refuse_the_same
 from tilecast.io.blocks import open_block_source, part_paths
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.source import Source, array_source
@@ -32,6 +34,12 @@ def compare_blocks(
             raise ArgumentTypeError(f"{fmt} is compared as files or as BlockArrays, not as {found}")
         if (array.axis, array.block_size) != (arrays[0].axis, arrays[0].block_size):
             raise ArgumentError("the two BlockArrays differ in their axis or block size")
+        own_axes = (None, array.axis, array.axis - len(array.shape))
+        if axis not in own_axes or block_size not in (None, array.block_size):
+            raise ArgumentError(
+                f"the BlockArray has blocks of {array.block_size} along axis {array.axis}; "
+                "drop axis and block_size"
+            )
         axis, block_size = array.axis, array.block_size
     if len(arrays) == 2 and actual.options != ReadOptions():
         raise ArgumentError("BlockArrays are compared whole; the file options apply to files")
@@ -50,7 +58,11 @@ def compare_blocks(
                 options = replace(options, shape=arrays[0].shape)
             along = -1 if axis is None else axis
             opened = open_block_source(side.operand, fmt, along, block_size, options, scale_file)
-            return files.enter_context(opened).parts
+            parts = files.enter_context(opened).parts
+            for name, path in part_paths(side.operand, fmt).items():
+                if parts[name].kind == "text":
+                    refuse_other_numbers(path, parts[name].format, options)
+            return parts
 
         got, wanted = sources(actual), sources(golden)
         if not wanted["elements"].size:

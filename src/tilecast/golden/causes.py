@@ -14,7 +14,7 @@ from typing import Any
 from tilecast.array import Array
 from tilecast.control import ASCEND, OCP, PROFILES, Rounding, SpecialRounding
 from tilecast.formats import BinaryFormat, FloatFormat, Format
-from tilecast.formats.catalog import BF16, E1M2X2, E2M1X2, E4M3, E5M2, FP16, FP32, HIF8, S8
+from tilecast.formats.catalog import BF16, E1M2X2, E2M1X2, E4M3, E5M2, FP16, FP32, HIF8, S8, TF32
 from tilecast.golden import steps
 from tilecast.golden.job import CONVERT, DIVIDE, NO_OFFSET, QUANTIZE, Job, Step
 from tilecast.golden.remembered import divide
@@ -238,6 +238,9 @@ CAUSES: tuple[Cause, ...] = (
     Cause("flush-unrounded", "results that are subnormal before rounding are flushed", "out",
           lambda job: _to_float(job) and job.algo is None, steps.flush_unrounded),
 
+    Cause("narrow-range", "the lowest code is not used, as in a clamp to -127..127", "saturation",
+          lambda job: _quantizes(job) and job.saturate, steps.narrow_range),
+
     Cause("unsigned-result", "the result has the other signedness, with the same zero point byte",
           "offset", _quantizes, change=steps.other_signedness(shifted=False)),
     Cause("offset-128", "an unsigned offset: the result is moved by 128, to the other type",
@@ -247,10 +250,13 @@ CAUSES: tuple[Cause, ...] = (
     Cause("negated-zero-point", "the zero point is subtracted", "offset",
           lambda job: _has_offset(job) and job.destination == S8 and job.zero_point.min() > -128,
           change=steps.negated_zero_point),
+    # FP19 is the top 19 bits of FP32, as TF32 is.
     Cause("fp19-multiplier", "the multiplier is cut to FP19", "multiplier",
-          _quantizes, change=steps.fp19_multiplier(Rounding.RTZ)),
+          _quantizes, change=steps.multiplier_in(TF32, Rounding.RTZ)),
     Cause("fp19-multiplier-rne", "the multiplier is rounded to FP19", "multiplier",
-          _quantizes, change=steps.fp19_multiplier(Rounding.RNE)),
+          _quantizes, change=steps.multiplier_in(TF32, Rounding.RNE)),
+    Cause("bf16-multiplier", "the multiplier is rounded to BF16", "multiplier",
+          _quantizes, change=steps.multiplier_in(BF16, Rounding.RNE)),
     Cause("inverted-multiplier", "it multiplies by 1 / multiplier", "scaling",
           _has_reciprocal, change=lambda job: job.but(multiplier=divide(1.0, job.multiplier))),
     *(Cause(f"inputs-in-{hop.name.lower()}", f"the inputs are rounded to {hop} first", "inputs",
@@ -271,6 +277,12 @@ CAUSES: tuple[Cause, ...] = (
           _divides, steps.times_reciprocal),
     Cause("late-zero-point", "the zero point is added after rounding", "offset",
           _has_offset, steps.late_zero_point),
+    Cause("clamp-before-zero-point", "it rounds and clamps, and then adds the zero point",
+          "offset saturation",
+          lambda job: _has_offset(job) and job.saturate and job.destination == S8,
+          steps.clamp_before_zero_point),
+    Cause("early-zero-point", "the zero point is added before multiplying, in FP32", "offset",
+          _has_offset, steps.early_zero_point),
     Cause("unsigned-offset", "an unsigned offset: the zero point's top bit is misread", "offset",
           _offset_has_top_bit, steps.misread_zero_point(8)),
     Cause("unsigned-offset-9", "an unsigned offset: the 9-bit field loses its sign", "offset",

@@ -7,7 +7,7 @@ import numpy as np
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import Format
 from tilecast.formats.storage import pack_nibbles
-from tilecast.golden.operands import Operand, is_path, open_operand, refuse_empty_file
+from tilecast.golden.operands import Operand, is_path, open_operand, open_result, refuse_empty_file
 from tilecast.golden.storage import Dump
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import kind_of_name, read_name
@@ -46,7 +46,7 @@ def load_dump(
             raise FileError(f"{name} holds {data.size:,} bytes, which are no whole {fmt} elements")
         words = data.view(fmt.code_dtype.newbyteorder("<")).astype(fmt.code_dtype, copy=False)
         return Dump(words, fmt), storage
-    with open_operand(actual, "the dump", fmt, _without_storage(options)) as source:
+    with open_result(actual, "the dump", fmt, _without_storage(options)) as source:
         codes = source.read(0, source.size)
     if options.shape is None and source.shape == region:  # it says that it has no padding
         storage = replace(storage, shape=region)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Format
 from tilecast.formats.dtypes import format_of_dtype
 from tilecast.formats.validation import check_encodings
+from tilecast.golden.printed import refuse_other_numbers
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.reading import open_source
 from tilecast.io.shapes import Shape, check_valid
@@ -47,6 +49,22 @@ def open_operand(
         source.close()
         region = "an empty valid region" if math.prod(source.physical_shape) else "no elements"
         raise (FileError if is_path(operand) else ArgumentError)(f"{source.name} has {region}")
+    return source
+
+
+def open_result(
+    operand: Operand,
+    role: str,
+    fmt: Format | None,
+    options: ReadOptions,
+    fallback: Format | None = None,
+) -> Source:
+    """A dump or a golden. Unlike an input, it may not be rounded on the way in."""
+    with ExitStack() as on_error:
+        source = on_error.enter_context(open_operand(operand, role, fmt, options, fallback))
+        if source.kind == "text":
+            refuse_other_numbers(operand, source.format, options)
+        on_error.pop_all()
     return source
 
 

@@ -3,42 +3,24 @@
 import os
 from collections.abc import Callable, Container
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
 
 from tilecast.arguments import get_whole_number
-from tilecast.array import stored_codes
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.golden.comparison import Comparison
 from tilecast.golden.equal_bytes import STRETCH_BYTES, equal_stretches
-from tilecast.golden.operands import Operand, is_path, open_operand, refuse_file_options
+from tilecast.golden.operands import is_path, open_result, refuse_file_options
 from tilecast.golden.rules import Bounds, get_rule
+from tilecast.golden.sides import Side, refuse_the_same
 from tilecast.golden.tally import Tally
 from tilecast.io.names import kind_of_name, read_name
 from tilecast.io.options import ReadOptions
 from tilecast.io.shapes import spell_shape
 from tilecast.io.source import Source
-from tilecast.ops.creation import asarray
 from tilecast.ops.operands import is_untyped
 
 _PIECE_BYTES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Side:
-    operand: Operand
-    role: str
-    options: ReadOptions
-
-
-def sides(
-    actual: Operand, golden: Operand, actual_options: ReadOptions, golden_options: ReadOptions
-) -> tuple[Side, Side]:
-    return Side(actual, "the actual array", actual_options), Side(
-        golden, "the golden", golden_options
-    )
 
 
 def compare(
@@ -51,6 +33,8 @@ def compare(
 ) -> Comparison:
     fmt = None if format is None else get_format(format)
     refuse_the_same(actual, golden)
+    if not (is_path(actual.operand) or is_path(golden.operand)):
+        refuse_file_options(actual.options)
     with ExitStack() as files:
         got, wanted = _open_both(actual, golden, fmt, files)
         equal = _known_to_be_equal(actual, golden, got, wanted)
@@ -111,30 +95,6 @@ def _extent(source: Source) -> str:
     return spell_shape(source.shape) if len(source.shape) > 1 else f"{source.size:,}"
 
 
-def refuse_the_same(actual: Side, golden: Side) -> None:
-    first, second = actual.operand, golden.operand
-    if is_path(first) and is_path(second):
-        places = [
-            (side.options.tensor, side.options.offset or 0, side.options.column)
-            for side in (actual, golden)
-        ]
-        exist = os.path.exists(first) and os.path.exists(second)
-        if exist and os.path.samefile(first, second) and places[0] == places[1]:
-            raise FileError(
-                f"{os.fspath(first)} and {os.fspath(second)} are the same file, "
-                "and a file always matches itself"
-            )
-    elif not (is_path(first) or is_path(second)):
-        refuse_file_options(actual.options)
-        a, b = stored_codes(asarray(first)), stored_codes(asarray(second))
-        same_view = (a.ctypes.data, a.shape, a.strides) == (b.ctypes.data, b.shape, b.strides)
-        is_same = same_view and np.may_share_memory(a, b)
-        if is_same or (first is second and not isinstance(first, int | float | np.generic)):
-            raise ArgumentError(
-                "actual and golden are the same memory, and an array always matches itself"
-            )
-
-
 def _knowledge(side: Side) -> int:
     """How much an operand says about its own type and shape."""
     if not is_path(side.operand):
@@ -152,7 +112,7 @@ def _open_both(
 ) -> tuple[Source, Source]:
     """One that does not know its type or shape takes them from the other."""
     leader, follower = sorted((golden, actual), key=_knowledge, reverse=True)
-    first = files.enter_context(open_operand(leader.operand, leader.role, fmt, leader.options))
+    first = files.enter_context(open_result(leader.operand, leader.role, fmt, leader.options))
     options = follower.options
     is_shaped = _knowledge(leader) > 2 or len(first.physical_shape) > 1
     is_raw = 0 < _knowledge(follower) < 4
@@ -164,6 +124,6 @@ def _open_both(
     ):
         options = replace(options, shape=first.physical_shape)
     second = files.enter_context(
-        open_operand(follower.operand, follower.role, fmt, options, first.format)
+        open_result(follower.operand, follower.role, fmt, options, first.format)
     )
     return (first, second) if leader is actual else (second, first)

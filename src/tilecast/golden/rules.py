@@ -87,9 +87,13 @@ def _bound(value: Any, name: str) -> float:
         return 0.0
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name} must be a number, not {value!r}")
-    if not 0 <= float(value) < math.inf:
-        raise ArgumentError(f"{name} must be finite and 0 or more, not {value}")
-    return float(value)
+    try:
+        bound = float(value)
+    except OverflowError:
+        bound = math.inf
+    if not 0 <= bound < math.inf:
+        raise ArgumentError(f"{name} must be finite and 0 or more, not {bound}")
+    return bound
 
 
 def _standard_rule(standard: str, fmt: Format, equal_nan: bool) -> Rule:

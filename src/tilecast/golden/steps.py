@@ -184,11 +184,9 @@ def divide_by_reciprocal(job: Job, run: Run) -> Array:
     return divide_by_multiplier(job.but(multiplier=divide(ONE, job.multiplier)), run)
 
 
-def fp19_multiplier(mode: Rounding) -> Callable[[Job], Job]:
-    """FP19 is the top 19 bits of FP32, as TF32 is."""
-
+def multiplier_in(hop: Format, mode: Rounding) -> Callable[[Job], Job]:
     def change(job: Job) -> Job:
-        cut = convert(job.multiplier, catalog.TF32, rounding=mode, saturate=True).codes
+        cut = _in(FP32, convert(job.multiplier, hop, rounding=mode, saturate=True)).codes
         return job.but(multiplier=Array(np.asarray(np.maximum(cut, 1)), FP32))
 
     return change
@@ -206,6 +204,20 @@ def late_zero_point(job: Job, run: Run) -> Array:
         wrapped = np.clip(total, int(fmt.min), int(fmt.max)).astype(np.uint8)
     special = product.codes & 0x7FFFFFFF > FP32.max_code
     return Array(np.where(special, run(job).codes, wrapped) if special.any() else wrapped, fmt)
+
+
+def clamp_before_zero_point(job: Job, run: Run) -> Array:
+    total = run(job.but(zero_point=NO_OFFSET)).codes.view(np.int8) + job.zero_point
+    return Array(np.clip(total, -128, 127).astype(np.uint8), job.destination)
+
+
+def early_zero_point(job: Job, run: Run) -> Array:
+    return run(job.but(x=_plus(_in(FP32, job.x), job.zero_point), zero_point=NO_OFFSET))
+
+
+def narrow_range(job: Job, run: Run) -> Array:
+    codes = run(job).codes
+    return Array(codes + (codes == job.destination.min_code), job.destination)
 
 
 def misread_zero_point(bits: int) -> Step:

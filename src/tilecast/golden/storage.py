@@ -172,7 +172,7 @@ def likely_storages(given: Storage) -> list[Storage]:
 
 
 def unlikely_storages(given: Storage, source: Format, input_is_plain: bool) -> list[Storage]:
-    """Layouts of a shape that nobody gave, and inputs that were not read as they are stored."""
+    """Matrices of a shape that nobody gave, and inputs that were not read as they are stored."""
     size, found = math.prod(given.region), []
     is_whole = given.region == given.options.shape and given.options.row_stride is None
     if is_whole and len(given.region) == 1:
@@ -180,7 +180,8 @@ def unlikely_storages(given: Storage, source: Format, input_is_plain: bool) -> l
         for rows in sorted({*small, *(size // rows for rows in small)}):
             shape = rows, size // rows
             matrix = Storage(given.dump, shape, replace(given.options, shape=shape))
-            for one in _layouts(replace(matrix, words=spelled("shape", shape))):
+            matrix = replace(matrix, words=spelled("shape", shape))
+            for one in (*_layouts(matrix), *_strides(matrix), *_short_rows(matrix)):
                 ((name, text),) = one.causes
                 found.append(replace(one, causes=((name, f"{text}, as {spell_shape(shape)}"),)))
     if is_whole and input_is_plain:
@@ -277,6 +278,13 @@ def _corners(storage: Storage) -> Iterator[Storage]:
             causes=(*storage.causes, ("valid-region", text)),
             words=(*storage.words, *spelled("valid", written)),
         )
+
+
+def _short_rows(matrix: Storage) -> Iterator[Storage]:
+    """The corners that the flat dump does not have already."""
+    for corner in _corners(matrix) if _fits(matrix) else ():
+        if corner.written and corner.written[-1] < matrix.region[-1]:
+            yield corner
 
 
 def _input_orders(given: Storage, source: Format, size: int) -> Iterator[Storage]:

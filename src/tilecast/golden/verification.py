@@ -1,15 +1,17 @@
 """Comparing a dump with its golden."""
 
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tilecast.errors import ArgumentError
+from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FormatLike
 from tilecast.formats.blocks import find_block_format
 from tilecast.golden.comparison import Comparison
-from tilecast.golden.operands import Operand
-from tilecast.golden.pairs import Side, compare, sides
+from tilecast.golden.operands import Operand, is_path
+from tilecast.golden.pairs import compare
 from tilecast.golden.rules import Bounds
+from tilecast.golden.sides import Side, sides
 from tilecast.io.options import ReadOptions, WriteOptions
 
 
@@ -77,4 +79,19 @@ def verify_sides(
         return compare_blocks(actual, golden, blocks, bounds, show, *blocking)
     if blocking != Blocking():
         raise ArgumentError("an axis, a block size and a scale layout go with a block format")
+    if format is None:
+        for side in (golden, actual):
+            _refuse_elements_of_blocks(side.operand)
     return compare(actual, golden, format, bounds, show, advance)
+
+
+def _refuse_elements_of_blocks(operand: Operand) -> None:
+    """They would pass whatever their scales."""
+    if not is_path(operand):
+        return
+    stem, suffix = os.path.splitext(operand)
+    if os.path.isfile(scales := f"{stem}.scales{suffix}"):
+        raise FileError(
+            f"{os.fspath(operand)} has block scales beside it, in {scales}; give the block format "
+            "(format, or --format), or the element type to compare the elements alone"
+        )

@@ -9,9 +9,9 @@ from tilecast.cli.block_options import AxisOption, BlockSizeOption, ScaleFileOpt
 from tilecast.cli.files import FileOptions, Reading, overlay, with_file_options
 from tilecast.cli.options import JsonOption
 from tilecast.cli.output import print_json, progress
-from tilecast.golden.pairs import sides
 from tilecast.golden.plot import picture_kind
 from tilecast.golden.rules import STANDARDS, Bounds
+from tilecast.golden.sides import sides
 from tilecast.golden.verification import Blocking, verify_sides
 from tilecast.io.options import ReadOptions
 from tilecast.io.writing import refuse_overwriting
