@@ -1,9 +1,10 @@
 """Runs the suites named as arguments, or all of them: python -m bench [suite ...]"""
 
 import compileall
-import importlib
+import multiprocessing
 import pkgutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tilecast
@@ -17,10 +18,13 @@ def main() -> None:
     # As an installer does; otherwise each new process might compile the source again.
     compileall.compile_dir(Path(tilecast.__file__).parent, quiet=1)
     print(harness.describe_machine())
+    missed = []
     for name in sys.argv[1:] or known:
-        print(f"\n== {name}")
-        importlib.import_module(f"{suites.__name__}.{name}").run()
-    print(f"\n{len(harness.missed)} targets missed", *harness.missed, sep="\n  ")
+        print(f"\n== {name}", flush=True)
+        # Memory that an earlier suite had freed would spare some contenders their page faults.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            missed += process.submit(harness.run_suite, f"{suites.__name__}.{name}").result()
+    print(f"\n{len(missed)} targets missed", *missed, sep="\n  ")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Timing contenders side by side, and reporting a figure against its target."""
 
+import importlib
 import os
 import platform
 import random
@@ -22,6 +23,12 @@ import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
+
+
+def run_suite(module: str) -> list[str]:
+    """Returns the lines of the targets that it missed."""
+    importlib.import_module(module).run()
+    return missed
 
 
 def describe_machine() -> str:

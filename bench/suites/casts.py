@@ -84,10 +84,28 @@ def compare_with_peers(values: np.ndarray, with_targets: bool) -> None:
             report(f"{label}, against {name}", ratio, at_least=target if with_targets else None)
 
 
+def compare_with_the_floor(values: np.ndarray) -> None:
+    """Without allocation, beside an integer cast that only moves the same bytes."""
+    tensor, words = torch.from_numpy(values), values.view(np.uint32)
+    for name in ("fp16", "bf16", "e4m3", "e5m2"):
+        out = tc.convert(values, name)
+        seconds = race(
+            {
+                "tilecast": partial(tc.convert, values, name, out=out),
+                "torch": partial(out.to_torch().copy_, tensor),
+                "moving the bytes": partial(tc.convert, words, out.codes.dtype, out=out.codes),
+            }
+        )
+        ratio = seconds["torch"] / seconds["tilecast"]
+        report(f"fp32 to {name}, against torch", ratio, detail=milliseconds(seconds))
+
+
 def run() -> None:
     values = gaussian(SIZE)
     print("Default threads")
     compare_with_peers(values, with_targets=True)
+    print("Default threads, into an existing array")
+    compare_with_the_floor(values)
     print("One thread against one thread")
     with one_thread():
         compare_with_peers(values, with_targets=False)
