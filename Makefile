@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test check bench exhaustive
+.PHONY: demo test check bench exhaustive installs oldest
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -23,6 +23,15 @@ bench: $(VENV)/.bench
 
 exhaustive: $(VENV)/.package
 	$(BIN)/python -m proof
+
+installs: $(VENV)/.test
+	$(BIN)/python -m pytest -q tests/release/installs.py
+
+oldest: $(VENV)/.test
+	$(PYTHON) -m venv --clear $(VENV)-oldest
+	$(BIN)/python tests/release/oldest.py > $(VENV)-oldest/constraints.txt
+	$(VENV)-oldest/bin/python -m pip install --quiet -c $(VENV)-oldest/constraints.txt -e ".[test]"
+	$(VENV)-oldest/bin/python -m pytest -q -n auto --dist worksteal
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
