@@ -29,6 +29,8 @@ def _hif8_binades() -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 
 _HIF8_FRACTION_BITS, _HIF8_RANK_OFFSETS = _hif8_binades()
+# Within each eight ranks, a code differs from its rank in the same bits.
+_HIF8_RANK_TO_CODE = tuple(rank ^ hif8.CODES_BY_RANK[rank] for rank in range(0, 128, 8))
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def encode(rank: Lanes, negative: Mask, fmt: FloatFormat) -> Lanes:
             negative &= rank <= fmt.max_rank  # the canonical NaN is positive
         magnitude = rank << fmt.low_zero_bits
     else:
-        magnitude = rank.look_up(hif8.CODES_BY_RANK)
+        magnitude = rank ^ (rank >> 3).look_up(_HIF8_RANK_TO_CODE)
     return magnitude | where(negative, rank.like(1 << fmt.sign_bit), 0)
 
 

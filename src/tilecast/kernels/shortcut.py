@@ -153,7 +153,7 @@ class _Route:
         if not isinstance(fmt, BinaryFormat):
             for tier, exponents in enumerate(_HIF8_TIERS):
                 low, high = (self._code_of_power(exponent) >> cut for exponent in exponents)
-                position += (magnitude.clamp(low, high) - low) << (shift + depth + tier)
+                position += magnitude.min(high).minus_or_zero(low) << (shift + depth + tier)
         return position
 
     def _tiny(self, magnitude: Lanes, rank: Lanes, negative: Mask) -> Mask:
