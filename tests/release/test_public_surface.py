@@ -7,6 +7,7 @@ the lines for what is new. A line that no longer holds is a broken promise: mend
 import dataclasses
 import enum
 import inspect
+from importlib.util import find_spec
 from pathlib import Path
 
 import typer.main
@@ -78,7 +79,11 @@ def describe_commands():
 
 
 def surface():
-    return {*describe_module(tc), *describe_module(tc.torch), *describe_commands()}
+    if find_spec("torch"):
+        for_torch = set(describe_module(tc.torch))
+    else:  # these lines cannot be checked here
+        for_torch = {line for line in pinned() if line.startswith("tilecast.torch.")}
+    return {*describe_module(tc), *for_torch, *describe_commands()}
 
 
 def pinned():
