@@ -31,12 +31,6 @@ InputArgument = Annotated[
 OutputArgument = Annotated[
     str, typer.Argument(metavar="OUTPUT", help="The file to write; its suffix gives its kind.")
 ]
-FromOption = Annotated[
-    str | None,
-    typer.Option(
-        "--from", metavar="TYPE", help="The input's type, unless the file or its name says it."
-    ),
-]
 MultiplierOption = Annotated[
     str | None,
     typer.Option(

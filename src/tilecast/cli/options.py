@@ -4,6 +4,12 @@ from typing import Annotated
 
 import typer
 
+FromOption = Annotated[
+    str | None,
+    typer.Option(
+        "--from", metavar="TYPE", help="The input's type, unless the file or its name says it."
+    ),
+]
 RoundingOption = Annotated[
     str | None,
     typer.Option(

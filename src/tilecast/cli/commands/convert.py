@@ -27,7 +27,7 @@ from tilecast.cli.convert_checkpoint import convert_checkpoint, is_checkpoint, k
 from tilecast.cli.convert_elements import convert_elements
 from tilecast.cli.convert_request import Request, refuse
 from tilecast.cli.files import Reading, Writing, with_file_options
-from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast.cli.options import FromOption, JsonOption, RoundingOption
 from tilecast.errors import ArgumentError
 from tilecast.formats.blocks import find_block_format
 
@@ -64,12 +64,7 @@ def command(
         ),
     ],
     *,
-    source: Annotated[
-        str | None,
-        typer.Option(
-            "--from", metavar="TYPE", help="The input's type, unless the file or its name says it."
-        ),
-    ] = None,
+    source: FromOption = None,
     to: Annotated[
         str, typer.Option("--to", metavar="TYPE", help="The output's element type or block format.")
     ],

@@ -4,7 +4,7 @@ from functools import partial
 
 from tilecast.cli import affine
 from tilecast.cli.files import Reading, Writing, print_summary, with_file_options
-from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast.cli.options import FromOption, JsonOption, RoundingOption
 from tilecast.control import get_rounding
 from tilecast.io.reading import open_source
 from tilecast.ops.quantize import dequantize, quantized_format
@@ -20,7 +20,7 @@ def command(
     input: affine.InputArgument,
     output: affine.OutputArgument,
     *,
-    source: affine.FromOption = None,
+    source: FromOption = None,
     multiplier: affine.MultiplierOption = None,
     zero_point: affine.ZeroPointOption = None,
     multiplier_file: affine.MultiplierFileOption = None,

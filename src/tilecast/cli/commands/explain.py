@@ -7,7 +7,7 @@ import typer
 from tilecast.cli import affine
 from tilecast.cli import golden_options as shared
 from tilecast.cli.files import FileOptions, Reading, with_file_options
-from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast.cli.options import FromOption, JsonOption, RoundingOption
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
 from tilecast.escaping import printable
@@ -31,7 +31,7 @@ def command(
         ),
     ],
     *,
-    source: affine.FromOption = None,
+    source: FromOption = None,
     to: shared.ToOption = None,
     operation: shared.OperationOption = None,
     rounding: RoundingOption = None,

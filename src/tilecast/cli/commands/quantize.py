@@ -7,7 +7,7 @@ import typer
 
 from tilecast.cli import affine
 from tilecast.cli.files import Reading, Writing, print_summary, with_file_options
-from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast.cli.options import FromOption, JsonOption, RoundingOption
 from tilecast.control import get_rounding
 from tilecast.io.reading import open_source
 from tilecast.ops.quantize import quantize, quantized_format
@@ -24,7 +24,7 @@ def command(
     input: affine.InputArgument,
     output: affine.OutputArgument,
     *,
-    source: affine.FromOption = None,
+    source: FromOption = None,
     to: Annotated[str, typer.Option("--to", metavar="TYPE", help="s8 or u8.")],
     multiplier: affine.MultiplierOption = None,
     zero_point: affine.ZeroPointOption = None,
