@@ -21,7 +21,7 @@ from tilecast.io.input_file import InputFile, nibbles
 from tilecast.io.layouts import LayoutLike
 from tilecast.io.names import FOREIGN_KINDS, PICKLES, kind_of_name, suffix_of
 from tilecast.io.options import ReadOptions, spell_option
-from tilecast.io.safetensors import Header, read_header
+from tilecast.io.safetensors import read_header
 from tilecast.io.shapes import Shape, ShapeLike, check_valid, spell_index
 from tilecast.io.source import Source
 
@@ -112,12 +112,6 @@ def open_source(
         source = replace(_source(file.name, content, options), close=file.close, kind=kind)
         on_error.pop_all()
     return source
-
-
-def tensor_source(file: InputFile, header: Header, name: str) -> Source:
-    """One tensor of a safetensors file that the caller keeps open."""
-    source = _source(file.name, tensor_content(file, header, None, name), _NO_OPTIONS)
-    return replace(source, name=f"the tensor {name!r} of {file.name}", kind="safetensors")
 
 
 def kind_of(file: InputFile) -> str:
