@@ -19,9 +19,9 @@ import llvmlite
 import tilecast as tc
 from proof import division, fp32, sixteen
 from proof.judge import MismatchError
-from tilecast.engine.llvm_executor import host_target  # fails where NumPy would stand in
+from tilecast.engine.llvm.executor import host_target  # fails where NumPy would stand in
 
-_PROVED_CODE = ("control.py", "conversion.py", "engine", "exact", "formats", "kernels", "ops")
+_PROVED_CODE = ("array.py", "control.py", "engine", "exact", "formats", "kernels", "ops", "plans")
 
 
 def sweeps() -> dict[str, Callable[[], int]]:

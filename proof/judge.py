@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 import tilecast as tc
-from tilecast.conversion import resolve_conversion
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.values import Value
+from tilecast.plans.conversion import resolve_conversion
 
 Expected = tuple[np.ndarray, np.ndarray]  # codes and flags; length 1 if all elements are alike
 _TWO_VECTORS = 64

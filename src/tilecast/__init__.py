@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from tilecast.formats.custom import define_format
     from tilecast.io import load, save
     from tilecast.io.blocks import load_blocks, save_blocks
+    from tilecast.ops.arithmetic import divide
     from tilecast.ops.blocks import BlockArray, block_quantize
-    from tilecast.ops.divide import divide
     from tilecast.ops.quantize import dequantize, quantize
 
 __version__ = "0.1.0"
@@ -83,7 +83,7 @@ _MODULE_OF = {
     "block_quantize": "ops.blocks",
     "define_format": "formats.custom",
     "dequantize": "ops.quantize",
-    "divide": "ops.divide",
+    "divide": "ops.arithmetic",
     "load": "io",
     "load_blocks": "io.blocks",
     "quantize": "ops.quantize",

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilecast.atomic import PathLike, write_atomically
+from tilecast._support.atomic import PathLike, write_atomically
 from tilecast.control import Flags
-from tilecast.conversion import resolve_conversion
 from tilecast.engine import run
-from tilecast.engine.pieces import gather
+from tilecast.engine.runs import gather
 from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError
 from tilecast.formats import Codes, Decomposition, Format, IntegerFormat, catalog
 from tilecast.formats.dtypes import library_dtype, to_torch
 from tilecast.formats.storage import byte_count, to_device_bytes
 from tilecast.formats.validation import check_encodings
 from tilecast.kernels.convert import conversion_kernel
+from tilecast.plans.conversion import resolve_conversion
 
 _WRITE_CHUNK = 1 << 20
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilecast.arguments import get_whole_number
+from tilecast._support.arguments import get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tilecast.golden.operands import Operand
-from tilecast.golden.verification import verify
+from tilecast.golden.verifying.api import verify
 
 __all__ = ["assert_matches"]
 

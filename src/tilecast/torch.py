@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from tilecast._support.optional import require
 from tilecast.array import Array
 from tilecast.control import OCP, Profile, Rounding, RoundingLike, get_profile, get_switch
 from tilecast.errors import ArgumentError, ArgumentTypeError
@@ -11,7 +12,6 @@ from tilecast.formats.blocks import find_block_format
 from tilecast.ops.blocks import block_quantize
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
-from tilecast.optional import require
 
 __all__ = ["fake_quantize"]
 

@@ -10,8 +10,8 @@ from support.softfloat import hard_pairs, softfloat
 import tilecast as tc
 from tilecast.engine import Kernel
 from tilecast.exact import arithmetic as exact
-from tilecast.kernels import arithmetic
 from tilecast.kernels.convert import port
+from tilecast.kernels.core import arithmetic
 from tilecast.ops.elementwise import apply
 
 OPERATIONS = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}

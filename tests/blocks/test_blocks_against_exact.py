@@ -8,8 +8,8 @@ from support.blocks import check_blocks, check_dequantize, edge_blocks
 from support.edges import valid_codes
 
 import tilecast as tc
-from tilecast.block_conversion import SCALE_RULES
 from tilecast.formats.blocks import BLOCK_FORMATS
+from tilecast.plans.blocks import SCALE_RULES
 
 SOURCES = ("fp32", "bf16", "fp16", "fp64")
 RULES = [(fmt, rule) for fmt in BLOCK_FORMATS for rule in SCALE_RULES[fmt.family]]

@@ -9,8 +9,8 @@ from support.blocks import edge_blocks
 
 import tilecast as tc
 from tilecast.ascend import dynamic_mx_quant
-from tilecast.block_conversion import Device, resolve_block_conversion
 from tilecast.exact.blocks import quantize_block
+from tilecast.plans.blocks import Device, resolve_block_conversion
 from tilecast.pto import hif4_cube_scales, mx_quantize
 
 EMAX = {"e2m1": 2, "e1m2": 0, "e4m3": 8, "e5m2": 15}

@@ -12,9 +12,9 @@ from support.edges import edge_codes, valid_codes
 from support.judge import check_conversion
 
 import tilecast as tc
-from tilecast.conversion import resolve_conversion
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.values import finite
+from tilecast.plans.conversion import resolve_conversion
 
 FNUZ = {"e4m3fnuz": (4, 3, 8), "e5m2fnuz": (5, 2, 16), "e4m3b11fnuz": (4, 3, 11)}
 

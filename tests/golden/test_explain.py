@@ -10,7 +10,7 @@ from support.command import tilecast
 from support.shared import ROOT
 
 import tilecast as tc
-from tilecast.golden.causes import CAUSES
+from tilecast.golden.operations.causes import CAUSES
 
 explain, generate = tc.golden.explain, tc.golden.generate
 TO_BF16 = "--from fp32 --to bf16"

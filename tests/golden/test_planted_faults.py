@@ -13,7 +13,7 @@ from support.command import tilecast
 from support.edges import edge_codes, valid_codes
 
 import tilecast as tc
-from tilecast.golden.causes import CAUSES
+from tilecast.golden.operations.causes import CAUSES
 
 
 class Kernel(NamedTuple):

@@ -12,7 +12,7 @@ import tilecast as tc
 
 llvm = pytest.importorskip("llvmlite.binding")
 
-from tilecast.engine import llvm_executor  # noqa: E402
+from tilecast.engine.llvm import executor as llvm_executor  # noqa: E402
 
 # triple, CPU, features, and a register that its vector code must use
 TARGETS = {

@@ -13,9 +13,9 @@ from support.command import tilecast
 from support.files import random_array
 
 import tilecast as tc
-from tilecast.conversion import resolve_conversion
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.text import parse_value
+from tilecast.plans.conversion import resolve_conversion
 
 _DIGITS = Context(prec=900)
 # FE_UPWARD, FE_DOWNWARD and FE_TOWARDZERO

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support.files import bytes_of, random_array, stored_by_formula
 
 import tilecast as tc
-from tilecast.io import geometry
 from tilecast.io.options import ReadOptions, WriteOptions
+from tilecast.io.placement import geometry
 from tilecast.io.reading import open_source
 from tilecast.io.source import array_source
 from tilecast.io.writing import open_sink

@@ -223,7 +223,7 @@ def test_a_file_that_is_replaced_after_loading_is_not_misread(source, out):
 # Each conversion runs in a child, which meets a limit on file sizes or a signal on the way.
 STOPPED = """
     import os, resource, signal, sys
-    from tilecast.checkpoint.writing import FileWriter
+    from tilecast.checkpoint.store.writing import FileWriter
     from tilecast.cli.app import main
     source, root = sys.argv[1:]
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 import tilecast as tc
-from tilecast.conversion import resolve_conversion
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.values import decode
+from tilecast.plans.conversion import resolve_conversion
 
 
 def assert_equals_exact(result, expected, inputs, context=""):

@@ -6,13 +6,13 @@ from typing import Any
 
 from tilecast.array import Array, stored_codes
 from tilecast.ascend.device import Device, get_device
-from tilecast.ascend.steps import run_steps
+from tilecast.ascend.fp32_chain import run_steps
 from tilecast.control import ASCEND, RoundingLike, get_rounding, get_switch, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import E4M3, E5M2, FP16, FP32, S16, S32, U32
-from tilecast.kernels.steps import Operation
-from tilecast.kernels.whole import whole_number_kernel
+from tilecast.kernels.ascend.fp32_chain import Operation
+from tilecast.kernels.ascend.round_to_whole import whole_number_kernel
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply

@@ -11,7 +11,7 @@ from tilecast.engine import Operand
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import FP16, FP32
-from tilecast.kernels.reg_div import Route, reg_div_kernel
+from tilecast.kernels.ascend.div import Route, reg_div_kernel
 from tilecast.ops.creation import Values
 from tilecast.ops.elementwise import apply
 from tilecast.ops.operands import alternatives, same_format

@@ -7,12 +7,19 @@ import numpy as np
 from tilecast.array import Array
 from tilecast.ascend.affine import quantized_format
 from tilecast.ascend.device import Device, get_device
-from tilecast.ascend.steps import FLOATS, Step, fp32_operand, run_steps, widened, with_earlier_flags
+from tilecast.ascend.fp32_chain import (
+    FLOATS,
+    Step,
+    fp32_operand,
+    run_steps,
+    widened,
+    with_earlier_flags,
+)
 from tilecast.control import get_switch
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import FP32, HIF8
-from tilecast.kernels.steps import Operation
+from tilecast.kernels.ascend.fp32_chain import Operation
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import typed_operand
 

@@ -7,18 +7,18 @@ from numpy.typing import NDArray
 
 from tilecast.array import Array
 from tilecast.ascend.device import Device, get_device
+from tilecast.ascend.fp32_chain import Step, run_steps, widened, with_earlier_flags
 from tilecast.ascend.integer_product import integer_product
 from tilecast.ascend.quant_param import unpack_quant_param
 from tilecast.ascend.status import as_status, require
-from tilecast.ascend.steps import Step, run_steps, widened, with_earlier_flags
 from tilecast.control import get_switch
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, FP16, FP32, S4X2, S8, S32, S64, U64
 from tilecast.formats.storage import unpack_nibbles
-from tilecast.kernels.number import OVERFLOW
-from tilecast.kernels.quant_param import MULTIPLIER_MASK, requantization_kernel
-from tilecast.kernels.steps import Operation
+from tilecast.kernels.ascend.fp32_chain import Operation
+from tilecast.kernels.ascend.quant_param import MULTIPLIER_MASK, requantization_kernel
+from tilecast.kernels.core.number import OVERFLOW
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply

@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilecast.arguments import get_whole_number
+from tilecast._support.arguments import get_whole_number
 from tilecast.array import Array
 from tilecast.ascend.status import StatusError
-from tilecast.block_conversion import BlockConversion, Device, ScaleRule, resolve_block_conversion
 from tilecast.control import Rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike, blocks, get_format
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
 from tilecast.ops.blocks import BlockArray
-from tilecast.ops.blocks.layout import get_axis
+from tilecast.ops.blocks.blocking import get_axis
 from tilecast.ops.blocks.quantize import quantize_blocks
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.operands import alternatives, typed_operand
+from tilecast.plans.blocks import BlockConversion, Device, ScaleRule, resolve_block_conversion
 
 # By ACL's type number: the format, and the algorithms that it takes.
 _TARGETS = {

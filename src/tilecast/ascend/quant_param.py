@@ -15,7 +15,7 @@ from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, FormatLike, get_format
 from tilecast.formats.catalog import FP32, S64, U64
 from tilecast.formats.dtypes import is_tensor
-from tilecast.kernels import quant_param as word
+from tilecast.kernels.ascend import quant_param as word
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply
 from tilecast.ops.operands import typed_operand

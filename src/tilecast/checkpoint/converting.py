@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilecast.atomic import PathLike, reporting_os_errors, write_atomically
-from tilecast.checkpoint import folders
+from tilecast._support.atomic import PathLike, reporting_os_errors, write_atomically
 from tilecast.checkpoint.encoding import Scaling, can_be_scaled
-from tilecast.checkpoint.layout import part_name
 from tilecast.checkpoint.quantizing import Job, Quantizer, tasks_of
 from tilecast.checkpoint.recipe import Recipe, make_recipes
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
 from tilecast.checkpoint.selection import Patterns, select
-from tilecast.checkpoint.shards import SUFFIX, Checkpoint, open_checkpoint
 from tilecast.checkpoint.slabs import Slab, first_element, slab_shape
-from tilecast.checkpoint.tensors import Tensor
-from tilecast.checkpoint.writing import FilePlan, FileWriter, Piece, check_names, piece_of
+from tilecast.checkpoint.store import folders
+from tilecast.checkpoint.store.manifest import part_name
+from tilecast.checkpoint.store.shards import SUFFIX, Checkpoint, open_checkpoint
+from tilecast.checkpoint.store.tensors import Tensor
+from tilecast.checkpoint.store.writing import FilePlan, FileWriter, Piece, check_names, piece_of
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError
 from tilecast.formats import FloatFormat, Format, FormatLike

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from tilecast._support.atomic import PathLike
 from tilecast.array import Array
-from tilecast.atomic import PathLike
 from tilecast.checkpoint.quantizing import Job
-from tilecast.checkpoint.shards import Checkpoint, open_checkpoint
+from tilecast.checkpoint.store.shards import Checkpoint, open_checkpoint
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FloatFormat, Format, FormatLike, get_format

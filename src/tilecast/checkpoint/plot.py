@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilecast.atomic import PathLike, reporting_os_errors, write_atomically
+from tilecast._support.atomic import PathLike, reporting_os_errors, write_atomically
+from tilecast._support.escaping import printable
+from tilecast._support.optional import require
 from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.escaping import printable
-from tilecast.optional import require
 
 if TYPE_CHECKING:
     from tilecast.checkpoint.results import Report, Result

@@ -12,15 +12,15 @@ from tilecast.checkpoint.encoding import Encoding, Parts, Scaling
 from tilecast.checkpoint.recipe import Recipe
 from tilecast.checkpoint.scheduling import Runner
 from tilecast.checkpoint.slabs import Slab, cut, first_element
-from tilecast.checkpoint.tensors import Tensor
+from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.formats import Codes
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import FP32
-from tilecast.kernels.stochastic import seed_from
+from tilecast.kernels.core.stochastic import seed_from
+from tilecast.ops.arithmetic import divide
 from tilecast.ops.blocks import block_quantize
 from tilecast.ops.blocks.tensor_scale import tensor_scale_of
 from tilecast.ops.convert import convert
-from tilecast.ops.divide import divide
 
 _ONE = 0x3F800000
 _SMALLEST_NORMAL = 0x00800000

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from tilecast.arguments import get_whole_number
-from tilecast.block_conversion import resolve_block_conversion
+from tilecast._support.arguments import get_whole_number
 from tilecast.checkpoint.encoding import Encoding, Scaling, can_be_scaled
-from tilecast.checkpoint.tensors import Tensor
+from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.control import SpecialRounding, get_seed, get_switch, parse_rounding
-from tilecast.conversion import resolve_conversion
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.blocks import ACCEPTED_BLOCK_FORMATS, BlockFormat, find_block_format
 from tilecast.formats.catalog import FP32, HIF8
+from tilecast.plans.blocks import resolve_block_conversion
+from tilecast.plans.conversion import resolve_conversion
 
 Options = Mapping[str, Any]
 

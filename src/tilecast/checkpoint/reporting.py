@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from tilecast.atomic import PathLike
+from tilecast._support.atomic import PathLike
 from tilecast.checkpoint.quantizing import Job, Quantizer, tasks_of
 from tilecast.checkpoint.recipe import make_recipes
 from tilecast.checkpoint.results import Report, Result
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
 from tilecast.checkpoint.selection import Patterns, select
-from tilecast.checkpoint.shards import open_checkpoint
 from tilecast.checkpoint.slabs import Slab
 from tilecast.checkpoint.statistics import Reference, Statistics
-from tilecast.checkpoint.tensors import Tensor
+from tilecast.checkpoint.store.shards import open_checkpoint
+from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.control import Flags
 from tilecast.formats import FormatLike
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tilecast.atomic import PathLike, write_atomically
+from tilecast._support.atomic import PathLike, write_atomically
+from tilecast._support.escaping import printable
 from tilecast.checkpoint.plot import save_plot
 from tilecast.checkpoint.recipe import describe_scaling
 from tilecast.checkpoint.statistics import Statistics
-from tilecast.escaping import printable
-from tilecast.io.shapes import spell_shape
+from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.writing import refuse_overwriting
 
 _FIGURES = (

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import tilecast
+from tilecast._support.optional import require
 from tilecast.engine.threads import thread_count
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileAccessError
-from tilecast.optional import require
 
 # None for this machine, a distributed.Client, or the address of a Dask scheduler.
 Scheduler = Any

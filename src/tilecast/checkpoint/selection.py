@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from tilecast.arguments import get_whole_number
-from tilecast.checkpoint.tensors import Tensor
+from tilecast._support.arguments import get_whole_number
+from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import ArgumentError, ArgumentTypeError
 
 Patterns = str | Iterable[str]

@@ -14,8 +14,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import tilecast
+from tilecast._support.escaping import printable
 from tilecast.cli import commands
-from tilecast.escaping import printable
 
 EXIT_BAD_USAGE = 2
 _EXIT_CLOSED_PIPE = 141  # what a shell shows for SIGPIPE; 1 would read as a mismatch

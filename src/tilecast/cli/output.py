@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from tilecast.escaping import printable
+from tilecast._support.escaping import printable
 
 
 def print_json(result: object) -> None:

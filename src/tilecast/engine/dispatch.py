@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilecast.engine.kernel import Kernel, Operand, Port, Words
-from tilecast.engine.pieces import cut, gather, is_plain, scatter
+from tilecast.engine.runs import cut, gather, is_plain, scatter
 from tilecast.engine.selection import select_executable
 from tilecast.engine.threads import run_pieces
 

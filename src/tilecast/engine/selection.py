@@ -64,7 +64,7 @@ def _compile(
     if _llvm_failed:
         return None
     try:
-        from tilecast.engine.llvm_executor import Compiled
+        from tilecast.engine.llvm.executor import Compiled
 
         return Compiled(kernel, kinds, element_flags, baseline)
     except (ImportError, OSError, RuntimeError) as error:

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from tilecast.arguments import get_whole_number
+from tilecast._support.arguments import get_whole_number
 from tilecast.control import ASCEND, Flags, Rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact import arithmetic

@@ -4,14 +4,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from tilecast.block_conversion import (
-    BlockConversion,
-    Device,
-    ScaleRule,
-    resolve_block_conversion,
-)
 from tilecast.control import PTO, Flags, Rounding, RoundingLike, SpecialRounding, get_seed
-from tilecast.conversion import Conversion, resolve_conversion
 from tilecast.exact.arithmetic import product
 from tilecast.exact.conversion import convert, convert_value
 from tilecast.exact.floats import to_float
@@ -31,6 +24,13 @@ from tilecast.exact.values import (
 from tilecast.formats import FloatFormat, FormatLike, get_format
 from tilecast.formats.blocks import BlockFormat, BlockFormatLike, Family, get_block_format
 from tilecast.formats.catalog import BF16, E4M3, E6M2, FP16, FP32, FP64
+from tilecast.plans.blocks import (
+    BlockConversion,
+    Device,
+    ScaleRule,
+    resolve_block_conversion,
+)
+from tilecast.plans.conversion import Conversion, resolve_conversion
 
 _ONE = 0x3F800000  # in FP32
 

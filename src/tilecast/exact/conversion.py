@@ -1,8 +1,7 @@
 """Conversion of one element."""
 
-from tilecast.arguments import get_whole_number
+from tilecast._support.arguments import get_whole_number
 from tilecast.control import Profile, RoundingLike, SpecialRounding, get_seed
-from tilecast.conversion import Conversion, resolve_conversion
 from tilecast.exact.floats import to_float
 from tilecast.exact.hybrid import to_hif8_hybrid
 from tilecast.exact.integers import fit, to_integer
@@ -10,6 +9,7 @@ from tilecast.exact.scales import to_e8m0, to_exponent_field, to_scale
 from tilecast.exact.stochastic import draw, round_stochastically
 from tilecast.exact.values import Result, Value, decode
 from tilecast.formats import FloatFormat, FormatLike, IntegerFormat, ScaleFormat
+from tilecast.plans.conversion import Conversion, resolve_conversion
 
 
 def convert(

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from tilecast.arguments import get_whole_number
+from tilecast._support.arguments import get_whole_number
 from tilecast.control import Flags, Rounding, RoundingLike, get_rounding, get_switch, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact.integers import fit
@@ -11,7 +11,7 @@ from tilecast.exact.rounding import round_to_integer
 from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode
 from tilecast.formats import FloatFormat, FormatLike, IntegerFormat, get_format
 from tilecast.formats.catalog import S16, TF32
-from tilecast.prequant import RELU_NAMES, PreQuantMode, find_prequant_mode
+from tilecast.plans.prequant import RELU_NAMES, PreQuantMode, find_prequant_mode
 
 
 def postprocess(

@@ -3,11 +3,11 @@
 from fractions import Fraction
 
 from tilecast.control import Flags, Rounding
-from tilecast.conversion import Conversion
 from tilecast.exact.floats import code_of, fractional_rank, overflow, to_float
 from tilecast.exact.integers import fit, to_integer
 from tilecast.exact.values import UNDERFLOW, Kind, Result, Value
 from tilecast.formats import FloatFormat, IntegerFormat
+from tilecast.plans.conversion import Conversion
 
 _WORD = 1 << 64
 

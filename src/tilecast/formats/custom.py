@@ -2,7 +2,7 @@
 
 import re
 
-from tilecast.arguments import get_whole_number
+from tilecast._support.arguments import get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats.base import Format
 from tilecast.formats.binary import BinaryFormat, Specials

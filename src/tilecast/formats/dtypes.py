@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._support.optional import require
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import catalog
 from tilecast.formats.base import Codes, Format
 from tilecast.formats.names import find_format, other_names
 from tilecast.formats.storage import pack_nibbles, unpack_nibbles
-from tilecast.optional import require
 
 ACCEPTED_DTYPES = (
     "float16, float32, float64, the 8- to 64-bit integers, and those ml_dtypes, en_dtypes and "

@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tilecast.golden.case import Case
-    from tilecast.golden.comparison import Comparison, Mismatch
-    from tilecast.golden.diagnosis import explain
-    from tilecast.golden.explanation import Explanation
-    from tilecast.golden.findings import Finding
-    from tilecast.golden.generation import generate
-    from tilecast.golden.verification import verify
+    from tilecast.golden.explaining.api import explain
+    from tilecast.golden.explaining.findings import Finding
+    from tilecast.golden.explaining.result import Explanation
+    from tilecast.golden.generating.api import generate
+    from tilecast.golden.generating.case import Case
+    from tilecast.golden.verifying.api import verify
+    from tilecast.golden.verifying.result import Comparison, Mismatch
 
 __all__ = [
     "Case",
@@ -25,14 +25,14 @@ __all__ = [
 
 # Loaded on first use, so that `verify` starts without the other two.
 _MODULE_OF = {
-    "Case": "case",
-    "Comparison": "comparison",
-    "Explanation": "explanation",
-    "Finding": "findings",
-    "Mismatch": "comparison",
-    "explain": "diagnosis",
-    "generate": "generation",
-    "verify": "verification",
+    "Case": "generating.case",
+    "Comparison": "verifying.result",
+    "Explanation": "explaining.result",
+    "Finding": "explaining.findings",
+    "Mismatch": "verifying.result",
+    "explain": "explaining.api",
+    "generate": "generating.api",
+    "verify": "verifying.api",
 }
 
 if not TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast.arguments import get_whole_number
+from tilecast._support.arguments import get_whole_number
 from tilecast.array import Array
 from tilecast.control import (
     PTO,
@@ -23,15 +23,15 @@ from tilecast.control import (
     get_switch,
     parse_rounding,
 )
-from tilecast.conversion import default_rounding, resolve_conversion
 from tilecast.errors import ArgumentError
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.text import parse_value
 from tilecast.formats import Format, FormatLike, catalog, get_format
-from tilecast.golden.remembered import convert, divide, quantize
-from tilecast.io.shapes import Shape
+from tilecast.golden.operations.memo import convert, divide, quantize
+from tilecast.io.placement.shapes import Shape
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.quantize import multiplier_codes, quantized_format, zero_point_codes
+from tilecast.plans.conversion import default_rounding, resolve_conversion
 
 CONVERT, QUANTIZE, DIVIDE = OPERATIONS = ("convert", "quantize", "divide")
 _DIVIDED = (catalog.FP32, catalog.FP16, catalog.BF16)

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._support.atomic import PathLike
 from tilecast.array import Array
-from tilecast.atomic import PathLike
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Format
 from tilecast.formats.dtypes import format_of_dtype
 from tilecast.formats.validation import check_encodings
-from tilecast.golden.printed import refuse_other_numbers
+from tilecast.golden.verifying.printed import refuse_other_numbers
 from tilecast.io.options import ReadOptions, spell_option
+from tilecast.io.placement.shapes import Shape, check_valid
 from tilecast.io.reading import open_source
-from tilecast.io.shapes import Shape, check_valid
 from tilecast.io.source import Source, array_source
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray, from_codes

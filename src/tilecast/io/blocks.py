@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.array import Array
-from tilecast.atomic import PathLike, reporting_os_errors
-from tilecast.block_conversion import get_block_size
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats.blocks import BlockFormat, BlockFormatLike, get_block_format
 from tilecast.io.options import ReadOptions, WriteOptions
+from tilecast.io.placement.shapes import ShapeLike, check_valid, spell_shape
 from tilecast.io.reading import open_source
-from tilecast.io.shapes import ShapeLike, check_valid, spell_shape
 from tilecast.io.source import Source
 from tilecast.io.writing import open_sink
 from tilecast.ops.blocks import BlockArray
-from tilecast.ops.blocks.layout import Layout, Slab, get_axis
+from tilecast.ops.blocks.blocking import Layout, Slab, get_axis
+from tilecast.plans.blocks import get_block_size
 
 _PLAIN = WriteOptions()
 

@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from tilecast.atomic import PathLike, reporting_os_errors
+from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.errors import FileAccessError, FileError
 from tilecast.formats import Codes
 from tilecast.formats.storage import Bytes, unpack_nibbles
-from tilecast.io.geometry import Reader
+from tilecast.io.placement.geometry import Reader
 
 
 class InputFile:

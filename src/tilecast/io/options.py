@@ -4,8 +4,8 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.io.layouts import Layout, get_layout
-from tilecast.io.shapes import Shape, parse_shape
+from tilecast.io.placement.layouts import Layout, get_layout
+from tilecast.io.placement.shapes import Shape, parse_shape
 
 _CHOICES = {
     "kind": ("raw", "npy", "safetensors", "text"),

@@ -7,23 +7,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilecast._support.atomic import PathLike
 from tilecast.array import Array
-from tilecast.atomic import PathLike
 from tilecast.control import Flags
-from tilecast.conversion import Conversion
 from tilecast.errors import ArgumentError, EncodingError, FileError
 from tilecast.formats import Codes, Format, FormatLike, catalog, get_format
-from tilecast.io import npy
-from tilecast.io.containers import Content, choose_tensor, npy_content, raw_content, tensor_content
-from tilecast.io.fitting import fit
-from tilecast.io.geometry import Reader
+from tilecast.io.containers import npy
+from tilecast.io.containers.content import (
+    Content,
+    choose_tensor,
+    npy_content,
+    raw_content,
+    tensor_content,
+)
+from tilecast.io.containers.safetensors import read_header
 from tilecast.io.input_file import InputFile, nibbles
-from tilecast.io.layouts import LayoutLike
 from tilecast.io.names import FOREIGN_KINDS, PICKLES, kind_of_name, suffix_of
 from tilecast.io.options import ReadOptions, spell_option
-from tilecast.io.safetensors import read_header
-from tilecast.io.shapes import Shape, ShapeLike, check_valid, spell_index
+from tilecast.io.placement.fitting import fit
+from tilecast.io.placement.geometry import Reader
+from tilecast.io.placement.layouts import LayoutLike
+from tilecast.io.placement.shapes import Shape, ShapeLike, check_valid, spell_index
 from tilecast.io.source import Source
+from tilecast.plans.conversion import Conversion
 
 _NO_OPTIONS = ReadOptions()
 _TORCH_SAVE = re.compile(rb"PK\x03\x04.{26}[^\0]*data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF", re.DOTALL)
@@ -104,7 +110,7 @@ def open_source(
             header = read_header(file)
             content = tensor_content(file, header, fmt, choose_tensor(file, header, options.tensor))
         else:
-            from tilecast.io.text.reading import text_content
+            from tilecast.io.containers.text.reading import text_content
 
             content = text_content(file, fmt, options, fallback, text_conversion)
         if kind != "raw":

@@ -7,10 +7,10 @@ from typing import Self
 
 from tilecast.array import Array, stored_codes
 from tilecast.control import Flags
-from tilecast.engine.pieces import gather
+from tilecast.engine.runs import gather
 from tilecast.formats import Codes, Format
-from tilecast.io.geometry import Reader, broadcast
-from tilecast.io.shapes import Shape
+from tilecast.io.placement.geometry import Reader, broadcast
+from tilecast.io.placement.shapes import Shape
 from tilecast.ops.creation import Values, asarray
 
 PIECE_ELEMENTS = 1 << 18  # stays in cache

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilecast._support.atomic import PathLike
 from tilecast.array import Array
-from tilecast.atomic import PathLike
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError, EncodingError
 from tilecast.formats import Codes, Format
 from tilecast.io.options import WriteOptions
-from tilecast.io.shapes import Shape, spell_index, spell_shape
+from tilecast.io.placement.shapes import Shape, spell_index, spell_shape
 from tilecast.io.source import Source
 from tilecast.io.writing import open_sink, refuse_overwriting
 

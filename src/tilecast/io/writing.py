@@ -9,17 +9,17 @@ from typing import IO
 
 import numpy as np
 
-from tilecast.atomic import PathLike, write_atomically
+from tilecast._support.atomic import PathLike, write_atomically
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format
 from tilecast.formats.storage import byte_count, to_device_bytes
-from tilecast.io import npy, safetensors
-from tilecast.io.geometry import Geometry, arrange
+from tilecast.io.containers import npy, safetensors
 from tilecast.io.input_file import swap_nibbles
-from tilecast.io.layouts import LayoutLike
 from tilecast.io.names import FOREIGN_KINDS, kind_of_name, suffix_of
 from tilecast.io.options import WriteOptions
-from tilecast.io.shapes import Shape, ShapeLike, check_valid, parse_shape, spell_shape
+from tilecast.io.placement.geometry import Geometry, arrange
+from tilecast.io.placement.layouts import LayoutLike
+from tilecast.io.placement.shapes import Shape, ShapeLike, check_valid, parse_shape, spell_shape
 from tilecast.io.source import PIECE_ELEMENTS, array_source
 from tilecast.ops.creation import Values, asarray
 
@@ -121,7 +121,7 @@ def _start_file(
 ) -> Sink:
     """Writes the header, and returns what writes the stored elements."""
     if options.kind == "text":
-        from tilecast.io.text.writing import text_sink
+        from tilecast.io.containers.text.writing import text_sink
 
         return text_sink(stream, fmt, shape, suffix_of(path), options.text_as)
     count = math.prod(shape)

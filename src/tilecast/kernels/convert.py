@@ -3,19 +3,19 @@
 from functools import lru_cache, partial
 
 from tilecast.control import SpecialRounding
-from tilecast.conversion import Conversion
 from tilecast.engine import Kernel, Lanes, Port, where
 from tilecast.formats import FloatFormat, Format, IntegerFormat, ScaleFormat
 from tilecast.formats.catalog import FP64
 from tilecast.kernels import CACHED_KERNELS
-from tilecast.kernels.floats import pack_float
-from tilecast.kernels.hybrid import hybrid_threshold
-from tilecast.kernels.integers import fit_integer, pack_integer
-from tilecast.kernels.rounding import Threshold
-from tilecast.kernels.scales import pack_e8m0, pack_exponent_field, pack_scale
-from tilecast.kernels.shortcut import shortcut_kernel
-from tilecast.kernels.stochastic import RANDOM_PORTS, random_threshold
-from tilecast.kernels.unpack import unpack, unpack_integer
+from tilecast.kernels.core.floats import pack_float
+from tilecast.kernels.core.hybrid import hybrid_threshold
+from tilecast.kernels.core.integers import fit_integer, pack_integer
+from tilecast.kernels.core.rounding import Threshold
+from tilecast.kernels.core.scales import pack_e8m0, pack_exponent_field, pack_scale
+from tilecast.kernels.core.stochastic import RANDOM_PORTS, random_threshold
+from tilecast.kernels.core.unpack import unpack, unpack_integer
+from tilecast.kernels.narrowing import shortcut_kernel
+from tilecast.plans.conversion import Conversion
 
 
 def port(fmt: Format, per: int = 1) -> Port:

@@ -13,11 +13,11 @@ from tilecast.formats import FloatFormat, Format, IntegerFormat
 from tilecast.formats.catalog import FP32
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
-from tilecast.kernels.floats import pack_float
-from tilecast.kernels.number import OVERFLOW, Number, shift_sticky
-from tilecast.kernels.products import pack_product
-from tilecast.kernels.rounding import shift_and_round
-from tilecast.kernels.unpack import unpack, unpack_integer
+from tilecast.kernels.core.floats import pack_float
+from tilecast.kernels.core.number import OVERFLOW, Number, shift_sticky
+from tilecast.kernels.core.rounding import shift_and_round
+from tilecast.kernels.core.unpack import unpack, unpack_integer
+from tilecast.kernels.pto.product_encoder import pack_product
 
 _FAR = 1 << 13  # in quarters: beyond the reach of any zero point
 _NEAR_EXPONENT = 10  # up to this sum of exponents, a product stays below twice `_FAR`

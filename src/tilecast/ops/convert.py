@@ -8,13 +8,13 @@ import numpy as np
 
 from tilecast.array import Array
 from tilecast.control import Profile, RoundingLike, SpecialRounding, get_seed, get_switch
-from tilecast.conversion import Conversion, resolve_conversion
 from tilecast.engine import Counter, Kernel, Operand
 from tilecast.formats import Codes, Format, FormatLike
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import conversion_kernel
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply, valid_codes
+from tilecast.plans.conversion import Conversion, resolve_conversion
 
 
 def convert(
@@ -44,7 +44,7 @@ def convert(
             on its index in C order, and on nothing else.
     """
     if type(x) is not np.ndarray and "dask.array" in sys.modules:
-        from tilecast.ops import lazy
+        from tilecast.ops import dask as lazy
 
         if lazy.is_lazy(x):
             options = {"rounding": rounding, "saturate": saturate, "profile": profile, "seed": seed}

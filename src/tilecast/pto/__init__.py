@@ -1,6 +1,6 @@
 """PTO's tiles, the instructions TCVT, TQUANT and TDEQUANT, and matrix post-processing."""
 
-from tilecast.prequant import PREQUANT_MODES, PreQuantMode
+from tilecast.plans.prequant import PREQUANT_MODES, PreQuantMode
 from tilecast.pto.faults import (
     Fault,
     IllegalInstruction,

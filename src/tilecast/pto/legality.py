@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilecast.arguments import get_whole_number
+from tilecast._support.arguments import get_whole_number
 from tilecast.array import Array
 from tilecast.control import Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
 from tilecast.formats.validation import check_encodings
-from tilecast.io.layouts import Layout
-from tilecast.io.shapes import spell_shape
+from tilecast.io.placement.layouts import Layout
+from tilecast.io.placement.shapes import spell_shape
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import alternatives
 from tilecast.ops.parameters import read_parameter

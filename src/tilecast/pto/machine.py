@@ -3,13 +3,13 @@
 from typing import Any, NamedTuple
 
 from tilecast.control import PTO, Flags, Rounding, RoundingLike, get_switch
-from tilecast.conversion import default_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import FP32, S8, U8
-from tilecast.io.layouts import Layout
+from tilecast.io.placement.layouts import Layout
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values
+from tilecast.plans.conversion import default_rounding
 from tilecast.pto import legality
 from tilecast.pto.faults import TileAllocation, TileLegality
 from tilecast.pto.fields import whole_number

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.block_conversion import Device, ScaleRule, resolve_block_conversion
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats.blocks import HIF4, MXFP4, MXFP8_E4M3, BlockFormatLike, get_block_format
 from tilecast.formats.catalog import BF16, FP16, FP32, U8
@@ -13,6 +12,7 @@ from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.quantize import quantize_blocks
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import typed_operand
+from tilecast.plans.blocks import Device, ScaleRule, resolve_block_conversion
 
 _SOURCES = {MXFP8_E4M3: (FP32, BF16, FP16), MXFP4: (BF16, FP16)}
 _ALGORITHMS = {"ocp": ScaleRule.FLOOR, "nv": ScaleRule.ASCEND}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tilecast.arguments import get_whole_number
+from tilecast._support.arguments import get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.pto.faults import TileAllocation, TileLegality
 from tilecast.pto.fields import is_integer

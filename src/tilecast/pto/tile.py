@@ -11,7 +11,7 @@ from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError
 from tilecast.formats import Codes, Format, FormatLike
 from tilecast.formats.storage import to_device_bytes
-from tilecast.io.layouts import (
+from tilecast.io.placement.layouts import (
     Layout,
     LayoutLike,
     fractal_shape,
@@ -19,7 +19,7 @@ from tilecast.io.layouts import (
     matrix_strides,
     to_layout,
 )
-from tilecast.io.shapes import ShapeLike, spell_shape
+from tilecast.io.placement.shapes import ShapeLike, spell_shape
 from tilecast.ops.creation import Values, asarray, from_codes, frombuffer
 from tilecast.pto.faults import TileLegality, UndefinedElementError
 from tilecast.pto.fields import whole_number

@@ -17,7 +17,7 @@ from tilecast.formats.validation import describe_index, first_index
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values
 from tilecast.ops.parameters import first_wrong, read_parameter, whole_numbers
-from tilecast.prequant import PREQUANT_MODES, PreQuantMode
+from tilecast.plans.prequant import PREQUANT_MODES, PreQuantMode
 from tilecast.pto.faults import TileLegality, as_fault
 from tilecast.pto.fields import read_field
 

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from tilecast.cli import affine
-from tilecast.cli.files import Reading, Writing, print_summary, with_file_options
-from tilecast.cli.options import FromOption, JsonOption, RoundingOption
+from tilecast.cli.options import affine
+from tilecast.cli.options.files import Reading, Writing, print_summary, with_file_options
+from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
 from tilecast.control import get_rounding
 from tilecast.io.reading import open_source
 from tilecast.ops.quantize import dequantize, quantized_format

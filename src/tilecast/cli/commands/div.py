@@ -10,7 +10,7 @@ import typer
 
 from tilecast.array import Array
 from tilecast.ascend.division import div, get_algo
-from tilecast.cli.files import (
+from tilecast.cli.options.files import (
     FileOptions,
     Reading,
     Writing,
@@ -19,8 +19,8 @@ from tilecast.cli.files import (
     stream_files,
     with_file_options,
 )
-from tilecast.cli.items import parse_item
-from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast.cli.options.items import parse_item
+from tilecast.cli.options.numeric import JsonOption, RoundingOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.control import get_rounding
 from tilecast.errors import ArgumentError
@@ -29,8 +29,8 @@ from tilecast.formats.catalog import BF16, FP16, FP32, U8
 from tilecast.io.options import ReadOptions
 from tilecast.io.reading import open_source
 from tilecast.io.source import Source, array_source
+from tilecast.ops.arithmetic import divide
 from tilecast.ops.creation import from_codes
-from tilecast.ops.divide import divide
 from tilecast.ops.operands import alternatives
 
 EXAMPLES = """

@@ -6,19 +6,19 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tilecast.cli.files import Reading, with_file_options
-from tilecast.cli.options import JsonOption
+from tilecast._support.escaping import printable
+from tilecast.cli.options.files import Reading, with_file_options
+from tilecast.cli.options.numeric import JsonOption
 from tilecast.cli.output import print_json, print_table
-from tilecast.conversion import resolve_conversion
 from tilecast.errors import ArgumentError
-from tilecast.escaping import printable
 from tilecast.formats.catalog import FP64
+from tilecast.io.containers.safetensors import Header, read_header
+from tilecast.io.containers.text.writing import spell_elements
 from tilecast.io.names import kind_of_name
+from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.reading import open_source
-from tilecast.io.safetensors import Header, read_header
-from tilecast.io.shapes import spell_shape
 from tilecast.io.source import Source
-from tilecast.io.text.writing import spell_elements
+from tilecast.plans.conversion import resolve_conversion
 
 EXAMPLES = """
 tilecast dump golden.bin --format hif8 --shape 4x128 --valid 4x65

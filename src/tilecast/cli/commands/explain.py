@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from tilecast.cli import affine
-from tilecast.cli import golden_options as shared
-from tilecast.cli.files import FileOptions, Reading, with_file_options
-from tilecast.cli.options import FromOption, JsonOption, RoundingOption
+from tilecast._support.escaping import printable
+from tilecast.cli.options import affine
+from tilecast.cli.options import golden as shared
+from tilecast.cli.options.files import FileOptions, Reading, with_file_options
+from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
-from tilecast.escaping import printable
-from tilecast.golden.diagnosis import diagnose
+from tilecast.golden.explaining.api import diagnose
 from tilecast.io.options import ReadOptions
 
 EXAMPLES = """

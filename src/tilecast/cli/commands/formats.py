@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from tilecast.cli.options import JsonOption
+from tilecast.cli.options.numeric import JsonOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.formats import FORMATS, Format
 from tilecast.formats.names import other_names

@@ -4,20 +4,21 @@ from typing import Annotated
 
 import typer
 
-from tilecast.cli import affine, block_options
-from tilecast.cli import golden_options as shared
-from tilecast.cli.files import FileOptions, Reading, with_file_options
-from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast._support.escaping import printable
+from tilecast.cli.options import affine
+from tilecast.cli.options import blocks as block_options
+from tilecast.cli.options import golden as shared
+from tilecast.cli.options.files import FileOptions, Reading, with_file_options
+from tilecast.cli.options.numeric import JsonOption, RoundingOption
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
-from tilecast.escaping import printable
 from tilecast.formats.blocks import find_block_format
-from tilecast.golden.case import case_paths, write_case
-from tilecast.golden.dumps import STORAGE_OPTIONS
-from tilecast.golden.findings import label
-from tilecast.golden.generation import make_case
+from tilecast.golden.explaining.dumps import STORAGE_OPTIONS
+from tilecast.golden.explaining.findings import label
+from tilecast.golden.generating.api import make_case
+from tilecast.golden.generating.case import case_paths, write_case
 from tilecast.io.options import WriteOptions
-from tilecast.io.shapes import spell_shape
+from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.writing import refuse_overwriting
 
 EXAMPLES = """

@@ -12,9 +12,15 @@ from numpy.typing import NDArray
 from tilecast.array import Array
 from tilecast.ascend.device import get_device
 from tilecast.ascend.quant_param import trans_quant_param, trans_quant_param_v1, unpack_quant_param
-from tilecast.cli.files import FileOptions, overlay, print_summary, stream_files, with_file_options
-from tilecast.cli.items import parse_item
-from tilecast.cli.options import JsonOption
+from tilecast.cli.options.files import (
+    FileOptions,
+    overlay,
+    print_summary,
+    stream_files,
+    with_file_options,
+)
+from tilecast.cli.options.items import parse_item
+from tilecast.cli.options.numeric import JsonOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats.catalog import FP32, S64, U64

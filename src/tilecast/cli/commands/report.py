@@ -7,9 +7,9 @@ import typer
 
 from tilecast.checkpoint import Report, Result, Statistics, report
 from tilecast.checkpoint.plot import picture_kind
-from tilecast.checkpoint.shards import open_checkpoint
-from tilecast.cli.block_options import BlockSizeOption, ScaleRuleOption, SeedOption
-from tilecast.cli.checkpoint_options import (
+from tilecast.checkpoint.store.shards import open_checkpoint
+from tilecast.cli.options.blocks import BlockSizeOption, ScaleRuleOption, SeedOption
+from tilecast.cli.options.checkpoint import (
     AxisOption,
     ExcludeOption,
     IncludeOption,
@@ -21,10 +21,10 @@ from tilecast.cli.checkpoint_options import (
     SchedulerOption,
     share_done,
 )
-from tilecast.cli.options import JsonOption, RoundingOption
+from tilecast.cli.options.numeric import JsonOption, RoundingOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError, FileAccessError
-from tilecast.io.shapes import spell_shape
+from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.writing import refuse_overwriting
 
 EXAMPLES = """

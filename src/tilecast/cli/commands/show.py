@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from tilecast.cli.options import JsonOption, ProfileOption, RoundingOption, SaturateOption
+from tilecast.cli.options.numeric import JsonOption, ProfileOption, RoundingOption, SaturateOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.control import Rounding, get_rounding, parse_rounding
-from tilecast.conversion import resolve_conversion
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.text import parse_value, spell_value
 from tilecast.exact.values import decode
 from tilecast.formats import Format, ValueClass, get_format
 from tilecast.formats.catalog import FP64
+from tilecast.plans.conversion import resolve_conversion
 
 EXAMPLES = """
 tilecast show hif8 0x6e 0.3

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from tilecast.cli.block_options import AxisOption, BlockSizeOption, ScaleFileOptions
-from tilecast.cli.files import FileOptions, Reading, overlay, with_file_options
-from tilecast.cli.options import JsonOption
+from tilecast.cli.options.blocks import AxisOption, BlockSizeOption, ScaleFileOptions
+from tilecast.cli.options.files import FileOptions, Reading, overlay, with_file_options
+from tilecast.cli.options.numeric import JsonOption
 from tilecast.cli.output import print_json, progress
-from tilecast.golden.plot import picture_kind
-from tilecast.golden.rules import STANDARDS, Bounds
-from tilecast.golden.sides import sides
-from tilecast.golden.verification import Blocking, verify_sides
+from tilecast.golden.verifying.api import Blocking, verify_sides
+from tilecast.golden.verifying.distinct import sides
+from tilecast.golden.verifying.plot import picture_kind
+from tilecast.golden.verifying.tolerance import STANDARDS, Bounds
 from tilecast.io.options import ReadOptions
 from tilecast.io.writing import refuse_overwriting
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
-from tilecast.block_conversion import BlockConversion
 from tilecast.control import Flags, Rounding, SpecialRounding
 from tilecast.engine import Lanes, Mask, Port, where
 from tilecast.formats import BinaryFormat, FloatFormat, Format, IntegerFormat
-from tilecast.kernels.floats import pack_float
-from tilecast.kernels.integers import pack_integer
-from tilecast.kernels.number import Number
-from tilecast.kernels.rounding import Mode, shift_and_round
-from tilecast.kernels.stochastic import RANDOM_PORTS, random_threshold
-from tilecast.kernels.unpack import unpack
+from tilecast.kernels.core.floats import pack_float
+from tilecast.kernels.core.integers import pack_integer
+from tilecast.kernels.core.number import Number
+from tilecast.kernels.core.rounding import Mode, shift_and_round
+from tilecast.kernels.core.stochastic import RANDOM_PORTS, random_threshold
+from tilecast.kernels.core.unpack import unpack
+from tilecast.plans.blocks import BlockConversion
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,16 @@
 from functools import lru_cache, partial
 
 from tilecast.control import Rounding
-from tilecast.conversion import Conversion
 from tilecast.engine import Kernel, Lanes, Port
 from tilecast.formats import FloatFormat
 from tilecast.formats.blocks import BlockFormat, Family
 from tilecast.formats.catalog import FP32
 from tilecast.kernels import CACHED_KERNELS
-from tilecast.kernels.arithmetic import product
 from tilecast.kernels.convert import port
-from tilecast.kernels.floats import pack_float
-from tilecast.kernels.unpack import unpack
+from tilecast.kernels.core.arithmetic import product
+from tilecast.kernels.core.floats import pack_float
+from tilecast.kernels.core.unpack import unpack
+from tilecast.plans.conversion import Conversion
 
 
 @lru_cache(maxsize=CACHED_KERNELS)

@@ -3,11 +3,9 @@
 from dataclasses import replace
 from fractions import Fraction
 
-from tilecast.block_conversion import BlockConversion, ScaleRule
 from tilecast.control import Rounding
 from tilecast.engine import Lanes, where
 from tilecast.formats.catalog import BF16, E6M2, FP32, HIF4X2
-from tilecast.kernels.arithmetic import product
 from tilecast.kernels.blocks.common import (
     Block,
     Quantized,
@@ -18,8 +16,10 @@ from tilecast.kernels.blocks.common import (
     rounded,
     void_where,
 )
-from tilecast.kernels.number import Number
-from tilecast.kernels.scales import pack_scale
+from tilecast.kernels.core.arithmetic import product
+from tilecast.kernels.core.number import Number
+from tilecast.kernels.core.scales import pack_scale
+from tilecast.plans.blocks import BlockConversion, ScaleRule
 
 _RECIPROCALS = (0x80, 0xCD, 0xAB, 0x92)  # the BF16 significands of 1 / (1 + m/4)
 

@@ -4,13 +4,11 @@ import math
 from dataclasses import replace
 from fractions import Fraction
 
-from tilecast.block_conversion import BlockConversion, Device, ScaleRule
 from tilecast.control import Rounding
 from tilecast.engine import Lanes, where
 from tilecast.formats import FloatFormat
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
-from tilecast.kernels.arithmetic import product
 from tilecast.kernels.blocks.common import (
     Block,
     Quantized,
@@ -20,9 +18,11 @@ from tilecast.kernels.blocks.common import (
     pack_element,
     void_where,
 )
-from tilecast.kernels.floats import pack_float
-from tilecast.kernels.number import OVERFLOW, UNDERFLOW
-from tilecast.kernels.unpack import unpack
+from tilecast.kernels.core.arithmetic import product
+from tilecast.kernels.core.floats import pack_float
+from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW
+from tilecast.kernels.core.unpack import unpack
+from tilecast.plans.blocks import BlockConversion, Device, ScaleRule
 
 _FRACTION_MASK = (1 << FP32.fraction_bits) - 1
 

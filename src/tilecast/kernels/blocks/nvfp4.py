@@ -4,12 +4,10 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache, partial
 
-from tilecast.block_conversion import BlockConversion, ScaleRule
 from tilecast.control import Flags, Rounding
 from tilecast.engine import Kernel, Lanes, Port, where
 from tilecast.formats.catalog import E2M1X2, E4M3, FP32
 from tilecast.kernels import CACHED_KERNELS
-from tilecast.kernels.arithmetic import product, ratio
 from tilecast.kernels.blocks.common import (
     constant,
     finite,
@@ -20,8 +18,10 @@ from tilecast.kernels.blocks.common import (
     rounded,
 )
 from tilecast.kernels.convert import port
-from tilecast.kernels.floats import pack_float
-from tilecast.kernels.number import Number
+from tilecast.kernels.core.arithmetic import product, ratio
+from tilecast.kernels.core.floats import pack_float
+from tilecast.kernels.core.number import Number
+from tilecast.plans.blocks import BlockConversion, ScaleRule
 
 
 @lru_cache(maxsize=CACHED_KERNELS)

@@ -2,7 +2,6 @@
 
 from functools import lru_cache, partial
 
-from tilecast.block_conversion import BlockConversion, ScaleRule
 from tilecast.control import SpecialRounding
 from tilecast.engine import Kernel, Lanes, Port
 from tilecast.formats import BinaryFormat
@@ -12,6 +11,7 @@ from tilecast.kernels.blocks.common import Block, mode_of, mode_ports
 from tilecast.kernels.blocks.hif4 import quantize_hif4
 from tilecast.kernels.blocks.mx import quantize_mx
 from tilecast.kernels.convert import port
+from tilecast.plans.blocks import BlockConversion, ScaleRule
 
 
 def spans_of(fmt: BlockFormat, block_size: int) -> tuple[int, ...]:

@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilecast.array import Array
-from tilecast.block_conversion import get_block_size
 from tilecast.control import OCP, Flags, RoundingLike, get_rounding, get_switch
-from tilecast.conversion import resolve_conversion
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FloatFormat, Format, FormatLike, IntegerFormat, catalog
 from tilecast.formats.blocks import (
@@ -20,11 +18,13 @@ from tilecast.formats.blocks import (
 )
 from tilecast.formats.names import find_format
 from tilecast.kernels.blocks.dequantize import dequantize_kernel
-from tilecast.ops.blocks.layout import Layout, get_axis
+from tilecast.ops.blocks.blocking import Layout, get_axis
 from tilecast.ops.blocks.running import Plane, run_on_blocks
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale
 from tilecast.ops.creation import Values, asarray, from_codes
 from tilecast.ops.elementwise import valid_codes
+from tilecast.plans.blocks import get_block_size
+from tilecast.plans.conversion import resolve_conversion
 
 
 class BlockArray:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.block_conversion import BlockConversion, resolve_block_conversion
 from tilecast.control import Rounding, RoundingLike, SpecialRounding, get_seed, get_switch
 from tilecast.engine import Counter, Operand, run
 from tilecast.errors import ArgumentError
@@ -13,15 +12,16 @@ from tilecast.formats import Codes
 from tilecast.formats.blocks import MICRO_SPANS, BlockFormatLike, Family
 from tilecast.formats.catalog import FP64
 from tilecast.kernels.blocks import nvfp4
+from tilecast.kernels.blocks.mx_narrowing import UNUSUAL, mx_shortcut_kernel
 from tilecast.kernels.blocks.quantize import block_kernel, spans_of
-from tilecast.kernels.blocks.shortcut import UNUSUAL, mx_shortcut_kernel
 from tilecast.ops.blocks.array import BlockArray
-from tilecast.ops.blocks.layout import Layout, get_axis
+from tilecast.ops.blocks.blocking import Layout, get_axis
 from tilecast.ops.blocks.running import Plane, largest_magnitudes, run_on_blocks
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale, tensor_scale_of
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import valid_codes
+from tilecast.plans.blocks import BlockConversion, resolve_block_conversion
 
 
 def block_quantize(

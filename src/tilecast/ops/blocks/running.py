@@ -9,7 +9,7 @@ from tilecast.engine import Counter, Kernel, Operand, run
 from tilecast.engine.threads import run_pieces, thread_count
 from tilecast.formats import BinaryFormat, Codes
 from tilecast.kernels.blocks.quantize import maxima_kernel
-from tilecast.ops.blocks.layout import Layout, Slab
+from tilecast.ops.blocks.blocking import Layout, Slab
 
 
 class Plane(NamedTuple):

@@ -1,13 +1,13 @@
 """NVFP4's FP32 scale for a whole tensor."""
 
 from tilecast.array import Array, stored_codes
-from tilecast.engine.pieces import gather
+from tilecast.engine.runs import gather
 from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import BF16, FP16, FP32
+from tilecast.ops.arithmetic import divide
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray, from_codes
-from tilecast.ops.divide import divide
 from tilecast.ops.elementwise import valid_codes
 
 _LARGEST_PRODUCT = 0x45280000  # 448 * 6

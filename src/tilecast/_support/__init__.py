@@ -1,0 +1,1 @@
+"""Helpers that know nothing of numerics: argument checks, safe output, optional imports."""

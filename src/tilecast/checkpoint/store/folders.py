@@ -1,0 +1,79 @@
+"""Writing a model's folder so that its name never stands for half of it."""
+
+import json
+import os
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from tilecast._support.atomic import reporting_os_errors, write_atomically
+from tilecast.checkpoint.store.shards import Checkpoint, is_the_models_own
+from tilecast.errors import ArgumentError
+
+# Other copies of the weights would no longer match.
+_WEIGHTS = (
+    *(".safetensors", ".index.json", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5"),
+    *(".msgpack", ".npz", ".onnx", ".onnx_data", ".ot", ".tflite"),
+)
+
+
+def check_free(folder: str) -> None:
+    if folder.lower().endswith((*_WEIGHTS, ".npy", ".csv", ".txt")):
+        raise ArgumentError(
+            f"a model is written as a folder or a .safetensors file, not as {folder}"
+        )
+    with reporting_os_errors("write", folder):
+        if os.path.lexists(folder) and not (os.path.isdir(folder) and not os.listdir(folder)):
+            raise ArgumentError(f"{folder} exists; name a new or empty folder")
+        # The finished folder takes the empty one's place, which these two cannot give up.
+        final = os.path.realpath(folder)
+        if os.path.ismount(final) or final == os.getcwd():
+            raise ArgumentError(
+                f"{folder} is the working folder or a mount point; name a new folder inside it"
+            )
+
+
+@contextmanager
+def write_folder_atomically(folder: str) -> Iterator[str]:
+    """Yields a draft, which takes the folder's name only if the block ends without an error."""
+    final = os.path.realpath(folder)
+    draft = os.path.join(os.path.dirname(final), f".tilecast-{os.urandom(6).hex()}.part")
+    with reporting_os_errors("write", folder):
+        try:
+            os.mkdir(draft)
+            yield draft
+            if os.path.isdir(final):
+                shutil.copymode(final, draft)
+                os.rmdir(final)
+            os.rename(draft, final)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def write_index(checkpoint: Checkpoint, draft: str, homes: Mapping[str, str], size: int) -> None:
+    if checkpoint.index is None or checkpoint.index_name is None:
+        return
+    facts = checkpoint.index.get("metadata")
+    facts = (facts if isinstance(facts, dict) else {}) | {"total_size": size}
+    index = checkpoint.index | {"metadata": facts, "weight_map": dict(sorted(homes.items()))}
+    with write_atomically(os.path.join(draft, checkpoint.index_name)) as stream:
+        stream.write(json.dumps(index, indent=2).encode() + b"\n")
+
+
+def copy_companions(checkpoint: Checkpoint, draft: str) -> None:
+    """The configuration, the tokenizer and whatever else lies beside the weights."""
+    assert checkpoint.folder is not None
+    folder = Path(checkpoint.folder).resolve()
+    for path in sorted(folder.iterdir()):
+        is_weights = path.name.endswith(_WEIGHTS) or path.name == checkpoint.index_name
+        if is_weights or path.name.startswith(".") or not path.is_file():
+            continue
+        if not is_the_models_own(checkpoint.folder, path.name):
+            warnings.warn(f"{path.name!r} links out of {folder}, and is not copied", stacklevel=3)
+            continue
+        with reporting_os_errors("read", path):
+            source = path.open("rb")
+        with source, write_atomically(os.path.join(draft, path.name)) as stream:
+            shutil.copyfileobj(source, stream)

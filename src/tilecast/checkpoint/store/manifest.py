@@ -1,0 +1,148 @@
+"""The metadata that ties elements to their scales. docs/models.md describes it.
+
+Files of every version that was ever written must stay readable. A change that an older reader
+would misread needs a new version; a key that it may ignore does not.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tilecast._support.arguments import get_whole_number
+from tilecast.checkpoint.encoding import Encoding, Scaling, can_be_scaled
+from tilecast.checkpoint.store.tensors import Tensor
+from tilecast.errors import Error, FileError
+from tilecast.formats import BinaryFormat, Format, get_format
+from tilecast.formats.blocks import get_block_format
+from tilecast.formats.custom import define_format
+from tilecast.formats.names import find_format
+from tilecast.formats.storage import byte_count
+from tilecast.io.containers import safetensors
+from tilecast.io.placement.shapes import parse_shape, spell_shape
+from tilecast.plans.blocks import get_block_size
+
+VERSION = 1
+KEY = "tilecast"
+_DEFINITION = ("exponent_bits", "fraction_bits", "bias", "specials")
+
+Record = Mapping[str, Any]
+
+
+def is_ours(key: str) -> bool:
+    return key == KEY or key.startswith(f"{KEY}:")
+
+
+def part_name(name: str, part: str) -> str:
+    return name if part == "elements" else f"{name}.{part}"
+
+
+def record_of(encoding: Encoding, made_with: Mapping[str, Any]) -> Record:
+    fmt = encoding.format
+    record: dict[str, Any] = {"format": fmt.name}
+    if isinstance(fmt, BinaryFormat) and find_format(fmt.name) != fmt:
+        record["definition"] = {field: getattr(fmt, field) for field in _DEFINITION}
+    record |= {"shape": list(encoding.shape), "scaling": encoding.scaling.value}
+    if encoding.scaling in (Scaling.CHANNEL, Scaling.BLOCK):
+        record["axis"] = encoding.axis
+    if encoding.scaling is Scaling.BLOCK:
+        record["block_size"] = encoding.block_size
+    return record | {"made_with": dict(made_with)}
+
+
+def metadata_of(records: Mapping[str, Record]) -> dict[str, str]:
+    description = {"version": VERSION, "tensors": records}
+    return {KEY: json.dumps(description, separators=(",", ":"))} if records else {}
+
+
+def read_tensors(header: safetensors.Header, path: str, file_size: int) -> list[Tensor]:
+    """The file's tensors in the order of their elements, with scales joined to them."""
+    records = _read_records(header, path)
+    tensors, scales = {}, set()
+    for name in {**header.tensors, **records}:
+        try:
+            encoding = _encoding(records[name]) if name in records else _plain(header, name)
+            parts = _parts(header, name, encoding)
+        except Error as error:
+            raise FileError(f"{path} describes the tensor {name!r} wrongly: {error}") from None
+        tensors[name] = Tensor(name, path, file_size, parts, encoding, records.get(name))
+        scales |= {stored.name for stored in parts.values()} - {name}
+    if both := scales & records.keys():
+        raise FileError(f"{path} describes {min(both)!r} both as a tensor and as another's scales")
+    return [tensor for name, tensor in tensors.items() if name not in scales]
+
+
+def _read_records(header: safetensors.Header, path: str) -> dict[str, Record]:
+    if KEY not in header.metadata:
+        return {}
+    try:
+        description = json.loads(header.metadata[KEY])
+    except (ValueError, RecursionError):
+        description = None
+    match description:
+        case {"version": int(version)} if version > VERSION:
+            raise FileError(
+                f"{path} has version {version} of tilecast's layout, and this tilecast reads up "
+                f"to version {VERSION}; upgrade it"
+            )
+        case {"version": 1, "tensors": dict(records)}:
+            return records
+    raise FileError(f'the metadata {KEY!r} of {path} must be JSON with "version" and "tensors"')
+
+
+def _plain(header: safetensors.Header, name: str) -> Encoding | None:
+    stored, note = header.tensors[name], header.noted(name)
+    fmt, shape = (find_format(note[0]), note[1]) if note else (stored.format, stored.shape)
+    return None if fmt is None else Encoding(fmt, shape)
+
+
+def _encoding(record: Any) -> Encoding:
+    match record:
+        case {"format": str(), "shape": list(axes), "scaling": str(name)} if name in tuple(Scaling):
+            shape, scaling = parse_shape(axes, "shape"), Scaling(name)
+        case _:
+            raise FileError(f"it needs a format, a shape and a scaling ({', '.join(Scaling)})")
+    axis = 0
+    if scaling in (Scaling.CHANNEL, Scaling.BLOCK):
+        axis = get_whole_number(record.get("axis"), "axis", 0, len(shape) - 1)
+    if scaling is Scaling.BLOCK:
+        blocks = get_block_format(record["format"])
+        size = get_whole_number(record.get("block_size"), "block_size", 1)
+        return Encoding(blocks, shape, scaling, axis, get_block_size(size, blocks))
+    fmt = _element_format(record)
+    if scaling is not Scaling.NONE and not can_be_scaled(fmt):
+        raise FileError(f"{fmt} takes no scales")
+    return Encoding(fmt, shape, scaling, axis)
+
+
+def _element_format(record: Record) -> Format:
+    if "definition" not in record:
+        return get_format(record["format"])
+    fields = record["definition"]
+    if not isinstance(fields, dict) or not fields.keys() >= set(_DEFINITION):
+        raise FileError(f"a definition needs {', '.join(_DEFINITION)}")
+    # The name may have been given to a built-in format since the file was written.
+    fmt = define_format("custom", **{field: fields[field] for field in _DEFINITION})
+    return replace(fmt, name=record["format"])
+
+
+def _parts(
+    header: safetensors.Header, name: str, encoding: Encoding | None
+) -> dict[str, safetensors.Tensor]:
+    if encoding is None:
+        return {"elements": header.tensors[name]}
+    parts = {}
+    for part, fmt in encoding.part_formats.items():
+        stored, shape = header.tensors.get(part_name(name, part)), encoding.part_shape(part)
+        if stored is None:
+            raise FileError(f"{part_name(name, part)!r} is missing")
+        held = header.noted(stored.name) or (str(stored.format or stored.dtype), stored.shape)
+        same_type = held[0] == fmt.name or find_format(held[0]) == fmt
+        if not same_type or held[1] != shape or stored.nbytes != byte_count(fmt, math.prod(shape)):
+            raise FileError(
+                f"{stored.name!r} holds {spell_shape(held[1])} {held[0]} in {stored.nbytes:,} "
+                f"bytes, which is not {spell_shape(shape)} {fmt}"
+            )
+        parts[part] = stored
+    return parts

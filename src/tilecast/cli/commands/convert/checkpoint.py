@@ -1,0 +1,90 @@
+"""`tilecast convert` on a whole checkpoint."""
+
+import os
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from tilecast._support.escaping import printable
+from tilecast.cli.commands.convert.request import Request, given, refuse
+from tilecast.cli.options.checkpoint import share_done
+from tilecast.cli.output import print_json
+from tilecast.formats.blocks import find_block_format
+from tilecast.io.containers.safetensors import read_header
+
+_SUFFIX = ".safetensors"
+
+
+def is_checkpoint(request: Request) -> bool:
+    """Whether all of the input's tensors are meant, rather than one array."""
+    if os.path.isdir(request.input) or request.input.endswith(".index.json"):
+        return True
+    is_asked_for = bool(given(request.checkpoint_options)) or ":" in request.to
+    if is_asked_for and not os.path.exists(request.input):
+        return True  # so that the error is about the name
+    if not _is_between_safetensors(request):
+        return False
+    header = read_header(request.input)
+    if is_asked_for or len(header.tensors) != 1:
+        return True
+    # A shard may hold one tensor. Unlike a saved array, it has metadata that must be kept.
+    has_metadata = any(not key.startswith("tilecast:") for key in header.metadata)
+    return bool(has_metadata or find_block_format(request.to)) and not given(request.array_options)
+
+
+def keeping_tensor_name(request: Request) -> Request:
+    """For a file of one tensor that is converted as an array."""
+    if request.writing.tensor is not None or not _is_between_safetensors(request):
+        return request
+    [name] = read_header(request.input).tensors
+    return replace(request, writing=replace(request.writing, tensor=name))
+
+
+def convert_checkpoint(request: Request) -> None:
+    from tilecast.checkpoint.converting import convert
+    from tilecast.checkpoint.recipe import describe_scaling
+
+    refuse(
+        request.array_options,
+        "goes with one array, not with a whole checkpoint; choose tensors with --include, or one "
+        f"array of a {_SUFFIX} file with --tensor",
+    )
+    options: dict[str, Any] = {
+        "rounding": request.rounding,
+        "seed": request.seed,
+        "saturate": request.saturate,
+        "profile": request.profile,
+        "axis": request.blocks.axis,
+        "block_size": request.blocks.block_size,
+        "scale_rule": request.blocks.scale_rule,
+        **given(request.checkpoint_options),
+    }
+    input, output = request.input, request.output
+    with share_done(output) as show:
+        done = convert(input, output, request.to, progress=show, **options)
+    flags = str(reduce(or_, done.converted.values()))
+    if request.json:
+        each = {name: str(raised) for name, raised in done.converted.items()}
+        print_json(
+            {"input": input, "output": output, **vars(done), "converted": each, "flags": flags}
+        )
+        return
+    count = len(done.converted)
+    print(
+        printable(
+            f"{output}: {count} of {count + len(done.copied)} tensors in {done.format}, scaling: "
+            f"{describe_scaling(done.scaling, done.options)}, {done.options['rounding'].upper()}; "
+            f"{done.bytes_before:,} to {done.bytes_after:,} bytes; flags {flags}"
+        )
+    )
+
+
+def _is_between_safetensors(request: Request) -> bool:
+    """With no tensor chosen."""
+    return (
+        all(path.lower().endswith(_SUFFIX) for path in (request.input, request.output))
+        and {request.reading.kind, request.writing.kind} <= {None, "safetensors"}
+        and request.reading.tensor is None
+        and os.path.isfile(request.input)
+    )

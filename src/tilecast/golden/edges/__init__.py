@@ -1,1 +1,0 @@
-"""Inputs that find bugs, the most telling first."""

@@ -1,0 +1,1 @@
+"""`explain`: finding out why a dump differs."""

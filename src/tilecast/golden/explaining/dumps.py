@@ -1,0 +1,71 @@
+"""Reading a dump with as few assumptions as possible, since its storage may be the fault."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tilecast.errors import ArgumentError, FileError
+from tilecast.formats import Format
+from tilecast.formats.storage import pack_nibbles
+from tilecast.golden.explaining.placements import Dump
+from tilecast.golden.operands import Operand, is_path, open_operand, open_result, refuse_empty_file
+from tilecast.io.input_file import InputFile
+from tilecast.io.names import kind_of_name, read_name
+from tilecast.io.options import ReadOptions, WriteOptions
+from tilecast.io.placement.shapes import Shape
+from tilecast.io.reading import kind_of
+from tilecast.ops.creation import asarray
+from tilecast.ops.operands import is_untyped
+
+STORAGE_OPTIONS = ("shape", "row_stride", "layout", "fractal", "packing", "nibble_order")
+_BYTES = bytes | bytearray | memoryview
+
+
+def type_of_dump(actual: Operand, options: ReadOptions) -> Format | None:
+    if not is_path(actual):
+        return None if isinstance(actual, _BYTES) or is_untyped(actual) else asarray(actual).format
+    if (options.kind or kind_of_name(str(actual))) not in ("npy", "safetensors"):
+        return read_name(str(actual)).format
+    with open_operand(actual, "the dump", None, _without_storage(options)) as source:
+        return source.format
+
+
+def load_dump(
+    actual: Operand, fmt: Format, options: ReadOptions, shape: Shape, region: Shape
+) -> tuple[Dump, WriteOptions]:
+    """The dump, and how it is said to be stored."""
+    storage = WriteOptions(**{name: getattr(options, name) for name in STORAGE_OPTIONS})
+    if -1 in (storage.shape or ()):
+        raise ArgumentError("the output's shape must be whole, with no axis of -1")
+    storage = replace(storage, shape=storage.shape or shape)
+
+    data = _raw_bytes(actual, options)
+    if data is not None:
+        if data.size % fmt.code_dtype.itemsize or not data.size:
+            name = actual if is_path(actual) else "the dump"
+            raise FileError(f"{name} holds {data.size:,} bytes, which are no whole {fmt} elements")
+        words = data.view(fmt.code_dtype.newbyteorder("<")).astype(fmt.code_dtype, copy=False)
+        return Dump(words, fmt), storage
+    with open_result(actual, "the dump", fmt, _without_storage(options)) as source:
+        codes = source.read(0, source.size)
+    if options.shape is None and source.shape == region:  # it says that it has no padding
+        storage = replace(storage, shape=region)
+    if fmt.bits == 4:  # the file has said how it packs them
+        return Dump(pack_nibbles(codes), fmt), replace(storage, packing=None)
+    return Dump(codes, fmt), storage
+
+
+def _without_storage(options: ReadOptions) -> ReadOptions:
+    return replace(options, **{name: None for name in STORAGE_OPTIONS if name != "packing"})
+
+
+def _raw_bytes(actual: Operand, options: ReadOptions) -> np.ndarray | None:
+    if isinstance(actual, _BYTES):
+        return np.frombuffer(bytes(actual), np.uint8)
+    if not is_path(actual):
+        return None
+    refuse_empty_file(actual)
+    with InputFile(actual) as file:
+        if (options.kind or kind_of(file)) != "raw":
+            return None
+        return file.read(min(options.offset or 0, file.size), file.size)

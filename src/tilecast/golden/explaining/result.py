@@ -1,0 +1,172 @@
+"""The result of `explain`, and its report."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tilecast.golden.elements import counted, spell_index, table
+from tilecast.golden.explaining.findings import Finding, label
+from tilecast.golden.explaining.traits import TIES
+
+_THIN_EVIDENCE = 3
+
+
+@dataclass(frozen=True)
+class Example:
+    """One wrong element, with each code and its value as text."""
+
+    index: tuple[int, ...]
+    inputs: tuple[str, ...]
+    expected: str
+    dump: str
+
+
+class Residue(NamedTuple):
+    """The elements that a model gets wrong."""
+
+    count: int  # type: ignore[assignment]
+    traits: tuple[str, ...]
+    examples: tuple[Example, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """True if the dump matches the reference. `str` gives the report that the command prints."""
+
+    matches: bool
+    size: int
+    causes: tuple[Finding, ...]  # each reproduces the dump; the simplest is first
+    nearest: Finding | None  # if there is no cause, and something is nearer than the reference
+    blind_spots: tuple[str, ...]  # causes that these inputs can neither show nor rule out
+    _reference: str
+    _difference: Residue | None  # None if the dump's size does not fit the given storage
+    _remaining: Residue | None
+    _notes: tuple[str, ...]
+
+    @property
+    def different(self) -> int | None:
+        """How many elements differ from the reference; None if the dump has another size."""
+        return None if self._difference is None else self._difference.count
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        """What the elements share that `nearest`, or else the reference, gets wrong."""
+        residue = self._remaining or self._difference
+        return residue.traits if residue else ()
+
+    def __bool__(self) -> bool:
+        return self.matches
+
+    def __repr__(self) -> str:
+        found = ", ".join(cause.title for cause in self.causes) or "no cause"
+        return f"<Explanation {'matches' if self.matches else found}>"
+
+    def __str__(self) -> str:
+        sections = [[self._headline()]]
+        if self.causes:
+            sections += [self._cause_lines()]
+        elif not self.matches:
+            sections += self._unexplained_sections()
+        residue = self._remaining or self._difference
+        if residue and residue.examples:
+            sections.append(_example_lines(residue, "nearest" if self.nearest else "expected"))
+        sections.append(list(self._notes))
+        if self.blind_spots:
+            sections[-1].append(
+                f"This input cannot show or rule out: {', '.join(map(label, self.blind_spots))}. "
+                "The inputs of `tilecast generate` can."
+            )
+        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        residue = self._remaining or self._difference
+        return {
+            "matches": self.matches,
+            "size": self.size,
+            "reference": self._reference,
+            "different": self.different,
+            "causes": [vars(cause) for cause in self.causes],
+            "nearest": self.nearest and vars(self.nearest),
+            "remaining": None if self.causes or not residue else residue.count,
+            "traits": self.traits,
+            "examples": [vars(example) for example in residue.examples] if residue else [],
+            "blind_spots": self.blind_spots,
+            "notes": self._notes,
+        }
+
+    def _headline(self) -> str:
+        elements = counted(self.size, "element")
+        if self._difference is None:
+            return f"The dump is not as long as {elements} in the given layout would be."
+        count, traits, _ = self._difference
+        if not count:
+            what = "The dump" if self.matches else "The valid region"
+            return f"{what} matches {self._reference} in every bit of its {elements}."
+        verb = "differs" if count == 1 else "differ"
+        return (
+            f"{count:,} of {elements} {verb} from {self._reference}{_all_of_them(count, traits)}."
+        )
+
+    def _cause_lines(self) -> list[str]:
+        if len(self.causes) == 1:
+            (cause,) = self.causes
+            lines = [_verdict(cause), *_paste_lines(cause)]
+        else:
+            lines = [f"The data cannot tell {len(self.causes)} causes apart. Simplest first:"]
+            for number, cause in enumerate(self.causes, 1):
+                lines.append(f"{number}. {_verdict(cause)}")
+                lines += _paste_lines(cause, "   ")
+        if self.different and self.different <= _THIN_EVIDENCE:
+            lines.append(f"This rests on {counted(self.different, 'element')} only.")
+        return lines
+
+    def _unexplained_sections(self) -> list[list[str]]:
+        lines = ["No known cause reproduces the dump, alone or with another."]
+        if self.nearest is None or self._remaining is None:
+            return [[*lines, f"Nothing comes clearly nearer than {self._reference} itself."]]
+        count, traits, _ = self._remaining
+        lines.append(f"Nearest is {self.nearest.title}: {self.nearest.text}.")
+        lines += table([("options", shlex.join(self.nearest.options))])
+        return [
+            [*lines, f"It leaves {counted(count, 'element')} wrong{_all_of_them(count, traits)}."]
+        ]
+
+
+def _all_of_them(count: int, traits: tuple[str, ...]) -> str:
+    if not traits:
+        return ""
+    if count == 1:
+        traits = tuple("an exact tie" if trait == TIES else _singular(trait) for trait in traits)
+    *others, last = traits
+    listed = f"{', '.join(others)} and {last}" if others else last
+    return f", {'all of them ' * (count > 1)}{listed}"
+
+
+def _singular(trait: str) -> str:
+    if not trait.endswith(("inputs", "results")):
+        return trait
+    preposition, kind = trait.removesuffix("s").split(" ", 1)
+    return f"{preposition} {'an' if kind.startswith('i') else 'a'} {kind}"
+
+
+def _verdict(finding: Finding) -> str:
+    if not finding.options:
+        return f"Nothing else differs: {finding.text}."
+    return f"{finding.title} matches every element: {finding.text}."
+
+
+def _paste_lines(finding: Finding, indent: str = "  ") -> list[str]:
+    rows = [("options", shlex.join(finding.options))] if finding.options else []
+    if finding.command and finding.options:
+        rows.append(("reproduce", finding.command))
+    rows += [
+        ("except for" if finding.options else "to ignore", caveat) for caveat in finding.caveats
+    ]
+    return table(rows, indent) if rows else []
+
+
+def _example_lines(residue: Residue, model: str) -> list[str]:
+    inputs = ("input",) if len(residue.examples[0].inputs) == 1 else ("dividend", "divisor")
+    rows = [(spell_index(e.index), *e.inputs, e.expected, e.dump) for e in residue.examples]
+    return table([("index", *inputs, model, "dump"), *rows], indent="")

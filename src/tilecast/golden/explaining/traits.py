@@ -1,0 +1,160 @@
+"""What the wrong elements have in common."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.control import Flags
+from tilecast.formats import Codes, FloatFormat, Format
+from tilecast.golden.elements import Mask, Sort, code_and_value, distance, narrow_slice, place
+from tilecast.golden.explaining.placements import Indices
+from tilecast.golden.explaining.search import spread, spread_over
+from tilecast.golden.job import CONVERT, DIVIDE, QUANTIZE, Job
+from tilecast.io.placement.shapes import Shape
+from tilecast.ops.convert import convert
+
+TIES = "exact ties"
+_SAMPLE = 512
+_CHANCE = 0.02  # a trait is told only if so many elements would rarely all have it by luck
+
+
+def _odd_part(array: Array) -> tuple[Codes, Codes]:
+    """Each magnitude as odd * 2**power; the odd part is 0 unless it is finite and not zero."""
+    fmt = array.format
+    if fmt.is_integer:
+        significand, exponent = np.abs(fmt.ordinal(array.codes)).view(np.uint64), 0
+    else:
+        _, _, significand, exponent = fmt.decompose(array.codes)
+    significand = np.atleast_1d(significand).astype(np.uint64)
+    zeros = np.bitwise_count(~significand & (significand - 1))
+    return significand >> zeros, zeros.astype(np.int64) + exponent
+
+
+def _is_tie(job: Job) -> Mask:
+    """A tie's lowest bit is half a step of the result."""
+    odd, power = _odd_part(job.x)
+    fmt, possible = job.destination, odd != 0
+    if job.operation == QUANTIZE:
+        power = power + _odd_part(job.multiplier)[1]
+    elif job.divisor is not None:
+        under, lower = _odd_part(job.divisor)
+        possible &= (under != 0) & (odd % np.maximum(under, 1) == 0)
+        return np.asarray(possible & (power - lower == fmt.decompose(1).exponent - 1))
+    if fmt.is_integer:
+        return np.asarray(possible & (power == -1))
+    if not isinstance(fmt, FloatFormat):
+        return np.zeros(odd.shape, bool)
+    cut = convert(job.x, fmt, rounding="rtz", element_flags=True)
+    is_zero = place(cut.codes, fmt).sort == Sort.ZERO
+    step = fmt.decompose(np.where(is_zero, fmt.from_ordinal(1), cut.codes)).exponent
+    assert cut.element_flags is not None
+    return np.asarray(possible & (power == step - 1) & (cut.element_flags & int(Flags.OF) == 0))
+
+
+def _has_input(*sorts: Sort) -> Callable[[Job, Codes], Any]:
+    return lambda job, _: np.any(
+        [np.isin(place(x.codes, x.format).sort, sorts) for x in job.inputs], axis=0
+    )
+
+
+def _is_out_of_range(job: Job, expected: Codes) -> Any:
+    fmt = job.destination
+    if job.operation == CONVERT:
+        clamped = convert(job.x, fmt, rounding=job.rounding, saturate=True, profile=job.profile)
+        expected = clamped.codes
+    ordinal = place(expected, fmt).ordinal
+    return (ordinal >= fmt.ordinal(fmt.max_code)) | (ordinal <= fmt.ordinal(fmt.min_code))
+
+
+_OF_ELEMENTS: dict[str, Callable[[Job, Codes], Any]] = {
+    TIES: lambda job, _: _is_tie(job),
+    "from NaN inputs": _has_input(Sort.NAN),
+    "from infinite inputs": _has_input(Sort.INFINITE),
+    "from NaN or infinite inputs": _has_input(Sort.NAN, Sort.INFINITE),
+    "from zero inputs": _has_input(Sort.ZERO),
+    "from subnormal inputs": _has_input(Sort.SUBNORMAL),
+    "with subnormal results": lambda job, y: place(y, job.destination).sort == Sort.SUBNORMAL,
+    "at or past an end of the range": _is_out_of_range,
+    "from negative inputs": lambda job, _: place(job.x.codes, job.source).ordinal < 0,
+    "from positive inputs": lambda job, _: place(job.x.codes, job.source).ordinal > 0,
+}
+
+
+def shared_traits(
+    job: Job, expected: Codes, dump: Codes, wrong: Indices, shape: Shape | None
+) -> tuple[str, ...]:
+    """Phrases that complete "all of them ...". With a shape, also about where they lie."""
+    if not wrong.size:
+        return ()
+    traits = list(_of_inputs(job, expected, wrong))
+    if wrong.size > 1:
+        traits += _of_results(expected[wrong], dump[wrong], job.destination)
+        traits += _of_places(wrong, shape) if shape else ()
+    return tuple(traits)
+
+
+def _of_inputs(job: Job, expected: Codes, wrong: Indices) -> Iterator[str]:
+    def holds(name: str, at: Indices) -> Mask:
+        return np.asarray(_OF_ELEMENTS[name](job.select(lambda values: values[at]), expected[at]))
+
+    anywhere, found = spread_over(expected.size, _SAMPLE), ""
+    for name in _OF_ELEMENTS:
+        is_implied = "NaN or" in name and ("NaN" in found or "infinite" in found)
+        is_meaningless = "tive inputs" in name and job.operation == DIVIDE
+        if is_implied or is_meaningless or not holds(name, spread(wrong, _SAMPLE)).all():
+            continue
+        usual = np.count_nonzero(holds(name, anywhere)) / anywhere.size
+        is_telling = name == TIES or usual ** min(wrong.size, 64) < _CHANCE
+        if is_telling and (wrong.size <= _SAMPLE or holds(name, wrong).all()):
+            found += name
+            yield name
+
+
+def _of_results(expected: Codes, dump: Codes, fmt: Format) -> Iterator[str]:
+    if (dump == dump[0]).all():
+        yield f"{code_and_value(int(dump[0]), fmt)} in the dump"
+        return
+    some = slice(_SAMPLE)
+    if _direction(expected[some], dump[some], fmt) and (way := _direction(expected, dump, fmt)):
+        yield f"1 ulp {way}"
+        return
+    flipped = expected ^ dump
+    if (flipped == flipped[0]).all():
+        yield f"wrong in just the bits {fmt.hex(flipped[0])}"
+    elif expected.size > 3 and _is_shuffled(expected, dump):
+        yield "right values in the wrong places"
+
+
+def _is_shuffled(expected: Codes, dump: Codes) -> bool:
+    return expected.sum() == dump.sum() and np.array_equal(np.sort(expected), np.sort(dump))
+
+
+def _direction(expected: Codes, dump: Codes, fmt: Format) -> str:
+    wanted, got = place(expected, fmt), place(dump, fmt)
+    ordered = (wanted.sort < Sort.NAN) & (got.sort < Sort.NAN)
+    if not (ordered & (distance(wanted.ordinal, got.ordinal) == 1)).all():
+        return ""
+    smaller, lower = np.abs(got.ordinal) < np.abs(wanted.ordinal), got.ordinal < wanted.ordinal
+    ways = {
+        "toward zero": smaller,
+        "away from zero": ~smaller,
+        "too low": lower,
+        "too high": ~lower,
+    }
+    return next((way for way, holds in ways.items() if holds.all()), "off")
+
+
+def _of_places(wrong: Indices, shape: Shape) -> Iterator[str]:
+    if wrong.size < 4:
+        return
+    along = np.unravel_index(wrong, shape)
+    if where := narrow_slice([(int(axis.min()), int(axis.max())) for axis in along], shape):
+        yield f"in {where}"
+    columns = along[-1]
+    period = int(np.gcd.reduce(columns - columns[0]))
+    distinct = np.count_nonzero(np.bincount(columns[:_SAMPLE] - columns.min()))
+    if period > 1 and period ** -min(int(distinct) - 1, 16) < _CHANCE:
+        what = "an index" if len(shape) == 1 else "a column"
+        yield f"at {what} that is {columns[0] % period} modulo {period}"

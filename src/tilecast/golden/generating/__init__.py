@@ -1,0 +1,1 @@
+"""`generate`: a test case of hard inputs and their golden."""

@@ -1,0 +1,127 @@
+"""Making a test case: hard inputs and their golden."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tilecast._support.arguments import get_whole_number
+from tilecast.array import Array
+from tilecast.control import Profile, RoundingLike
+from tilecast.errors import ArgumentError
+from tilecast.formats import Format, FormatLike, get_format
+from tilecast.formats.blocks import find_block_format
+from tilecast.golden.generating.case import Case
+from tilecast.golden.job import DIVIDE, Settings, get_pad, run, summary_of
+from tilecast.golden.operands import Operand, load_operands
+from tilecast.golden.operations.quirks import with_quirks
+from tilecast.golden.operations.trials import with_edges
+from tilecast.io.options import ReadOptions
+from tilecast.io.placement.shapes import Shape, ShapeLike, check_valid
+from tilecast.ops.creation import Values
+
+DEFAULT_SHAPE = (32, 32)
+
+
+def generate(
+    source: FormatLike = None,
+    format: FormatLike = None,
+    *,
+    operation: str | None = None,
+    shape: ShapeLike | None = None,
+    valid: ShapeLike | None = None,
+    seed: int = 0,
+    inputs: Iterable[Operand] | None = None,
+    rounding: RoundingLike = None,
+    saturate: bool | None = None,
+    profile: Profile | str | None = None,
+    multiplier: Values = None,
+    zero_point: Values = None,
+    flush_subnormals: bool | None = None,
+    algo: str | None = None,
+    quirks: Iterable[str] = (),
+    pad: int = 0,
+    **block_options: Any,
+) -> Case:
+    """Inputs of the type `source` that find bugs, the most telling first, and their golden.
+
+    The inputs depend on the types, the seed, and a quantization's parameters, but not on the mode.
+
+    Args:
+        format: The result's type, or a block format. Divide needs none.
+        operation: "convert", "quantize" or "divide"; by default the one whose options are given.
+        shape, valid: The physical shape, 32x32 by default, and its corner that holds data.
+        inputs: A list of your own arrays or files, in place of generated ones.
+        rounding, saturate, profile: As for `convert` and `quantize`.
+        multiplier, zero_point: As for `quantize`.
+        flush_subnormals, algo: As for `divide` and `ascend.div`.
+        quirks: Departures from the reference that the golden should have, as `explain` names them.
+        pad: The code that the golden has outside the valid region.
+        block_options: axis, block_size, scale_rule and tensor_scale, as for `block_quantize`.
+    """
+    settings = Settings(
+        operation, rounding, saturate, profile, multiplier, zero_point, flush_subnormals, algo
+    )
+    reading = ReadOptions.parse(shape=shape, valid=valid)
+    if inputs is not None and not isinstance(inputs, list | tuple):
+        inputs = [inputs]
+    return make_case(source, format, settings, reading, seed, inputs, quirks, pad, block_options)
+
+
+def make_case(
+    source: FormatLike,
+    format: FormatLike,
+    settings: Settings,
+    reading: ReadOptions,
+    seed: int,
+    own: Iterable[Operand] | None,
+    quirks: Iterable[str],
+    pad: int,
+    block_options: dict[str, Any],
+) -> Case:
+    seed = get_whole_number(seed, "seed", 0)
+    fmt = None if source is None else get_format(source)
+    if own is None:
+        arrays, shape = _placeholders(fmt, reading, settings.get_operation() == DIVIDE)
+    else:
+        arrays, shape = load_operands(list(own), fmt, reading)
+    region = arrays[0].shape
+    block_options = {name: value for name, value in block_options.items() if value is not None}
+
+    if blocks := find_block_format(format):
+        from tilecast.golden.generating.blocks import block_case
+
+        if quirks or pad or len(arrays) > 1:
+            raise ArgumentError("a block format takes one input, and no quirks or pad")
+        chosen = seed if own is None else None
+        x, golden, how = block_case(arrays[0], blocks, settings, chosen, block_options)
+        return Case((_padded(x, shape, 0),), golden, region, how)
+    for name in block_options:
+        raise ArgumentError(f"{name} is no option of generate, unless for a block format")
+
+    job = with_quirks(settings.job(arrays, format, shape), quirks)
+    pad = get_pad(pad, job.destination)
+    if own is None:
+        job = with_edges(job, seed)
+    inputs = tuple(_padded(x, shape, 0) for x in job.inputs)
+    return Case(inputs, _padded(run(job), shape, pad), region, summary_of(job), job, pad)
+
+
+def _placeholders(fmt: Format | None, reading: ReadOptions, two: bool) -> tuple[list[Array], Shape]:
+    if fmt is None:
+        raise ArgumentError("generate needs the type of the input (source, or --from)")
+    shape = reading.shape if reading.shape is not None else reading.valid or DEFAULT_SHAPE
+    region = check_valid(reading.valid, shape)
+    if min(region, default=0) < 1:
+        raise ArgumentError("a case needs a shape and a valid region with elements, such as 4x128")
+    return [Array(np.broadcast_to(np.zeros((), fmt.code_dtype), region), fmt)] * (1 + two), shape
+
+
+def _padded(array: Array, shape: Shape, pad: int) -> Array:
+    if array.shape == shape:
+        return array
+    codes = np.full(shape, pad, array.format.code_dtype)
+    codes[tuple(map(slice, array.shape))] = array.codes
+    return Array(codes, array.format, array.flags)

@@ -1,0 +1,56 @@
+"""Test cases for block formats."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tilecast.array import Array
+from tilecast.control import SpecialRounding
+from tilecast.errors import ArgumentError
+from tilecast.formats import BinaryFormat
+from tilecast.formats.blocks import BlockFormat
+from tilecast.formats.catalog import BF16, FP16, FP32, FP64
+from tilecast.golden.job import Settings
+from tilecast.golden.operations.blocks import block_inputs
+from tilecast.golden.operations.streams import Dice
+from tilecast.io.blocks import open_block_sink
+from tilecast.io.options import WriteOptions
+from tilecast.ops.blocks import BlockArray, block_quantize
+from tilecast.ops.blocks.blocking import Layout, get_axis
+from tilecast.plans.blocks import resolve_block_conversion
+
+_OPTIONS = ("axis", "block_size", "scale_rule", "tensor_scale")
+
+
+def block_case(
+    x: Array, fmt: BlockFormat, settings: Settings, seed: int | None, options: dict[str, Any]
+) -> tuple[Array, BlockArray, str]:
+    """With a seed, `x` gives only the type and the shape."""
+    ignored = replace(
+        settings, rounding=None, saturate=None if settings.saturate else settings.saturate
+    )
+    for name, value in (vars(ignored) | options).items():
+        if value is not None and name not in _OPTIONS and (name, value) != ("operation", "convert"):
+            raise ArgumentError(f"{fmt} takes rounding, {', '.join(_OPTIONS)}, but not {name}")
+    request = resolve_block_conversion(
+        x.format, fmt, options.get("block_size"), options.get("scale_rule"), settings.rounding
+    )
+    if request.rounding is SpecialRounding.STOCHASTIC:
+        raise ArgumentError("stochastic rounding has no one golden; use another mode")
+    if seed is not None:
+        if x.format not in (FP32, FP16, BF16, FP64):
+            raise ArgumentError(f"edge blocks are made in FP32, FP16, BF16 or FP64, not {x.format}")
+        assert isinstance(x.format, BinaryFormat)
+        axis = get_axis(options.get("axis", -1), x.shape)
+        size = request.block_size
+        x = Array(block_inputs(x.format, fmt, x.shape, axis, size, Dice(seed)), x.format)
+    how = f"{request.rounding} (blocks of {request.block_size}, scale rule {request.scale_rule})"
+    return x, block_quantize(x, fmt, rounding=settings.rounding, **options), how
+
+
+def write_blocks(
+    files: ExitStack, path: Path, blocks: BlockArray, options: WriteOptions, scales: WriteOptions
+) -> None:
+    layout = Layout(blocks.shape, blocks.axis, blocks.block_size)
+    files.enter_context(open_block_sink(path, blocks.format, layout, options, scales))(blocks)

@@ -1,0 +1,134 @@
+"""A test case, and its folder."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilecast._support.atomic import PathLike, reporting_os_errors
+from tilecast.array import Array
+from tilecast.errors import ArgumentError, FileError
+from tilecast.formats import Codes
+from tilecast.golden.explaining.placements import stored_positions
+from tilecast.golden.job import QUANTIZE, Job, run
+from tilecast.golden.operations.trials import edge_trial, showable_causes, unseen_causes
+from tilecast.io.options import WriteOptions
+from tilecast.io.placement.geometry import arrange
+from tilecast.io.placement.shapes import Shape, check_valid
+from tilecast.io.writing import open_sink
+
+if TYPE_CHECKING:
+    from tilecast.ops.blocks import BlockArray
+
+_PLAIN = WriteOptions()
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """The arrays have the physical shape, except a BlockArray, which covers the valid region."""
+
+    inputs: tuple[Array, ...]  # two for divide
+    golden: Array | BlockArray
+    valid: tuple[int, ...]
+    _reference: str
+    _job: Job | None = None
+    _pad: int = 0
+
+    @property
+    def input(self) -> Array:
+        """The first input."""
+        return self.inputs[0]
+
+    @property
+    def blind_spots(self) -> tuple[str, ...]:
+        """The common causes that this case cannot show, although another case could."""
+        if self._job is None:
+            return ()
+        job = self._job.select(np.ravel)
+        unseen = unseen_causes(job, run(job).codes)
+        showable = showable_causes(edge_trial(job)) if unseen else []
+        # Another multiplier would show these.
+        by_choice = ("rounding algo", "multiplier") if job.operation == QUANTIZE else ()
+        return tuple(c.name for c in unseen if c in showable or c.topics in by_choice)
+
+    def save(self, folder: PathLike, **options: Any) -> list[Path]:
+        """Writes input.bin (input_x.bin and input_y.bin for divide) and golden.bin.
+
+        The options are those of `tilecast.save`, and apply to every file. Returns their paths.
+        """
+        parsed = WriteOptions.parse(**options)
+        return write_case(self, folder, parsed, parsed)
+
+
+def case_paths(case: Case, folder: PathLike) -> list[Path]:
+    with reporting_os_errors("use", folder):
+        names = ["input"] if len(case.inputs) == 1 else ["input_x", "input_y"]
+        paths = [Path(folder, f"{name}.bin") for name in (*names, "golden")]
+    if isinstance(case.golden, Array):
+        return paths
+    from tilecast.io.blocks import part_paths
+
+    return [*paths[:-1], *part_paths(paths[-1], case.golden.format).values()]
+
+
+def write_case(
+    case: Case,
+    folder: PathLike,
+    input_options: WriteOptions | None,
+    golden_options: WriteOptions,
+    scale_options: WriteOptions = _PLAIN,
+) -> list[Path]:
+    """With no `input_options`, only the golden. No file is replaced before all are written."""
+    paths, shape, count = case_paths(case, folder), case.input.shape, len(case.inputs)
+    for options in filter(None, (input_options, golden_options)):
+        if options.valid is not None or options.kind not in (None, "raw"):
+            raise ArgumentError("a case has its valid region already, and its files are raw")
+    if os.path.exists(folder) and not os.path.isdir(folder):
+        raise FileError(f"{os.fspath(folder)} is a file; a case is written into a folder")
+
+    golden = case.golden
+    golden_options = replace(golden_options, shape=golden_options.shape or shape)
+    elements = golden if isinstance(golden, Array) else golden.elements
+    planned = [(paths[count], elements, golden_options, case._pad)]
+    if input_options is not None:
+        planned += [
+            (path, x, input_options, 0) for path, x in zip(paths, case.inputs, strict=False)
+        ]
+    # This finds options that do not fit before a folder is made.
+    writers = [
+        _writer(path, x, case.valid, shape, options, pad) for path, x, options, pad in planned
+    ]
+
+    with reporting_os_errors("create", folder):
+        os.makedirs(folder, exist_ok=True)
+    with ExitStack() as files:
+        if not isinstance(golden, Array):
+            from tilecast.golden.generating.blocks import write_blocks
+
+            write_blocks(files, paths[count], golden, golden_options, scale_options)
+            del writers[0]
+        for write in writers:
+            write(files)
+    return paths[count:] if input_options is None else paths
+
+
+def _writer(
+    path: Path, array: Array, valid: Shape, shape: Shape, options: WriteOptions, pad: int
+) -> Callable[[ExitStack], None]:
+    fmt, shape = array.format, options.shape or shape
+    geometry = replace(arrange(shape, fmt, options), shape=check_valid(valid, shape))
+    codes: Codes = array.codes[tuple(map(slice, valid))]
+    options = replace(options, shape=shape, valid=valid)
+    if pad:  # a sink pads with zeros only, so it gets the stored sequence itself
+        stored = np.full(geometry.length, pad, fmt.code_dtype)
+        stored[stored_positions(geometry, np.arange(math.prod(valid)))] = codes.reshape(-1)
+        packing = "unpacked" if options.packing == "unpacked" else None
+        codes, options = stored, WriteOptions(packing=packing, nibble_order=options.nibble_order)
+    return lambda files: files.enter_context(open_sink(path, fmt, codes.shape, options))(codes)

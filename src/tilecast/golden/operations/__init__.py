@@ -1,0 +1,1 @@
+"""What is known about each operation: its hard inputs, and how kernels get it wrong."""

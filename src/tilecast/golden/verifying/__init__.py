@@ -1,0 +1,1 @@
+"""`verify`: comparing a dump with its golden."""

@@ -1,0 +1,142 @@
+"""When a difference is allowed."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecast._support.arguments import get_whole_number
+from tilecast.array import Array
+from tilecast.control import get_switch
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import Codes, Format, catalog
+from tilecast.golden.elements import Mask
+
+STANDARDS = ("ascend-cast", "ascend-quantize", "ascend-float")
+
+# Ascend's mixed tolerance (opbase, mixed_tolerance_standard.md): atol = rtol, and the error cap.
+_MIXED: dict[Format, tuple[float, float]] = {
+    catalog.FP32: (2**-13, 0.01),
+    catalog.HF32: (2**-10, 0.1),
+    catalog.FP16: (2**-10, 0.1),
+    catalog.BF16: (2**-7, 0.1),
+    catalog.E4M3: (2**-3, 1.0),
+    catalog.E5M2: (2**-2, 1.0),
+}
+CAP_ULP = 32
+
+
+@dataclass(frozen=True)
+class Rule:
+    """With no bound at all, the bits must be equal."""
+
+    max_ulp: int | None = None
+    tolerance: tuple[float, float] | None = None  # rtol, atol
+    equal_nan: bool = False
+    standard: str | None = None
+    cap: float | None = None  # if set, 1% may miss the tolerance, but not this or CAP_ULP
+
+    @property
+    def is_bitwise(self) -> bool:
+        return self.max_ulp is None and self.tolerance is None
+
+    def __str__(self) -> str:
+        bounds = [] if self.max_ulp is None else [f"within {self.max_ulp:,} ulp"]
+        if self.tolerance:
+            rtol, atol = self.tolerance
+            bounds.append(f"|error| <= {atol:g} + {rtol:g} * |golden|")
+        text = " and ".join(bounds) or "bit for bit"
+        if self.cap is not None:
+            text += f" for 99%, none past both {self.cap:g} and {CAP_ULP} ulp"
+        text += ", all NaNs equal" * self.equal_nan
+        return f"{self.standard}: {text}" if self.standard else text
+
+
+class Bounds(NamedTuple):
+    """What the user asked for."""
+
+    max_ulp: int | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    equal_nan: bool = False
+    standard: str | None = None
+
+
+def get_rule(fmt: Format, bounds: Bounds) -> Rule:
+    max_ulp, rtol, atol, equal_nan, standard = bounds
+    equal_nan = get_switch(equal_nan, "equal_nan")
+    if standard is not None:
+        if any(bound is not None for bound in (max_ulp, rtol, atol)):
+            raise ArgumentError(
+                "a standard sets its own bounds; drop it, or max_ulp, rtol and atol"
+            )
+        return _standard_rule(standard, fmt, equal_nan)
+    if max_ulp is not None:
+        max_ulp = get_whole_number(max_ulp, "max_ulp", 0)
+    if rtol is None and atol is None:
+        return Rule(max_ulp, None, equal_nan)
+    return Rule(max_ulp, (_bound(rtol, "rtol"), _bound(atol, "atol")), equal_nan)
+
+
+def _bound(value: Any, name: str) -> float:
+    if value is None:
+        return 0.0
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"{name} must be a number, not {value!r}")
+    try:
+        bound = float(value)
+    except OverflowError:
+        bound = math.inf
+    if not 0 <= bound < math.inf:
+        raise ArgumentError(f"{name} must be finite and 0 or more, not {bound}")
+    return bound
+
+
+def _standard_rule(standard: str, fmt: Format, equal_nan: bool) -> Rule:
+    name = str(standard).strip().lower().replace("_", "-")
+    if name == "ascend-cast":
+        return Rule(equal_nan=equal_nan, standard=name)
+    if name == "ascend-quantize":
+        if not fmt.is_integer:
+            raise ArgumentError(f"{name} is for integer results; {fmt} takes ascend-cast")
+        return Rule(max_ulp=1, standard=name)
+    if name == "ascend-float":
+        if fmt not in _MIXED:
+            raise ArgumentError(
+                f"{name} has tolerances for {', '.join(map(str, _MIXED))}, but none for {fmt}; "
+                "give max_ulp, or rtol and atol"
+            )
+        tolerance, cap = _MIXED[fmt]
+        return Rule(None, (tolerance, tolerance), True, name, cap)
+    raise ArgumentError(f"unknown standard {standard!r}; use {', '.join(STANDARDS)}")
+
+
+def is_close(
+    actual: Codes, golden: Codes, ulps: NDArray[np.uint64], fmt: Format, rtol: float, atol: float
+) -> Mask:
+    """Whether |actual - golden| <= atol + rtol * |golden|, decided exactly, for finite codes."""
+    if rtol == 0 and (fmt.is_integer or atol == 0):
+        return ulps <= min(int(atol), (1 << 64) - 1)
+    with np.errstate(all="ignore"):
+        wanted = np.asarray(Array(golden, fmt), np.float64)
+        if fmt.is_integer:
+            error = ulps.astype(np.float64)
+        else:
+            error = np.abs(np.asarray(Array(actual, fmt), np.float64) - wanted)
+        bound = atol + rtol * np.abs(wanted)
+        # Doubles settle all but the close calls, which the host's rounding or flushing could tip.
+        slack = bound * 2.0**-40 + (1 + rtol) * 2.0**-1000
+        close = (ulps == 0) | (error < bound - slack)
+        unsure = np.flatnonzero(~close & ~((error > bound + slack) & np.isfinite(error)))
+    if unsure.size:
+        pairs, back = np.unique(
+            np.stack([actual[unsure], golden[unsure]], axis=1), axis=0, return_inverse=True
+        )
+        values = ((fmt.value(got), fmt.value(want)) for got, want in pairs.tolist())
+        verdicts = [abs(a - g) <= Fraction(atol) + Fraction(rtol) * abs(g) for a, g in values]
+        close[unsure] = np.array(verdicts)[back.reshape(-1)]
+    return np.asarray(close)

@@ -1,0 +1,145 @@
+"""The orders in which a matrix lies in device memory. Leading axes are a batch of matrices.
+
+Every layout cuts the matrix into equal fractals, and orders the fractals and their contents.
+ND and DN are the cases whose fractal is one element.
+"""
+
+import enum
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecast.errors import ArgumentError
+from tilecast.io.placement.shapes import Shape, ShapeLike, parse_shape, spell_shape
+
+
+class Layout(enum.StrEnum):
+    ND = "ND"  # by rows
+    DN = "DN"  # by columns
+    NZ = "NZ"  # fractals by columns, their contents by rows
+    ZN = "ZN"  # fractals by rows, their contents by columns
+    ZZ = "ZZ"  # both by rows
+    NZT = "NZT"  # NZ of the transpose: ZN with the fractal turned, which is Ascend C's ZN
+
+    @property
+    def has_fractals(self) -> bool:
+        return self not in (Layout.ND, Layout.DN)
+
+
+LayoutLike = Layout | str
+
+# In memory, outermost first, of: 0 fractal row, 1 row in it, 2 fractal column, 3 column in it.
+_AXIS_ORDER = {
+    Layout.ND: (0, 2, 1, 3),
+    Layout.DN: (2, 0, 1, 3),
+    Layout.NZ: (2, 0, 1, 3),
+    Layout.ZN: (0, 2, 3, 1),
+    Layout.ZZ: (0, 2, 1, 3),
+    Layout.NZT: (0, 2, 3, 1),
+}
+_BY_NAME = {layout.name: layout for layout in Layout} | {
+    "ROWMAJOR": Layout.ND,
+    "COLUMNMAJOR": Layout.DN,
+    "COLMAJOR": Layout.DN,
+    "FRACTALNZ": Layout.NZ,
+}
+_FRACTAL_ROWS = 16
+_FRACTAL_ROW_BITS = 256
+
+
+def get_layout(layout: LayoutLike) -> Layout:
+    name = "".join(filter(str.isalnum, str(layout))).upper()
+    if name not in _BY_NAME:
+        raise ArgumentError(f"unknown layout {layout!r}; use {', '.join(Layout)}")
+    return _BY_NAME[name]
+
+
+def fractal_shape(layout: LayoutLike, bits: int, fractal: ShapeLike | None = None) -> Shape:
+    """Rows and columns of a fractal: 16 by 32 bytes, unless `fractal` gives the width or both."""
+    layout = get_layout(layout)
+    if not layout.has_fractals:
+        if fractal is not None:
+            raise ArgumentError(f"the layout {layout} has no fractals; NZ, ZN, ZZ and NZT do")
+        return (1, 1)
+    sides = parse_shape(_FRACTAL_ROW_BITS // bits if fractal is None else fractal, "fractal")
+    if len(sides) not in (1, 2) or 0 in sides:
+        raise ArgumentError(
+            f"a fractal is a width such as 16, or rows and columns such as 16x2; got {fractal!r}"
+        )
+    if len(sides) == 2:
+        return sides
+    return (sides[0], _FRACTAL_ROWS) if layout is Layout.NZT else (_FRACTAL_ROWS, sides[0])
+
+
+def stored_shape(
+    shape: Shape, layout: LayoutLike, bits: int, fractal: ShapeLike | None = None
+) -> Shape:
+    """The axes in memory, padding included; for NZ, (..., N1, M1, 16, C0)."""
+    layout = get_layout(layout)
+    sides = fractal_shape(layout, bits, fractal)
+    if layout is Layout.ND:
+        return shape
+    split = _split(shape, layout, sides)
+    axes = tuple(split[axis] for axis in _AXIS_ORDER[layout])
+    return (*shape[:-2], *(axes if layout.has_fractals else axes[:2]))
+
+
+def matrix_strides(shape: Shape, layout: Layout, sides: Shape) -> Shape:
+    """The steps in memory from one fractal row, row, fractal column and column to the next."""
+    split, order = _split(shape, layout, sides), _AXIS_ORDER[layout]
+    return tuple(
+        math.prod(split[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(4)
+    )
+
+
+def to_layout(
+    array: NDArray[Any], layout: LayoutLike, bits: int, fractal: ShapeLike | None = None
+) -> NDArray[Any]:
+    """A contiguous array of `stored_shape`, padded with zeros. `bits` is the elements' width."""
+    layout = get_layout(layout)
+    stored = stored_shape(array.shape, layout, bits, fractal)
+    if layout is Layout.ND:
+        return np.asarray(array, order="C")
+    split = _split(array.shape, layout, fractal_shape(layout, bits, fractal))
+    batch, padded = math.prod(array.shape[:-2]), (split[0] * split[1], split[2] * split[3])
+    if padded != array.shape[-2:]:
+        corner, array = array, np.zeros((*array.shape[:-2], *padded), array.dtype)
+        array[..., : corner.shape[-2], : corner.shape[-1]] = corner
+    ordered = array.reshape(batch, *split).transpose(0, *np.add(_AXIS_ORDER[layout], 1))
+    return np.ascontiguousarray(ordered).reshape(stored)
+
+
+def from_layout(
+    stored: NDArray[Any],
+    shape: Shape,
+    layout: LayoutLike,
+    bits: int,
+    fractal: ShapeLike | None = None,
+) -> NDArray[Any]:
+    """The inverse of `to_layout`, without the padding; it may be a view. `stored` may be flat."""
+    layout, shape = get_layout(layout), tuple(shape)
+    needed = math.prod(stored_shape(shape, layout, bits, fractal))
+    if stored.size != needed:
+        raise ArgumentError(
+            f"the shape {spell_shape(shape)} takes {needed:,} elements in the layout {layout}, "
+            f"not {stored.size:,}"
+        )
+    if layout is Layout.ND:
+        return stored.reshape(shape)
+    split, order = _split(shape, layout, fractal_shape(layout, bits, fractal)), _AXIS_ORDER[layout]
+    fractals = stored.reshape(math.prod(shape[:-2]), *(split[axis] for axis in order))
+    padded = fractals.transpose(0, *np.argsort(order) + 1).reshape(
+        *shape[:-2], split[0] * split[1], split[2] * split[3]
+    )
+    return padded[..., : shape[-2], : shape[-1]]
+
+
+def _split(shape: Shape, layout: Layout, sides: Shape) -> Shape:
+    if len(shape) < 2:
+        raise ArgumentError(
+            f"the layout {layout} needs a shape of rows and columns, such as 32x64 (--shape); "
+            f"got {spell_shape(shape)}"
+        )
+    return (-(-shape[-2] // sides[0]), sides[0], -(-shape[-1] // sides[1]), sides[1])

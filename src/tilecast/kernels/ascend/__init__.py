@@ -1,0 +1,1 @@
+"""Kernels that follow Ascend's devices and operators."""

@@ -1,0 +1,101 @@
+"""The Div of the Ascend 950's vector registers, with its core taken as correctly rounded."""
+
+import enum
+from dataclasses import replace
+from functools import cache, partial
+
+from tilecast.control import Flags, Rounding
+from tilecast.engine import Kernel, Lanes, Mask, Port, where
+from tilecast.formats import BinaryFormat
+from tilecast.formats.catalog import FP16
+from tilecast.kernels.convert import port
+from tilecast.kernels.core.arithmetic import divide, divide_or, ratio
+from tilecast.kernels.core.floats import pack_float
+from tilecast.kernels.core.number import UNDERFLOW, Number
+from tilecast.kernels.core.rounding import round_off
+from tilecast.kernels.core.unpack import unpack
+
+
+class Route(enum.Enum):
+    """How a quotient is computed."""
+
+    CORE = enum.auto()  # flushes subnormals
+    WRAPPER = enum.auto()
+    REVISED_WRAPPER = enum.auto()  # still rounds a subnormal result twice
+    REVISED_0ULP_WRAPPER = enum.auto()  # rounds it once
+
+
+@cache
+def reg_div_kernel(fmt: BinaryFormat, route: Route, saturate: bool) -> Kernel:
+    """Takes the dividend, the divisor and a byte that is 0 for an inactive lane."""
+
+    def body(a: Lanes, b: Lanes, active: Lanes) -> tuple[Lanes, Lanes]:
+        a, b = a.resize(32), b.resize(32)
+        if route is Route.CORE:
+            codes, flags = divide(a, b, fmt, flush=True)
+            codes = _as_device_writes(codes, fmt, saturate)
+        else:
+            wrapped = partial(_wrapped, a, b, fmt, route, saturate)
+            codes, flags = divide_or(wrapped, a, b, fmt, Rounding.RNE)
+        inactive = active.resize(32) == 0
+        return where(inactive, 0, codes), where(inactive, 0, flags)
+
+    return Kernel(body, [port(fmt), port(fmt), Port(8)], [port(fmt)])
+
+
+def _as_device_writes(codes: Lanes, fmt: BinaryFormat, saturate: bool) -> Lanes:
+    """What an arithmetic instruction makes of a NaN, and of an infinity when it saturates."""
+    all_ones = (1 << fmt.sign_bit) - 1
+    magnitude, infinity = codes & all_ones, fmt.max_code + 1
+    if saturate:
+        return where(magnitude > infinity, 0, where(magnitude == infinity, codes - 1, codes))
+    return where(magnitude > infinity, all_ones, codes)
+
+
+def _wrapped(
+    a: Lanes, b: Lanes, fmt: BinaryFormat, route: Route, saturate: bool
+) -> tuple[Lanes, Lanes]:
+    """The software around the core: it divides significands, and then scales the quotient."""
+    x, x_field = _wrapper_operand(a, b, fmt, route)
+    y, y_field = _wrapper_operand(b, a, fmt, route)
+    quotient = ratio(x, y, fmt.precision)
+    kept, lost = quotient.significand.shift_out(quotient.precision - fmt.precision)
+    if route is not Route.REVISED_0ULP_WRAPPER:
+        # No quotient of two significands is close enough to 2 for this to carry.
+        rounded = round_off(kept, lost, quotient.negative, Rounding.RNE)
+        quotient = replace(quotient, significand=rounded, precision=fmt.precision)
+    codes, flags = pack_float(quotient, fmt, Rounding.RNE)
+
+    sign = codes & 1 << fmt.sign_bit
+    ordinary = ~(quotient.nan | quotient.infinite | (quotient.significand == 0))
+    field = x_field - y_field + fmt.bias
+    if route is Route.WRAPPER or fmt == FP16:  # these decide the bottom of the range by `field`
+        lowest = -9 if fmt == FP16 else -23
+        smallest = where((field == lowest) & (x.significand > y.significand), 1, 0)
+        codes = where(ordinary & (field <= lowest), sign | smallest, codes)
+    tiny = (codes ^ sign) < fmt.normal_rank
+    flags |= where(ordinary & (lost != 0), where(tiny, UNDERFLOW, Flags.NX), 0)
+    flags = where(quotient.infinite & ~(x.infinite | quotient.nan), Flags.DZ, flags)
+
+    # Two results are constants that no instruction computes, and so none saturates.
+    written = _as_device_writes(codes, fmt, saturate)
+    far_too_large = ordinary & (field > 2 * fmt.bias + 1)
+    return where(x.nan | y.nan | far_too_large, codes, written), flags
+
+
+def _wrapper_operand(
+    codes: Lanes, other: Lanes, fmt: BinaryFormat, route: Route
+) -> tuple[Number, Lanes]:
+    """The number that the wrapper takes `codes` for, and the exponent field that it reads."""
+    number = unpack(codes, fmt, 32).normalized()
+    magnitude_bits = (1 << fmt.sign_bit) - 1
+    magnitude = codes & magnitude_bits
+    scaled: Mask = magnitude < fmt.normal_rank
+    if route is Route.WRAPPER:
+        # The test for subnormals misses the largest. It then gains a hidden bit, unless the other
+        # operand is zero: in that case it goes to the core as it is, and is flushed.
+        missed = magnitude == fmt.normal_rank - 1
+        misread = where(other & magnitude_bits == 0, 0, number.significand | 1)
+        number = replace(number, significand=where(missed, misread, number.significand))
+        scaled &= ~missed
+    return number, number.exponent + where(scaled, fmt.bias + fmt.fraction_bits, fmt.bias)

@@ -1,0 +1,61 @@
+"""A quicker route for the usual MX blocks: finite, not tiny, and of FP32 or BF16.
+
+Dividing such a block by its scale is one subtraction from each code, and what remains is a cast.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from tilecast.control import PTO, Rounding
+from tilecast.engine import Kernel, Lanes, Port, Signal
+from tilecast.formats import BinaryFormat
+from tilecast.formats.blocks import Family
+from tilecast.formats.catalog import BF16, FP32
+from tilecast.kernels import CACHED_KERNELS
+from tilecast.kernels.blocks.mx import last_significand_kept
+from tilecast.kernels.convert import port
+from tilecast.kernels.narrowing import shortcut_kernel
+from tilecast.plans.blocks import BlockConversion, ScaleRule
+from tilecast.plans.conversion import Conversion
+
+UNUSUAL = 0x80  # raised as a flag when some block needs the general kernel after all
+
+_SIGN = 1 << BF16.sign_bit
+# The exponent field that a block's top binade moves to. What would then be subnormal is so far
+# below any element that it only counts as more than zero.
+_TOP = 40
+
+
+@lru_cache(maxsize=CACHED_KERNELS)
+def mx_shortcut_kernel(request: BlockConversion) -> Kernel | None:
+    """With the ports of the fused `block_kernel`, or None if this route does not serve."""
+    element, size = request.format.element, request.block_size
+    if not (
+        request.format.family is Family.MX
+        and request.source in (FP32, BF16)
+        and request.device is None
+        and request.scale_rule is not ScaleRule.ASCEND
+        and isinstance(request.rounding, Rounding)
+        and isinstance(element, BinaryFormat)
+    ):
+        return None
+    moved = replace(BF16, name="scaled", bias=_TOP - element.max_exponent)
+    cast = shortcut_kernel(Conversion(moved, element, request.rounding, True, PTO))
+    if cast is None:
+        return None
+    carry = (1 << BF16.precision) - 1 - last_significand_kept(request, BF16.precision)
+
+    def body(codes: Lanes) -> tuple[Lanes, Lanes, list[Signal]]:
+        if codes.bits == 32:  # the lower half as a sticky bit: twice as many lanes fit a register
+            codes = (codes >> 16).resize(16) | codes.resize(16).unsigned_min(1)
+        magnitude = codes & (_SIGN - 1)
+        largest = magnitude.group_max(size)
+        top = (largest + carry) >> BF16.fraction_bits
+        lowered = magnitude - (top.minus_or_zero(_TOP) << BF16.fraction_bits)
+        elements, signals = cast.body(lowered.max(magnitude.min(1)) | codes & _SIGN)
+        assert isinstance(elements, Lanes) and isinstance(signals, list)
+        tiny = Signal.between(UNUSUAL, largest, 1, (_TOP << BF16.fraction_bits) - 1)
+        huge = Signal(UNUSUAL, top, BF16.max_code >> BF16.fraction_bits)
+        return elements, top.minus_or_zero(element.max_exponent), [*signals, tiny, huge]
+
+    return Kernel(body, [port(request.source)], [Port(8), Port(8, size)], lane_bits=16)

@@ -1,0 +1,84 @@
+"""The one rounding decision. Every format and every operation rounds here."""
+
+from dataclasses import dataclass
+
+from tilecast.control import Rounding
+from tilecast.engine import Lanes, Mask, where
+from tilecast.kernels.core.number import shift_sticky
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """Steps away from zero where the lost fraction, as `rounds_away` takes it, reaches `level`.
+
+    A level of 0 moves even an exact value. A level of all ones is never reached.
+    """
+
+    level: Lanes
+
+
+Mode = Rounding | Threshold
+
+
+def rounding_bias(dropped: int, odd: Lanes, negative: Mask, mode: Rounding) -> Lanes:
+    """What to add to a magnitude so that cutting off the bits `dropped` rounds it.
+
+    `dropped` is a mask of low bits, and `odd` is the bit above them, as 0 or 1.
+    """
+    below_half = dropped >> 1
+    match mode:
+        case Rounding.RNE:
+            return odd + below_half
+        case Rounding.RNA:
+            return odd.like(below_half + 1)
+        case Rounding.RHB:
+            return where(negative, odd.like(below_half), below_half + 1)
+        case Rounding.RTZ:
+            return odd.like(0)
+        case Rounding.RTM:
+            return where(negative, odd.like(dropped), 0)
+        case Rounding.RTP:
+            return where(negative, 0, odd.like(dropped))
+        case Rounding.RTO:
+            return (odd - 1) & dropped
+
+
+def shift_and_round(magnitude: Lanes, shift: int, negative: Mask, mode: Rounding) -> Lanes:
+    """For a shift from 1 up, where the rounded magnitude still fits before it is shifted."""
+    bias = rounding_bias((1 << shift) - 1, magnitude >> shift & 1, negative, mode)
+    return (magnitude + bias) >> shift
+
+
+def rounds_away(kept: Lanes, lost: Lanes, negative: Mask, mode: Mode) -> Mask:
+    """Whether a magnitude goes to `kept + 1`.
+
+    `lost` is the fraction of a step that lies past `kept`; its top bit is worth one half.
+    """
+    if isinstance(mode, Threshold):
+        return ~mode.level.above(lost)
+    # Adding the bias would carry out of the lane.
+    return lost.above(~rounding_bias((1 << lost.bits) - 1, kept & 1, negative, mode))
+
+
+def round_off(kept: Lanes, lost: Lanes, negative: Mask, mode: Mode) -> Lanes:
+    return kept - where(rounds_away(kept, lost, negative, mode), kept.like(-1), 0)
+
+
+def split(significand: Lanes, shift: Lanes, precision: int, mode: Mode) -> tuple[Lanes, Lanes]:
+    """`kept` and `lost` for a shift from 0 up, of any size. The lanes need two bits to spare."""
+    # From here on all is lost and it is under one half, which is all that the seven modes ask.
+    longest = precision + 1
+    kept, lost = significand.shift_out(shift.min(longest))
+    if isinstance(mode, Threshold):
+        lost = shift_sticky(lost, (shift - longest).max(0))
+    return kept, lost
+
+
+def stops_at_largest(negative: Mask, mode: Mode) -> Mask:
+    """Where an overflow gives the largest finite value, since the mode does not round past it."""
+    match mode:
+        case Rounding.RTM:
+            return ~negative
+        case Rounding.RTP:
+            return negative
+    return Mask(negative.backend, None, negative.bits, mode in (Rounding.RTZ, Rounding.RTO))
