@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilecast.array import Array
 from tilecast.control import Flags, Rounding
+from tilecast.control import Profile as ConversionProfile
 from tilecast.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -41,6 +42,7 @@ __all__ = [
     "ArrayIndexError",
     "BlockArray",
     "BlockFormat",
+    "ConversionProfile",
     "Decomposition",
     "Descriptor",
     "EncodingError",

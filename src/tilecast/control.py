@@ -3,8 +3,6 @@
 import enum
 from dataclasses import dataclass
 
-import numpy as np
-
 from tilecast._support.arguments import get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError
 
@@ -105,13 +103,6 @@ def get_seed(seed: object, mode: Rounding | SpecialRounding) -> int:
     if seed is None:
         raise ArgumentError("stochastic rounding needs a seed, a whole number from 0 to 2**64 - 1")
     return get_whole_number(seed, "seed", 0, (1 << 64) - 1)
-
-
-def get_switch(value: object, name: str) -> bool:
-    """Refuses strings and other values that are true by accident, such as "off"."""
-    if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
-        return bool(value)
-    raise ArgumentTypeError(f"{name} must be True or False, not {value!r}")
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from tilecast.golden.operands import Operand
+from tilecast.golden.operands import PathOrValues
 from tilecast.golden.verifying.api import verify
 
 __all__ = ["assert_matches"]
 
 
-def assert_matches(actual: Operand, golden: Operand, **options: Any) -> None:
+def assert_matches(actual: PathOrValues, golden: PathOrValues, **options: Any) -> None:
     """Raises AssertionError, with the report of `tilecast verify`, unless the two match.
 
     Takes arrays, tensors or paths, and the options of `tilecast.golden.verify`.

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from tilecast._support.arguments import get_switch
 from tilecast._support.optional import require
 from tilecast.array import Array
-from tilecast.control import OCP, Profile, Rounding, RoundingLike, get_profile, get_switch
+from tilecast.control import OCP, Profile, Rounding, RoundingLike, get_profile
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike, get_format
 from tilecast.formats.blocks import find_block_format

@@ -10,7 +10,7 @@ from support.blocks import edge_blocks
 import tilecast as tc
 from tilecast.ascend import dynamic_mx_quant
 from tilecast.exact.blocks import quantize_block
-from tilecast.plans.blocks import Device, resolve_block_conversion
+from tilecast.plans.blocks import MxDialect, resolve_block_conversion
 from tilecast.pto import hif4_cube_scales, mx_quantize
 
 EMAX = {"e2m1": 2, "e1m2": 0, "e4m3": 8, "e5m2": 15}
@@ -93,7 +93,7 @@ def test_dynamic_mx_quant(
     rule = "ascend" if algorithm == 1 or dst_type_max == 10.5 else "floor"
     request = replace(
         resolve_block_conversion(x.format, BLOCKS[element], 32, rule, MODES[round_mode]),
-        device=Device.ASCEND,
+        device=MxDialect.ASCEND,
         target_max=int(bits(dst_type_max)) if algorithm == 2 else None,
         low_bound=int(bits(max_low_bound)),
     )
@@ -182,7 +182,7 @@ def test_pto_mx_quantize(source, element, algorithm, monkeypatch):
 
     rule = "floor" if algorithm == "ocp" else "ascend"
     request = resolve_block_conversion(x.format, BLOCKS[element], 32, rule)
-    request = replace(request, device=Device.PTO)
+    request = replace(request, device=MxDialect.PTO)
     assert_equals_twin(x[:, :4], blocks.elements[:, :4], expected, request)
 
 

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from tilecast._support.arguments import get_whole_number
+from tilecast._support.arguments import alternatives, get_switch, get_whole_number
 from tilecast.array import Array
 from tilecast.ascend.device import Device, get_device
 from tilecast.ascend.fp32_chain import FLOATS, Step, fp32_operand, run_steps
-from tilecast.control import RoundingLike, get_switch, parse_rounding
+from tilecast.control import RoundingLike, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, E4M3, E5M2, FP16, HIF8, S4X2, S8
 from tilecast.kernels.ascend.fp32_chain import Operation
 from tilecast.ops.creation import Values, asarray
-from tilecast.ops.operands import alternatives, is_untyped, typed_operand
+from tilecast.ops.operands import is_untyped, typed_operand
 
 _QUANTIZED: dict[Device, tuple[Format, ...]] = {
     Device.A2_A3: (S8, S4X2),

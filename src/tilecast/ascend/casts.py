@@ -4,10 +4,11 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from tilecast._support.arguments import alternatives, get_switch
 from tilecast.array import Array, stored_codes
 from tilecast.ascend.device import Device, get_device
 from tilecast.ascend.fp32_chain import run_steps
-from tilecast.control import ASCEND, RoundingLike, get_rounding, get_switch, parse_rounding
+from tilecast.control import ASCEND, RoundingLike, get_rounding, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import E4M3, E5M2, FP16, FP32, S16, S32, U32
@@ -16,7 +17,7 @@ from tilecast.kernels.ascend.round_to_whole import whole_number_kernel
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply
-from tilecast.ops.operands import alternatives, is_untyped, typed_operand
+from tilecast.ops.operands import is_untyped, typed_operand
 
 # Sources, destinations and modes. A pair's first mode is its default.
 _FIVE = "RINT FLOOR CEIL ROUND TRUNC"

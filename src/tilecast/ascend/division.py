@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._support.arguments import alternatives, get_switch
 from tilecast.array import Array, stored_codes
-from tilecast.control import get_switch
 from tilecast.engine import Operand
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import FP16, FP32
-from tilecast.kernels.ascend.div import Route, reg_div_kernel
+from tilecast.kernels.ascend.div import DivPath, reg_div_kernel
 from tilecast.ops.creation import Values
 from tilecast.ops.elementwise import apply
-from tilecast.ops.operands import alternatives, same_format
+from tilecast.ops.operands import same_format
 
 
 class DivAlgo(enum.IntEnum):
@@ -69,10 +69,10 @@ def div(
             f"{'precision_mode' if precise else chosen.name} is for FP32 only; "
             f"FP16 takes {alternatives([option.name for option in _ONE_ULP])}"
         )
-    route = _route(
+    path = _path(
         chosen, get_switch(ftz, "ftz"), precise, get_switch(revised_wrapper, "revised_wrapper")
     )
-    kernel = reg_div_kernel(fmt, route, get_switch(saturate, "saturate") and fmt == FP16)
+    kernel = reg_div_kernel(fmt, path, get_switch(saturate, "saturate") and fmt == FP16)
     operands = [stored_codes(a), stored_codes(b), _active_lanes(mask, a, b)]
     return apply(kernel, operands, fmt, get_switch(element_flags, "element_flags"), out)
 
@@ -88,19 +88,19 @@ def get_algo(algo: DivAlgo | str | int) -> DivAlgo:
     raise ArgumentError(f"unknown algo {algo!r}; use {accepted}")
 
 
-def _route(algo: DivAlgo, ftz: bool, precise: bool, revised: bool) -> Route:
-    """Compensation cannot improve on a correctly rounded core, so it has no route of its own."""
+def _path(algo: DivAlgo, ftz: bool, precise: bool, revised: bool) -> DivPath:
+    """Compensation cannot improve on a correctly rounded core, so it has no path of its own."""
     overridden = precise and algo in _ONE_ULP
     if overridden or algo in (DivAlgo.INTRINSIC, DivAlgo.DIFF_COMPENSATION):
         flushes = ftz
     else:
         flushes = algo.name.endswith("FTZ_TRUE")
     if flushes:
-        return Route.CORE
+        return DivPath.CORE
     if not revised:
-        return Route.WRAPPER
+        return DivPath.WRAPPER
     one_ulp = algo in _ONE_ULP and not precise
-    return Route.REVISED_WRAPPER if one_ulp else Route.REVISED_0ULP_WRAPPER
+    return DivPath.REVISED_WRAPPER if one_ulp else DivPath.REVISED_0ULP_WRAPPER
 
 
 def _active_lanes(mask: Values, a: Array, b: Array) -> Operand:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilecast._support.arguments import get_switch
 from tilecast.array import Array
 from tilecast.ascend.affine import quantized_format
 from tilecast.ascend.device import Device, get_device
@@ -15,7 +16,6 @@ from tilecast.ascend.fp32_chain import (
     widened,
     with_earlier_flags,
 )
-from tilecast.control import get_switch
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import FP32, HIF8

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast._support.arguments import get_switch
 from tilecast.array import Array, set_flags, stored_codes
-from tilecast.control import ASCEND, RoundingLike, get_switch
+from tilecast.control import ASCEND, RoundingLike
 from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, FP16, FP32
 from tilecast.kernels.ascend.fp32_chain import Operation, steps_kernel

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast._support.arguments import alternatives, get_switch
 from tilecast.array import Array
 from tilecast.ascend.device import Device, get_device
 from tilecast.ascend.fp32_chain import Step, run_steps, widened, with_earlier_flags
 from tilecast.ascend.integer_product import integer_product
 from tilecast.ascend.quant_param import unpack_quant_param
 from tilecast.ascend.status import as_status, require
-from tilecast.control import get_switch
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, FP16, FP32, S4X2, S8, S32, S64, U64
@@ -22,7 +22,7 @@ from tilecast.kernels.core.number import OVERFLOW
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply
-from tilecast.ops.operands import alternatives, is_untyped, typed_operand
+from tilecast.ops.operands import is_untyped, typed_operand
 
 _PACKED = (U64, S64)
 _MAX_AXES = 6

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilecast._support.arguments import get_whole_number
+from tilecast._support.arguments import alternatives, get_whole_number
 from tilecast.array import Array
 from tilecast.ascend.status import StatusError
 from tilecast.control import Rounding
@@ -18,8 +18,8 @@ from tilecast.ops.blocks.blocking import get_axis
 from tilecast.ops.blocks.quantize import quantize_blocks
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
-from tilecast.ops.operands import alternatives, typed_operand
-from tilecast.plans.blocks import BlockConversion, Device, ScaleRule, resolve_block_conversion
+from tilecast.ops.operands import typed_operand
+from tilecast.plans.blocks import BlockConversion, MxDialect, ScaleRule, resolve_block_conversion
 
 # By ACL's type number: the format, and the algorithms that it takes.
 _TARGETS = {
@@ -115,7 +115,7 @@ def _request(
     rule = ScaleRule.ASCEND if multiplies else ScaleRule.FLOOR
     return replace(
         resolve_block_conversion(array.format, fmt, size, rule, _ROUND_MODES[round_mode]),
-        device=Device.ASCEND,
+        device=MxDialect.ASCEND,
         target_max=target_max if algorithm == 2 else None,
         low_bound=low_bound,
     )

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast._support.arguments import get_switch
 from tilecast.array import Array, stored_codes
 from tilecast.ascend.device import Device, get_device
 from tilecast.ascend.status import StatusError, as_status, require
-from tilecast.control import get_switch
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, FormatLike, get_format
 from tilecast.formats.catalog import FP32, S64, U64

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilecast._support.atomic import PathLike, reporting_os_errors, write_atomically
 from tilecast.checkpoint.encoding import Scaling, can_be_scaled
-from tilecast.checkpoint.quantizing import Job, Quantizer, tasks_of
+from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
 from tilecast.checkpoint.recipe import Recipe, make_recipes
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
 from tilecast.checkpoint.selection import Patterns, select
@@ -82,7 +82,7 @@ def convert(
     if min_ndim is None:
         min_ndim = 0 if _is_wide_float(recipe) else 2
     chosen = select(checkpoint.tensors, include, exclude, min_ndim)
-    jobs = {tensor.name: Job(tensor, [recipe]) for tensor in chosen}
+    jobs = {tensor.name: TensorPlan(tensor, [recipe]) for tensor in chosen}
     groups = [checkpoint.shards] if is_file else [[shard] for shard in checkpoint.shards]
     plans = {shards[0].name: FilePlan(shards, jobs) for shards in groups}
     check_names(list(plans.values()))
@@ -120,7 +120,7 @@ class _Run:
     def __init__(
         self,
         checkpoint: Checkpoint,
-        jobs: Mapping[str, Job],
+        jobs: Mapping[str, TensorPlan],
         outcomes: Iterator[_Outcome],
         advance: Callable[[int], None],
     ) -> None:

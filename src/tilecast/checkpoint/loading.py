@@ -6,7 +6,7 @@ import numpy as np
 
 from tilecast._support.atomic import PathLike
 from tilecast.array import Array
-from tilecast.checkpoint.quantizing import Job
+from tilecast.checkpoint.quantizing import TensorPlan
 from tilecast.checkpoint.store.shards import Checkpoint, open_checkpoint
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError, FileError
@@ -68,7 +68,7 @@ class _Tensors(Mapping[str, Array]):
         is_float = tensor.holds_weights or isinstance(stored, FloatFormat)
         fmt = (self._format if is_float else None) or (FP32 if tensor.is_scaled else stored)
         codes, flags = np.empty(tensor.shape, fmt.code_dtype), Flags.NONE
-        for slab in Job(tensor, []).slabs():
+        for slab in TensorPlan(tensor, []).slabs():
             values = tensor.read(slab)
             values = values if values.format == fmt else convert(values, fmt)
             codes[slab] = values.codes

@@ -16,7 +16,7 @@ from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.formats import Codes
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import FP32
-from tilecast.kernels.core.stochastic import seed_from
+from tilecast.kernels.core.thresholds import seed_from
 from tilecast.ops.arithmetic import divide
 from tilecast.ops.blocks import block_quantize
 from tilecast.ops.blocks.tensor_scale import tensor_scale_of
@@ -67,7 +67,7 @@ class Quantizer:
 Task = tuple[Tensor, Slab, list[Quantizer]]
 
 
-class Job:
+class TensorPlan:
     """A tensor and the recipes to put it in. Making one checks that they fit."""
 
     def __init__(self, tensor: Tensor, recipes: Sequence[Recipe]) -> None:
@@ -91,7 +91,7 @@ def shared_part(encoding: Encoding) -> str | None:
     return "tensor_scale" if "tensor_scale" in encoding.part_formats else None
 
 
-def tasks_of(jobs: Sequence[Job], runner: Runner) -> Iterator[Task]:
+def tasks_of(jobs: Sequence[TensorPlan], runner: Runner) -> Iterator[Task]:
     """A task for each slab of each job, in order. The first pass runs a little ahead of them."""
     surveys = runner.map(
         _find_peaks,

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from tilecast._support.arguments import get_whole_number
+from tilecast._support.arguments import get_switch, get_whole_number
 from tilecast.checkpoint.encoding import Encoding, Scaling, can_be_scaled
 from tilecast.checkpoint.store.tensors import Tensor
-from tilecast.control import SpecialRounding, get_seed, get_switch, parse_rounding
+from tilecast.control import SpecialRounding, get_seed, parse_rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.blocks import ACCEPTED_BLOCK_FORMATS, BlockFormat, find_block_format

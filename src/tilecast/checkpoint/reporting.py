@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tilecast._support.atomic import PathLike
-from tilecast.checkpoint.quantizing import Job, Quantizer, tasks_of
+from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
 from tilecast.checkpoint.recipe import make_recipes
 from tilecast.checkpoint.results import Report, Result
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
@@ -49,7 +49,7 @@ def report(
     )
     checkpoint = open_checkpoint(path)
     tensors = select(checkpoint.tensors, include, exclude, min_ndim)
-    jobs = [Job(tensor, recipes) for tensor in tensors]
+    jobs = [TensorPlan(tensor, recipes) for tensor in tensors]
     advance = counting(progress, sum(tensor.size for tensor in tensors))
 
     sums: dict[str, list[Statistics]] = {}

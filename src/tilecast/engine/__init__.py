@@ -2,7 +2,7 @@
 
 from tilecast.engine.dispatch import run
 from tilecast.engine.kernel import Counter, Halves, Kernel, Operand, Port, Signal
-from tilecast.engine.lanes import Lanes, Mask, shortcut, where
+from tilecast.engine.lanes import Lanes, Mask, fast_path, where
 
 __all__ = [
     "Counter",
@@ -13,7 +13,7 @@ __all__ = [
     "Operand",
     "Port",
     "Signal",
+    "fast_path",
     "run",
-    "shortcut",
     "where",
 ]

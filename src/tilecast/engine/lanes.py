@@ -248,7 +248,7 @@ def where(mask: Mask, chosen: Lanes | int, otherwise: Lanes | int) -> Lanes:
 Path = Callable[[], tuple[Lanes, ...]]
 
 
-def shortcut(suffices: Mask, quick: Path, general: Path) -> tuple[Lanes, ...]:
+def fast_path(suffices: Mask, quick: Path, general: Path) -> tuple[Lanes, ...]:
     """`general()`, which `quick()` must equal in every lane where it `suffices`.
 
     An executor takes the quick path for a vector in which all lanes allow it.

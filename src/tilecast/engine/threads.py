@@ -49,7 +49,7 @@ def _cuts(total: int, shortest: int, longest: int, threads: int) -> Iterator[int
     yield total
 
 
-class _Job:
+class _WorkQueue:
     """Pieces that threads take in turn.
 
     It counts the helpers itself: the pool may start one late, even if submitting it seemed to fail.
@@ -99,7 +99,7 @@ def run_pieces(
 ) -> int:
     """The OR of `work(start, stop)` over pieces that cover `total`; none outlives this call."""
     threads = min(thread_count(), max_threads, -(-total // shortest))
-    job = _Job(work, _cuts(total, shortest, longest, threads))
+    job = _WorkQueue(work, _cuts(total, shortest, longest, threads))
     try:
         with suppress(RuntimeError):  # the interpreter is exiting, or has no thread to give
             for _ in range(threads - 1):

@@ -1,6 +1,7 @@
 """IEEE 754 multiplication, addition and division of two codes of one format."""
 
-from tilecast.control import PTO, Flags, Rounding, RoundingLike, get_rounding, get_switch
+from tilecast._support.arguments import get_switch
+from tilecast.control import PTO, Flags, Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact.floats import to_float
 from tilecast.exact.values import UNDERFLOW, Kind, Result, Value, decode, finite

@@ -26,7 +26,7 @@ from tilecast.formats.blocks import BlockFormat, BlockFormatLike, Family, get_bl
 from tilecast.formats.catalog import BF16, E4M3, E6M2, FP16, FP32, FP64
 from tilecast.plans.blocks import (
     BlockConversion,
-    Device,
+    MxDialect,
     ScaleRule,
     resolve_block_conversion,
 )
@@ -84,11 +84,11 @@ def quantize_block(
             return [round_stochastically(value, to_element, chance) for value, chance in pairs]
         return [convert_value(value, to_element) for value in scaled]
 
-    if request.device is Device.PTO:
+    if request.device is MxDialect.PTO:
         return _mx_on_pto(values, request, cast)
     if any(value.kind is not Kind.FINITE for value in values):
         return _void(len(values), fmt, element=0)
-    if request.device is Device.ASCEND:
+    if request.device is MxDialect.ASCEND:
         return _mx_on_ascend(values, request, cast)
     match fmt.family:
         case Family.MX:

@@ -2,8 +2,8 @@
 
 from fractions import Fraction
 
-from tilecast._support.arguments import get_whole_number
-from tilecast.control import Flags, Rounding, RoundingLike, get_rounding, get_switch, parse_rounding
+from tilecast._support.arguments import get_switch, get_whole_number
+from tilecast.control import Flags, Rounding, RoundingLike, get_rounding, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact.integers import fit
 from tilecast.exact.products import product_to_float

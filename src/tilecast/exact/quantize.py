@@ -2,7 +2,8 @@
 
 from fractions import Fraction
 
-from tilecast.control import Flags, RoundingLike, get_rounding, get_switch
+from tilecast._support.arguments import get_switch
+from tilecast.control import Flags, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact.integers import fit
 from tilecast.exact.products import product_to_float

@@ -7,6 +7,7 @@ import numpy as np
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import catalog
 from tilecast.formats.base import Format
+from tilecast.formats.blocks import find_block_format
 
 # A Format, a name, or a NumPy, ml_dtypes, en_dtypes or torch dtype.
 FormatLike = Any
@@ -92,8 +93,6 @@ def get_format(format: FormatLike) -> Format:
 
 
 def _refuse_block_format(format: object) -> None:
-    from tilecast.formats.blocks import find_block_format
-
     if block_format := find_block_format(format):
         raise ArgumentError(
             f"{block_format} is a block format, not an element type; use block_quantize for it, "

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast._support.arguments import get_whole_number
+from tilecast._support.arguments import get_switch, get_whole_number
 from tilecast.array import Array
 from tilecast.control import (
     PTO,
@@ -20,7 +20,6 @@ from tilecast.control import (
     SpecialRounding,
     get_profile,
     get_rounding,
-    get_switch,
     parse_rounding,
 )
 from tilecast.errors import ArgumentError
@@ -30,8 +29,9 @@ from tilecast.formats import Format, FormatLike, catalog, get_format
 from tilecast.golden.operations.memo import convert, divide, quantize
 from tilecast.io.placement.shapes import Shape
 from tilecast.ops.creation import Values, asarray
-from tilecast.ops.quantize import multiplier_codes, quantized_format, zero_point_codes
+from tilecast.ops.quantize import multiplier_codes, zero_point_codes
 from tilecast.plans.conversion import default_rounding, resolve_conversion
+from tilecast.plans.quantization import quantized_format
 
 CONVERT, QUANTIZE, DIVIDE = OPERATIONS = ("convert", "quantize", "divide")
 _DIVIDED = (catalog.FP32, catalog.FP16, catalog.BF16)

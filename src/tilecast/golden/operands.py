@@ -20,25 +20,25 @@ from tilecast.golden.verifying.printed import refuse_other_numbers
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.placement.shapes import Shape, check_valid
 from tilecast.io.reading import open_source
-from tilecast.io.source import Source, array_source
+from tilecast.io.source import ArrayReader, array_source
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray, from_codes
 from tilecast.ops.operands import is_untyped
 
-Operand = Any  # a path, or whatever `asarray` takes
+PathOrValues = Any  # a path, or whatever `asarray` takes
 
 
-def is_path(operand: Operand) -> bool:
+def is_path(operand: PathOrValues) -> bool:
     return isinstance(operand, str | os.PathLike)
 
 
 def open_operand(
-    operand: Operand,
+    operand: PathOrValues,
     role: str,
     fmt: Format | None,
     options: ReadOptions,
     fallback: Format | None = None,
-) -> Source:
+) -> ArrayReader:
     """Refuses one with no elements, since nothing could then go wrong."""
     if is_path(operand):
         refuse_empty_file(operand)
@@ -53,12 +53,12 @@ def open_operand(
 
 
 def open_result(
-    operand: Operand,
+    operand: PathOrValues,
     role: str,
     fmt: Format | None,
     options: ReadOptions,
     fallback: Format | None = None,
-) -> Source:
+) -> ArrayReader:
     """A dump or a golden. Unlike an input, it may not be rounded on the way in."""
     with ExitStack() as on_error:
         source = on_error.enter_context(open_operand(operand, role, fmt, options, fallback))
@@ -69,7 +69,7 @@ def open_result(
 
 
 def load_operands(
-    operands: Sequence[Operand], fmt: Format | None, options: ReadOptions
+    operands: Sequence[PathOrValues], fmt: Format | None, options: ReadOptions
 ) -> tuple[list[Array], Shape]:
     """The valid regions of an operation's inputs, and the physical shape of the first."""
     if len(operands) not in (1, 2):
@@ -119,7 +119,7 @@ def typed_array(
     )
 
 
-def _array_source(array: Array, role: str, options: ReadOptions) -> Source:
+def _array_source(array: Array, role: str, options: ReadOptions) -> ArrayReader:
     if options.shape is not None:
         array = array.reshape(options.shape)
     corner = tuple(map(slice, check_valid(options.valid, array.shape)))

@@ -15,10 +15,10 @@ from tilecast.formats.blocks import BlockFormat, BlockFormatLike, get_block_form
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.placement.shapes import ShapeLike, check_valid, spell_shape
 from tilecast.io.reading import open_source
-from tilecast.io.source import Source
+from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink
 from tilecast.ops.blocks import BlockArray
-from tilecast.ops.blocks.blocking import Layout, Slab, get_axis
+from tilecast.ops.blocks.blocking import Blocking, Slab, get_axis
 from tilecast.plans.blocks import get_block_size
 
 _PLAIN = WriteOptions()
@@ -48,8 +48,8 @@ def save_blocks(path: PathLike, blocks: BlockArray, **options: Any) -> dict[str,
     writing = WriteOptions.parse(**options)
     if writing.valid is not None:
         raise ArgumentError("a valid region would cut through blocks; quantize that region alone")
-    layout = Layout(blocks.shape, blocks.axis, blocks.block_size)
-    with open_block_sink(path, blocks.format, layout, writing) as write:
+    blocking = Blocking(blocks.shape, blocks.axis, blocks.block_size)
+    with open_block_sink(path, blocks.format, blocking, writing) as write:
         write(blocks)
     return part_paths(path, blocks.format)
 
@@ -74,14 +74,14 @@ def load_blocks(
 def open_block_sink(
     path: PathLike,
     fmt: BlockFormat,
-    layout: Layout,
+    blocking: Blocking,
     options: WriteOptions = _PLAIN,
     scale_options: WriteOptions = _PLAIN,
 ) -> Iterator[Callable[[BlockArray], None]]:
     """The sink takes the whole array, or its slabs in order. The files appear at the end."""
-    physical = layout.shape if options.shape is None else options.shape
-    check_valid(layout.shape, physical)
-    paths, shapes = part_paths(path, fmt), layout.part_shapes(fmt)
+    physical = blocking.shape if options.shape is None else options.shape
+    check_valid(blocking.shape, physical)
+    paths, shapes = part_paths(path, fmt), blocking.part_shapes(fmt)
     with ExitStack() as files:
         sinks = {}
         # The elements come last and so close first: if their large file fails, none is replaced.
@@ -90,7 +90,7 @@ def open_block_sink(
             if name != "elements":
                 own = replace(
                     scale_options if name == "scales" else _PLAIN,
-                    shape=replace(layout, shape=physical).part_shapes(fmt)[name],
+                    shape=replace(blocking, shape=physical).part_shapes(fmt)[name],
                     kind=options.kind,
                     text_as=options.text_as,
                 )
@@ -109,11 +109,11 @@ def open_block_sink(
 @dataclass(frozen=True)
 class BlockSource:
     format: BlockFormat
-    layout: Layout
-    parts: dict[str, Source]
+    blocking: Blocking
+    parts: dict[str, ArrayReader]
 
     def read(self, slab: Slab) -> BlockArray:
-        size = self.layout.block_size
+        size = self.blocking.block_size
         parts = {
             name: part.load()
             if name == "tensor_scale"
@@ -123,7 +123,7 @@ class BlockSource:
         return BlockArray(format=self.format, axis=1, block_size=size, **parts)
 
 
-def read_slab(source: Source, slab: Slab, span: int = 1) -> Array:
+def read_slab(source: ArrayReader, slab: Slab, span: int = 1) -> Array:
     start, shape = slab.first_index(span), slab.shape(span)
     return Array(source.read(start, start + math.prod(shape)).reshape(shape), source.format)
 
@@ -140,12 +140,12 @@ def open_block_source(
     paths, size = part_paths(path, fmt), get_block_size(block_size, fmt)
     with ExitStack() as files:
         elements = files.enter_context(open_source(paths.pop("elements"), fmt.element, options))
-        layout = Layout(elements.shape, get_axis(axis, elements.shape), size)
-        physical = replace(layout, shape=elements.physical_shape).part_shapes(fmt)
+        blocking = Blocking(elements.shape, get_axis(axis, elements.shape), size)
+        physical = replace(blocking, shape=elements.physical_shape).part_shapes(fmt)
         parts = {"elements": elements}
         for name, part_path in paths.items():
             own = ReadOptions(kind=elements.kind, text_as=options.text_as, shape=physical[name])
-            own = replace(own, valid=layout.part_shapes(fmt)[name])
+            own = replace(own, valid=blocking.part_shapes(fmt)[name])
             if name == "scales":
                 own = replace(own, layout=scale_options.layout, fractal=scale_options.fractal)
             try:
@@ -154,7 +154,7 @@ def open_block_source(
                 raise type(error)(
                     f"{error}; that file must hold the {name} of {fmt} for the shape "
                     f"{spell_shape(elements.physical_shape)}, in blocks of {size} along axis "
-                    f"{layout.axis}"
+                    f"{blocking.axis}"
                 ) from None
             parts[name] = files.enter_context(source)
-        yield BlockSource(fmt, layout, parts)
+        yield BlockSource(fmt, blocking, parts)

@@ -1,4 +1,4 @@
-"""Opening a file of any kind as a Source."""
+"""Opening a file of any kind as an ArrayReader."""
 
 import re
 from collections.abc import Callable
@@ -28,7 +28,7 @@ from tilecast.io.placement.fitting import fit
 from tilecast.io.placement.geometry import Reader
 from tilecast.io.placement.layouts import LayoutLike
 from tilecast.io.placement.shapes import Shape, ShapeLike, check_valid, spell_index
-from tilecast.io.source import Source
+from tilecast.io.source import ArrayReader
 from tilecast.plans.conversion import Conversion
 
 _NO_OPTIONS = ReadOptions()
@@ -88,7 +88,7 @@ def open_source(
     *,
     fallback: Format | None = None,
     text_conversion: Callable[[], Conversion] | None = None,
-) -> Source:
+) -> ArrayReader:
     """Options that do not apply to this kind of file or type are ignored.
 
     Args:
@@ -137,7 +137,7 @@ def kind_of(file: InputFile) -> str:
     return named or "raw"
 
 
-def _source(name: str, content: Content, options: ReadOptions) -> Source:
+def _source(name: str, content: Content, options: ReadOptions) -> ArrayReader:
     fmt = content.format
     geometry, options = fit(name, content, options)
     valid = check_valid(options.valid, geometry.shape)
@@ -148,7 +148,7 @@ def _source(name: str, content: Content, options: ReadOptions) -> Source:
     read = region.reader(read, fmt.code_dtype)
     if fmt.bits == 4 and options.packing == "unpacked":
         read = _one_to_a_byte(read, name, fmt, valid)
-    source = Source(name, fmt, valid, geometry.shape, read)
+    source = ArrayReader(name, fmt, valid, geometry.shape, read)
     if content.element_flags is None:
         return source
     each = content.element_flags

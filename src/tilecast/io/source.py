@@ -17,7 +17,7 @@ PIECE_ELEMENTS = 1 << 18  # stays in cache
 
 
 @dataclass(frozen=True)
-class Source:
+class ArrayReader:
     """The valid region of a file in C order, whatever its layout. Invalid encodings are let in."""
 
     name: str
@@ -48,16 +48,16 @@ class Source:
     def load(self) -> Array:
         return Array(self.read(0, self.size).reshape(self.shape), self.format, self.flags)
 
-    def broadcast_to(self, shape: Shape) -> "Source":
+    def broadcast_to(self, shape: Shape) -> "ArrayReader":
         if shape == self.shape:
             return self
         read = broadcast(self.shape, shape).reader(self.read, self.format.code_dtype)
         return replace(self, shape=shape, physical_shape=shape, read=read)
 
 
-def array_source(values: Values, name: str = "the array") -> Source:
+def array_source(values: Values, name: str = "the array") -> ArrayReader:
     array = asarray(values)
     codes = stored_codes(array)
-    return Source(
+    return ArrayReader(
         name, array.format, array.shape, array.shape, lambda start, stop: gather(codes, start, stop)
     )

@@ -14,7 +14,7 @@ from tilecast.errors import ArgumentError, EncodingError
 from tilecast.formats import Codes, Format
 from tilecast.io.options import WriteOptions
 from tilecast.io.placement.shapes import Shape, spell_index, spell_shape
-from tilecast.io.source import Source
+from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink, refuse_overwriting
 
 # One piece of this length repays compiling its kernel, so a large file is never interpreted.
@@ -32,7 +32,7 @@ class Streamed(NamedTuple):
         return math.prod(self.shape)
 
 
-def common_shape(sources: Sequence[Source]) -> Shape:
+def common_shape(sources: Sequence[ArrayReader]) -> Shape:
     try:
         return np.broadcast_shapes(*(source.shape for source in sources))
     except ValueError:
@@ -42,7 +42,7 @@ def common_shape(sources: Sequence[Source]) -> Shape:
 
 def stream(
     function: Callable[..., Array],
-    sources: Sequence[Source],
+    sources: Sequence[ArrayReader],
     output: PathLike,
     options: WriteOptions,
     advance: Callable[[int], None] = lambda _elements: None,
@@ -79,7 +79,7 @@ def _piece_length(formats: Sequence[Format]) -> int:
     return min(1 << (fitting.bit_length() - 1), _LONGEST_PIECE)
 
 
-def checked_source(source: Source) -> Source:
+def checked_source(source: ArrayReader) -> ArrayReader:
     """Refuses an invalid encoding by its index in the file, which a piece would not know."""
     fmt = source.format
 

@@ -8,13 +8,12 @@ from tilecast.formats import FloatFormat, Format, IntegerFormat, ScaleFormat
 from tilecast.formats.catalog import FP64
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.core.floats import pack_float
-from tilecast.kernels.core.hybrid import hybrid_threshold
 from tilecast.kernels.core.integers import fit_integer, pack_integer
 from tilecast.kernels.core.rounding import Threshold
 from tilecast.kernels.core.scales import pack_e8m0, pack_exponent_field, pack_scale
-from tilecast.kernels.core.stochastic import RANDOM_PORTS, random_threshold
+from tilecast.kernels.core.thresholds import RANDOM_PORTS, hybrid_threshold, random_threshold
 from tilecast.kernels.core.unpack import unpack, unpack_integer
-from tilecast.kernels.narrowing import shortcut_kernel
+from tilecast.kernels.narrowing import narrowing_kernel
 from tilecast.plans.conversion import Conversion
 
 
@@ -25,7 +24,7 @@ def port(fmt: Format, per: int = 1) -> Port:
 @lru_cache(maxsize=CACHED_KERNELS)
 def conversion_kernel(conversion: Conversion) -> Kernel:
     """With stochastic rounding it also takes the seed and each element's index."""
-    if kernel := shortcut_kernel(conversion):
+    if kernel := narrowing_kernel(conversion):
         return kernel
     if conversion.rounding is SpecialRounding.STOCHASTIC:
         return Kernel(

@@ -21,7 +21,7 @@ _HIF8_TIERS = ((-15, 17), (-7, 8), (-3, 4))
 _GUARD_BITS = 3
 
 
-def shortcut_kernel(conversion: Conversion) -> Kernel | None:
+def narrowing_kernel(conversion: Conversion) -> Kernel | None:
     """The kernel of this route, or None if the conversion must take the general one."""
     source, fmt, mode = conversion.source, conversion.destination, conversion.rounding
     if not (
@@ -37,7 +37,7 @@ def shortcut_kernel(conversion: Conversion) -> Kernel | None:
     # The zeros at the end of a valid TF32 code are as good as fraction bits.
     fraction_bits = source.fraction_bits + source.low_zero_bits
     source = replace(source, fraction_bits=fraction_bits, low_zero_bits=0)
-    route = partial(_Route, fmt=fmt, mode=mode, conversion=conversion)
+    route = partial(_Narrowing, fmt=fmt, mode=mode, conversion=conversion)
     outputs = [Port(max(fmt.bits, 8))]
     half = source.bits // 2
     upper = replace(source, bits=half, fraction_bits=source.fraction_bits - half)
@@ -51,7 +51,7 @@ def shortcut_kernel(conversion: Conversion) -> Kernel | None:
     return None
 
 
-class _Route:
+class _Narrowing:
     def __init__(
         self, source: BinaryFormat, fmt: FloatFormat, mode: Rounding, conversion: Conversion
     ) -> None:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tilecast.control import Flags, Rounding
-from tilecast.engine import Kernel, Lanes, Port, shortcut, where
-from tilecast.formats import FloatFormat, Format, IntegerFormat
+from tilecast.engine import Kernel, Lanes, Port, fast_path, where
+from tilecast.formats import FloatFormat, Format
 from tilecast.formats.catalog import FP32
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
@@ -18,13 +18,15 @@ from tilecast.kernels.core.number import OVERFLOW, Number, shift_sticky
 from tilecast.kernels.core.rounding import shift_and_round
 from tilecast.kernels.core.unpack import unpack, unpack_integer
 from tilecast.kernels.pto.product_encoder import pack_product
+from tilecast.plans.quantization import Quantization
 
 _FAR = 1 << 13  # in quarters: beyond the reach of any zero point
 _NEAR_EXPONENT = 10  # up to this sum of exponents, a product stays below twice `_FAR`
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
-def quantize_kernel(source: Format, fmt: IntegerFormat, mode: Rounding, saturate: bool) -> Kernel:
+def quantize_kernel(plan: Quantization) -> Kernel:
+    source, fmt, mode, saturate = plan.source, plan.quantized, plan.rounding, plan.saturate
     bits = 32 if _fits_fp32(source) else 64
 
     def body(codes: Lanes, multiplier: Lanes, zero_point: Lanes) -> tuple[Lanes, ...]:
@@ -48,13 +50,14 @@ def quantize_kernel(source: Format, fmt: IntegerFormat, mode: Rounding, saturate
             whole, flags = where(x.infinite, end, whole), where(x.infinite, OVERFLOW, flags)
             return where(x.nan, 0, whole), where(x.nan, Flags.NV, flags)
 
-        return shortcut(near, lambda: add_and_round(_quarters(x, k)), general)
+        return fast_path(near, lambda: add_and_round(_quarters(x, k)), general)
 
     return Kernel(body, [port(source), Port(32), Port(8)], [Port(8)], bits)
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
-def dequantize_kernel(source: IntegerFormat, mode: Rounding) -> Kernel:
+def dequantize_kernel(plan: Quantization) -> Kernel:
+    source, mode = plan.quantized, plan.rounding
     # With a normal multiplier up to this exponent, no result is subnormal or overflows.
     highest = FP32.max_exponent - source.bits - 1
     largest_code = ((highest + FP32.bias + 1) << FP32.fraction_bits) - 1
@@ -63,7 +66,7 @@ def dequantize_kernel(source: IntegerFormat, mode: Rounding) -> Kernel:
         steps = unpack_integer(codes, source, 32) - unpack_integer(zero_point, source, 32)
         k = unpack(multiplier, FP32, 32)
         moderate = replace(k, max_exponent=highest, is_normalized=True)
-        return shortcut(
+        return fast_path(
             multiplier.clamp(FP32.normal_rank, largest_code) == multiplier,
             lambda: pack_float(_times(steps, moderate), FP32, mode),
             lambda: pack_product(_times(steps, k.normalized()), FP32, mode, saturate=False),

@@ -2,14 +2,35 @@
 
 from typing import Any
 
-from tilecast.array import Array, stored_codes
-from tilecast.control import RoundingLike, get_rounding, get_switch
-from tilecast.formats import BinaryFormat
+from tilecast.array import Array
+from tilecast.control import RoundingLike
+from tilecast.errors import ArgumentError
+from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, FP16, FP32
 from tilecast.kernels.arithmetic import division_kernel
 from tilecast.ops.creation import Values
-from tilecast.ops.elementwise import apply
 from tilecast.ops.operands import same_format
+from tilecast.ops.operation import Operation
+from tilecast.ops.options import FLUSH_SUBNORMALS, ROUNDING
+from tilecast.plans.arithmetic import Arithmetic
+
+_DIVIDED = (FP32, FP16, BF16)
+
+
+def _resolve_division(source: Format, **options: Any) -> Arithmetic:
+    if source not in _DIVIDED:
+        raise ArgumentError(f"divide takes FP32, FP16 or BF16, not {source}")
+    return Arithmetic(source, **options)
+
+
+DIVIDE = Operation(
+    "divide",
+    ("a", "b"),
+    (ROUNDING, FLUSH_SUBNORMALS),
+    _resolve_division,
+    division_kernel,
+    "tilecast.exact.arithmetic:divide",
+)
 
 
 def divide(
@@ -34,9 +55,5 @@ def divide(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `convert`.
     """
-    x, y = same_format({"a": a, "b": b}, (FP32, FP16, BF16))
-    flush = get_switch(flush_subnormals, "flush_subnormals")
-    assert isinstance(x.format, BinaryFormat)
-    kernel = division_kernel(x.format, get_rounding(rounding), flush)
-    each = get_switch(element_flags, "element_flags")
-    return apply(kernel, [stored_codes(x), stored_codes(y)], x.format, each, out)
+    inputs = same_format({"a": a, "b": b}, _DIVIDED)
+    return DIVIDE(inputs, None, (rounding, flush_subnormals), (), element_flags, out)

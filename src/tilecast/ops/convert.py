@@ -1,20 +1,50 @@
 """Conversion between any two element types."""
 
 import sys
-from functools import lru_cache
+from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
+from tilecast._support.arguments import get_switch
 from tilecast.array import Array
-from tilecast.control import Profile, RoundingLike, SpecialRounding, get_seed, get_switch
-from tilecast.engine import Counter, Kernel, Operand
-from tilecast.formats import Codes, Format, FormatLike
-from tilecast.kernels import CACHED_KERNELS
+from tilecast.control import (
+    Profile,
+    RoundingLike,
+    SpecialRounding,
+    get_profile,
+    get_seed,
+    parse_rounding,
+)
+from tilecast.engine import Counter, Operand
+from tilecast.formats import Codes, FormatLike
 from tilecast.kernels.convert import conversion_kernel
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply, valid_codes
+from tilecast.ops.operation import Operation
+from tilecast.ops.options import ROUNDING, SATURATE, Option
 from tilecast.plans.conversion import Conversion, resolve_conversion
+
+_WHOLE = Counter()
+
+PROFILE = Option(
+    "profile",
+    get_profile,
+    "pto",
+    "Whose rules apply: pto, ocp or ascend.",
+    "NAME",
+    lambda profile: f"profile {profile.name}",
+)
+CONVERT = Operation(
+    "convert",
+    ("x",),
+    (replace(ROUNDING, parse=parse_rounding), SATURATE, PROFILE),
+    resolve_conversion,
+    conversion_kernel,
+    "tilecast.exact.conversion:convert",
+    takes_format=True,
+)
 
 
 def convert(
@@ -43,54 +73,35 @@ def convert(
         seed: For stochastic rounding. Each element's result depends on this, on its value and
             on its index in C order, and on nothing else.
     """
+    options = rounding, saturate, profile
     if type(x) is not np.ndarray and "dask.array" in sys.modules:
-        from tilecast.ops import dask as lazy
+        from tilecast.ops import dask
 
-        if lazy.is_lazy(x):
-            options = {"rounding": rounding, "saturate": saturate, "profile": profile, "seed": seed}
-            result = lazy.convert_lazily(x, format, out, element_flags=element_flags, **options)
-            return cast(Array, result)
-    array = asarray(x)
-    request = (array.format, format, rounding, saturate, profile, element_flags)
-    try:
-        kernel, conversion = _cached_plan(*request)
-    except TypeError:  # if an argument was unhashable, this says what is wrong with it
-        kernel, conversion = _plan(*request)
-    operands: list[Operand] = [valid_codes(array)]
-    if seed is not None or len(kernel.inputs) > 1:
-        operands += get_seed(seed, conversion.rounding), Counter()
-    return apply(kernel, operands, conversion.destination, element_flags, out)
+        if dask.is_lazy(x):
+            run = partial(_convert_chunk, format, options, seed, element_flags)
+            return cast(Array, dask.map_chunks(run, x, out, needs_index=seed is not None))
+    return _convert_chunk(format, options, seed, element_flags, x, out=out)
 
 
-def convert_at(
-    array: Array,
-    conversion: Conversion,
+def _convert_chunk(
+    format: FormatLike,
+    options: tuple[Any, ...],
     seed: int | None,
-    index: Counter | Codes,
-    element_flags: bool = False,
-) -> Array:
-    """Converts a part of a larger array to what it would be in the whole.
-
-    `index` is `Counter(first)` for a run in C order, or else the uint64 index of each element.
-    """
-    operands: list[Operand] = [valid_codes(array)]
-    checked_seed = get_seed(seed, conversion.rounding)
-    if conversion.rounding is SpecialRounding.STOCHASTIC:
-        operands += checked_seed, index
-    return apply(conversion_kernel(conversion), operands, conversion.destination, element_flags)
-
-
-def _plan(
-    source: Format,
-    destination: FormatLike,
-    rounding: RoundingLike,
-    saturate: bool,
-    profile: Profile | str,
     element_flags: bool,
-) -> tuple[Kernel, Conversion]:
-    conversion = resolve_conversion(source, destination, rounding, saturate, profile)
-    get_switch(element_flags, "element_flags")
-    return conversion_kernel(conversion), conversion
+    x: Values,
+    index: Counter | Codes = _WHOLE,
+    out: Any = None,
+) -> Array:
+    array = asarray(x)
+    conversion, kernel = CONVERT.prepare(array.format, format, *options)
+    operands: list[Operand] = [valid_codes(array)]
+    if seed is not None or conversion.rounding is SpecialRounding.STOCHASTIC:
+        operands += get_seed(seed, conversion.rounding), index
+    each = get_switch(element_flags, "element_flags")
+    return apply(kernel, operands, conversion.destination, each, out)
 
 
-_cached_plan = lru_cache(maxsize=CACHED_KERNELS, typed=True)(_plan)
+def convert_at(array: Array, conversion: Conversion, seed: int | None, first: int) -> Array:
+    """Converts a run of a larger array, from its element `first`, as it would be in the whole."""
+    options = conversion.rounding, conversion.saturate, conversion.profile
+    return _convert_chunk(conversion.destination, options, seed, False, array, Counter(first))

@@ -1,4 +1,4 @@
-"""Converting a Dask array chunk by chunk, when its result is asked for."""
+"""Running an operation on a Dask array chunk by chunk, when its result is asked for."""
 
 import math
 import sys
@@ -12,10 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from tilecast.array import Array
 from tilecast.errors import ArgumentError
-from tilecast.formats import Format, FormatLike
-from tilecast.ops.convert import convert, convert_at
+from tilecast.formats import Format
 from tilecast.ops.creation import asarray
-from tilecast.plans.conversion import Conversion, resolve_conversion
 
 
 class LazyArray:
@@ -117,7 +115,8 @@ def is_lazy(values: object) -> bool:
     return module is not None and isinstance(values, module.Array | LazyArray)
 
 
-def convert_lazily(x: Any, format: FormatLike, out: Any, **options: Any) -> Any:
+def map_chunks(operation: Callable[..., Array], x: Any, out: Any, needs_index: bool) -> LazyArray:
+    """`operation` takes a chunk and, if it needs that, each element's index in the whole array."""
     if out is not None:
         raise ArgumentError(
             "a Dask array is converted lazily and takes no out; store the result's codes instead"
@@ -126,31 +125,23 @@ def convert_lazily(x: Any, format: FormatLike, out: Any, **options: Any) -> Any:
         chunks, empty = x._results, x._sample
     else:
         chunks, empty = x, asarray(np.zeros((0,) * x.ndim, x.dtype))
-    sample = convert(empty, format, **options)  # refuses bad arguments now, not in a worker
-    if options["seed"] is None:
-        results = chunks.map_blocks(partial(convert, format=format, **options), meta=sample.codes)
-        return LazyArray(results, sample)
-    if any(math.isnan(length) for length in chunks.shape):
-        raise ArgumentError(
-            "stochastic rounding needs each element's index, and the sizes of these chunks are "
-            "unknown; call compute_chunk_sizes() first"
-        )
-    conversion = resolve_conversion(
-        empty.format, format, options["rounding"], options["saturate"], options["profile"]
-    )
-    located = partial(_convert_located, conversion, options["seed"], options["element_flags"])
-    return LazyArray(chunks.map_blocks(located, meta=sample.codes), sample)
+    sample = operation(empty)  # refuses bad arguments now, not in a worker
+    if needs_index:
+        if any(math.isnan(length) for length in chunks.shape):
+            raise ArgumentError(
+                "stochastic rounding needs each element's index, and the sizes of these chunks "
+                "are unknown; call compute_chunk_sizes() first"
+            )
+        operation = partial(_with_index, operation)
+    return LazyArray(chunks.map_blocks(operation, meta=sample.codes), sample)
 
 
-def _convert_located(
-    conversion: Conversion, seed: int, element_flags: bool, chunk: Any, block_info: Any = None
-) -> Array:
-    """Draws for each element what it would draw in the whole array."""
+def _with_index(operation: Callable[..., Array], chunk: Any, block_info: Any = None) -> Array:
     shape, spans = block_info[0]["shape"], block_info[0]["array-location"]
     index = np.zeros((), np.uint64)
     for length, (start, stop) in zip(shape, spans, strict=True):
         index = index[..., None] * np.uint64(length) + np.arange(start, stop, dtype=np.uint64)
-    return convert_at(asarray(chunk), conversion, seed, index, element_flags)
+    return operation(chunk, index)
 
 
 def _flags_of(chunk: Array) -> NDArray[np.uint8]:

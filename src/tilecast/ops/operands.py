@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tilecast._support.arguments import alternatives
 from tilecast.array import Array
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError, ArgumentTypeError
@@ -17,11 +18,6 @@ def is_untyped(values: Values) -> bool:
     if isinstance(values, list | tuple):
         return not values or is_untyped(values[0])
     return isinstance(values, int | float | range) and not isinstance(values, np.generic)
-
-
-def alternatives(formats: Sequence[object]) -> str:
-    *others, last = map(str, formats)
-    return f"{', '.join(others)} or {last}" if others else last
 
 
 def typed_operand(values: Values, name: str, accepted: Sequence[Format]) -> Array:

@@ -1,20 +1,52 @@
 """Affine quantization, by the rules of PTO's TQUANT and TDEQUANT."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.control import RoundingLike, get_rounding, get_switch
-from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.formats import Codes, FormatLike, IntegerFormat, get_format
-from tilecast.formats.catalog import FP32, S8, U8
+from tilecast.control import RoundingLike
+from tilecast.errors import ArgumentError
+from tilecast.formats import Codes, FormatLike, IntegerFormat
+from tilecast.formats.catalog import FP32
 from tilecast.kernels.quantize import dequantize_kernel, quantize_kernel
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
-from tilecast.ops.elementwise import apply, valid_codes
+from tilecast.ops.operation import Operation
+from tilecast.ops.options import ROUNDING, SATURATE, Parameter
 from tilecast.ops.parameters import first_wrong, read_parameter, whole_numbers
+from tilecast.plans.quantization import resolve_dequantization, resolve_quantization
+
+_AFFINE = (
+    Parameter("multiplier", 1.0, lambda _: FP32, lambda given, _: multiplier_codes(given)),
+    Parameter(
+        "zero_point",
+        0,
+        lambda plan: plan.quantized,
+        lambda given, plan: zero_point_codes(given, plan.quantized),
+    ),
+)
+QUANTIZE = Operation(
+    "quantize",
+    ("x",),
+    (ROUNDING, replace(SATURATE, default=True)),
+    resolve_quantization,
+    quantize_kernel,
+    "tilecast.exact.quantize:quantize",
+    takes_format=True,
+    parameters=_AFFINE,
+)
+DEQUANTIZE = Operation(
+    "dequantize",
+    ("q",),
+    (ROUNDING,),
+    resolve_dequantization,
+    dequantize_kernel,
+    "tilecast.exact.quantize:dequantize",
+    parameters=_AFFINE,
+)
 
 
 def quantize(
@@ -43,12 +75,8 @@ def quantize(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `convert`.
     """
-    array, fmt = asarray(x), quantized_format(format)
-    kernel = quantize_kernel(
-        array.format, fmt, get_rounding(rounding), get_switch(saturate, "saturate")
-    )
-    operands = [valid_codes(array), multiplier_codes(multiplier), zero_point_codes(zero_point, fmt)]
-    return apply(kernel, operands, fmt, get_switch(element_flags, "element_flags"), out)
+    parameters = multiplier, zero_point
+    return QUANTIZE([asarray(x)], format, (rounding, saturate), parameters, element_flags, out)
 
 
 def dequantize(
@@ -65,23 +93,8 @@ def dequantize(
     The multiplier multiplies here too: to undo `quantize`, pass the reciprocal of its multiplier.
     An overflow gives infinity in every mode. The arguments are those of `quantize`.
     """
-    array = asarray(q)
-    if array.format not in (S8, U8):
-        raise ArgumentTypeError(
-            f"dequantize takes S8 or U8 elements, not {array.format}; "
-            "pass an int8 or uint8 array, or the result of quantize"
-        )
-    fmt = quantized_format(array.format)
-    kernel = dequantize_kernel(fmt, get_rounding(rounding))
-    operands = [valid_codes(array), multiplier_codes(multiplier), zero_point_codes(zero_point, fmt)]
-    return apply(kernel, operands, FP32, get_switch(element_flags, "element_flags"), out)
-
-
-def quantized_format(format: FormatLike) -> IntegerFormat:
-    fmt = get_format(format)
-    if fmt not in (S8, U8):
-        raise ArgumentError(f"quantized elements are S8 or U8, not {fmt}")
-    return S8 if fmt == S8 else U8
+    parameters = multiplier, zero_point
+    return DEQUANTIZE([asarray(q)], None, (rounding,), parameters, element_flags, out)
 
 
 def multiplier_codes(multiplier: Values) -> Codes | int:
@@ -109,6 +122,8 @@ def zero_point_codes(zero_point: Values, fmt: IntegerFormat) -> Codes | int:
     """The 8-bit codes of legal zero points; an int for a scalar."""
     if type(zero_point) is int and fmt.min <= zero_point <= fmt.max:
         return zero_point & 0xFF
+    if isinstance(zero_point, Array) and zero_point.format == fmt:
+        return zero_point.codes
     demand = f"the zero point must be a whole number from {fmt.min} to {fmt.max} for {fmt}"
     values = whole_numbers(read_parameter(zero_point, "zero point"), fmt.min, fmt.max, demand)
     return values.astype(np.uint8) if values.ndim else int(values) & 0xFF

@@ -37,7 +37,7 @@ SCALE_RULES = {
 }
 
 
-class Device(enum.Enum):
+class MxDialect(enum.Enum):
     """Whose MX instruction decides the edge cases."""
 
     ASCEND = enum.auto()
@@ -51,7 +51,7 @@ class BlockConversion:
     block_size: int
     scale_rule: ScaleRule
     rounding: Rounding | SpecialRounding
-    device: Device | None = None
+    device: MxDialect | None = None
     # DynamicMxQuant's dstTypeMax (algorithm 2 only) and maxLowBound, as FP32 codes.
     target_max: int | None = None
     low_bound: int = 0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tilecast._support.arguments import get_switch
 from tilecast.control import (
     PTO,
     Profile,
@@ -9,7 +10,6 @@ from tilecast.control import (
     RoundingLike,
     SpecialRounding,
     get_profile,
-    get_switch,
     parse_rounding,
 )
 from tilecast.errors import ArgumentError

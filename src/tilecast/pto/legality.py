@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilecast._support.arguments import get_whole_number
+from tilecast._support.arguments import alternatives, get_whole_number
 from tilecast.array import Array
 from tilecast.control import Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
@@ -14,9 +14,9 @@ from tilecast.formats.validation import check_encodings
 from tilecast.io.placement.layouts import Layout
 from tilecast.io.placement.shapes import spell_shape
 from tilecast.ops.creation import Values
-from tilecast.ops.operands import alternatives
 from tilecast.ops.parameters import read_parameter
-from tilecast.ops.quantize import multiplier_codes, quantized_format, zero_point_codes
+from tilecast.ops.quantize import multiplier_codes, zero_point_codes
+from tilecast.plans.quantization import quantized_format
 from tilecast.pto.faults import TileLegality, UndefinedElementError, as_fault
 from tilecast.pto.fields import decode_rounding, is_integer, read_field
 from tilecast.pto.info import GRANULE, MAX_CAPACITY, Location, TileInfo

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from tilecast.control import PTO, Flags, Rounding, RoundingLike, get_switch
+from tilecast._support.arguments import get_switch
+from tilecast.control import PTO, Flags, Rounding, RoundingLike
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import FP32, S8, U8

@@ -12,7 +12,7 @@ from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.quantize import quantize_blocks
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import typed_operand
-from tilecast.plans.blocks import Device, ScaleRule, resolve_block_conversion
+from tilecast.plans.blocks import MxDialect, ScaleRule, resolve_block_conversion
 
 _SOURCES = {MXFP8_E4M3: (FP32, BF16, FP16), MXFP4: (BF16, FP16)}
 _ALGORITHMS = {"ocp": ScaleRule.FLOOR, "nv": ScaleRule.ASCEND}
@@ -46,7 +46,7 @@ def mx_quantize(
     array = typed_operand(x, "x", _SOURCES[fmt])
     if array.ndim != 2:
         raise ArgumentError(f"a tile has rows and columns, but x has the shape {array.shape}")
-    request = replace(resolve_block_conversion(array.format, fmt, None, rule), device=Device.PTO)
+    request = replace(resolve_block_conversion(array.format, fmt, None, rule), device=MxDialect.PTO)
     return quantize_blocks(array, request, axis, element_flags=element_flags)
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._support.arguments import alternatives, get_switch
 from tilecast.array import Array
-from tilecast.control import Rounding, RoundingLike, get_rounding, get_switch, parse_rounding
+from tilecast.control import Rounding, RoundingLike, get_rounding, parse_rounding
 from tilecast.engine import Operand
 from tilecast.errors import ArgumentTypeError
 from tilecast.formats import Codes
@@ -14,7 +15,7 @@ from tilecast.io.placement.layouts import Layout
 from tilecast.kernels.pto.postprocess import COPY_KERNEL, SHIFT_KERNEL, scaling_kernel
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply, valid_codes
-from tilecast.ops.operands import alternatives, is_untyped
+from tilecast.ops.operands import is_untyped
 from tilecast.plans.prequant import RELU_NAMES, PreQuantMode
 from tilecast.pto import words
 from tilecast.pto.faults import TileLegality

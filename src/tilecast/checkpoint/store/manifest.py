@@ -129,7 +129,7 @@ def _element_format(record: Record) -> Format:
 
 def _parts(
     header: safetensors.Header, name: str, encoding: Encoding | None
-) -> dict[str, safetensors.Tensor]:
+) -> dict[str, safetensors.StoredTensor]:
     if encoding is None:
         return {"elements": header.tensors[name]}
     parts = {}

@@ -22,7 +22,7 @@ class Tensor:
     name: str
     path: str
     file_size: int
-    parts: Mapping[str, safetensors.Tensor]
+    parts: Mapping[str, safetensors.StoredTensor]
     encoding: Encoding | None  # None for a dtype such as BOOL, which can only be copied
     record: Mapping[str, Any] | None = None  # what the file's metadata says of it
 

@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.checkpoint.quantizing import Job
+from tilecast.checkpoint.quantizing import TensorPlan
 from tilecast.checkpoint.store import manifest
 from tilecast.checkpoint.store.shards import Shard
 from tilecast.checkpoint.store.tensors import Tensor
@@ -39,7 +39,7 @@ def piece_of(name: str, values: Array, first: int) -> Piece:
 class FilePlan:
     """The file that holds the tensors of `shards`, with those that have a job converted."""
 
-    def __init__(self, shards: Sequence[Shard], jobs: Mapping[str, Job]) -> None:
+    def __init__(self, shards: Sequence[Shard], jobs: Mapping[str, TensorPlan]) -> None:
         self.tensors = [tensor for shard in shards for tensor in shard.tensors]
         merged = {key: text for shard in shards[::-1] for key, text in shard.metadata.items()}
         metadata = {key: text for key, text in merged.items() if not manifest.is_ours(key)}
@@ -112,7 +112,7 @@ class FileWriter:
                     self.write(Piece(stored.name, start - stored.start, data, False))
 
 
-def _made_with(job: Job) -> dict[str, object]:
+def _made_with(job: TensorPlan) -> dict[str, object]:
     options = job.recipes[0].options.items()
     return {key: x for key, x in options if x is not None and key not in ("axis", "block_size")}
 

@@ -3,11 +3,13 @@
 from functools import partial
 
 from tilecast.cli.options import affine
-from tilecast.cli.options.files import Reading, Writing, print_summary, with_file_options
+from tilecast.cli.options.files import Reading, Writing, print_summary
+from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
 from tilecast.control import get_rounding
 from tilecast.io.reading import open_source
-from tilecast.ops.quantize import dequantize, quantized_format
+from tilecast.ops.quantize import dequantize
+from tilecast.plans.quantization import quantized_format
 
 EXAMPLES = """
 tilecast dequantize q.bin y.bin --from s8 --multiplier 0.08 --zero-point -3
@@ -15,7 +17,7 @@ tilecast dequantize q.npy y.npy --multiplier-file k.npy --zero-point-file z.npy 
 """
 
 
-@with_file_options
+@with_groups
 def command(
     input: affine.InputArgument,
     output: affine.OutputArgument,

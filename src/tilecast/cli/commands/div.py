@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from tilecast._support.arguments import alternatives
 from tilecast.array import Array
 from tilecast.ascend.division import div, get_algo
 from tilecast.cli.options.files import (
@@ -17,8 +18,8 @@ from tilecast.cli.options.files import (
     overlay,
     print_summary,
     stream_files,
-    with_file_options,
 )
+from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.items import parse_item
 from tilecast.cli.options.numeric import JsonOption, RoundingOption
 from tilecast.cli.output import print_json, print_table
@@ -28,10 +29,9 @@ from tilecast.formats import Format, get_format
 from tilecast.formats.catalog import BF16, FP16, FP32, U8
 from tilecast.io.options import ReadOptions
 from tilecast.io.reading import open_source
-from tilecast.io.source import Source, array_source
+from tilecast.io.source import ArrayReader, array_source
 from tilecast.ops.arithmetic import divide
 from tilecast.ops.creation import from_codes
-from tilecast.ops.operands import alternatives
 
 EXAMPLES = """
 tilecast div 2^-130 2 --algo PRECISION_1ULP_FTZ_FALSE
@@ -44,7 +44,7 @@ CONTEXT_SETTINGS = {"ignore_unknown_options": True}  # -0.3 is a number, not an 
 _OPTION = re.compile(r"--.*|-[a-z]", re.IGNORECASE)
 
 
-@with_file_options
+@with_groups
 def command(
     x: Annotated[str, typer.Argument(metavar="X", help="A file, a number or a code.")],
     y: Annotated[
@@ -145,7 +145,7 @@ def command(
     print_summary(output, result, f"by {how}", details, json)
 
 
-def _number_source(item: str, fmt: Format) -> Source | None:
+def _number_source(item: str, fmt: Format) -> ArrayReader | None:
     """None if a file has this name, or if it is no number."""
     if not os.path.lexists(item):
         with suppress(ArgumentError):

@@ -7,7 +7,8 @@ import numpy as np
 import typer
 
 from tilecast._support.escaping import printable
-from tilecast.cli.options.files import Reading, with_file_options
+from tilecast.cli.options.files import Reading
+from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.numeric import JsonOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError
@@ -17,7 +18,7 @@ from tilecast.io.containers.text.writing import spell_elements
 from tilecast.io.names import kind_of_name
 from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.reading import open_source
-from tilecast.io.source import Source
+from tilecast.io.source import ArrayReader
 from tilecast.plans.conversion import resolve_conversion
 
 EXAMPLES = """
@@ -32,7 +33,7 @@ _LINE_WIDTH = 96
 _ELEMENTS_AT_ONCE = 1 << 14
 
 
-@with_file_options
+@with_groups
 def command(
     path: Annotated[
         str, typer.Argument(metavar="FILE", help="A raw, npy, safetensors or text file.")
@@ -94,7 +95,7 @@ def _list_tensors(header: Header, json: bool) -> None:
         print_table([("Tensor", "Type", "Shape"), *((*r[:2], spell_shape(r[2])) for r in rows)])
 
 
-def _record(source: Source, start: int, stop: int) -> dict[str, object]:
+def _record(source: ArrayReader, start: int, stop: int) -> dict[str, object]:
     """Values are strings, since JSON has no NaN and its readers round large integers."""
     codes = source.read(start, stop)
     return {
@@ -108,7 +109,7 @@ def _record(source: Source, start: int, stop: int) -> dict[str, object]:
     }
 
 
-def _print_rows(source: Source, start: int, stop: int, as_codes: bool) -> None:
+def _print_rows(source: ArrayReader, start: int, stop: int, as_codes: bool) -> None:
     """Each line starts with the coordinates of its first element."""
     words = spell_elements(
         source.read(start, stop), source.format, "codes" if as_codes else "values"

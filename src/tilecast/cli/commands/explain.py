@@ -7,7 +7,8 @@ import typer
 from tilecast._support.escaping import printable
 from tilecast.cli.options import affine
 from tilecast.cli.options import golden as shared
-from tilecast.cli.options.files import FileOptions, Reading, with_file_options
+from tilecast.cli.options.files import FileOptions, Reading
+from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
@@ -22,7 +23,7 @@ tilecast explain x.bin y.bin quotient.bin --from fp32
 """
 
 
-@with_file_options
+@with_groups
 def command(
     files: Annotated[
         list[str],

@@ -8,7 +8,8 @@ from tilecast._support.escaping import printable
 from tilecast.cli.options import affine
 from tilecast.cli.options import blocks as block_options
 from tilecast.cli.options import golden as shared
-from tilecast.cli.options.files import FileOptions, Reading, with_file_options
+from tilecast.cli.options.files import FileOptions, Reading
+from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.numeric import JsonOption, RoundingOption
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
@@ -30,7 +31,7 @@ tilecast generate case/ --input x.bin --from fp32 --to bf16 --quirk flush-result
 """
 
 
-@with_file_options
+@with_groups
 def command(
     folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where to write the case.")],
     *,

@@ -17,8 +17,8 @@ from tilecast.cli.options.files import (
     overlay,
     print_summary,
     stream_files,
-    with_file_options,
 )
+from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.items import parse_item
 from tilecast.cli.options.numeric import JsonOption
 from tilecast.cli.output import print_json, print_table
@@ -42,7 +42,7 @@ _TEXT = ("text_as", "separator", "decimal", "skip_rows")
 _WHERE = ("tensor", "column")
 
 
-@with_file_options
+@with_groups
 def command(
     words: Annotated[
         list[str] | None,

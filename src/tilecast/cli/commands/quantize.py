@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from tilecast.cli.options import affine
-from tilecast.cli.options.files import Reading, Writing, print_summary, with_file_options
+from tilecast.cli.options.files import Reading, Writing, print_summary
+from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
 from tilecast.control import get_rounding
 from tilecast.io.reading import open_source
-from tilecast.ops.quantize import quantize, quantized_format
+from tilecast.ops.quantize import quantize
+from tilecast.plans.quantization import quantized_format
 
 EXAMPLES = """
 tilecast quantize x.bin q.bin --from fp32 --to s8 --multiplier 12.5 --zero-point -3
@@ -19,7 +21,7 @@ tilecast quantize w.npy q.npy --to s8 --multiplier-file k.npy --axis 0
 """
 
 
-@with_file_options
+@with_groups
 def command(
     input: affine.InputArgument,
     output: affine.OutputArgument,

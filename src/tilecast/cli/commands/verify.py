@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from tilecast.cli.options.blocks import AxisOption, BlockSizeOption, ScaleFileOptions
-from tilecast.cli.options.files import FileOptions, Reading, overlay, with_file_options
+from tilecast.cli.options.files import FileOptions, Reading, overlay
+from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.numeric import JsonOption
 from tilecast.cli.output import print_json, progress
-from tilecast.golden.verifying.api import Blocking, verify_sides
+from tilecast.golden.verifying.api import BlockFiles, verify_sides
 from tilecast.golden.verifying.distinct import sides
 from tilecast.golden.verifying.plot import picture_kind
 from tilecast.golden.verifying.tolerance import STANDARDS, Bounds
@@ -26,7 +27,7 @@ tilecast verify output.bin golden.bin --format mxfp4 --shape 16x128
 _STEPS = 1 << 20  # of the progress bar
 
 
-@with_file_options
+@with_groups
 def command(
     output: Annotated[str, typer.Argument(metavar="OUTPUT", help="What the device wrote.")],
     golden: Annotated[str, typer.Argument(metavar="GOLDEN", help="What it should have written.")],
@@ -87,7 +88,7 @@ def command(
             format,
             Bounds(max_ulp, rtol, atol, equal_nan, standard),
             show,
-            Blocking(axis, block_size, scale_file),
+            BlockFiles(axis, block_size, scale_file),
             lambda share: advance(round(share * _STEPS)),
         )
     if json:

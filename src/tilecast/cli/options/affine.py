@@ -18,7 +18,7 @@ from tilecast.formats.catalog import FP32, FP64
 from tilecast.io.options import WriteOptions
 from tilecast.io.placement.shapes import Shape, spell_shape
 from tilecast.io.reading import open_source
-from tilecast.io.source import Source, array_source
+from tilecast.io.source import ArrayReader, array_source
 from tilecast.io.streaming import Streamed
 from tilecast.io.writing import refuse_overwriting
 from tilecast.ops.creation import from_codes
@@ -77,7 +77,7 @@ class Done(NamedTuple):
 
 def stream_affine(
     operation: Callable[..., Array],
-    source: Source,
+    source: ArrayReader,
     quantized: IntegerFormat,
     given: Parameters,
     output: str,
@@ -89,7 +89,7 @@ def stream_affine(
         raise ArgumentError("--axis needs --multiplier-file or --zero-point-file")
     refuse_overwriting(output, files)
     scalars: dict[str, object] = {}
-    channels: dict[str, Source] = {}
+    channels: dict[str, ArrayReader] = {}
     details: dict[str, object] = {"input": source.name, "from": source.format.name}
     words = [f"from {source.format}"]
 

@@ -1,24 +1,23 @@
 """The file options that commands share, and streaming a file through an operation."""
 
-import functools
-import inspect
 import math
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from tilecast._support.escaping import printable
 from tilecast.array import Array
+from tilecast.cli.options.groups import Group
 from tilecast.cli.output import print_json, progress
 from tilecast.errors import FileError
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.placement.shapes import spell_shape
-from tilecast.io.source import Source
+from tilecast.io.source import ArrayReader
 from tilecast.io.streaming import Streamed, common_shape, stream
 
 Options = TypeVar("Options", ReadOptions, WriteOptions)
@@ -43,41 +42,31 @@ _HELP = {
 
 
 @dataclass(frozen=True)
-class FileOptions:
-    """Marks a parameter that `with_file_options` turns into one option for each field."""
+class FileOptions(Group):
+    """One option for each field of ReadOptions or WriteOptions."""
 
     prefix: str = ""  # "out" gives --out-layout
     of: str = ""  # whose options the prefixed ones are, for the help
     only: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
 
+    def options(self, kind: Any) -> dict[str, Any]:
+        names = self.only or [name for name in _HELP if hasattr(kind, name)]
+        return {name: self._option(name) for name in names if name not in self.without}
+
+    def collect(self, kind: Any, given: dict[str, Any]) -> Any:
+        return kind.parse(**given)
+
+    def _option(self, name: str) -> Any:
+        metavar, help = _HELP[name]
+        flag = name.replace("_", "-")
+        if self.prefix:
+            flag, help = f"{self.prefix}-{flag}", f"As --{flag}, for {self.of or self.prefix}."
+        return Annotated[str | None, typer.Option(f"--{flag}", metavar=metavar, help=help)]
+
 
 Reading = Annotated[ReadOptions, FileOptions()]
 Writing = Annotated[WriteOptions, FileOptions("out", of="the output", without=("valid",))]
-
-
-def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Decorates a command that has keyword-only parameters such as `reading: Reading`."""
-    plain, added, groups = [], [], {}
-    for parameter in inspect.signature(command, eval_str=True).parameters.values():
-        match get_args(parameter.annotation):
-            case (options, FileOptions() as marker):
-                names = marker.only or [name for name in _HELP if hasattr(options, name)]
-                keys = {f"{parameter.name}_{n}": n for n in names if n not in marker.without}
-                groups[parameter.name] = options, keys
-                added += [_parameter(key, name, marker) for key, name in keys.items()]
-            case _:
-                plain.append(parameter)
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        for group, (options, keys) in groups.items():
-            given[group] = options.parse(**{name: given.pop(key) for key, name in keys.items()})
-        command(**given)
-
-    run.__signature__ = inspect.Signature(plain + added)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in plain + added}
-    return run
 
 
 def overlay(general: Options, particular: Options) -> Options:
@@ -86,7 +75,10 @@ def overlay(general: Options, particular: Options) -> Options:
 
 
 def stream_files(
-    function: Callable[..., Array], sources: Sequence[Source], output: str, writing: WriteOptions
+    function: Callable[..., Array],
+    sources: Sequence[ArrayReader],
+    output: str,
+    writing: WriteOptions,
 ) -> Streamed:
     """`io.streaming.stream` with a progress bar. An empty input is taken for a failed run."""
     for source in sources:
@@ -121,14 +113,3 @@ def _print_summary(
     else:
         shape = spell_shape(result.shape)
         print(printable(f"{output}: {shape} {result.format} {how}; flags {result.flags!s}"))
-
-
-def _parameter(key: str, name: str, marker: FileOptions) -> inspect.Parameter:
-    metavar, help = _HELP[name]
-    flag = name.replace("_", "-")
-    if marker.prefix:
-        flag, help = f"{marker.prefix}-{flag}", f"As --{flag}, for {marker.of or marker.prefix}."
-    annotation = Annotated[str | None, typer.Option(f"--{flag}", metavar=metavar, help=help)]
-    return inspect.Parameter(
-        key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )

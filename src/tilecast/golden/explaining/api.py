@@ -23,7 +23,7 @@ from tilecast.golden.explaining.result import Example, Explanation, Residue
 from tilecast.golden.explaining.search import Candidate, Search, applied, differs
 from tilecast.golden.explaining.traits import shared_traits
 from tilecast.golden.job import DIVIDE, Job, Settings, get_pad, run, summary_of
-from tilecast.golden.operands import Operand, is_path, load_operands
+from tilecast.golden.operands import PathOrValues, is_path, load_operands
 from tilecast.golden.operations.quirks import with_quirks
 from tilecast.golden.operations.trials import edge_trial, showable_causes, unseen_causes
 from tilecast.io.options import ReadOptions
@@ -34,12 +34,12 @@ _EXAMPLES = 5
 
 
 def explain(
-    x: Operand,
-    actual: Operand,
+    x: PathOrValues,
+    actual: PathOrValues,
     *,
     source: FormatLike = None,
     format: FormatLike = None,
-    divisor: Operand = None,
+    divisor: PathOrValues = None,
     operation: str | None = None,
     shape: ShapeLike | None = None,
     valid: ShapeLike | None = None,
@@ -71,8 +71,8 @@ def explain(
 
 
 def diagnose(
-    inputs: Sequence[Operand],
-    actual: Operand,
+    inputs: Sequence[PathOrValues],
+    actual: PathOrValues,
     source: FormatLike,
     format: FormatLike,
     settings: Settings,
@@ -107,7 +107,7 @@ def diagnose(
 
 
 def _origin(
-    inputs: Sequence[Operand],
+    inputs: Sequence[PathOrValues],
     job: Job,
     reading: ReadOptions,
     dump_options: ReadOptions,
@@ -126,7 +126,9 @@ def _origin(
 
 
 class _Diagnosis:
-    def __init__(self, job: Job, given: Storage, describer: Describer, actual: Operand) -> None:
+    def __init__(
+        self, job: Job, given: Storage, describer: Describer, actual: PathOrValues
+    ) -> None:
         self.job, self.given, self.describer = job, given, describer
         self.name = os.fspath(actual) if is_path(actual) else "the dump"
         self.search = Search(job, given if given.fits else None)

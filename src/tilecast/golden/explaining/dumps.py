@@ -8,7 +8,13 @@ from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import Format
 from tilecast.formats.storage import pack_nibbles
 from tilecast.golden.explaining.placements import Dump
-from tilecast.golden.operands import Operand, is_path, open_operand, open_result, refuse_empty_file
+from tilecast.golden.operands import (
+    PathOrValues,
+    is_path,
+    open_operand,
+    open_result,
+    refuse_empty_file,
+)
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import kind_of_name, read_name
 from tilecast.io.options import ReadOptions, WriteOptions
@@ -21,7 +27,7 @@ STORAGE_OPTIONS = ("shape", "row_stride", "layout", "fractal", "packing", "nibbl
 _BYTES = bytes | bytearray | memoryview
 
 
-def type_of_dump(actual: Operand, options: ReadOptions) -> Format | None:
+def type_of_dump(actual: PathOrValues, options: ReadOptions) -> Format | None:
     if not is_path(actual):
         return None if isinstance(actual, _BYTES) or is_untyped(actual) else asarray(actual).format
     if (options.kind or kind_of_name(str(actual))) not in ("npy", "safetensors"):
@@ -31,7 +37,7 @@ def type_of_dump(actual: Operand, options: ReadOptions) -> Format | None:
 
 
 def load_dump(
-    actual: Operand, fmt: Format, options: ReadOptions, shape: Shape, region: Shape
+    actual: PathOrValues, fmt: Format, options: ReadOptions, shape: Shape, region: Shape
 ) -> tuple[Dump, WriteOptions]:
     """The dump, and how it is said to be stored."""
     storage = WriteOptions(**{name: getattr(options, name) for name in STORAGE_OPTIONS})
@@ -59,7 +65,7 @@ def _without_storage(options: ReadOptions) -> ReadOptions:
     return replace(options, **{name: None for name in STORAGE_OPTIONS if name != "packing"})
 
 
-def _raw_bytes(actual: Operand, options: ReadOptions) -> np.ndarray | None:
+def _raw_bytes(actual: PathOrValues, options: ReadOptions) -> np.ndarray | None:
     if isinstance(actual, _BYTES):
         return np.frombuffer(bytes(actual), np.uint8)
     if not is_path(actual):

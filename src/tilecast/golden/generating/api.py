@@ -15,7 +15,7 @@ from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.blocks import find_block_format
 from tilecast.golden.generating.case import Case
 from tilecast.golden.job import DIVIDE, Settings, get_pad, run, summary_of
-from tilecast.golden.operands import Operand, load_operands
+from tilecast.golden.operands import PathOrValues, load_operands
 from tilecast.golden.operations.quirks import with_quirks
 from tilecast.golden.operations.trials import with_edges
 from tilecast.io.options import ReadOptions
@@ -33,7 +33,7 @@ def generate(
     shape: ShapeLike | None = None,
     valid: ShapeLike | None = None,
     seed: int = 0,
-    inputs: Iterable[Operand] | None = None,
+    inputs: Iterable[PathOrValues] | None = None,
     rounding: RoundingLike = None,
     saturate: bool | None = None,
     profile: Profile | str | None = None,
@@ -76,7 +76,7 @@ def make_case(
     settings: Settings,
     reading: ReadOptions,
     seed: int,
-    own: Iterable[Operand] | None,
+    own: Iterable[PathOrValues] | None,
     quirks: Iterable[str],
     pad: int,
     block_options: dict[str, Any],

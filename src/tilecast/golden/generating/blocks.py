@@ -17,7 +17,7 @@ from tilecast.golden.operations.streams import Dice
 from tilecast.io.blocks import open_block_sink
 from tilecast.io.options import WriteOptions
 from tilecast.ops.blocks import BlockArray, block_quantize
-from tilecast.ops.blocks.blocking import Layout, get_axis
+from tilecast.ops.blocks.blocking import Blocking, get_axis
 from tilecast.plans.blocks import resolve_block_conversion
 
 _OPTIONS = ("axis", "block_size", "scale_rule", "tensor_scale")
@@ -52,5 +52,5 @@ def block_case(
 def write_blocks(
     files: ExitStack, path: Path, blocks: BlockArray, options: WriteOptions, scales: WriteOptions
 ) -> None:
-    layout = Layout(blocks.shape, blocks.axis, blocks.block_size)
-    files.enter_context(open_block_sink(path, blocks.format, layout, options, scales))(blocks)
+    blocking = Blocking(blocks.shape, blocks.axis, blocks.block_size)
+    files.enter_context(open_block_sink(path, blocks.format, blocking, options, scales))(blocks)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FormatLike
 from tilecast.formats.blocks import find_block_format
-from tilecast.golden.operands import Operand, is_path
+from tilecast.golden.operands import PathOrValues, is_path
 from tilecast.golden.verifying.distinct import Side, sides
 from tilecast.golden.verifying.opening import compare
 from tilecast.golden.verifying.result import Comparison
@@ -16,8 +16,8 @@ from tilecast.io.options import ReadOptions, WriteOptions
 
 
 def verify(
-    actual: Operand,
-    golden: Operand,
+    actual: PathOrValues,
+    golden: PathOrValues,
     *,
     format: FormatLike = None,
     max_ulp: int | None = None,
@@ -47,12 +47,12 @@ def verify(
             compared. Block formats also take `axis` and `block_size`.
     """
     bounds = Bounds(max_ulp, rtol, atol, equal_nan, standard)
-    blocking = Blocking(file_options.pop("axis", None), file_options.pop("block_size", None))
+    block_files = BlockFiles(file_options.pop("axis", None), file_options.pop("block_size", None))
     options = ReadOptions.parse(**file_options)
-    return verify_sides(*sides(actual, golden, options, options), format, bounds, show, blocking)
+    return verify_sides(*sides(actual, golden, options, options), format, bounds, show, block_files)
 
 
-class Blocking(NamedTuple):
+class BlockFiles(NamedTuple):
     axis: int | None = None
     block_size: int | None = None
     scale_file: WriteOptions = WriteOptions()
@@ -64,7 +64,7 @@ def verify_sides(
     format: FormatLike,
     bounds: Bounds,
     show: int,
-    blocking: Blocking,
+    block_files: BlockFiles,
     advance: Callable[[float], None] = lambda _share: None,
 ) -> Comparison:
     named = (
@@ -76,8 +76,8 @@ def verify_sides(
     if blocks is not None:
         from tilecast.golden.verifying.blocks import compare_blocks
 
-        return compare_blocks(actual, golden, blocks, bounds, show, *blocking)
-    if blocking != Blocking():
+        return compare_blocks(actual, golden, blocks, bounds, show, *block_files)
+    if block_files != BlockFiles():
         raise ArgumentError("an axis, a block size and a scale layout go with a block format")
     if format is None:
         for side in (golden, actual):
@@ -85,7 +85,7 @@ def verify_sides(
     return compare(actual, golden, format, bounds, show, advance)
 
 
-def _refuse_elements_of_blocks(operand: Operand) -> None:
+def _refuse_elements_of_blocks(operand: PathOrValues) -> None:
     """They would pass whatever their scales."""
     if not is_path(operand):
         return

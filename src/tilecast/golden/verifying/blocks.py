@@ -13,7 +13,7 @@ from tilecast.golden.verifying.result import Comparison
 from tilecast.golden.verifying.tolerance import Bounds
 from tilecast.io.blocks import open_block_source, part_paths
 from tilecast.io.options import ReadOptions, WriteOptions
-from tilecast.io.source import Source, array_source
+from tilecast.io.source import ArrayReader, array_source
 from tilecast.ops.blocks import BlockArray
 
 
@@ -49,7 +49,7 @@ def compare_blocks(
 
     with ExitStack() as files:
 
-        def sources(side: Side) -> dict[str, Source]:
+        def sources(side: Side) -> dict[str, ArrayReader]:
             if not is_path(side.operand):
                 return {n: array_source(part, side.role) for n, part in side.operand.parts.items()}
             refuse_empty_file(side.operand)

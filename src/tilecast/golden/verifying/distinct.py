@@ -7,7 +7,7 @@ import numpy as np
 
 from tilecast.array import stored_codes
 from tilecast.errors import ArgumentError, FileError
-from tilecast.golden.operands import Operand, is_path
+from tilecast.golden.operands import PathOrValues, is_path
 from tilecast.io.input_file import InputFile
 from tilecast.io.options import ReadOptions
 from tilecast.io.reading import kind_of
@@ -16,13 +16,16 @@ from tilecast.ops.creation import asarray
 
 @dataclass(frozen=True)
 class Side:
-    operand: Operand
+    operand: PathOrValues
     role: str
     options: ReadOptions
 
 
 def sides(
-    actual: Operand, golden: Operand, actual_options: ReadOptions, golden_options: ReadOptions
+    actual: PathOrValues,
+    golden: PathOrValues,
+    actual_options: ReadOptions,
+    golden_options: ReadOptions,
 ) -> tuple[Side, Side]:
     return Side(actual, "the actual array", actual_options), Side(
         golden, "the golden", golden_options
@@ -60,7 +63,7 @@ def _are_two_places(actual: Side, golden: Side) -> bool:
     return False
 
 
-def _are_the_same_memory(first: Operand, second: Operand) -> bool:
+def _are_the_same_memory(first: PathOrValues, second: PathOrValues) -> bool:
     """Whether both walk the same addresses, whatever their shapes."""
     if first is second:
         return not isinstance(first, int | float | np.generic)

@@ -17,7 +17,7 @@ from tilecast.golden.verifying.tolerance import Bounds, get_rule
 from tilecast.io.names import kind_of_name, read_name
 from tilecast.io.options import ReadOptions
 from tilecast.io.placement.shapes import spell_shape
-from tilecast.io.source import Source
+from tilecast.io.source import ArrayReader
 from tilecast.ops.operands import is_untyped
 
 _PIECE_BYTES = 1 << 20
@@ -41,7 +41,9 @@ def compare(
         return compare_sources(got, wanted, bounds, show, advance, equal)
 
 
-def _known_to_be_equal(actual: Side, golden: Side, got: Source, wanted: Source) -> Container[int]:
+def _known_to_be_equal(
+    actual: Side, golden: Side, got: ArrayReader, wanted: ArrayReader
+) -> Container[int]:
     """The stretches of elements that need no look, since equal bytes are read in the same way."""
     options = actual.options
     is_alike = options == golden.options and got.physical_shape == wanted.physical_shape
@@ -56,8 +58,8 @@ def _known_to_be_equal(actual: Side, golden: Side, got: Source, wanted: Source) 
 
 
 def compare_sources(
-    got: Source,
-    wanted: Source,
+    got: ArrayReader,
+    wanted: ArrayReader,
     bounds: Bounds,
     show: int,
     advance: Callable[[float], None] = lambda _share: None,
@@ -91,7 +93,7 @@ def compare_sources(
     return tally.result()
 
 
-def _extent(source: Source) -> str:
+def _extent(source: ArrayReader) -> str:
     return spell_shape(source.shape) if len(source.shape) > 1 else f"{source.size:,}"
 
 
@@ -109,7 +111,7 @@ def _knowledge(side: Side) -> int:
 
 def _open_both(
     actual: Side, golden: Side, fmt: Format | None, files: ExitStack
-) -> tuple[Source, Source]:
+) -> tuple[ArrayReader, ArrayReader]:
     """One that does not know its type or shape takes them from the other."""
     leader, follower = sorted((golden, actual), key=_knowledge, reverse=True)
     first = files.enter_context(open_result(leader.operand, leader.role, fmt, leader.options))

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilecast._support.atomic import PathLike, write_atomically
 from tilecast._support.optional import require
 from tilecast.errors import ArgumentError
-from tilecast.golden.verifying.result import KIND_LABELS, KINDS, Comparison, Grid
+from tilecast.golden.verifying.kinds import KIND_LABELS, KINDS
+
+if TYPE_CHECKING:
+    from tilecast.golden.verifying.result import Comparison, Grid
 
 _KINDS_OF_PICTURE = ("png", "svg", "pdf")
 _EQUAL, _ALLOWED = "#f2f2f2", "#bcd9ea"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,31 +21,9 @@ from tilecast.golden.elements import (
     spell_index,
     table,
 )
+from tilecast.golden.verifying.kinds import KIND_LABELS, KINDS, Kind
 from tilecast.io.placement.shapes import spell_shape
 
-
-class Kind(enum.StrEnum):
-    """How two codes differ, from the mildest up."""
-
-    NAN_BITS = "nan_bits"
-    ZERO_SIGN = "zero_sign"
-    FLUSHED = "flushed"
-    VALUE = "value"
-    INFINITY = "infinity"
-    NAN = "nan"
-    INVALID = "invalid"
-
-
-KINDS = tuple(Kind)
-KIND_LABELS: dict[str, str] = {
-    Kind.NAN_BITS: "another NaN code",
-    Kind.ZERO_SIGN: "sign of zero",
-    Kind.FLUSHED: "subnormal became zero",
-    Kind.VALUE: "wrong value",
-    Kind.INFINITY: "infinity on one side",
-    Kind.NAN: "NaN on one side",
-    Kind.INVALID: "invalid encoding",
-}
 _BAR_WIDTH = 30
 _MOST_BUCKETS = 8
 _MOST_CELLS = (128, 256)

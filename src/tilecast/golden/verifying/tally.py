@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from tilecast.formats import Codes, Format
 from tilecast.golden.elements import Mask, Sort, distance, place
-from tilecast.golden.verifying.result import KINDS, Comparison, Grid, Kind, Mismatch
+from tilecast.golden.verifying.kinds import KINDS, Kind
+from tilecast.golden.verifying.result import Comparison, Grid, Mismatch
 from tilecast.golden.verifying.tolerance import CAP_ULP, Rule, is_close
 
 _PIECE = 1 << 16  # the temporaries of so many differences stay in cache

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast._support.arguments import get_whole_number
+from tilecast._support.arguments import get_switch, get_whole_number
 from tilecast.array import Array
-from tilecast.control import get_switch
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format, catalog
 from tilecast.golden.elements import Mask

@@ -55,7 +55,7 @@ class Entry(NamedTuple):
     nbytes: int | None = None
 
 
-class Tensor(NamedTuple):
+class StoredTensor(NamedTuple):
     """A tensor of a file. `start` and `stop` count bytes from the start of the file."""
 
     name: str
@@ -83,7 +83,7 @@ class Tensor(NamedTuple):
 
 
 class Header(NamedTuple):
-    tensors: dict[str, Tensor]  # in the order of their data
+    tensors: dict[str, StoredTensor]  # in the order of their data
     metadata: dict[str, str]
 
     def noted(self, name: str) -> tuple[str, Shape] | None:
@@ -192,7 +192,7 @@ def _parse(header: dict[str, Any], data_start: int, file_size: int) -> Header:
     return Header({tensor.name: tensor for tensor in tensors}, metadata)
 
 
-def _tensor(name: str, fields: Any, data_start: int) -> Tensor:
+def _tensor(name: str, fields: Any, data_start: int) -> StoredTensor:
     name.encode()  # JSON can spell half a surrogate pair, which could not be printed
     match fields:
         case {"dtype": str(dtype), "shape": list(axes), "data_offsets": [start, stop]} if (
@@ -206,7 +206,7 @@ def _tensor(name: str, fields: Any, data_start: int) -> Tensor:
             f"the tensor {name!r:.200} has {stop - start:,} bytes, "
             f"which does not fit {spell_shape(shape)} elements of {dtype}"
         )
-    return Tensor(name, dtype, shape, data_start + start, data_start + stop)
+    return StoredTensor(name, dtype, shape, data_start + start, data_start + stop)
 
 
 def _byte_length(name: str, dtype: str, shape: Shape) -> int:

@@ -16,7 +16,7 @@ from tilecast.kernels.core.rounding import round_off
 from tilecast.kernels.core.unpack import unpack
 
 
-class Route(enum.Enum):
+class DivPath(enum.Enum):
     """How a quotient is computed."""
 
     CORE = enum.auto()  # flushes subnormals
@@ -26,16 +26,16 @@ class Route(enum.Enum):
 
 
 @cache
-def reg_div_kernel(fmt: BinaryFormat, route: Route, saturate: bool) -> Kernel:
+def reg_div_kernel(fmt: BinaryFormat, path: DivPath, saturate: bool) -> Kernel:
     """Takes the dividend, the divisor and a byte that is 0 for an inactive lane."""
 
     def body(a: Lanes, b: Lanes, active: Lanes) -> tuple[Lanes, Lanes]:
         a, b = a.resize(32), b.resize(32)
-        if route is Route.CORE:
+        if path is DivPath.CORE:
             codes, flags = divide(a, b, fmt, flush=True)
             codes = _as_device_writes(codes, fmt, saturate)
         else:
-            wrapped = partial(_wrapped, a, b, fmt, route, saturate)
+            wrapped = partial(_wrapped, a, b, fmt, path, saturate)
             codes, flags = divide_or(wrapped, a, b, fmt, Rounding.RNE)
         inactive = active.resize(32) == 0
         return where(inactive, 0, codes), where(inactive, 0, flags)
@@ -53,14 +53,14 @@ def _as_device_writes(codes: Lanes, fmt: BinaryFormat, saturate: bool) -> Lanes:
 
 
 def _wrapped(
-    a: Lanes, b: Lanes, fmt: BinaryFormat, route: Route, saturate: bool
+    a: Lanes, b: Lanes, fmt: BinaryFormat, path: DivPath, saturate: bool
 ) -> tuple[Lanes, Lanes]:
     """The software around the core: it divides significands, and then scales the quotient."""
-    x, x_field = _wrapper_operand(a, b, fmt, route)
-    y, y_field = _wrapper_operand(b, a, fmt, route)
+    x, x_field = _wrapper_operand(a, b, fmt, path)
+    y, y_field = _wrapper_operand(b, a, fmt, path)
     quotient = ratio(x, y, fmt.precision)
     kept, lost = quotient.significand.shift_out(quotient.precision - fmt.precision)
-    if route is not Route.REVISED_0ULP_WRAPPER:
+    if path is not DivPath.REVISED_0ULP_WRAPPER:
         # No quotient of two significands is close enough to 2 for this to carry.
         rounded = round_off(kept, lost, quotient.negative, Rounding.RNE)
         quotient = replace(quotient, significand=rounded, precision=fmt.precision)
@@ -69,7 +69,7 @@ def _wrapped(
     sign = codes & 1 << fmt.sign_bit
     ordinary = ~(quotient.nan | quotient.infinite | (quotient.significand == 0))
     field = x_field - y_field + fmt.bias
-    if route is Route.WRAPPER or fmt == FP16:  # these decide the bottom of the range by `field`
+    if path is DivPath.WRAPPER or fmt == FP16:  # these decide the bottom of the range by `field`
         lowest = -9 if fmt == FP16 else -23
         smallest = where((field == lowest) & (x.significand > y.significand), 1, 0)
         codes = where(ordinary & (field <= lowest), sign | smallest, codes)
@@ -84,14 +84,14 @@ def _wrapped(
 
 
 def _wrapper_operand(
-    codes: Lanes, other: Lanes, fmt: BinaryFormat, route: Route
+    codes: Lanes, other: Lanes, fmt: BinaryFormat, path: DivPath
 ) -> tuple[Number, Lanes]:
     """The number that the wrapper takes `codes` for, and the exponent field that it reads."""
     number = unpack(codes, fmt, 32).normalized()
     magnitude_bits = (1 << fmt.sign_bit) - 1
     magnitude = codes & magnitude_bits
     scaled: Mask = magnitude < fmt.normal_rank
-    if route is Route.WRAPPER:
+    if path is DivPath.WRAPPER:
         # The test for subnormals misses the largest. It then gains a hidden bit, unless the other
         # operand is zero: in that case it goes to the core as it is, and is flushed.
         missed = magnitude == fmt.normal_rank - 1

@@ -11,8 +11,8 @@ from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
 from tilecast.kernels.core import arithmetic
 from tilecast.kernels.core.floats import pack_float
-from tilecast.kernels.core.hybrid import hybrid_threshold
 from tilecast.kernels.core.integers import pack_integer
+from tilecast.kernels.core.thresholds import hybrid_threshold
 from tilecast.kernels.core.unpack import unpack
 from tilecast.plans.conversion import Conversion
 

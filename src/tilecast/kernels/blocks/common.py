@@ -12,7 +12,7 @@ from tilecast.kernels.core.floats import pack_float
 from tilecast.kernels.core.integers import pack_integer
 from tilecast.kernels.core.number import Number
 from tilecast.kernels.core.rounding import Mode, shift_and_round
-from tilecast.kernels.core.stochastic import RANDOM_PORTS, random_threshold
+from tilecast.kernels.core.thresholds import RANDOM_PORTS, random_threshold
 from tilecast.kernels.core.unpack import unpack
 from tilecast.plans.blocks import BlockConversion
 

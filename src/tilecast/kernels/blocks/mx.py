@@ -22,7 +22,7 @@ from tilecast.kernels.core.arithmetic import product
 from tilecast.kernels.core.floats import pack_float
 from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW
 from tilecast.kernels.core.unpack import unpack
-from tilecast.plans.blocks import BlockConversion, Device, ScaleRule
+from tilecast.plans.blocks import BlockConversion, MxDialect, ScaleRule
 
 _FRACTION_MASK = (1 << FP32.fraction_bits) - 1
 
@@ -30,10 +30,10 @@ _FRACTION_MASK = (1 << FP32.fraction_bits) - 1
 def quantize_mx(block: Block, request: BlockConversion) -> Quantized:
     source, fmt, (largest,) = request.source, request.format, block.largest
     scale = _scale(largest, request).min(E8M0.max_code)
-    if request.device is Device.PTO:
+    if request.device is MxDialect.PTO:
         return _quantize_as_pto(block, scale, request)
     result = _divided(block, scale, request)
-    if request.device is Device.ASCEND and not _multiplies(request):
+    if request.device is MxDialect.ASCEND and not _multiplies(request):
         # These algorithms turn the scale code 0 into the multiplier 0.
         sign = block.codes >> source.sign_bit << fmt.element.descriptor.sign_bit
         flushed = where(block.codes & ((1 << source.sign_bit) - 1) != 0, UNDERFLOW, 0)
@@ -46,7 +46,7 @@ def _divided(block: Block, scale: Lanes, request: BlockConversion) -> Quantized:
     bias = E8M0.bias - request.format.element_exponent
     scaled = finite(block.codes, request.source).scaled(bias - scale, bias - E8M0.max_code, bias)
     elements, flags = pack_element(scaled, request.format.element, block.mode)
-    if request.device is Device.ASCEND and block.mode is Rounding.RTM and request.source != FP16:
+    if request.device is MxDialect.ASCEND and block.mode is Rounding.RTM and request.source != FP16:
         # The product may underflow to -0 in its register, and then no longer rounds down.
         held = finite(pack_float(scaled, request.source, Rounding.RNE)[0], request.source)
         elements, _ = pack_element(held, request.format.element, block.mode)

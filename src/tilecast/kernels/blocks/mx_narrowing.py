@@ -14,7 +14,7 @@ from tilecast.formats.catalog import BF16, FP32
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.blocks.mx import last_significand_kept
 from tilecast.kernels.convert import port
-from tilecast.kernels.narrowing import shortcut_kernel
+from tilecast.kernels.narrowing import narrowing_kernel
 from tilecast.plans.blocks import BlockConversion, ScaleRule
 from tilecast.plans.conversion import Conversion
 
@@ -27,7 +27,7 @@ _TOP = 40
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
-def mx_shortcut_kernel(request: BlockConversion) -> Kernel | None:
+def mx_narrowing_kernel(request: BlockConversion) -> Kernel | None:
     """With the ports of the fused `block_kernel`, or None if this route does not serve."""
     element, size = request.format.element, request.block_size
     if not (
@@ -40,7 +40,7 @@ def mx_shortcut_kernel(request: BlockConversion) -> Kernel | None:
     ):
         return None
     moved = replace(BF16, name="scaled", bias=_TOP - element.max_exponent)
-    cast = shortcut_kernel(Conversion(moved, element, request.rounding, True, PTO))
+    cast = narrowing_kernel(Conversion(moved, element, request.rounding, True, PTO))
     if cast is None:
         return None
     carry = (1 << BF16.precision) - 1 - last_significand_kept(request, BF16.precision)

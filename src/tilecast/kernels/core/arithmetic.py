@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tilecast.control import Flags, Rounding
-from tilecast.engine import Lanes, Mask, shortcut, where
+from tilecast.engine import Lanes, Mask, fast_path, where
 from tilecast.formats import BinaryFormat
 from tilecast.kernels.core.floats import pack_float
 from tilecast.kernels.core.number import UNDERFLOW, Number, shift_sticky
@@ -37,7 +37,7 @@ def multiply(
         moved = binade + (carry << fmt.fraction_bits)
         return _pack_normal(a ^ b, zero, moved, significand, precision, fmt, mode)
 
-    codes, flags = shortcut(
+    codes, flags = fast_path(
         _are_normal(x, y, binade, fmt),
         quickly,
         lambda: pack_float(product(*(unpack(n, fmt, LANE_BITS) for n in (a, b))), fmt, mode),
@@ -93,7 +93,7 @@ def divide_or(
         rank = where(zero, 0, _binade(estimate, fmt) + fraction)
         return sign | rank << fmt.low_zero_bits, inexact * Flags.NX
 
-    codes, flags = shortcut(_are_normal(x, y, estimate, fmt), quickly, general)
+    codes, flags = fast_path(_are_normal(x, y, estimate, fmt), quickly, general)
     return codes, flags
 
 

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tilecast._support.arguments import get_switch
 from tilecast.array import Array
-from tilecast.control import OCP, Flags, RoundingLike, get_rounding, get_switch
+from tilecast.control import OCP, Flags, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FloatFormat, Format, FormatLike, IntegerFormat, catalog
 from tilecast.formats.blocks import (
@@ -18,7 +19,7 @@ from tilecast.formats.blocks import (
 )
 from tilecast.formats.names import find_format
 from tilecast.kernels.blocks.dequantize import dequantize_kernel
-from tilecast.ops.blocks.blocking import Layout, get_axis
+from tilecast.ops.blocks.blocking import Blocking, get_axis
 from tilecast.ops.blocks.running import Plane, run_on_blocks
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale
 from tilecast.ops.creation import Values, asarray, from_codes
@@ -34,7 +35,7 @@ class BlockArray:
     which may be a plain number too (1 if not given), and HiF4 has `micro8` and `micro4`.
     """
 
-    __slots__ = ("_format", "_layout", "_parts")
+    __slots__ = ("_blocking", "_format", "_parts")
 
     def __init__(
         self,
@@ -64,8 +65,8 @@ class BlockArray:
         self._parts = {name: _as_part(given[name], formats[name], name) for name in formats}
 
         shape = self.shape
-        self._layout = Layout(shape, get_axis(axis, shape), get_block_size(block_size, fmt))
-        for name, expected in self._layout.part_shapes(fmt).items():
+        self._blocking = Blocking(shape, get_axis(axis, shape), get_block_size(block_size, fmt))
+        for name, expected in self._blocking.part_shapes(fmt).items():
             if self._parts[name].shape != expected:
                 raise ArgumentError(
                     f"{name} has the shape {self._parts[name].shape}; elements of the shape "
@@ -97,11 +98,11 @@ class BlockArray:
 
     @property
     def axis(self) -> int:
-        return self._layout.axis
+        return self._blocking.axis
 
     @property
     def block_size(self) -> int:
-        return self._layout.block_size
+        return self._blocking.block_size
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -148,7 +149,7 @@ class BlockArray:
 
         A NaN stays one when saturating, as under the profile "ocp".
         """
-        fmt, layout = self._format, self._layout
+        fmt, blocking = self._format, self._blocking
         mode = get_rounding(rounding)
         conversion = resolve_conversion(catalog.FP64, format, mode, saturate, OCP)
         destination = conversion.destination
@@ -157,16 +158,16 @@ class BlockArray:
         planes = [Plane(valid_codes(self.elements)), Plane(self.scales.codes, self.block_size)]
         if fmt.family is Family.HIF4:
             planes += [
-                Plane(layout.unpack_bits(self._parts[name].codes, span), span)
+                Plane(blocking.unpack_bits(self._parts[name].codes, span), span)
                 for name, span in MICRO_SPANS.items()
             ]
         constants = [] if self.tensor_scale is None else [int(self.tensor_scale.codes)]
         codes = np.empty(self.shape, destination.code_dtype)
         wants_each = get_switch(element_flags, "element_flags")
         each = np.empty(self.shape, np.uint8) if wants_each else None
-        spans = tuple(plane.span if layout.is_fusable else 1 for plane in planes[1:])
+        spans = tuple(plane.span if blocking.is_fusable else 1 for plane in planes[1:])
         kernel = dequantize_kernel(fmt, conversion, spans)
-        flags = run_on_blocks(kernel, layout, planes, constants, [Plane(codes)], each)
+        flags = run_on_blocks(kernel, blocking, planes, constants, [Plane(codes)], each)
         return Array(codes, destination, flags, each)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

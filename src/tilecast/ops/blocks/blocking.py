@@ -22,7 +22,7 @@ def get_axis(axis: int, shape: tuple[int, ...]) -> int:
 
 @dataclass(frozen=True)
 class Slab:
-    """Whole blocks that follow each other in C order, in arrays that `Layout.folded` gave."""
+    """Whole blocks that follow each other in C order, in arrays that `Blocking.folded` gave."""
 
     rows: slice
     start: int
@@ -52,7 +52,7 @@ class Slab:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Blocking:
     shape: tuple[int, ...]
     axis: int
     block_size: int

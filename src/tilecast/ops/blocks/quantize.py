@@ -4,18 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilecast._support.arguments import get_switch
 from tilecast.array import Array
-from tilecast.control import Rounding, RoundingLike, SpecialRounding, get_seed, get_switch
+from tilecast.control import Rounding, RoundingLike, SpecialRounding, get_seed
 from tilecast.engine import Counter, Operand, run
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
 from tilecast.formats.blocks import MICRO_SPANS, BlockFormatLike, Family
 from tilecast.formats.catalog import FP64
 from tilecast.kernels.blocks import nvfp4
-from tilecast.kernels.blocks.mx_narrowing import UNUSUAL, mx_shortcut_kernel
+from tilecast.kernels.blocks.mx_narrowing import UNUSUAL, mx_narrowing_kernel
 from tilecast.kernels.blocks.quantize import block_kernel, spans_of
 from tilecast.ops.blocks.array import BlockArray
-from tilecast.ops.blocks.blocking import Layout, get_axis
+from tilecast.ops.blocks.blocking import Blocking, get_axis
 from tilecast.ops.blocks.running import Plane, largest_magnitudes, run_on_blocks
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale, tensor_scale_of
 from tilecast.ops.convert import convert
@@ -66,7 +67,7 @@ def quantize_blocks(
     element_flags: bool = False,
 ) -> BlockArray:
     fmt = request.format
-    layout = Layout(array.shape, get_axis(axis, array.shape), request.block_size)
+    blocking = Blocking(array.shape, get_axis(axis, array.shape), request.block_size)
     seed = get_seed(seed, request.rounding)
     is_stochastic = request.rounding is SpecialRounding.STOCHASTIC
     random: list[Operand] = [seed, Counter()] if is_stochastic else []
@@ -79,8 +80,8 @@ def quantize_blocks(
         array = convert(array, request.source, rounding=mode)
 
     spans = spans_of(fmt, request.block_size)
-    outputs = [Plane(np.empty(layout.group_shape(n), np.uint8), n) for n in (1, *spans)]
-    job = _Job(request, layout, valid_codes(array), random, outputs, each)
+    outputs = [Plane(np.empty(blocking.group_shape(n), np.uint8), n) for n in (1, *spans)]
+    job = _Buffers(request, blocking, valid_codes(array), random, outputs, each)
     parts: dict[str, Array] = {}
     if fmt.family is Family.NVFP4:
         flags, parts["tensor_scale"] = _quantize_nvfp4(job, tensor_scale)
@@ -89,51 +90,51 @@ def quantize_blocks(
 
     elements, scales, *bits = outputs
     for name, plane in zip(MICRO_SPANS, bits, strict=False):
-        parts[name] = Array(layout.pack_bits(*plane), fmt.part_formats[name])
+        parts[name] = Array(blocking.pack_bits(*plane), fmt.part_formats[name])
     return BlockArray(
         Array(elements.codes, fmt.element, flags, each),
         Array(scales.codes, fmt.scale),
         fmt,
-        axis=layout.axis,
-        block_size=layout.block_size,
+        axis=blocking.axis,
+        block_size=blocking.block_size,
         **parts,
     )
 
 
-class _Job(NamedTuple):
+class _Buffers(NamedTuple):
     request: BlockConversion
-    layout: Layout
+    blocking: Blocking
     codes: Codes
     random: list[Operand]
     outputs: list[Plane]  # the elements, and then each level of scale
     element_flags: Codes | None
 
 
-def _quantize(job: _Job) -> int:
-    request, layout, codes, random, outputs, each = job
+def _quantize(job: _Buffers) -> int:
+    request, blocking, codes, random, outputs, each = job
     inputs = [Plane(codes)]
-    if not layout.is_fusable:
-        inputs += [largest_magnitudes(layout, codes, request.source, y.span) for y in outputs[1:]]
-    elif shortcut := mx_shortcut_kernel(request):
-        flags = run_on_blocks(shortcut, layout, inputs, (), outputs, each)
+    if not blocking.is_fusable:
+        inputs += [largest_magnitudes(blocking, codes, request.source, y.span) for y in outputs[1:]]
+    elif narrowing := mx_narrowing_kernel(request):
+        flags = run_on_blocks(narrowing, blocking, inputs, (), outputs, each)
         if not flags & UNUSUAL:
             return flags
-    kernel = block_kernel(request, layout.is_fusable)
-    return run_on_blocks(kernel, layout, inputs, random, outputs, each)
+    kernel = block_kernel(request, blocking.is_fusable)
+    return run_on_blocks(kernel, blocking, inputs, random, outputs, each)
 
 
-def _quantize_nvfp4(job: _Job, given_scale: Values) -> tuple[int, Array]:
-    request, layout, codes, random, (elements, scales), each = job
+def _quantize_nvfp4(job: _Buffers, given_scale: Values) -> tuple[int, Array]:
+    request, blocking, codes, random, (elements, scales), each = job
     source = request.source
-    maxima = largest_magnitudes(layout, codes, source, layout.block_size).codes
+    maxima = largest_magnitudes(blocking, codes, source, blocking.block_size).codes
     if given_scale is not None:
         tensor_scale = get_tensor_scale(given_scale)
     else:
         hides_finite_values = maxima.max(initial=0) > source.max_code
         tensor_scale = tensor_scale_of(Array(codes if hides_finite_values else maxima, source))
-    multipliers = Plane(np.empty(maxima.shape, np.uint32), layout.block_size)
+    multipliers = Plane(np.empty(maxima.shape, np.uint32), blocking.block_size)
     operands = maxima, int(tensor_scale.codes)
     run(nvfp4.scale_kernel(request), operands, [scales.codes, multipliers.codes])
-    kernel = nvfp4.element_kernel(request, layout.is_fusable)
-    flags = run_on_blocks(kernel, layout, [Plane(codes), multipliers], random, [elements], each)
+    kernel = nvfp4.element_kernel(request, blocking.is_fusable)
+    flags = run_on_blocks(kernel, blocking, [Plane(codes), multipliers], random, [elements], each)
     return flags, tensor_scale

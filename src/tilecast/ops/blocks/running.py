@@ -9,7 +9,7 @@ from tilecast.engine import Counter, Kernel, Operand, run
 from tilecast.engine.threads import run_pieces, thread_count
 from tilecast.formats import BinaryFormat, Codes
 from tilecast.kernels.blocks.quantize import maxima_kernel
-from tilecast.ops.blocks.blocking import Layout, Slab
+from tilecast.ops.blocks.blocking import Blocking, Slab
 
 
 class Plane(NamedTuple):
@@ -21,18 +21,18 @@ class Plane(NamedTuple):
 
 def run_on_blocks(
     kernel: Kernel,
-    layout: Layout,
+    blocking: Blocking,
     inputs: Sequence[Plane],
     constants: Sequence[Operand],
     outputs: Sequence[Plane],
     element_flags: Codes | None,
 ) -> int:
-    """Unless the layout is fusable, the kernel must take and give every plane for each element."""
-    if layout.is_fusable:
+    """Unless the blocks are fusable, the kernel takes and gives every plane for each element."""
+    if blocking.is_fusable:
         operands = [*(plane.codes for plane in inputs), *constants]
         return run(kernel, operands, [plane.codes for plane in outputs], element_flags)
-    sources, targets = ([(layout.folded(x), n) for x, n in side] for side in (inputs, outputs))
-    each = None if element_flags is None else layout.folded(element_flags)
+    sources, targets = ([(blocking.folded(x), n) for x, n in side] for side in (inputs, outputs))
+    each = None if element_flags is None else blocking.folded(element_flags)
 
     def work(slab: Slab) -> int:
         operands: list[Operand] = [slab.spread(slab.of(x, span), span) for x, span in sources]
@@ -44,22 +44,22 @@ def run_on_blocks(
                 slab.of(target, span)[...] = room[:, ::span]
         return flags
 
-    return _run_slabs(layout, work)
+    return _run_slabs(blocking, work)
 
 
-def largest_magnitudes(layout: Layout, codes: Codes, fmt: BinaryFormat, span: int) -> Plane:
-    maxima = np.empty(layout.group_shape(span), fmt.code_dtype)
-    if layout.is_fusable:
+def largest_magnitudes(blocking: Blocking, codes: Codes, fmt: BinaryFormat, span: int) -> Plane:
+    maxima = np.empty(blocking.group_shape(span), fmt.code_dtype)
+    if blocking.is_fusable:
         run(maxima_kernel(fmt, span), [codes], [maxima])
         return Plane(maxima, span)
-    folded = layout.folded(codes)
+    folded = blocking.folded(codes)
 
     def work(slab: Slab) -> int:
         magnitudes = slab.of(folded) & ((1 << fmt.sign_bit) - 1)
-        _reduce(magnitudes, span, slab.of(layout.folded(maxima), span))
+        _reduce(magnitudes, span, slab.of(blocking.folded(maxima), span))
         return 0
 
-    _run_slabs(layout, work)
+    _run_slabs(blocking, work)
     return Plane(maxima, span)
 
 
@@ -76,6 +76,6 @@ def _reduce(magnitudes: Codes, span: int, maxima: Codes) -> None:
         magnitudes[:, whole * span :].max(axis=1, out=maxima[:, whole])
 
 
-def _run_slabs(layout: Layout, work: Callable[[Slab], int]) -> int:
-    slabs = layout.slabs()
+def _run_slabs(blocking: Blocking, work: Callable[[Slab], int]) -> int:
+    slabs = blocking.slabs()
     return run_pieces(lambda start, _: work(slabs[start]), len(slabs), 1, 1, thread_count())

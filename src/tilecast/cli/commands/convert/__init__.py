@@ -30,7 +30,8 @@ from tilecast.cli.options.checkpoint import (
     ScalingOption,
     SchedulerOption,
 )
-from tilecast.cli.options.files import Reading, Writing, with_file_options
+from tilecast.cli.options.files import Reading, Writing
+from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
 from tilecast.errors import ArgumentError
 from tilecast.formats.blocks import find_block_format
@@ -52,7 +53,7 @@ _FOR_CHECKPOINTS = (
 )
 
 
-@with_file_options
+@with_groups
 def command(
     input: Annotated[
         str,

@@ -20,11 +20,11 @@ from tilecast.formats.catalog import FP32, FP64
 from tilecast.io.blocks import open_block_sink, open_block_source, part_paths, read_slab
 from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.reading import open_source
-from tilecast.io.source import Source
+from tilecast.io.source import ArrayReader
 from tilecast.io.streaming import checked_source
 from tilecast.io.writing import open_sink, refuse_overwriting
-from tilecast.kernels.core.stochastic import seed_from
-from tilecast.ops.blocks.blocking import Layout, Slab, get_axis
+from tilecast.kernels.core.thresholds import seed_from
+from tilecast.ops.blocks.blocking import Blocking, Slab, get_axis
 from tilecast.ops.blocks.quantize import quantize_blocks
 from tilecast.ops.blocks.tensor_scale import tensor_scale_of
 from tilecast.ops.creation import from_codes
@@ -82,19 +82,21 @@ def _quantize(request: Request, fmt: BlockFormat) -> dict[str, Any]:
         )
         get_seed(request.seed, conversion.rounding)
         _refuse_empty(source)
-        layout = Layout(source.shape, get_axis(_axis(options), source.shape), conversion.block_size)
+        blocking = Blocking(
+            source.shape, get_axis(_axis(options), source.shape), conversion.block_size
+        )
         tensor_scale = _tensor_scale(options.tensor_scale, fmt, source)
         writing = replace(request.writing, shape=request.writing.shape or source.physical_shape)
         checked, flags = checked_source(source), Flags.NONE
-        with open_block_sink(request.output, fmt, layout, writing, options.scale_file) as write:
-            for slab in _slabs(request.output, layout):
+        with open_block_sink(request.output, fmt, blocking, writing, options.scale_file) as write:
+            for slab in _slabs(request.output, blocking):
                 seed = None if request.seed is None else seed_from(request.seed, slab.first_index())
                 blocks = quantize_blocks(
                     read_slab(checked, slab), conversion, 1, seed, tensor_scale
                 )
                 write(blocks)
                 flags |= blocks.flags
-    facts = _facts(fmt, "text" if source.is_converted else source.format, layout, flags)
+    facts = _facts(fmt, "text" if source.is_converted else source.format, blocking, flags)
     facts.update(
         scale_rule=conversion.scale_rule, rounding=conversion.rounding.name, seed=request.seed
     )
@@ -112,18 +114,18 @@ def _dequantize(request: Request, fmt: BlockFormat) -> dict[str, Any]:
     with open_block_source(
         request.input, fmt, _axis(options), options.block_size, request.reading, options.scale_file
     ) as source:
-        elements, layout, flags = source.parts["elements"], source.layout, Flags.NONE
+        elements, blocking, flags = source.parts["elements"], source.blocking, Flags.NONE
         _refuse_empty(elements)
         checked = replace(source, parts={**source.parts, "elements": checked_source(elements)})
-        writing = replace(request.writing, valid=layout.shape)
+        writing = replace(request.writing, valid=blocking.shape)
         with open_sink(request.output, destination, elements.physical_shape, writing) as write:
-            for slab in _slabs(request.output, layout):
+            for slab in _slabs(request.output, blocking):
                 part = checked.read(slab).dequantize(
                     destination, rounding=mode, saturate=bool(request.saturate)
                 )
                 write(part.codes)
                 flags |= part.flags
-    facts = _facts(destination, fmt, layout, flags)
+    facts = _facts(destination, fmt, blocking, flags)
     return {**facts, "rounding": mode.name, "saturate": bool(request.saturate)}
 
 
@@ -131,19 +133,19 @@ def _axis(options: BlockOptions) -> int:
     return -1 if options.axis is None else options.axis
 
 
-def _refuse_empty(source: Source) -> None:
+def _refuse_empty(source: ArrayReader) -> None:
     if not math.prod(source.physical_shape):
         raise FileError(f"{source.name} is empty")
 
 
-def _slabs(description: str, layout: Layout) -> Iterator[Slab]:
-    with progress(description, math.prod(layout.shape)) as advance:
-        for slab in layout.slabs(_SLAB_ELEMENTS) or [_EMPTY_SLAB]:
+def _slabs(description: str, blocking: Blocking) -> Iterator[Slab]:
+    with progress(description, math.prod(blocking.shape)) as advance:
+        for slab in blocking.slabs(_SLAB_ELEMENTS) or [_EMPTY_SLAB]:
             yield slab
             advance(math.prod(slab.shape()))
 
 
-def _tensor_scale(text: str | None, fmt: BlockFormat, source: Source) -> Array | None:
+def _tensor_scale(text: str | None, fmt: BlockFormat, source: ArrayReader) -> Array | None:
     if text is not None:
         code = convert_value(parse_value(text), resolve_conversion(FP64, FP32)).code
         return from_codes(code, FP32)
@@ -154,13 +156,13 @@ def _tensor_scale(text: str | None, fmt: BlockFormat, source: Source) -> Array |
     return max(scales, key=lambda scale: int(scale.codes), default=tensor_scale_of(0))
 
 
-def _facts(to: object, origin: object, layout: Layout, flags: Flags) -> dict[str, Any]:
+def _facts(to: object, origin: object, blocking: Blocking, flags: Flags) -> dict[str, Any]:
     return {
         "format": str(to),
         "from": str(origin),
-        "shape": layout.shape,
-        "elements": math.prod(layout.shape),
-        "axis": layout.axis,
-        "block_size": layout.block_size,
+        "shape": blocking.shape,
+        "elements": math.prod(blocking.shape),
+        "axis": blocking.axis,
+        "block_size": blocking.block_size,
         "flags": str(flags),
     }

@@ -4,7 +4,6 @@ from tilecast.array import Array
 from tilecast.cli.commands.convert.request import Request
 from tilecast.cli.options.files import print_summary, stream_files
 from tilecast.control import SpecialRounding, get_seed
-from tilecast.engine import Counter
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format
 from tilecast.formats.blocks import ACCEPTED_BLOCK_FORMATS
@@ -42,7 +41,7 @@ def convert_elements(request: Request) -> None:
             if source.is_converted and seed is None:
                 return piece
             first, done = done, done + piece.size
-            return convert_at(piece, conversion, seed, Counter(first))
+            return convert_at(piece, conversion, seed, first)
 
         result = stream_files(convert_piece, [source], request.output, request.writing)
     origin = "text" if source.is_converted else source.format.name

@@ -1,0 +1,72 @@
+"""The record of an operation, from which its plan cache, options and generic tests follow."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from tilecast._support.arguments import get_switch
+from tilecast.array import Array
+from tilecast.engine import Kernel, Operand
+from tilecast.formats import Format, FormatLike
+from tilecast.kernels import CACHED_KERNELS
+from tilecast.ops.elementwise import apply, valid_codes
+from tilecast.ops.options import Option, Parameter
+
+# Frozen and hashable, from plans/. It has `source`, `destination` and a field for each option.
+Plan = Any
+
+
+class Prepared(NamedTuple):
+    plan: Plan
+    kernel: Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """`ops/registry.py` finds these. The public function stays hand-written, for its signature."""
+
+    name: str
+    operands: tuple[str, ...]  # all of one format, the plan's source
+    options: tuple[Option, ...]
+    resolve: Callable[..., Plan]  # takes the source, `format` if it has one, and parsed options
+    kernel: Callable[[Plan], Kernel]  # its inputs are the operands, and then the parameters
+    exact: str  # "module:function", so that the exact model is loaded only to be compared with
+    takes_format: bool = False  # whether the caller chooses the result's type
+    parameters: tuple[Parameter, ...] = ()
+    check: Callable[..., None] | None = None  # refuses operands that have no result
+
+    def prepare(self, source: Format, format: FormatLike, *options: Any) -> Prepared:
+        """`options` are as the user gave them, in the record's order."""
+        try:
+            return _remembered(self, source, format, *options)
+        except TypeError:  # if an argument was unhashable, this says what is wrong with it
+            return _prepare(self, source, format, *options)
+
+    def __call__(
+        self,
+        inputs: Sequence[Array],
+        format: FormatLike,
+        options: Sequence[Any],
+        parameters: Sequence[Any] = (),
+        element_flags: bool = False,
+        out: Any = None,
+    ) -> Array:
+        plan, kernel = self.prepare(inputs[0].format, format, *options)
+        operands: list[Operand] = [valid_codes(array) for array in inputs]
+        for parameter, values in zip(self.parameters, parameters, strict=True):
+            operands.append(parameter.codes(values, plan))
+        if self.check is not None:
+            self.check(*inputs)
+        each = get_switch(element_flags, "element_flags")
+        return apply(kernel, operands, plan.destination, each, out)
+
+
+def _prepare(operation: Operation, source: Format, format: FormatLike, *given: Any) -> Prepared:
+    options = {x.name: x.parse(value) for x, value in zip(operation.options, given, strict=True)}
+    formats = (source, format) if operation.takes_format else (source,)
+    plan = operation.resolve(*formats, **options)
+    return Prepared(plan, operation.kernel(plan))
+
+
+_remembered = lru_cache(maxsize=CACHED_KERNELS, typed=True)(_prepare)
