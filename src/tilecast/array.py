@@ -168,7 +168,7 @@ class Array:
         values = self._doubles() if to_double and not self._format.is_integer else self.to_numpy()
         if copy is False and self.size and not np.may_share_memory(values, self._codes):
             raise ArgumentError(f"the values of {self._format} codes cannot be had without a copy")
-        return np.array(values, dtype=dtype, copy=copy)
+        return np.asarray(values, dtype) if copy is None else np.array(values, dtype, copy=copy)
 
     def __float__(self) -> float:
         return float(self.item())

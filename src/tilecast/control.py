@@ -18,7 +18,10 @@ class Flags(enum.IntFlag):
     NX = 0x10  # inexact
 
     def __str__(self) -> str:
-        return "+".join(str(flag.name) for flag in self) or "none"
+        return "+".join(str(flag.name) for flag in Flags if flag & self) or "none"
+
+    def __format__(self, spec: str) -> str:  # before Python 3.11, an f-string shows the number
+        return format(int(self), spec) if spec else str(self)
 
 
 class Rounding(enum.Enum):

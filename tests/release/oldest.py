@@ -1,8 +1,9 @@
 """Prints pip constraints for the oldest versions that pyproject.toml allows."""
 
 import re
-import tomllib
 from pathlib import Path
+
+import tomllib
 
 project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 for group in (project["dependencies"], *project["optional-dependencies"].values()):

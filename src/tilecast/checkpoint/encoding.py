@@ -1,12 +1,12 @@
 """How the weights of one tensor are held: elements, and the scales that go with them."""
 
-import enum
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from tilecast._support.floors import StrEnum
 from tilecast.array import Array
 from tilecast.checkpoint.slabs import Shape, Slab, coarsen, slab_shape, whole
 from tilecast.formats import Format
@@ -19,7 +19,7 @@ from tilecast.ops.creation import asarray
 Parts = Mapping[str, Array]
 
 
-class Scaling(enum.StrEnum):
+class Scaling(StrEnum):
     NONE = "none"
     TENSOR = "tensor"
     CHANNEL = "channel"

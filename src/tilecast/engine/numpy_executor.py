@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._support.floors import bit_lengths
 from tilecast.engine.backend import Arithmetic, Branch, Comparison, Logic
 from tilecast.engine.kernel import Counter, Halves, Kernel, Operand, Port, Words, evaluate
 from tilecast.engine.lanes import Lanes
@@ -79,10 +80,7 @@ class NumpyBackend:
         return (a if signed else a.view(_UNSIGNED[bits])).astype(_SIGNED[new_bits])
 
     def bit_length(self, a: Words, bits: int, at_most: int) -> Any:
-        smeared = a.view(_UNSIGNED[bits])
-        for step in range((at_most - 1).bit_length()):
-            smeared = smeared | smeared >> (1 << step)
-        return np.bitwise_count(smeared).astype(_SIGNED[bits])
+        return bit_lengths(a.view(_UNSIGNED[bits]), at_most).astype(_SIGNED[bits])
 
     def shift_out(self, a: Words, count: Words, bits: int) -> tuple[Any, Any]:
         return a >> count, a << (bits - count)

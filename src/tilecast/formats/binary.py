@@ -1,15 +1,15 @@
 """Floats with fixed sign, exponent and fraction fields."""
 
-import enum
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tilecast._support.floors import StrEnum
 from tilecast.formats.floating import FloatFormat
 from tilecast.formats.records import Descriptor, Fields, FormatKind
 
 
-class Specials(enum.StrEnum):
+class Specials(StrEnum):
     """Which codes are not numbers."""
 
     IEEE = "ieee"  # the top exponent holds the infinities and the NaNs

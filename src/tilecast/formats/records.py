@@ -1,11 +1,12 @@
 """The records that describe a format and its codes."""
 
-import enum
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tilecast._support.floors import StrEnum
 
-class FormatKind(enum.StrEnum):
+
+class FormatKind(StrEnum):
     UNAVAILABLE = "Unavailable"
     FIXED_BINARY = "FixedBinary"
     HIF8 = "HiF8"
@@ -39,7 +40,7 @@ class Descriptor:
     has_signaling_nan: bool = False
 
 
-class ValueClass(enum.StrEnum):
+class ValueClass(StrEnum):
     INVALID = "invalid"
     SIGNALING_NAN = "snan"
     QUIET_NAN = "qnan"

@@ -4,7 +4,7 @@ import io
 import os
 import stat
 import threading
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class InputFile:
             self.size = self._stream.seek(0, os.SEEK_END)
         self._lock = threading.Lock()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "InputFile":
         return self
 
     def __exit__(self, *_error: object) -> None:

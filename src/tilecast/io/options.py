@@ -1,7 +1,7 @@
 """What users can say about how a file holds an array. None always stands for the default."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, TypeVar
 
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.io.placement.layouts import Layout, get_layout
@@ -26,6 +26,8 @@ _SYNONYMS = {
     "space": " ",
 }
 
+Options = TypeVar("Options", bound="_Options")
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Options:
@@ -41,7 +43,7 @@ class _Options:
     kind: str | None = None
 
     @classmethod
-    def parse(cls, **given: Any) -> Self:
+    def parse(cls: type[Options], **given: Any) -> Options:
         return cls(**_parse_all(given, cls))
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self
 
 from tilecast.array import Array, stored_codes
 from tilecast.control import Flags
@@ -30,7 +29,7 @@ class ArrayReader:
     is_converted: bool = False  # decimal text that went straight to its destination
     flags: Flags = Flags.NONE  # of that conversion
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "ArrayReader":
         return self
 
     def __exit__(self, *_error: object) -> None:

@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass
 
 from tilecast._support.arguments import get_whole_number
+from tilecast._support.floors import StrEnum
 from tilecast.control import (
     Rounding,
     RoundingLike,
@@ -16,7 +17,7 @@ from tilecast.formats import BinaryFormat, Format, catalog
 from tilecast.formats.blocks import BlockFormat, BlockFormatLike, Family, get_block_format
 
 
-class ScaleRule(enum.StrEnum):
+class ScaleRule(StrEnum):
     """How a block's scale follows from its largest magnitude; docs/blocks.md has the formulas."""
 
     FLOOR = "floor"

@@ -1,9 +1,9 @@
 """What describes a tile, and the rules that tie its capacity, type and shape together."""
 
-import enum
 import math
 from dataclasses import dataclass
 
+from tilecast._support.floors import StrEnum
 from tilecast.errors import ArgumentError
 from tilecast.formats import FORMATS, Format, FormatLike, get_format
 from tilecast.formats.storage import byte_count
@@ -21,7 +21,7 @@ _TYPES = {fmt.name: fmt for fmt in FORMATS}
 _LAYOUTS = (Layout.ND, Layout.DN, Layout.ZN, Layout.NZ)
 
 
-class Location(enum.StrEnum):
+class Location(StrEnum):
     VECTOR = "Vector"
     MATRIX = "Matrix"
     MEMORY = "Memory"

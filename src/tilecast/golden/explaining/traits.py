@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._support.floors import bit_lengths
 from tilecast.array import Array
 from tilecast.control import Flags
 from tilecast.formats import Codes, FloatFormat, Format
@@ -28,7 +29,7 @@ def _odd_part(array: Array) -> tuple[Codes, Codes]:
     else:
         _, _, significand, exponent = fmt.decompose(array.codes)
     significand = np.atleast_1d(significand).astype(np.uint64)
-    zeros = np.bitwise_count(~significand & (significand - 1))
+    zeros = bit_lengths(~significand & (significand - 1))
     return significand >> zeros, zeros.astype(np.int64) + exponent
 
 

@@ -1,9 +1,9 @@
 """The ways in which two codes can differ."""
 
-import enum
+from tilecast._support.floors import StrEnum
 
 
-class Kind(enum.StrEnum):
+class Kind(StrEnum):
     """How two codes differ, from the mildest up."""
 
     NAN_BITS = "nan_bits"

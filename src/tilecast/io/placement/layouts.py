@@ -4,18 +4,18 @@ Every layout cuts the matrix into equal fractals, and orders the fractals and th
 ND and DN are the cases whose fractal is one element.
 """
 
-import enum
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast._support.floors import StrEnum
 from tilecast.errors import ArgumentError
 from tilecast.io.placement.shapes import Shape, ShapeLike, parse_shape, spell_shape
 
 
-class Layout(enum.StrEnum):
+class Layout(StrEnum):
     ND = "ND"  # by rows
     DN = "DN"  # by columns
     NZ = "NZ"  # fractals by columns, their contents by rows

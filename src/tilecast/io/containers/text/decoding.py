@@ -33,7 +33,9 @@ _FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _COMMENT = re.compile(r"(?<![^\s])(?:#(?!N/A|[A-Z/0]{3,8}[!?]|[,;])|//).*")
 _BRACKETED = re.compile(r"\s*[\[{]")
 # What NumPy, torch or a declaration puts around a list.
-_BEFORE_LIST = re.compile(r"(\s*+)(?:(?:np\.)?array\(|tensor\(|[\w :*\[\]]{1,200}=)(?=\s*[\[{])")
+_BEFORE_LIST = re.compile(
+    r"(\s*)(?!\s)(?:(?:np\.)?array\(|tensor\(|[\w :*\[\]]{1,200}=)(?=\s*[\[{])"
+)
 _AFTER_LIST = re.compile(r"(?:,\s*\w+=[^\n]*\)|\))?[\s;]*")
 _CONTROLS = "".join(map(chr, range(9)))
 _CHARACTERS_AT_ONCE = 1 << 20

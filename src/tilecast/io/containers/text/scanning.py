@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast._support.floors import bit_lengths
 from tilecast.formats.storage import Bytes
 
 Integers = NDArray[np.int64]
@@ -96,10 +97,7 @@ def _times_power_of_ten(digits: Words, tens: Integers) -> tuple[Integers, Intege
     rows = np.clip(tens, -_WIDEST_POWER, _WIDEST_POWER) + _WIDEST_POWER
     high, low, twos = _powers()
     high, low, twos = high[rows], low[rows], twos[rows]
-    smeared = digits.copy()
-    for step in (1, 2, 4, 8, 16, 32):
-        smeared |= smeared >> step
-    zeros = np.bitwise_count(~smeared)
+    zeros = 64 - bit_lengths(digits)
     digits = digits << zeros
 
     # Cutting the power and the product loses under 2 units of `rest`, so with 2 added a whole
