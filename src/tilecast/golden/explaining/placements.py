@@ -16,7 +16,7 @@ from tilecast.formats import Codes, Format
 from tilecast.formats.storage import unpack_nibbles
 from tilecast.golden.elements import Mask
 from tilecast.io.options import WriteOptions
-from tilecast.io.placement.geometry import Geometry, arrange
+from tilecast.io.placement.geometry import Geometry, arrange, stored_positions
 from tilecast.io.placement.layouts import Layout, fractal_shape, to_layout
 from tilecast.io.placement.shapes import Shape, spell_shape
 
@@ -146,14 +146,6 @@ class Storage:
             causes=(*self.causes, (name, text)),
             words=(*self.words, *words),
         )
-
-
-def stored_positions(geometry: Geometry, at: Indices) -> Indices:
-    stored = np.zeros_like(at)
-    for index, axis in zip(np.unravel_index(at, geometry.shape), geometry.axes, strict=True):
-        periods, rest = (index, 0) if axis.period == 1 else np.divmod(index, axis.period)
-        stored += periods * axis.stride + rest * axis.inner_stride
-    return stored
 
 
 def spelled(option: str, value: object) -> tuple[str, ...]:

@@ -16,11 +16,10 @@ from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import Codes
-from tilecast.golden.explaining.placements import stored_positions
 from tilecast.golden.job import QUANTIZE, Job, run
 from tilecast.golden.operations.trials import edge_trial, showable_causes, unseen_causes
 from tilecast.io.options import WriteOptions
-from tilecast.io.placement.geometry import arrange
+from tilecast.io.placement.geometry import arrange, stored_positions
 from tilecast.io.placement.shapes import Shape, check_valid
 from tilecast.io.writing import open_sink
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
@@ -204,3 +205,12 @@ def _bounded(part: Codes, start: int, strides: Shape) -> Iterator[Span]:
     for row in range(0, len(part), rows):
         first, some = start + row * strides[0], part[row : row + rows]
         yield Span(first, first + (len(some) - 1) * strides[0] + inner, strides, some)
+
+
+def stored_positions(geometry: Geometry, at: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Where the elements with these indices, in C order, lie in the stored sequence."""
+    stored = np.zeros_like(at)
+    for index, axis in zip(np.unravel_index(at, geometry.shape), geometry.axes, strict=True):
+        periods, rest = (index, 0) if axis.period == 1 else np.divmod(index, axis.period)
+        stored += periods * axis.stride + rest * axis.inner_stride
+    return stored
