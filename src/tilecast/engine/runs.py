@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilecast._support.boxes import parts
 from tilecast.engine.kernel import Counter, Operand, Port, Words
 
 
@@ -35,27 +36,7 @@ def scatter(piece: Words, array: Words, start: int) -> None:
 
 
 def _pair_up(array: Words, piece: Words, start: int) -> Iterator[tuple[Words, Words]]:
-    done = 0
-    for block in _blocks(array, start, start + piece.size):
-        yield block, piece[done : done + block.size].reshape(block.shape)
-        done += block.size
-
-
-def _blocks(array: Words, start: int, stop: int) -> Iterator[Words]:
-    """Views that cover the run: at most two for each axis."""
-    if start == stop:
-        return
-    if array.ndim <= 1:
-        yield array.reshape(-1)[start:stop]
-        return
-    row_size = array.size // len(array)
-    first, head = divmod(start, row_size)
-    last, tail = divmod(stop, row_size)
-    if first == last:
-        yield from _blocks(array[first], head, tail)
-        return
-    if head:
-        yield from _blocks(array[first], head, row_size)
-    yield array[first + bool(head) : last]
-    if tail:
-        yield from _blocks(array[last], 0, tail)
+    """Views of `array` that cover a run, each with the part of `piece` that corresponds to it."""
+    for box, part in parts(piece, array.shape, start):
+        slices = tuple(slice(along.start, along.stop) for along in box)
+        yield array[slices or ...], part

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from tilecast._support.boxes import boxes, parts
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
 from tilecast.io.options import ReadOptions, WriteOptions, spell_option
@@ -79,11 +80,7 @@ class Geometry:
 
     def spans(self, run: Codes, start: int) -> Iterator[Span]:
         """Covers `run`, the flat elements from `start` on in C order."""
-        done = 0
-        for box in _boxes(self.shape, start, start + run.size):
-            count = math.prod(map(len, box))
-            block = run[done : done + count].reshape([len(indices) for indices in box])
-            done += count
+        for box, block in parts(run, self.shape, start):
             for cuts in itertools.product(*map(_cuts, box, self.axes)):
                 part = block[tuple(cut.where for cut in cuts)] if cuts else block
                 sizes = [size for cut in cuts for size in cut.sizes]
@@ -154,26 +151,6 @@ def _strides(shape: Sequence[int]) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def _boxes(shape: Shape, start: int, stop: int) -> Iterator[tuple[range, ...]]:
-    """Rectangular regions that cover a run, in order."""
-    if start == stop:
-        return
-    if not shape:
-        yield ()
-        return
-    row_size = math.prod(shape[1:])
-    while start < stop:
-        row, head = divmod(start, row_size)
-        whole_rows = 0 if head else (stop - start) // row_size
-        if whole_rows:
-            yield (range(row, row + whole_rows), *map(range, shape[1:]))
-            start += whole_rows * row_size
-        else:
-            end = min(stop - row * row_size, row_size)
-            yield from ((range(row, row + 1), *box) for box in _boxes(shape[1:], head, end))
-            start += end - head
-
-
 class _Cut(NamedTuple):
     where: slice
     start: int
@@ -183,7 +160,7 @@ class _Cut(NamedTuple):
 def _cuts(indices: range, axis: Axis) -> list[_Cut]:
     """A part of a period, whole periods and another part: each has even steps."""
     cuts = []
-    for periods, inner in _boxes((indices.stop, axis.period), indices.start, indices.stop):
+    for periods, inner in boxes((indices.stop, axis.period), indices.start, indices.stop):
         first = periods.start * axis.period + inner.start - indices.start
         where = slice(first, first + len(periods) * len(inner))
         start = periods.start * axis.stride + inner.start * axis.inner_stride
