@@ -4,7 +4,7 @@ from support.files import stored_by_formula
 from support.shared import vector_rows
 
 import tilecast as tc
-from tilecast.io.placement.layouts import from_layout, stored_shape, to_layout
+from tilecast.placement.layouts import from_layout, stored_shape, to_layout
 
 LAYOUTS = ["ND", "DN", "NZ", "ZN", "ZZ", "NZT"]
 

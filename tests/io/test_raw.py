@@ -10,10 +10,10 @@ from support.files import bytes_of, random_array, stored_by_formula
 
 import tilecast as tc
 from tilecast.io.options import ReadOptions, WriteOptions
-from tilecast.io.placement import geometry
 from tilecast.io.reading import open_source
 from tilecast.io.source import array_source
 from tilecast.io.writing import open_sink
+from tilecast.placement import geometry
 
 
 @pytest.fixture
@@ -200,7 +200,7 @@ def test_a_file_that_shrinks_is_noticed(path):
         ("u8", {"shape": "3by4"}, "write it like 4x128"),
         ("u8", {"shape": (3.0, 4)}, "must be integers"),
         ("u8", {"shape": (-1, -1)}, "at most one -1"),
-        ("u4", {"packing": "tight"}, "'flat', 'rows', 'unpacked'"),
+        ("u4", {"packing": "tight"}, "use flat, rows, unpacked"),
     ],
 )
 def test_what_does_not_fit_is_refused(path, fmt, options, message):

@@ -14,8 +14,8 @@ from tilecast._support.escaping import printable
 from tilecast.checkpoint.plot import save_plot
 from tilecast.checkpoint.recipe import describe_scaling
 from tilecast.checkpoint.statistics import Statistics
-from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.writing import refuse_overwriting
+from tilecast.placement.shapes import spell_shape
 
 _FIGURES = (
     "weights",

@@ -27,9 +27,9 @@ from tilecast.exact.conversion import convert_value
 from tilecast.exact.text import parse_value
 from tilecast.formats import Format, FormatLike, catalog, get_format
 from tilecast.golden.operations.memo import convert, divide, quantize
-from tilecast.io.placement.shapes import Shape
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.quantize import multiplier_codes, zero_point_codes
+from tilecast.placement.shapes import Shape
 from tilecast.plans.conversion import default_rounding, resolve_conversion
 from tilecast.plans.quantization import quantized_format
 

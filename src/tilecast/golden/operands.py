@@ -18,12 +18,12 @@ from tilecast.formats.dtypes import format_of_dtype
 from tilecast.formats.validation import check_encodings
 from tilecast.golden.verifying.printed import refuse_other_numbers
 from tilecast.io.options import ReadOptions, spell_option
-from tilecast.io.placement.shapes import Shape, check_valid
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader, array_source
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray, from_codes
 from tilecast.ops.operands import is_untyped
+from tilecast.placement.shapes import Shape, check_valid
 
 PathOrValues = Any  # a path, or whatever `asarray` takes
 

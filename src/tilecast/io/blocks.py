@@ -13,12 +13,12 @@ from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats.blocks import BlockFormat, BlockFormatLike, get_block_format
 from tilecast.io.options import ReadOptions, WriteOptions
-from tilecast.io.placement.shapes import ShapeLike, check_valid, spell_shape
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.blocking import Blocking, Slab, get_axis
+from tilecast.placement.shapes import ShapeLike, check_valid, spell_shape
 from tilecast.plans.blocks import get_block_size
 
 _PLAIN = WriteOptions()

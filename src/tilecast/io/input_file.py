@@ -12,7 +12,7 @@ from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.errors import FileAccessError, FileError
 from tilecast.formats import Codes
 from tilecast.formats.storage import Bytes, unpack_nibbles
-from tilecast.io.placement.geometry import Reader
+from tilecast.placement.geometry import Reader
 
 
 class InputFile:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tilecast.formats import Format
 from tilecast.formats.names import find_format
-from tilecast.io.placement.shapes import Shape, parse_shape
+from tilecast.placement.shapes import Shape, parse_shape
 
 HEX_SUFFIXES = (".hex", ".mem")  # bare hex codes, as Verilog reads them
 _KINDS = {

@@ -21,14 +21,14 @@ from tilecast.io.containers.content import (
     tensor_content,
 )
 from tilecast.io.containers.safetensors import read_header
+from tilecast.io.fitting import fit
 from tilecast.io.input_file import InputFile, nibbles
 from tilecast.io.names import FOREIGN_KINDS, PICKLES, kind_of_name, suffix_of
 from tilecast.io.options import ReadOptions, spell_option
-from tilecast.io.placement.fitting import fit
-from tilecast.io.placement.geometry import Reader
-from tilecast.io.placement.layouts import LayoutLike
-from tilecast.io.placement.shapes import Shape, ShapeLike, check_valid, spell_index
 from tilecast.io.source import ArrayReader
+from tilecast.placement.geometry import Reader
+from tilecast.placement.layouts import LayoutLike
+from tilecast.placement.shapes import Shape, ShapeLike, check_valid, spell_index
 from tilecast.plans.conversion import Conversion
 
 _NO_OPTIONS = ReadOptions()

@@ -8,9 +8,9 @@ from tilecast.array import Array, stored_codes
 from tilecast.control import Flags
 from tilecast.engine.runs import gather
 from tilecast.formats import Codes, Format
-from tilecast.io.placement.geometry import Reader, broadcast
-from tilecast.io.placement.shapes import Shape
 from tilecast.ops.creation import Values, asarray
+from tilecast.placement.geometry import Reader, broadcast
+from tilecast.placement.shapes import Shape
 
 PIECE_ELEMENTS = 1 << 18  # stays in cache
 

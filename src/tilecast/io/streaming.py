@@ -13,9 +13,9 @@ from tilecast.control import Flags
 from tilecast.errors import ArgumentError, EncodingError
 from tilecast.formats import Codes, Format
 from tilecast.io.options import WriteOptions
-from tilecast.io.placement.shapes import Shape, spell_index, spell_shape
 from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink, refuse_overwriting
+from tilecast.placement.shapes import Shape, spell_index, spell_shape
 
 # One piece of this length repays compiling its kernel, so a large file is never interpreted.
 _LONGEST_PIECE = 1 << 22

@@ -17,11 +17,11 @@ from tilecast.io.containers import npy, safetensors
 from tilecast.io.input_file import swap_nibbles
 from tilecast.io.names import FOREIGN_KINDS, kind_of_name, suffix_of
 from tilecast.io.options import WriteOptions
-from tilecast.io.placement.geometry import Geometry, arrange
-from tilecast.io.placement.layouts import LayoutLike
-from tilecast.io.placement.shapes import Shape, ShapeLike, check_valid, parse_shape, spell_shape
 from tilecast.io.source import PIECE_ELEMENTS, array_source
 from tilecast.ops.creation import Values, asarray
+from tilecast.placement.geometry import Geometry, arrange
+from tilecast.placement.layouts import LayoutLike
+from tilecast.placement.shapes import Shape, ShapeLike, check_valid, parse_shape, spell_shape
 
 # Takes the next codes of an array in C order; pieces may have any length.
 Sink = Callable[[Codes], None]

@@ -7,8 +7,8 @@ from tilecast._support.floors import StrEnum
 from tilecast.errors import ArgumentError
 from tilecast.formats import FORMATS, Format, FormatLike, get_format
 from tilecast.formats.storage import byte_count
-from tilecast.io.placement.layouts import Layout, LayoutLike, fractal_shape, get_layout
-from tilecast.io.placement.shapes import ShapeLike, parse_shape, spell_shape
+from tilecast.placement.layouts import Layout, LayoutLike, fractal_shape, get_layout
+from tilecast.placement.shapes import ShapeLike, parse_shape, spell_shape
 from tilecast.pto.faults import TileLegality
 
 Pair = tuple[int, int]

@@ -7,9 +7,9 @@ from tilecast.control import PTO, Flags, Rounding, RoundingLike
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import FP32, S8, U8
-from tilecast.io.placement.layouts import Layout
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values
+from tilecast.placement.layouts import Layout
 from tilecast.plans.conversion import default_rounding
 from tilecast.pto import legality
 from tilecast.pto.faults import TileAllocation, TileLegality

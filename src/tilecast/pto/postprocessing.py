@@ -11,11 +11,11 @@ from tilecast.engine import Operand
 from tilecast.errors import ArgumentTypeError
 from tilecast.formats import Codes
 from tilecast.formats.catalog import FP32, S32, U64
-from tilecast.io.placement.layouts import Layout
 from tilecast.kernels.pto.postprocess import COPY_KERNEL, SHIFT_KERNEL, scaling_kernel
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply, valid_codes
 from tilecast.ops.operands import is_untyped
+from tilecast.placement.layouts import Layout
 from tilecast.plans.prequant import RELU_NAMES, PreQuantMode
 from tilecast.pto import words
 from tilecast.pto.faults import TileLegality

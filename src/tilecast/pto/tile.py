@@ -11,7 +11,8 @@ from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError
 from tilecast.formats import Codes, Format, FormatLike
 from tilecast.formats.storage import to_device_bytes
-from tilecast.io.placement.layouts import (
+from tilecast.ops.creation import Values, asarray, from_codes, frombuffer
+from tilecast.placement.layouts import (
     Layout,
     LayoutLike,
     fractal_shape,
@@ -19,8 +20,7 @@ from tilecast.io.placement.layouts import (
     matrix_strides,
     to_layout,
 )
-from tilecast.io.placement.shapes import ShapeLike, spell_shape
-from tilecast.ops.creation import Values, asarray, from_codes, frombuffer
+from tilecast.placement.shapes import ShapeLike, spell_shape
 from tilecast.pto.faults import TileLegality, UndefinedElementError
 from tilecast.pto.fields import whole_number
 from tilecast.pto.info import (

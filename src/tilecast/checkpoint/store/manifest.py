@@ -20,7 +20,7 @@ from tilecast.formats.custom import define_format
 from tilecast.formats.names import find_format
 from tilecast.formats.storage import byte_count
 from tilecast.io.containers import safetensors
-from tilecast.io.placement.shapes import parse_shape, spell_shape
+from tilecast.placement.shapes import parse_shape, spell_shape
 from tilecast.plans.blocks import get_block_size
 
 VERSION = 1

@@ -16,9 +16,9 @@ from tilecast.formats.catalog import FP64
 from tilecast.io.containers.safetensors import Header, read_header
 from tilecast.io.containers.text.writing import spell_elements
 from tilecast.io.names import kind_of_name
-from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader
+from tilecast.placement.shapes import spell_shape
 from tilecast.plans.conversion import resolve_conversion
 
 EXAMPLES = """

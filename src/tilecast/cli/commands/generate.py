@@ -19,8 +19,8 @@ from tilecast.golden.explaining.findings import label
 from tilecast.golden.generating.api import make_case
 from tilecast.golden.generating.case import case_paths, write_case
 from tilecast.io.options import WriteOptions
-from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.writing import refuse_overwriting
+from tilecast.placement.shapes import spell_shape
 
 EXAMPLES = """
 tilecast generate case/ --from fp32 --to hif8 --shape 4x128 --valid 4x65

@@ -24,8 +24,8 @@ from tilecast.cli.options.checkpoint import (
 from tilecast.cli.options.numeric import JsonOption, RoundingOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError, FileAccessError
-from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.writing import refuse_overwriting
+from tilecast.placement.shapes import spell_shape
 
 EXAMPLES = """
 tilecast report model.safetensors --formats hif8,mxfp4,hif4

@@ -16,13 +16,13 @@ from tilecast.exact.text import parse_value
 from tilecast.formats import Format, IntegerFormat
 from tilecast.formats.catalog import FP32, FP64
 from tilecast.io.options import WriteOptions
-from tilecast.io.placement.shapes import Shape, spell_shape
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader, array_source
 from tilecast.io.streaming import Streamed
 from tilecast.io.writing import refuse_overwriting
 from tilecast.ops.creation import from_codes
 from tilecast.ops.quantize import multiplier_codes, zero_point_codes
+from tilecast.placement.shapes import Shape, spell_shape
 from tilecast.plans.conversion import resolve_conversion
 
 InputArgument = Annotated[

@@ -16,9 +16,9 @@ from tilecast.cli.options.groups import Group
 from tilecast.cli.output import print_json, progress
 from tilecast.errors import FileError
 from tilecast.io.options import ReadOptions, WriteOptions
-from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.source import ArrayReader
 from tilecast.io.streaming import Streamed, common_shape, stream
+from tilecast.placement.shapes import spell_shape
 
 Options = TypeVar("Options", ReadOptions, WriteOptions)
 

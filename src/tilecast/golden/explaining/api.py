@@ -27,8 +27,8 @@ from tilecast.golden.operands import PathOrValues, is_path, load_operands
 from tilecast.golden.operations.quirks import with_quirks
 from tilecast.golden.operations.trials import edge_trial, showable_causes, unseen_causes
 from tilecast.io.options import ReadOptions
-from tilecast.io.placement.shapes import ShapeLike, check_valid, spell_shape
 from tilecast.ops.creation import Values
+from tilecast.placement.shapes import ShapeLike, check_valid, spell_shape
 
 _EXAMPLES = 5
 

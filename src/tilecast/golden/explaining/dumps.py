@@ -18,10 +18,10 @@ from tilecast.golden.operands import (
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import kind_of_name, read_name
 from tilecast.io.options import ReadOptions, WriteOptions
-from tilecast.io.placement.shapes import Shape
 from tilecast.io.reading import kind_of
 from tilecast.ops.creation import asarray
 from tilecast.ops.operands import is_untyped
+from tilecast.placement.shapes import Shape
 
 STORAGE_OPTIONS = ("shape", "row_stride", "layout", "fractal", "packing", "nibble_order")
 _BYTES = bytes | bytearray | memoryview

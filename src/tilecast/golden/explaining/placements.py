@@ -16,9 +16,9 @@ from tilecast.formats import Codes, Format
 from tilecast.formats.storage import unpack_nibbles
 from tilecast.golden.elements import Mask
 from tilecast.io.options import WriteOptions
-from tilecast.io.placement.geometry import Geometry, arrange, stored_positions
-from tilecast.io.placement.layouts import Layout, fractal_shape, to_layout
-from tilecast.io.placement.shapes import Shape, spell_shape
+from tilecast.placement.geometry import Geometry, arrange, stored_positions
+from tilecast.placement.layouts import Layout, fractal_shape, to_layout
+from tilecast.placement.shapes import Shape, spell_shape
 
 Indices = NDArray[np.intp]
 _ALIGNMENT_BITS = 256  # what a device moves at a time

@@ -13,8 +13,8 @@ from tilecast.golden.elements import Mask, Sort, code_and_value, distance, narro
 from tilecast.golden.explaining.placements import Indices
 from tilecast.golden.explaining.search import spread, spread_over
 from tilecast.golden.job import CONVERT, DIVIDE, QUANTIZE, Job
-from tilecast.io.placement.shapes import Shape
 from tilecast.ops.convert import convert
+from tilecast.placement.shapes import Shape
 
 TIES = "exact ties"
 _SAMPLE = 512

@@ -19,8 +19,8 @@ from tilecast.golden.operands import PathOrValues, load_operands
 from tilecast.golden.operations.quirks import with_quirks
 from tilecast.golden.operations.trials import with_edges
 from tilecast.io.options import ReadOptions
-from tilecast.io.placement.shapes import Shape, ShapeLike, check_valid
 from tilecast.ops.creation import Values
+from tilecast.placement.shapes import Shape, ShapeLike, check_valid
 
 DEFAULT_SHAPE = (32, 32)
 

@@ -19,9 +19,9 @@ from tilecast.formats import Codes
 from tilecast.golden.job import QUANTIZE, Job, run
 from tilecast.golden.operations.trials import edge_trial, showable_causes, unseen_causes
 from tilecast.io.options import WriteOptions
-from tilecast.io.placement.geometry import arrange, stored_positions
-from tilecast.io.placement.shapes import Shape, check_valid
 from tilecast.io.writing import open_sink
+from tilecast.placement.geometry import arrange, stored_positions
+from tilecast.placement.shapes import Shape, check_valid
 
 if TYPE_CHECKING:
     from tilecast.ops.blocks import BlockArray

@@ -11,8 +11,8 @@ from tilecast.formats import BinaryFormat, Codes, FloatFormat, catalog
 from tilecast.formats.blocks import BlockFormat, Family
 from tilecast.golden.operations.points import BESIDE, codes_near, grid_points
 from tilecast.golden.operations.streams import Dice, Integers
-from tilecast.io.placement.shapes import Shape
 from tilecast.ops.convert import convert
+from tilecast.placement.shapes import Shape
 
 # What the blocks of each cycle hold, where it is not just ties under a random scale.
 _CYCLE = 32

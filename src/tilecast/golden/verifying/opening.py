@@ -16,9 +16,9 @@ from tilecast.golden.verifying.tally import Tally
 from tilecast.golden.verifying.tolerance import Bounds, get_rule
 from tilecast.io.names import kind_of_name, read_name
 from tilecast.io.options import ReadOptions
-from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.source import ArrayReader
 from tilecast.ops.operands import is_untyped
+from tilecast.placement.shapes import spell_shape
 
 _PIECE_BYTES = 1 << 20
 

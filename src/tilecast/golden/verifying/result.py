@@ -22,7 +22,7 @@ from tilecast.golden.elements import (
     table,
 )
 from tilecast.golden.verifying.kinds import KIND_LABELS, KINDS, Kind
-from tilecast.io.placement.shapes import spell_shape
+from tilecast.placement.shapes import spell_shape
 
 _BAR_WIDTH = 30
 _MOST_BUCKETS = 8

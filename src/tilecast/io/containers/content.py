@@ -9,8 +9,8 @@ from tilecast.io.containers import npy, safetensors
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import read_name
 from tilecast.io.options import ReadOptions, spell_option
-from tilecast.io.placement.geometry import Reader, fortran_order
-from tilecast.io.placement.shapes import Shape
+from tilecast.placement.geometry import Reader, fortran_order
+from tilecast.placement.shapes import Shape
 
 HOW_TO_GIVE_A_TYPE = "give the type with format= (--from or --format)"
 _LISTED_TENSORS = 8

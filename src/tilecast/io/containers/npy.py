@@ -14,7 +14,7 @@ from tilecast.errors import Error, FileError
 from tilecast.formats import Format, catalog
 from tilecast.formats.names import find_format
 from tilecast.io.input_file import InputFile
-from tilecast.io.placement.shapes import Shape, parse_shape, spell_shape
+from tilecast.placement.shapes import Shape, parse_shape, spell_shape
 
 MAGIC = b"\x93NUMPY"
 MAX_HEADER_BYTES = 10_000  # as in NumPy

@@ -10,7 +10,7 @@ from tilecast.errors import ArgumentError, Error, FileError
 from tilecast.formats import Format, catalog
 from tilecast.formats.storage import byte_count
 from tilecast.io.input_file import InputFile
-from tilecast.io.placement.shapes import Shape, parse_shape, spell_shape
+from tilecast.placement.shapes import Shape, parse_shape, spell_shape
 
 MAX_HEADER_BYTES = 32 << 20  # room for about 200,000 tensors
 

@@ -18,7 +18,6 @@ from tilecast.formats import get_format
 from tilecast.formats.blocks import BlockFormat, Family, find_block_format
 from tilecast.formats.catalog import FP32, FP64
 from tilecast.io.blocks import open_block_sink, open_block_source, part_paths, read_slab
-from tilecast.io.placement.shapes import spell_shape
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader
 from tilecast.io.streaming import checked_source
@@ -28,6 +27,7 @@ from tilecast.ops.blocks.blocking import Blocking, Slab, get_axis
 from tilecast.ops.blocks.quantize import quantize_blocks
 from tilecast.ops.blocks.tensor_scale import tensor_scale_of
 from tilecast.ops.creation import from_codes
+from tilecast.placement.shapes import spell_shape
 from tilecast.plans.blocks import resolve_block_conversion
 from tilecast.plans.conversion import TEXT_TO_FP64, resolve_conversion
 

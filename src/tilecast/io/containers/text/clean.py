@@ -15,7 +15,7 @@ from tilecast.io.containers.text.dialect import Dialect
 from tilecast.io.containers.text.rounding import NotANumber, round_binary, round_numbers
 from tilecast.io.containers.text.scanning import Integers, Truths, scan
 from tilecast.io.options import ReadOptions
-from tilecast.io.placement.shapes import Shape
+from tilecast.placement.shapes import Shape
 from tilecast.plans.conversion import Conversion
 
 _PIECE_CHARACTERS = 1 << 18

@@ -14,7 +14,7 @@ from tilecast.io.containers.text.decoding import numbered_lines
 from tilecast.io.containers.text.dialect import Dialect, split
 from tilecast.io.containers.text.headings import empty_cell
 from tilecast.io.options import ReadOptions, spell_option
-from tilecast.io.placement.shapes import Shape
+from tilecast.placement.shapes import Shape
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tilecast.formats import Codes, Format
 from tilecast.formats.catalog import FP64
 from tilecast.formats.validation import check_encodings
 from tilecast.io.names import HEX_SUFFIXES
-from tilecast.io.placement.shapes import Shape
+from tilecast.placement.shapes import Shape
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _ELEMENTS_AT_ONCE = 1 << 16

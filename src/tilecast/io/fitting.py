@@ -7,9 +7,9 @@ from tilecast.errors import ArgumentError, FileError
 from tilecast.io.containers.content import Content, is_excerpt
 from tilecast.io.names import read_name
 from tilecast.io.options import ReadOptions, spell_option
-from tilecast.io.placement.geometry import Geometry, arrange
-from tilecast.io.placement.layouts import Layout
-from tilecast.io.placement.shapes import Shape, spell_shape
+from tilecast.placement.geometry import Geometry, arrange
+from tilecast.placement.layouts import Layout
+from tilecast.placement.shapes import Shape, spell_shape
 
 _SAMPLE_BYTES = 1 << 20
 _TELLING_BYTES = 16  # fewer may have empty high nibbles by chance

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tilecast._support.floors import StrEnum
 from tilecast.errors import ArgumentError
-from tilecast.io.placement.shapes import Shape, ShapeLike, parse_shape, spell_shape
+from tilecast.placement.shapes import Shape, ShapeLike, parse_shape, spell_shape
 
 
 class Layout(StrEnum):

@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from tilecast._support.boxes import boxes, parts
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
-from tilecast.io.options import ReadOptions, WriteOptions, spell_option
-from tilecast.io.placement.layouts import Layout, fractal_shape, matrix_strides, stored_shape
-from tilecast.io.placement.shapes import MAX_ELEMENTS, Shape, spell_shape
+from tilecast.placement.layouts import Layout, fractal_shape, matrix_strides, stored_shape
+from tilecast.placement.options import Placement, spell_option
+from tilecast.placement.shapes import MAX_ELEMENTS, Shape, spell_shape
 
 # Gives the elements from `start` to `stop` of a sequence, as a flat array.
 Reader = Callable[[int, int], Codes]
@@ -96,7 +96,7 @@ class Geometry:
                 )
 
 
-def arrange(shape: Shape, fmt: Format, options: ReadOptions | WriteOptions) -> Geometry:
+def arrange(shape: Shape, fmt: Format, options: Placement) -> Geometry:
     """The geometry of an array of the physical `shape`."""
     layout = options.layout or Layout.ND
     stored = stored_shape(shape, layout, fmt.bits, options.fractal)

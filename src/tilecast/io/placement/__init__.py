@@ -1,1 +1,0 @@
-"""Where the elements of an array lie among the words of a file."""
