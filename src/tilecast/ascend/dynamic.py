@@ -13,7 +13,6 @@ from tilecast.ascend.fp32_chain import (
     Step,
     fp32_operand,
     run_steps,
-    widened,
     with_earlier_flags,
 )
 from tilecast.errors import ArgumentError
@@ -21,7 +20,7 @@ from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import FP32, HIF8
 from tilecast.kernels.ascend.fp32_chain import Operation
 from tilecast.ops.creation import Values
-from tilecast.ops.operands import typed_operand
+from tilecast.ops.operands import in_fp32, typed_operand
 
 _SMALLEST_SCALE = 0x2B8CBCCC  # 1e-12 in FP32
 _MAGNITUDE = 0x7FFFFFFF
@@ -126,7 +125,7 @@ def _row_range(x: Array) -> tuple[Array, Array]:
     signed = codes.view(f"i{codes.itemsize}").max(-1, keepdims=True)
     lowest = np.where(greatest >> (x.format.bits - 1), greatest, least)
     highest = np.where(signed >= 0, signed.view(codes.dtype), least)
-    return widened(Array(lowest, x.format)), widened(Array(highest, x.format))
+    return in_fp32(Array(lowest, x.format)), in_fp32(Array(highest, x.format))
 
 
 def _largest_target(fmt: Format, dst_type_max: Values) -> Array:

@@ -12,22 +12,17 @@ from tilecast.control import ASCEND, RoundingLike
 from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, FP16, FP32
 from tilecast.kernels.ascend.fp32_chain import Operation, steps_kernel
-from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values
 from tilecast.ops.elementwise import apply
-from tilecast.ops.operands import typed_operand
+from tilecast.ops.operands import in_fp32, typed_operand
 from tilecast.plans.conversion import resolve_conversion
 
 FLOATS = (FP32, FP16, BF16)
 Step = tuple[Operation, Array]
 
 
-def widened(array: Array) -> Array:
-    return array if array.format == FP32 else convert(array, FP32)
-
-
 def fp32_operand(values: Values, name: str) -> Array:
-    return widened(typed_operand(values, name, FLOATS))
+    return in_fp32(typed_operand(values, name, FLOATS))
 
 
 def run_steps(
@@ -43,7 +38,7 @@ def run_steps(
     """Rounds `x` and the result of each step to FP32, and casts the last to `fmt`."""
     cast = resolve_conversion(FP32, fmt, rounding, saturate, ASCEND)
     kernel = steps_kernel(x.format, tuple(operation for operation, _ in steps), cast)
-    operands = [stored_codes(x), *(stored_codes(widened(operand)) for _, operand in steps)]
+    operands = [stored_codes(x), *(stored_codes(in_fp32(operand)) for _, operand in steps)]
     return apply(kernel, operands, fmt, get_switch(element_flags, "element_flags"), out)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tilecast._support.arguments import alternatives, get_switch
 from tilecast.array import Array
 from tilecast.ascend.device import Device, get_device
-from tilecast.ascend.fp32_chain import Step, run_steps, widened, with_earlier_flags
+from tilecast.ascend.fp32_chain import Step, run_steps, with_earlier_flags
 from tilecast.ascend.integer_product import integer_product
 from tilecast.ascend.quant_param import unpack_quant_param
 from tilecast.ascend.status import as_status, require
@@ -22,7 +22,7 @@ from tilecast.kernels.core.number import OVERFLOW
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply
-from tilecast.ops.operands import is_untyped, typed_operand
+from tilecast.ops.operands import in_fp32, is_untyped, typed_operand
 
 _PACKED = (U64, S64)
 _MAX_AXES = 6
@@ -221,6 +221,6 @@ def _float_steps(
     if scale.format in _PACKED:
         scale = _multipliers(scale, device)
     elif device is Device.ASCEND_950 and scale.size == 1 and tokens is None and bias is None:
-        scale = Array(widened(scale).codes & MULTIPLIER_MASK, FP32)  # it goes through Fixpipe
+        scale = Array(in_fp32(scale).codes & MULTIPLIER_MASK, FP32)  # it goes through Fixpipe
     steps = ((Operation.MULTIPLY, scale), (Operation.MULTIPLY, tokens), (Operation.ADD, bias))
     return [(operation, operand) for operation, operand in steps if operand is not None]

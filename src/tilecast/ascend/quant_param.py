@@ -18,7 +18,7 @@ from tilecast.formats.dtypes import is_tensor
 from tilecast.kernels.ascend import quant_param as word
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply
-from tilecast.ops.operands import typed_operand
+from tilecast.ops.operands import first_wrong, typed_operand
 
 _MAGNITUDE = 0x7FFFFFFF
 _TWO_TO_THE_31 = 0x4F000000
@@ -239,23 +239,14 @@ def _out_words(out: Any, shape: tuple[int, ...]) -> Codes:
 
 
 def _refuse_nonfinite(array: Array, name: str) -> None:
-    wrong = array.codes & _MAGNITUDE > FP32.max_code
-    if wrong.any():
+    if found := first_wrong(array, array.codes & _MAGNITUDE > FP32.max_code):
         raise StatusError(
-            f"{_first(array, wrong, name)}, but the vendor allows only finite values; "
+            f"the {name} has {found}, but the vendor allows only finite values; "
             "allow_nonfinite gives the kernel's result"
         )
 
 
 def _refuse_beyond_int32(offsets: Array) -> None:
     lowest = offsets.codes == _TWO_TO_THE_31 | 1 << FP32.sign_bit
-    wrong = (offsets.codes & _MAGNITUDE >= _TWO_TO_THE_31) & ~lowest
-    if wrong.any():
-        raise StatusError(
-            f"{_first(offsets, wrong, 'offset')}, but V1 is defined only for offsets within int32"
-        )
-
-
-def _first(array: Array, wrong: NDArray[np.bool_], name: str) -> str:
-    index = tuple(np.argwhere(wrong)[0].tolist())
-    return f"{name}{list(index)} is {array[index].item()}"
+    if found := first_wrong(offsets, (offsets.codes & _MAGNITUDE >= _TWO_TO_THE_31) & ~lowest):
+        raise StatusError(f"V1 is defined only for offsets within int32, not for {found}")

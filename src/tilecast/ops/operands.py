@@ -1,14 +1,18 @@
-"""Operands of arithmetic, which have one format that plain Python numbers take on."""
+"""Taking in operands and parameters: their formats, and the values that must not be rounded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilecast._support.arguments import alternatives
 from tilecast.array import Array
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.formats import Format
+from tilecast.formats import Codes, Format
+from tilecast.formats.catalog import FP32, S32
+from tilecast.formats.validation import describe_index, first_index
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 
@@ -28,10 +32,11 @@ def typed_operand(values: Values, name: str, accepted: Sequence[Format]) -> Arra
     array = asarray(values)
     if is_untyped(values):
         fmt = accepted[0]
-        adopted = convert(array, fmt)
-        if fmt.is_integer and np.any(adopted != array):
-            raise ArgumentError(f"{name} must hold whole numbers from {fmt.min} to {fmt.max}")
-        return adopted
+        if fmt.is_integer:
+            return exactly(
+                array, fmt, f"{name} must hold whole numbers from {fmt.min} to {fmt.max}"
+            )
+        return convert(array, fmt)
     if array.format not in accepted:
         raise ArgumentTypeError(
             f"{name} must be {alternatives(accepted)}, not {array.format}; "
@@ -63,3 +68,50 @@ def _within_range(numbers: Values, name: str, fmt: Format) -> Array:
     if Flags.OF in array.flags:
         raise ArgumentError(f"{name} holds a number beyond {fmt}, whose largest is {fmt.max:g}")
     return array
+
+
+def read_parameter(values: Values, name: str) -> Array:
+    """`asarray`, with errors that say which argument was wrong."""
+    try:
+        return asarray(values)
+    except (ArgumentError, ArgumentTypeError) as error:
+        raise type(error)(f"the {name} must be a number or an array of numbers: {error}") from None
+
+
+def in_fp32(array: Array) -> Array:
+    return array if array.format == FP32 else convert(array, FP32)
+
+
+def exactly(array: Array, fmt: Format, demand: str | None = None) -> Array:
+    """The same values in `fmt`, or an error that starts with `demand`. Zero may lose its sign."""
+    if array.format == fmt:
+        return array
+    # Between integers no flag tells of a change, and wrapping would survive the way back.
+    saturate = array.format.is_integer and fmt.is_integer
+    there = convert(array, fmt, saturate=saturate, element_flags=True)
+    if saturate:
+        changed = convert(there, array.format, saturate=True).codes != array.codes
+    else:  # for a NaN the flags say nothing of whether it survived
+        was_nan = array.format.is_nan(array.codes)
+        changed = np.where(
+            was_nan, np.logical_not(fmt.is_nan(there.codes)), there.element_flags != 0
+        )
+    if found := first_wrong(array, changed):
+        advice = f"{found} is not a value of {fmt}; round it first, with tilecast.convert"
+        raise ArgumentError(f"{demand}, not {found}" if demand else advice)
+    return Array(there.codes, fmt)
+
+
+def whole_numbers(given: Array, low: int, high: int, demand: str) -> NDArray[np.int32]:
+    values = exactly(given, S32, demand).to_numpy()
+    if found := first_wrong(given, (values < low) | (values > high)):
+        raise ArgumentError(f"{demand}, not {found}")
+    return values
+
+
+def first_wrong(values: Array | Codes, wrong: Codes, show: Callable[[Any], str] = str) -> str:
+    """The first wrong value and its place, for a message; empty if there is none."""
+    if not wrong.any():
+        return ""
+    index = first_index(np.asarray(wrong), np.asarray) or ()
+    return show(values[index].item()) + (f" at {describe_index(index)}" if index else "")

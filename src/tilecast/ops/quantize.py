@@ -14,9 +14,9 @@ from tilecast.formats.catalog import FP32
 from tilecast.kernels.quantize import dequantize_kernel, quantize_kernel
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
+from tilecast.ops.operands import first_wrong, read_parameter, whole_numbers
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import ROUNDING, SATURATE, Parameter
-from tilecast.ops.parameters import first_wrong, read_parameter, whole_numbers
 from tilecast.plans.quantization import resolve_dequantization, resolve_quantization
 
 _AFFINE = (

@@ -12,7 +12,7 @@ from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
 from tilecast.formats.validation import check_encodings
 from tilecast.ops.creation import Values
-from tilecast.ops.parameters import read_parameter
+from tilecast.ops.operands import read_parameter
 from tilecast.ops.quantize import multiplier_codes, zero_point_codes
 from tilecast.placement.layouts import Layout
 from tilecast.placement.shapes import spell_shape

@@ -14,7 +14,7 @@ from tilecast.formats.catalog import FP32, S32, U64
 from tilecast.kernels.pto.postprocess import COPY_KERNEL, SHIFT_KERNEL, scaling_kernel
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply, valid_codes
-from tilecast.ops.operands import is_untyped
+from tilecast.ops.operands import exactly, is_untyped
 from tilecast.placement.layouts import Layout
 from tilecast.plans.prequant import RELU_NAMES, PreQuantMode
 from tilecast.pto import words
@@ -22,7 +22,6 @@ from tilecast.pto.faults import TileLegality
 from tilecast.pto.fields import read_field
 from tilecast.pto.legality import read_source
 from tilecast.pto.tile import Tile
-from tilecast.pto.values import exactly
 
 _NONE, _RELU, _LEAKY, _PRELU = range(4)
 _RELU_NAMES = dict(enumerate(RELU_NAMES))

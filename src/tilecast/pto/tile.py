@@ -12,6 +12,7 @@ from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError
 from tilecast.formats import Codes, Format, FormatLike
 from tilecast.formats.storage import to_device_bytes
 from tilecast.ops.creation import Values, asarray, from_codes, frombuffer
+from tilecast.ops.operands import exactly
 from tilecast.placement.layouts import (
     Layout,
     LayoutLike,
@@ -40,7 +41,6 @@ from tilecast.pto.info import (
     tile_layout,
 )
 from tilecast.pto.padding import Pad, PadLike, get_pad, pad_code, warn_of_fallback
-from tilecast.pto.values import exactly
 
 
 class Tile:

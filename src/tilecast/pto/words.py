@@ -13,10 +13,9 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
 from tilecast.formats.base import integer_array
 from tilecast.formats.catalog import TF32
-from tilecast.formats.validation import describe_index, first_index
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values
-from tilecast.ops.parameters import first_wrong, read_parameter, whole_numbers
+from tilecast.ops.operands import first_wrong, read_parameter, whole_numbers
 from tilecast.plans.prequant import PREQUANT_MODES, PreQuantMode
 from tilecast.pto.faults import TileLegality, as_fault
 from tilecast.pto.fields import read_field
@@ -56,7 +55,7 @@ def to_fp19(values: Values, *, rounding: RoundingLike = None) -> Any:
 def from_fp19(codes: Values) -> Any:
     """The values of 19-bit codes: a float, or a float32 array."""
     words = as_words(codes, "FP19 codes")
-    if found := _first(words, words > _FP19_MASK):
+    if found := first_wrong(words, words > _FP19_MASK, hex):
         raise ArgumentError(f"FP19 codes run from 0 to {_FP19_MASK:#x}, not {found}")
     values = Array(np.asarray(words << _SCALE_AT, np.uint32), TF32)
     return values.to_numpy() if values.ndim else values.item()
@@ -142,7 +141,7 @@ def checked_quant_words(values: Values, mode: PreQuantMode, allowed: int | None 
     elif allowed is None:
         allowed = _FP19_MASK << _SCALE_AT | _offset_mask(mode.offset_bits)
     stray = words & ~np.uint64(allowed)
-    if found := _first(words, stray & _ASCEND_MARK != 0):
+    if found := first_wrong(words, stray & _ASCEND_MARK != 0, hex):
         advice = (
             "tilecast.pto.quant_word(mode, shift=...) builds its word"
             if mode.parameter == "shift"
@@ -153,12 +152,14 @@ def checked_quant_words(values: Values, mode: PreQuantMode, allowed: int | None 
             f"the word {found} has bit 46 set. Ascend's TransQuantParam sets that bit in every "
             f"word, but PTO has no such mark, and in {mode} it must be zero; {advice}",
         )
-    if found := _first(words, stray != 0):
+    if found := first_wrong(words, stray != 0, hex):
         raise TileLegality(
             "word-reserved-bits",
             f"the word {found} sets a bit that must be zero: {mode} uses only {allowed:#018x}",
         )
-    if mode.parameter == "scale" and (found := _first(words, ~_is_normal(scale_codes(words)))):
+    if mode.parameter == "scale" and (
+        found := first_wrong(words, ~_is_normal(scale_codes(words)), hex)
+    ):
         raise TileLegality(
             "word-scale",
             f"the scale in bits 31:13 of the word {found} must be {_NORMAL}",
@@ -168,7 +169,7 @@ def checked_quant_words(values: Values, mode: PreQuantMode, allowed: int | None 
 
 def checked_relu_words(values: Values) -> Codes:
     words = as_words(values, "relu_word")
-    if found := _first(words, ~_is_slope(words)):
+    if found := first_wrong(words, ~_is_slope(words), hex):
         raise TileLegality(
             "word-slope",
             f"the ReLU word {found} must be +0 or {_NORMAL}, in bits 18:0; "
@@ -228,14 +229,6 @@ def _is_normal(codes: Codes) -> Codes:
 
 def _is_slope(codes: Codes) -> Codes:
     return np.asarray((codes == 0) | _is_normal(codes))
-
-
-def _first(words: Codes, wrong: Codes) -> str:
-    """The first wrong word and its place, for a message; empty if there is none."""
-    if not wrong.any():
-        return ""
-    index = first_index(np.asarray(wrong), np.asarray) or ()
-    return hex(words[index]) + (f" at {describe_index(index)}" if index else "")
 
 
 def _plain(words: Codes) -> Any:
