@@ -10,7 +10,7 @@ from tilecast.control import RoundingLike, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, E4M3, E5M2, FP16, HIF8, S4X2, S8
-from tilecast.kernels.ascend.fp32_chain import Operation
+from tilecast.kernels.ascend.fp32_chain import Instruction
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.operands import is_untyped, typed_operand
 
@@ -50,12 +50,12 @@ def quant(
     array, target = typed_operand(x, "x", FLOATS), get_device(device)
     fmt = quantized_format(format, target)
     factor = _parameter(scale, "scale", array, axis)
-    steps = [(Operation.MULTIPLY, factor)]
+    steps = [(Instruction.MULTIPLY, factor)]
     if get_switch(sqrt_mode, "sqrt_mode"):
         per_head = any(length > 1 for length in factor.shape[:-1])
         steps = steps * 2 if target is Device.A2_A3 or per_head else _squared(factor)
     if offset is not None:
-        steps.append((Operation.ADD, _parameter(offset, "offset", array, axis)))
+        steps.append((Instruction.ADD, _parameter(offset, "offset", array, axis)))
     mode = _legal_rounding(rounding, fmt)
     return run_steps(array, steps, fmt, rounding=mode, element_flags=element_flags, out=out)
 
@@ -91,11 +91,11 @@ def anti_quant(
         raise ArgumentError(f"format must be FP16 or BF16, not {fmt}")
     version = get_whole_number(version, "version", 1, 2)
     factor = _parameter(scale, "scale", array, axis)
-    steps = [(Operation.MULTIPLY, factor)]
+    steps = [(Instruction.MULTIPLY, factor)]
     if get_switch(sqrt_mode, "sqrt_mode"):
         steps = steps * 2 if version == 1 else _squared(factor)
     if offset is not None:
-        steps.insert(0, (Operation.ADD, _parameter(offset, "offset", array, axis)))
+        steps.insert(0, (Instruction.ADD, _parameter(offset, "offset", array, axis)))
     return run_steps(array, steps, fmt, saturate=saturate, element_flags=element_flags, out=out)
 
 
@@ -109,7 +109,7 @@ def quantized_format(format: FormatLike, device: Device, name: str = "format") -
 
 
 def _squared(factor: Array) -> list[Step]:
-    return [(Operation.MULTIPLY, run_steps(factor, [(Operation.MULTIPLY, factor)]))]
+    return [(Instruction.MULTIPLY, run_steps(factor, [(Instruction.MULTIPLY, factor)]))]
 
 
 def _parameter(values: Values, name: str, x: Array, axis: int) -> Array:

@@ -12,7 +12,7 @@ from tilecast.control import ASCEND, RoundingLike, get_rounding, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import E4M3, E5M2, FP16, FP32, S16, S32, U32
-from tilecast.kernels.ascend.fp32_chain import Operation
+from tilecast.kernels.ascend.fp32_chain import Instruction
 from tilecast.kernels.ascend.round_to_whole import whole_number_kernel
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
@@ -102,7 +102,7 @@ def cast(
         factor = typed_operand(1 if deq_scale is None else deq_scale, "deq_scale", (FP16,))
         if factor.size != 1:
             raise ArgumentError(f"deq_scale must be one number, not of the shape {factor.shape}")
-        steps = [(Operation.MULTIPLY, factor.reshape(()))]
+        steps = [(Instruction.MULTIPLY, factor.reshape(()))]
         return run_steps(array, steps, FP16, saturate=saturate, element_flags=each, out=out)
     if deq_scale is not None:
         raise ArgumentError(f"deq_scale is for S32 to FP16, not for {array.format} to {fmt}")

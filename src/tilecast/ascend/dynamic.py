@@ -18,7 +18,7 @@ from tilecast.ascend.fp32_chain import (
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import FP32, HIF8
-from tilecast.kernels.ascend.fp32_chain import Operation
+from tilecast.kernels.ascend.fp32_chain import Instruction
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import in_fp32, typed_operand
 
@@ -74,7 +74,7 @@ def dynamic_quant(
             raise ArgumentError(
                 f"smooth_scales must have the shape {array.shape[-1:]}, not {smooth.shape}"
             )
-        array = run_steps(array, [(Operation.MULTIPLY, smooth)], element_flags=element_flags)
+        array = run_steps(array, [(Instruction.MULTIPLY, smooth)], element_flags=element_flags)
 
     lowest, highest = _row_range(array)
     offset = None
@@ -82,7 +82,7 @@ def dynamic_quant(
         amax = Array(np.maximum(lowest.codes & _MAGNITUDE, highest.codes & _MAGNITUDE), FP32)
         scale, steps = _symmetric(amax, top, target, reciprocal)
     else:
-        span = _step(Operation.ADD, top, top if not fmt.is_integer else _number(-fmt.min))
+        span = _step(Instruction.ADD, top, top if not fmt.is_integer else _number(-fmt.min))
         scale, offset, steps = _asymmetric(lowest, highest, top, span, target)
     y = run_steps(array, steps, fmt, element_flags=element_flags, out=out)
     if smooth_scales is not None:
@@ -93,26 +93,26 @@ def dynamic_quant(
 def _symmetric(
     amax: Array, top: Array, device: Device, reciprocal: bool
 ) -> tuple[Array, list[Step]]:
-    scale = _step(Operation.MULTIPLY, amax, _inverse(top))
+    scale = _step(Instruction.MULTIPLY, amax, _inverse(top))
     if device is Device.ASCEND_950:
-        return scale, [(Operation.FLUSHING_DIVIDE, scale)]
-    factor = _step(Operation.DIVIDE, top, amax)
-    return _inverse(factor) if reciprocal else scale, [(Operation.MULTIPLY, factor)]
+        return scale, [(Instruction.FLUSHING_DIVIDE, scale)]
+    factor = _step(Instruction.DIVIDE, top, amax)
+    return _inverse(factor) if reciprocal else scale, [(Instruction.MULTIPLY, factor)]
 
 
 def _asymmetric(
     lowest: Array, highest: Array, top: Array, span: Array, device: Device
 ) -> tuple[Array, Array, list[Step]]:
-    width = _step(Operation.SUBTRACT, highest, lowest)
+    width = _step(Instruction.SUBTRACT, highest, lowest)
     if device is Device.ASCEND_950:
-        scale = _step(Operation.MULTIPLY, width, _inverse(span))
-        division, scaling = Operation.FLUSHING_DIVIDE, (Operation.FLUSHING_DIVIDE, scale)
+        scale = _step(Instruction.MULTIPLY, width, _inverse(span))
+        division, scaling = Instruction.FLUSHING_DIVIDE, (Instruction.FLUSHING_DIVIDE, scale)
     else:
-        quotient = _step(Operation.DIVIDE, width, span)  # not negative, so its codes are in order
+        quotient = _step(Instruction.DIVIDE, width, span)  # not negative, so its codes are in order
         scale = Array(np.maximum(quotient.codes, _SMALLEST_SCALE), FP32, quotient.flags)
-        division, scaling = Operation.DIVIDE, (Operation.MULTIPLY, _inverse(scale))
-    offset = _step(Operation.SUBTRACT, top, _step(division, highest, scale))
-    return scale, offset, [scaling, (Operation.ADD, offset)]
+        division, scaling = Instruction.DIVIDE, (Instruction.MULTIPLY, _inverse(scale))
+    offset = _step(Instruction.SUBTRACT, top, _step(division, highest, scale))
+    return scale, offset, [scaling, (Instruction.ADD, offset)]
 
 
 def _row_range(x: Array) -> tuple[Array, Array]:
@@ -145,9 +145,9 @@ def _number(value: float) -> Array:
     return fp32_operand(value, "a constant")
 
 
-def _step(operation: Operation, a: Array, b: Array) -> Array:
+def _step(operation: Instruction, a: Array, b: Array) -> Array:
     return run_steps(a, [(operation, b)])
 
 
 def _inverse(value: Array) -> Array:
-    return _step(Operation.DIVIDE, _number(1), value)
+    return _step(Instruction.DIVIDE, _number(1), value)

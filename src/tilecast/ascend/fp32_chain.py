@@ -11,14 +11,14 @@ from tilecast.array import Array, set_flags, stored_codes
 from tilecast.control import ASCEND, RoundingLike
 from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, FP16, FP32
-from tilecast.kernels.ascend.fp32_chain import Operation, steps_kernel
+from tilecast.kernels.ascend.fp32_chain import Instruction, steps_kernel
 from tilecast.ops.creation import Values
 from tilecast.ops.elementwise import apply
 from tilecast.ops.operands import in_fp32, typed_operand
 from tilecast.plans.conversion import resolve_conversion
 
 FLOATS = (FP32, FP16, BF16)
-Step = tuple[Operation, Array]
+Step = tuple[Instruction, Array]
 
 
 def fp32_operand(values: Values, name: str) -> Array:
@@ -37,7 +37,7 @@ def run_steps(
 ) -> Array:
     """Rounds `x` and the result of each step to FP32, and casts the last to `fmt`."""
     cast = resolve_conversion(FP32, fmt, rounding, saturate, ASCEND)
-    kernel = steps_kernel(x.format, tuple(operation for operation, _ in steps), cast)
+    kernel = steps_kernel(x.format, tuple(instruction for instruction, _ in steps), cast)
     operands = [stored_codes(x), *(stored_codes(in_fp32(operand)) for _, operand in steps)]
     return apply(kernel, operands, fmt, get_switch(element_flags, "element_flags"), out)
 

@@ -16,7 +16,7 @@ from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, FP16, FP32, S4X2, S8, S32, S64, U64
 from tilecast.formats.storage import unpack_nibbles
-from tilecast.kernels.ascend.fp32_chain import Operation
+from tilecast.kernels.ascend.fp32_chain import Instruction
 from tilecast.kernels.ascend.quant_param import MULTIPLIER_MASK, requantization_kernel
 from tilecast.kernels.core.number import OVERFLOW
 from tilecast.ops.convert import convert
@@ -222,5 +222,5 @@ def _float_steps(
         scale = _multipliers(scale, device)
     elif device is Device.ASCEND_950 and scale.size == 1 and tokens is None and bias is None:
         scale = Array(in_fp32(scale).codes & MULTIPLIER_MASK, FP32)  # it goes through Fixpipe
-    steps = ((Operation.MULTIPLY, scale), (Operation.MULTIPLY, tokens), (Operation.ADD, bias))
+    steps = ((Instruction.MULTIPLY, scale), (Instruction.MULTIPLY, tokens), (Instruction.ADD, bias))
     return [(operation, operand) for operation, operand in steps if operand is not None]
