@@ -3,7 +3,7 @@
 import enum
 from dataclasses import dataclass
 
-from tilecast._support.arguments import get_whole_number
+from tilecast._support.arguments import choose, get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError
 
 
@@ -83,10 +83,7 @@ def parse_rounding(rounding: RoundingLike) -> Rounding | SpecialRounding | None:
             f"rounding must be a name or a tilecast.Rounding, not {rounding!r} (PTO and "
             f"Ascend C number the modes in three different ways); use {_ACCEPTED_MODES}"
         )
-    name = rounding.strip().lower().replace("_", "-").replace(" ", "-")
-    if name not in _MODES_BY_NAME:
-        raise ArgumentError(f"unknown rounding mode {rounding!r}; use {_ACCEPTED_MODES}")
-    return _MODES_BY_NAME[name]
+    return choose(rounding, _MODES_BY_NAME, "rounding mode", _ACCEPTED_MODES)
 
 
 def get_rounding(rounding: RoundingLike, default: Rounding = Rounding.RNE) -> Rounding:
@@ -139,11 +136,5 @@ PROFILES = {profile.name: profile for profile in (PTO, OCP, ASCEND)}
 def get_profile(profile: Profile | str) -> Profile:
     if isinstance(profile, Profile):
         return profile
-    accepted = ", ".join(PROFILES)
-    if not isinstance(profile, str):
-        raise ArgumentTypeError(f"profile must be a name, not {profile!r}; use {accepted}")
-    name = profile.strip().lower()
-    if name not in PROFILES:
-        hint = " (raw serves the tile instructions only)" if name == "raw" else ""
-        raise ArgumentError(f"unknown profile {profile!r}; use {accepted}{hint}")
-    return PROFILES[name]
+    accepted = f"{', '.join(PROFILES)} (raw serves the tile instructions only)"
+    return choose(profile, PROFILES, "profile", accepted)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tilecast._support.arguments import alternatives, get_switch, get_whole_number
+from tilecast._support.arguments import alternatives, get_switch, get_whole_number, plain_name
 from tilecast.array import Array
 from tilecast.ascend.device import Device, get_device
 from tilecast.ascend.fp32_chain import FLOATS, Step, fp32_operand, run_steps
@@ -132,7 +132,7 @@ def _legal_rounding(rounding: RoundingLike, fmt: Format) -> str:
     modes = {"round": "rna", "hybrid": "hybrid"} if fmt == HIF8 else {"round": "rne"}
     if fmt.is_integer:
         modes |= {"floor": "rtm", "ceil": "rtp", "trunc": "rtz"}
-    is_round = isinstance(rounding, str) and rounding.strip().lower() == "round"
+    is_round = isinstance(rounding, str) and plain_name(rounding) == "round"
     wanted = None if is_round else parse_rounding(rounding)
     for mode in modes.values():
         if wanted in (None, parse_rounding(mode)):

@@ -2,7 +2,7 @@
 
 import enum
 
-from tilecast.errors import ArgumentError
+from tilecast._support.arguments import choose, plain_name
 
 
 class Device(enum.Enum):
@@ -20,7 +20,5 @@ _NAMES = {
 
 
 def get_device(device: str | int) -> Device:
-    name = str(device).strip().lower().removeprefix("ascend").lstrip(" _-")
-    if name not in _NAMES:
-        raise ArgumentError(f"unknown device {device!r}; use 950 (or a5), a2 or a3")
-    return _NAMES[name]
+    name = plain_name(str(device)).removeprefix("ascend").lstrip("_")
+    return choose(name, _NAMES, "device", "950 (or a5), a2 or a3")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilecast._support.arguments import alternatives, get_switch
+from tilecast._support.arguments import alternatives, choose, get_switch
 from tilecast.array import Array, stored_codes
 from tilecast.engine import Operand
 from tilecast.errors import ArgumentError, ArgumentTypeError
@@ -78,14 +78,9 @@ def div(
 
 
 def get_algo(algo: DivAlgo | str | int) -> DivAlgo:
-    if isinstance(algo, str | int | np.integer) and not isinstance(algo, bool):
-        name = str(algo).strip().upper().replace("-", "_").rpartition("::")[2]
-        name = name.removeprefix("DIVALGO.")
-        for option in DivAlgo:
-            if name in (option.name, str(option.value)):
-                return option
+    names = {key: x for x in DivAlgo for key in (x.name, f"DivAlgo.{x.name}", str(x.value))}
     accepted = alternatives([f"{option.name} ({option.value})" for option in DivAlgo])
-    raise ArgumentError(f"unknown algo {algo!r}; use {accepted}")
+    return choose(str(algo), names, "algo", accepted)
 
 
 def _path(algo: DivAlgo, ftz: bool, precise: bool, revised: bool) -> DivPath:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast._support.arguments import get_switch
+from tilecast._support.arguments import get_switch, plain_name
 from tilecast.array import Array, stored_codes
 from tilecast.ascend.device import Device, get_device
 from tilecast.ascend.status import StatusError, as_status, require
@@ -201,7 +201,7 @@ def _vector(values: Values, name: str) -> Array:
 def _check_storage(storage_format: str | Sequence[str]) -> None:
     formats = storage_format if isinstance(storage_format, list | tuple) else [storage_format]
     for name in formats:
-        if str(name).strip().upper().removeprefix("ACL_").removeprefix("FORMAT_") != "ND":
+        if plain_name(str(name)).removeprefix("acl_").removeprefix("format_") != "nd":
             raise ArgumentError(f"scale, offset and out must be stored as ND, not {name!r}")
 
 

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from tilecast._support.arguments import get_switch, get_whole_number
+from tilecast._support.arguments import choose, get_switch, get_whole_number
 from tilecast.control import Flags, Rounding, RoundingLike, get_rounding, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact.integers import fit
@@ -11,7 +11,7 @@ from tilecast.exact.rounding import round_to_integer
 from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode
 from tilecast.formats import FloatFormat, FormatLike, IntegerFormat, get_format
 from tilecast.formats.catalog import S16, TF32
-from tilecast.plans.prequant import RELU_NAMES, PreQuantMode, find_prequant_mode
+from tilecast.plans.prequant import PREQUANT_MODES, RELU_NAMES, PreQuantMode
 
 
 def postprocess(
@@ -29,10 +29,13 @@ def postprocess(
 
     In a per-column mode, the words are those of the element's column.
     """
-    found, source = find_prequant_mode(mode), get_format(source)
-    if found is None or source not in found.sources:
+    modes = {key: x for x in PREQUANT_MODES for key in (x.name, str(x.code))}
+    found = mode if isinstance(mode, PreQuantMode) else choose(str(mode), modes, "PreQuant mode")
+    source = get_format(source)
+    if source not in found.sources:
         raise ArgumentError(f"no PreQuant mode {mode!r} takes {source} accumulators")
-    relu = _relu_code(relu)
+    relus = {key: code for code, name in enumerate(RELU_NAMES) for key in (name, str(code))}
+    relu = choose(str(int(relu) if isinstance(relu, bool) else relu), relus, "ReLU mode")
     quant_word = get_whole_number(quant_word, "quant_word", 0)
     relu_word = get_whole_number(relu_word, "relu_word", 0)
     if not _is_legal_word(quant_word, found):
@@ -63,14 +66,6 @@ def postprocess(
         return product_to_float(product, fmt, direction, saturate)
     assert isinstance(fmt, IntegerFormat)
     return _to_integer(product, fmt, quant_word, found.offset_bits, direction, saturate)
-
-
-def _relu_code(relu: int | str) -> int:
-    key = relu.strip().lower() if isinstance(relu, str) else relu
-    for code, name in enumerate(RELU_NAMES):
-        if key in (code, name):
-            return code
-    raise ArgumentError(f"unknown ReLU mode {relu!r}; use 0 to 3, or {', '.join(RELU_NAMES)}")
 
 
 def _is_legal_word(word: int, mode: PreQuantMode) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._support.arguments import plain_name
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import catalog
 from tilecast.formats.base import Format
@@ -68,7 +69,7 @@ def other_names(fmt: Format) -> list[str]:
 
 
 def find_format(name: str) -> Format | None:
-    name = name.strip().lower().replace("-", "_")
+    name = plain_name(name)
     return _BY_NAME.get(name) or _BY_NAME.get(_without_library(name))
 
 
@@ -84,7 +85,7 @@ def get_format(format: FormatLike) -> Format:
     found = find_format(name)
     if found is None:
         _refuse_block_format(name)
-        reason = _AMBIGUOUS.get(_without_library(name.strip().lower()))
+        reason = _AMBIGUOUS.get(_without_library(plain_name(name)))
         raise ArgumentError(
             f"unknown type {name!r}{f' ({reason})' if reason else ''}; use one of "
             f"{ACCEPTED_FORMATS}, or its NumPy, ml_dtypes, torch or ACL name"

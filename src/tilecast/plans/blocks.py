@@ -3,7 +3,7 @@
 import enum
 from dataclasses import dataclass
 
-from tilecast._support.arguments import get_whole_number
+from tilecast._support.arguments import choose, get_whole_number
 from tilecast._support.floors import StrEnum
 from tilecast.control import (
     Rounding,
@@ -85,12 +85,7 @@ def get_block_size(block_size: int | None, fmt: BlockFormat) -> int:
 
 def _get_scale_rule(name: object, fmt: BlockFormat) -> ScaleRule:
     rules = SCALE_RULES[fmt.family]
-    if name is None:
-        return rules[0]
-    spelled = name.strip().lower() if isinstance(name, str) else None
-    if spelled not in rules:
-        raise ArgumentError(f"{fmt} has no scale rule {name!r}; use {', '.join(rules)}")
-    return ScaleRule(spelled)
+    return rules[0] if name is None else choose(name, {x: x for x in rules}, f"{fmt} scale rule")
 
 
 def _working_format(source: Format, fmt: BlockFormat, rule: ScaleRule) -> BinaryFormat:

@@ -53,9 +53,3 @@ _MODES = (
     *_pair(39, PreQuantMode(35, "QS322BF16_PRE", (S32,), BF16)),
 )
 PREQUANT_MODES = tuple(sorted(_MODES, key=lambda mode: mode.code))
-_BY_KEY = {key: mode for mode in _MODES for key in (mode.code, mode.name.lower())}
-
-
-def find_prequant_mode(key: PreQuantMode | int | str) -> PreQuantMode | None:
-    key = key.code if isinstance(key, PreQuantMode) else key
-    return _BY_KEY.get(key.strip().lower() if isinstance(key, str) else key)

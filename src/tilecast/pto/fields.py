@@ -5,8 +5,9 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from tilecast._support.arguments import choose
 from tilecast.control import Rounding
-from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.errors import ArgumentTypeError
 from tilecast.pto.faults import IllegalInstruction
 
 _NUMBERINGS = {
@@ -33,18 +34,13 @@ def whole_number(value: object, name: str) -> int:
 
 def read_field(value: object, field: str, names: Mapping[int, str]) -> int:
     """The code that `value` is or names. One that is not among `names` is reserved."""
-    if isinstance(value, str):
-        spelled = value.strip().lower()
-        for code, name in names.items():
-            if name.lower() == spelled:
-                return code
-    elif is_integer(value) and int(value) in names:
+    if is_integer(value) and int(value) in names:
         return int(value)
     accepted = ", ".join(f"{code} ({name})" for code, name in names.items())
     if is_integer(value):
         raise IllegalInstruction("reserved-code", f"{field} {value} is reserved; use {accepted}")
-    error = ArgumentError if isinstance(value, str) else ArgumentTypeError
-    raise error(f"unknown {field} {value!r}; use the code or the name of {accepted}")
+    codes = {name: code for code, name in names.items()}
+    return choose(value, codes, field, f"the code or the name of {accepted}")
 
 
 def decode_rounding(code: int, numbering: str = "rmode") -> Rounding | None:
@@ -54,8 +50,6 @@ def decode_rounding(code: int, numbering: str = "rmode") -> Rounding | None:
         numbering: "rmode" for the RMode field of B.DATR, "cast" for the public values of
             CAST_NONE to CAST_ODD, or "scalar" for CORE_STATE[39:37], which tiles ignore.
     """
-    if not isinstance(numbering, str) or numbering not in _NUMBERINGS:
-        raise ArgumentError(f"unknown numbering {numbering!r}; use {', '.join(_NUMBERINGS)}")
-    modes = _NUMBERINGS[numbering]
+    modes = choose(numbering, _NUMBERINGS, "numbering")
     names = {number: str(mode or "default") for number, mode in modes.items()}
     return modes[read_field(whole_number(code, "a rounding code"), f"{numbering} code", names)]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilecast._support.arguments import choose
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats.blocks import HIF4, MXFP4, MXFP8_E4M3, BlockFormatLike, get_block_format
@@ -40,9 +41,7 @@ def mx_quantize(
     if fmt not in _SOURCES:
         hint = '; block_quantize(x, "hif4", scale_rule="pto") is its HiF4' if fmt == HIF4 else ""
         raise ArgumentError(f"PTO's MX formats are {MXFP8_E4M3} and {MXFP4}, not {fmt}{hint}")
-    rule = _ALGORITHMS.get(algorithm.strip().lower()) if isinstance(algorithm, str) else None
-    if rule is None:
-        raise ArgumentError(f"algorithm must be ocp or nv, not {algorithm!r}")
+    rule = choose(algorithm, _ALGORITHMS, "algorithm")
     array = typed_operand(x, "x", _SOURCES[fmt])
     if array.ndim != 2:
         raise ArgumentError(f"a tile has rows and columns, but x has the shape {array.shape}")

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._support.arguments import choose
 from tilecast.array import Array
-from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.errors import ArgumentTypeError
 from tilecast.formats import Format
 from tilecast.formats.catalog import FP32
 from tilecast.ops.convert import convert
@@ -71,13 +72,8 @@ _PROFILES = {
 def get_profile(profile: Profile | str) -> Profile:
     if isinstance(profile, Profile):
         return profile
-    found = _PROFILES.get(profile.strip().lower()) if isinstance(profile, str) else None
-    if found is None:
-        raise (ArgumentError if isinstance(profile, str) else ArgumentTypeError)(
-            f"unknown tile profile {profile!r}; use {', '.join(_PROFILES)} "
-            "or a tilecast.pto.Profile with hooks of your own"
-        )
-    return found
+    accepted = f"{', '.join(_PROFILES)} or a tilecast.pto.Profile with hooks of your own"
+    return choose(profile, _PROFILES, "tile profile", accepted)
 
 
 def checked_result(result: Any, profile: Profile, fmt: Format, shape: tuple[int, ...]) -> Array:

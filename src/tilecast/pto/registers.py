@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tilecast._support.arguments import get_whole_number
+from tilecast._support.arguments import choose, get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.pto.faults import TileAllocation, TileLegality
 from tilecast.pto.fields import is_integer
@@ -55,10 +55,7 @@ class Registers:
 
     def allocate(self, tile: Tile, hand: str = "T") -> str:
         """Stores `tile` in the lowest free register of a hand, and returns that register's name."""
-        letter = hand_of(hand)
-        if letter is None:
-            raise ArgumentError(f"unknown hand {hand!r}; use {', '.join(HANDS)}")
-        name = self._lowest_free(letter)
+        name = self._lowest_free(choose(hand, {letter: letter for letter in HANDS}, "hand"))
         self[name] = tile
         return name
 

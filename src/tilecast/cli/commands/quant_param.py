@@ -1,7 +1,6 @@
 """`tilecast quant-param`"""
 
 import os
-import re
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import typer
 from numpy.typing import NDArray
 
+from tilecast._support.arguments import parse_integer
 from tilecast.array import Array
 from tilecast.ascend.device import get_device
 from tilecast.ascend.quant_param import trans_quant_param, trans_quant_param_v1, unpack_quant_param
@@ -37,7 +37,6 @@ tilecast quant-param 0x40203f800000 70369810369741
 tilecast quant-param words.bin --json
 """
 
-_WORD = re.compile(r"0x[\da-f]+|\d{1,30}", re.IGNORECASE | re.ASCII)
 _TEXT = ("text_as", "separator", "decimal", "skip_rows")
 _WHERE = ("tensor", "column")
 
@@ -119,8 +118,7 @@ def _values(given: str, options: ReadOptions) -> Array:
 
 
 def _words(item: str, options: ReadOptions) -> NDArray[np.uint64]:
-    if _WORD.fullmatch(item):
-        word = int(item, 16 if "x" in item.lower() else 10)
+    if (word := parse_integer(item)) is not None:
         if word >> 64:
             raise ArgumentError(f"{item} does not fit a 64-bit word")
         return np.array([word], np.uint64)
