@@ -141,8 +141,8 @@ def test_writes_to_a_tensor():
         ({"device": "310p"}, "unknown device"),
         ({"round_mode": 2}, "round_mode must be 0"),
         ({"round_mode": "1"}, "round_mode must be 0"),
-        ({"scale": [1, 1, np.nan, 1]}, r"scale\[2\] is nan"),
-        ({"offset": [-1e39]}, r"offset\[0\] is -inf"),
+        ({"scale": [1, 1, np.nan, 1]}, "scale has nan at index 2"),
+        ({"offset": [-1e39]}, "offset has -inf at index 0"),
     ],
 )
 def test_both_forms_refuse_with_161002(change, message):

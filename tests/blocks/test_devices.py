@@ -198,7 +198,7 @@ def test_pto_groups_along_columns():
     [
         (np.ones((1, 32), "f4"), "mxfp4", {}, "BF16 or FP16"),
         (np.ones((1, 32), "f2"), "hif4", {}, 'scale_rule="pto"'),
-        (np.ones((1, 32), "f2"), "mxfp8", {"algorithm": "ceil"}, "ocp or nv"),
+        (np.ones((1, 32), "f2"), "mxfp8", {"algorithm": "ceil"}, "use ocp, nv"),
         (np.ones(32, "f2"), "mxfp8", {}, "rows and columns"),
     ],
 )
