@@ -5,7 +5,7 @@ from support import checkpoints
 @pytest.fixture
 def small_slabs(monkeypatch):
     """Cuts small tensors as large ones are cut."""
-    monkeypatch.setattr("tilecast.checkpoint.slabs.SLAB_ELEMENTS", 700)
+    monkeypatch.setattr("tilecast.checkpoint.quantizing.SLAB_ELEMENTS", 700)
 
 
 @pytest.fixture

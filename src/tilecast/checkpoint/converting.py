@@ -1,6 +1,5 @@
 """Converting a checkpoint's weights."""
 
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -10,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._support.atomic import PathLike, reporting_os_errors, write_atomically
-from tilecast.checkpoint.encoding import Scaling, can_be_scaled
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
 from tilecast.checkpoint.recipe import Recipe, make_recipes
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
 from tilecast.checkpoint.selection import Patterns, select
-from tilecast.checkpoint.slabs import Slab, first_element, slab_shape
 from tilecast.checkpoint.store import folders
+from tilecast.checkpoint.store.encoding import Scaling, can_be_scaled
 from tilecast.checkpoint.store.manifest import part_name
 from tilecast.checkpoint.store.shards import SUFFIX, Checkpoint, open_checkpoint
 from tilecast.checkpoint.store.tensors import Tensor
@@ -25,6 +23,7 @@ from tilecast.control import Flags
 from tilecast.errors import ArgumentError
 from tilecast.formats import FloatFormat, Format, FormatLike
 from tilecast.io.writing import refuse_overwriting
+from tilecast.ops.blocks.slabs import Slab
 
 _COARSE = 2**-4  # the least step of an integer, FP4 or FP6 type
 
@@ -84,7 +83,8 @@ def convert(
     chosen = select(checkpoint.tensors, include, exclude, min_ndim)
     jobs = {tensor.name: TensorPlan(tensor, [recipe]) for tensor in chosen}
     groups = [checkpoint.shards] if is_file else [[shard] for shard in checkpoint.shards]
-    plans = {shards[0].name: FilePlan(shards, jobs) for shards in groups}
+    encodings = {name: job.encodings[0] for name, job in jobs.items()}
+    plans = {shards[0].name: FilePlan(shards, encodings, recipe.options) for shards in groups}
     check_names(list(plans.values()))
     size = sum(plan.data_bytes for plan in plans.values())
 
@@ -147,7 +147,7 @@ class _Run:
             self.flags[name] |= outcome.flags
             if outcome.loses_non_finite:
                 self.non_finite[name] = None
-            self._advance(math.prod(slab_shape(slab)))
+            self._advance(slab.size)
 
 
 def _convert_slab(tensor: Tensor, slab: Slab, quantizers: list[Quantizer]) -> _Outcome:
@@ -156,11 +156,7 @@ def _convert_slab(tensor: Tensor, slab: Slab, quantizers: list[Quantizer]) -> _O
     parts = quantize(weights)
     # A scale that several slabs share is written by each of them, to the same place.
     pieces = [
-        piece_of(
-            part_name(tensor.name, part),
-            values,
-            first_element(encoding.part_slab(part, slab), encoding.part_shape(part)),
-        )
+        piece_of(part_name(tensor.name, part), values, encoding.part_slab(part, slab).first)
         for part, values in parts.items()
     ]
     loses = not _keeps_non_finite(quantize.recipe) and not np.isfinite(weights.to_numpy()).all()
@@ -174,9 +170,7 @@ def _is_wide_float(recipe: Recipe) -> bool:
 
 def _keeps_non_finite(recipe: Recipe) -> bool:
     fmt = recipe.format
-    return (
-        isinstance(fmt, Format) and fmt.descriptor.has_infinity and not recipe.options["saturate"]
-    )
+    return isinstance(fmt, Format) and fmt.descriptor.has_infinity and not recipe.saturates
 
 
 def _check_destination(destination: PathLike, checkpoint: Checkpoint) -> tuple[str, bool]:
@@ -204,7 +198,7 @@ def _warn_of_losses(recipe: Recipe, run: _Run) -> None:
             stacklevel=3,
         )
     overflowed = [name for name, flags in run.flags.items() if Flags.OF in flags]
-    if overflowed and recipe.options.get("saturate") is False:
+    if overflowed and not recipe.saturates:
         warnings.warn(
             f"{_some(overflowed)} overflowed {recipe.format}; saturate, or choose a scaling",
             stacklevel=3,

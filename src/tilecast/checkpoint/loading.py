@@ -71,7 +71,7 @@ class _Tensors(Mapping[str, Array]):
         for slab in TensorPlan(tensor, []).slabs():
             values = tensor.read(slab)
             values = values if values.format == fmt else convert(values, fmt)
-            codes[slab] = values.codes
+            codes[slab.box] = values.codes
             flags |= values.flags
         shard.check_unchanged()  # or the header that we hold describes other bytes
         return Array(codes, fmt, flags)

@@ -8,20 +8,21 @@ from math import lcm
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.checkpoint.encoding import Encoding, Parts, Scaling
 from tilecast.checkpoint.recipe import Recipe
 from tilecast.checkpoint.scheduling import Runner
-from tilecast.checkpoint.slabs import Slab, cut, first_element
+from tilecast.checkpoint.store.encoding import Encoding, Parts, Scaling
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.formats import Codes
-from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import FP32
 from tilecast.kernels.core.thresholds import seed_from
 from tilecast.ops.arithmetic import divide
-from tilecast.ops.blocks import block_quantize
-from tilecast.ops.blocks.tensor_scale import tensor_scale_of
+from tilecast.ops.blocks.quantize import quantize_slab
+from tilecast.ops.blocks.slabs import Slab, cut
+from tilecast.ops.blocks.tensor_scale import largest_finite, tensor_scale_of
 from tilecast.ops.convert import convert
+from tilecast.plans.blocks import BlockConversion
 
+SLAB_ELEMENTS = 1 << 20
 _ONE = 0x3F800000
 _SMALLEST_NORMAL = 0x00800000
 
@@ -32,33 +33,28 @@ class Quantizer:
 
     recipe: Recipe
     encoding: Encoding
+    slab: Slab
     shared: Parts  # scales that depend on more than the slab
-    seed: int | None
+    seed: int | None  # of the tensor
 
     def __call__(self, weights: Array, element_flags: bool = False) -> Parts:
         """The slab's parts; its elements carry the flags."""
-        encoding, options = self.encoding, self.recipe.options
-        if isinstance(encoding.format, BlockFormat):
-            return block_quantize(
-                weights,
-                encoding.format,
-                axis=encoding.axis,
-                block_size=encoding.block_size,
-                scale_rule=options["scale_rule"],
-                rounding=options["rounding"],
-                seed=self.seed,
-                tensor_scale=self.shared.get("tensor_scale"),
-                element_flags=element_flags,
+        plan, axis = self.recipe.plan, self.encoding.axis
+        if isinstance(plan, BlockConversion):
+            scale = self.shared.get("tensor_scale")
+            return quantize_slab(
+                weights, self.slab, plan, axis, self.seed, scale, element_flags
             ).parts
         if self.shared:
-            weights = divide(_in_fp32(weights), self.shared["scales"])
+            wide = weights if weights.format == FP32 else convert(weights, FP32)
+            weights = divide(wide, self.shared["scales"])
         elements = convert(
             weights,
-            encoding.format,
-            rounding=options["rounding"],
-            saturate=options["saturate"],
-            profile=options["profile"],
-            seed=self.seed,
+            plan.destination,
+            rounding=plan.rounding,
+            saturate=plan.saturate,
+            profile=plan.profile,
+            seed=None if self.seed is None else seed_from(self.seed, self.slab.first),
             element_flags=element_flags,
         )
         return {"elements": elements, **self.shared}
@@ -78,7 +74,7 @@ class TensorPlan:
             self._units[encoding.axis] = lcm(self._units.get(encoding.axis, 1), encoding.block_size)
 
     def slabs(self) -> Iterator[Slab]:
-        return cut(self.tensor.shape, self._units)
+        return cut(self.tensor.shape, self._units, SLAB_ELEMENTS)
 
     @property
     def surveyed(self) -> list[Encoding]:
@@ -98,10 +94,11 @@ def tasks_of(jobs: Sequence[TensorPlan], runner: Runner) -> Iterator[Task]:
         ((job.tensor, slab, job.surveyed) for job in jobs if job.surveyed for slab in job.slabs()),
     )
     for job in jobs:
-        peaks = {each: np.zeros(_peak_shape(each), np.uint32) for each in job.surveyed}
+        whole = Slab.whole(job.tensor.shape)
+        peaks = {each: np.zeros(_peak_slab(each, whole).shape, np.uint32) for each in job.surveyed}
         for slab in job.slabs() if peaks else ():
             for encoding, found in next(surveys).items():
-                place = _peak_slab(encoding, slab)
+                place = _peak_slab(encoding, slab).box
                 peaks[encoding][place] = np.maximum(peaks[encoding][place], found)
         pairs = list(zip(job.recipes, job.encodings, strict=True))
         scales = [_shared_scales(recipe, encoding, peaks) for recipe, encoding in pairs]
@@ -110,41 +107,25 @@ def tasks_of(jobs: Sequence[TensorPlan], runner: Runner) -> Iterator[Task]:
                 Quantizer(
                     recipe,
                     encoding,
-                    {part: own[encoding.part_slab(part, slab)] for part, own in shared.items()},
-                    _seed(recipe, job.tensor, slab),
+                    slab,
+                    {part: own[encoding.part_slab(part, slab).box] for part, own in shared.items()},
+                    _seed(recipe, job.tensor),
                 )
                 for (recipe, encoding), shared in zip(pairs, scales, strict=True)
             ]
             yield job.tensor, slab, quantizers
 
 
-def _in_fp32(weights: Array) -> Array:
-    return weights if weights.format == FP32 else convert(weights, FP32)
-
-
-def _peak_shape(encoding: Encoding) -> tuple[int, ...]:
-    return encoding.part_shape("scales") if encoding.scaling is Scaling.CHANNEL else ()
-
-
 def _peak_slab(encoding: Encoding, slab: Slab) -> Slab:
-    return encoding.part_slab("scales", slab) if encoding.scaling is Scaling.CHANNEL else ()
+    return encoding.part_slab(shared_part(encoding) or "", slab)
 
 
 def _find_peaks(tensor: Tensor, slab: Slab, encodings: list[Encoding]) -> dict[Encoding, Codes]:
     """The largest finite magnitudes, as FP32 codes, which are in the order of their values."""
-    magnitudes = _in_fp32(tensor.read(slab)).codes & 0x7FFFFFFF
-    peak = magnitudes.max()
-    if peak > FP32.max_code:
-        magnitudes = np.where(magnitudes > FP32.max_code, 0, magnitudes)
-        peak = magnitudes.max()
-
-    def peaks_for(encoding: Encoding) -> Codes:
-        if encoding.scaling is not Scaling.CHANNEL:
-            return np.asarray(peak)
-        others = tuple(axis for axis in range(magnitudes.ndim) if axis != encoding.axis)
-        return np.asarray(magnitudes.max(others, keepdims=True))
-
-    return {encoding: peaks_for(encoding) for encoding in encodings}
+    weights = tensor.read(slab)
+    kept = {each: each.axis if each.scaling is Scaling.CHANNEL else None for each in encodings}
+    peaks = {axis: largest_finite(weights, axis).codes for axis in set(kept.values())}
+    return {encoding: peaks[axis] for encoding, axis in kept.items()}
 
 
 def _shared_scales(recipe: Recipe, encoding: Encoding, peaks: Mapping[Encoding, Codes]) -> Parts:
@@ -152,14 +133,14 @@ def _shared_scales(recipe: Recipe, encoding: Encoding, peaks: Mapping[Encoding, 
         return {}
     peak = Array(peaks[encoding], FP32)
     if encoding.scaling is Scaling.BLOCK:
-        return {"tensor_scale": tensor_scale_of(peak)}
-    scales = divide(peak, recipe.options["scale_to"]).codes.clip(_SMALLEST_NORMAL, FP32.max_code)
+        return {"tensor_scale": tensor_scale_of([peak])}
+    scales = divide(peak, recipe.scale_to).codes.clip(_SMALLEST_NORMAL, FP32.max_code)
     return {"scales": Array(np.where(peak.codes == 0, np.uint32(_ONE), scales), FP32)}
 
 
-def _seed(recipe: Recipe, tensor: Tensor, slab: Slab) -> int | None:
+def _seed(recipe: Recipe, tensor: Tensor) -> int | None:
     """Each tensor has a stream of its own, whichever others are chosen and in whatever shard."""
-    if recipe.options["seed"] is None:
+    if recipe.seed is None:
         return None
     offset = int.from_bytes(hashlib.sha256(tensor.name.encode()).digest()[:8], "little")
-    return seed_from(recipe.options["seed"] + offset, first_element(slab, tensor.shape))
+    return recipe.seed + offset

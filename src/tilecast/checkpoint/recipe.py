@@ -1,20 +1,20 @@
 """A format to put weights in, with its scaling and every option checked and filled in."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from tilecast._support.arguments import get_switch, get_whole_number
-from tilecast.checkpoint.encoding import Encoding, Scaling, can_be_scaled
+from tilecast._support.arguments import choose, get_whole_number
+from tilecast.checkpoint.store.encoding import Encoding, Scaling, can_be_scaled
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.control import SpecialRounding, get_seed, parse_rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.blocks import ACCEPTED_BLOCK_FORMATS, BlockFormat, find_block_format
 from tilecast.formats.catalog import FP32, HIF8
-from tilecast.plans.blocks import resolve_block_conversion
-from tilecast.plans.conversion import resolve_conversion
+from tilecast.plans.blocks import BlockConversion, resolve_block_conversion
+from tilecast.plans.conversion import Conversion, resolve_conversion
 
 Options = Mapping[str, Any]
 
@@ -42,13 +42,35 @@ _OPTIONS_OF = {
 
 @dataclass(frozen=True)
 class Recipe:
-    format: Format | BlockFormat
+    plan: Conversion | BlockConversion  # as for FP32 weights
     scaling: Scaling
-    options: Options  # all that this scaling takes, as plain values
-    label: str  # the format, and the options that are not the defaults
+    seed: int | None
+    axis: int | None = None
+    scale_to: float | None = None
+    label: str = ""  # the format, and the options that are not the defaults
+
+    @property
+    def format(self) -> Format | BlockFormat:
+        return self.plan.destination if isinstance(self.plan, Conversion) else self.plan.format
+
+    @property
+    def saturates(self) -> bool:
+        return not isinstance(self.plan, Conversion) or self.plan.saturate
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """All that this scaling takes, as the plain values that users see and files record."""
+        plan = self.plan
+        own: dict[str, Any] = (
+            {"scale_to": self.scale_to, "saturate": plan.saturate, "profile": plan.profile.name}
+            if isinstance(plan, Conversion)
+            else {"block_size": plan.block_size, "scale_rule": plan.scale_rule.value}
+        )
+        own = {name: x for name, x in {**own, "axis": self.axis}.items() if x is not None}
+        return own | {"rounding": plan.rounding.value, "seed": self.seed}
 
     def encoding_for(self, tensor: Tensor) -> Encoding:
-        shape, axis = tensor.shape, self.options.get("axis")
+        shape, axis = tensor.shape, self.axis
         if axis is None:
             return Encoding(self.format, shape, self.scaling)
         if self.scaling is Scaling.CHANNEL and len(shape) < 2:  # or each weight would have a scale
@@ -154,11 +176,8 @@ def _parse(item: FormatLike) -> tuple[Format | BlockFormat, dict[str, Any]]:
 
 
 def _get_scaling(name: object) -> Scaling:
-    spelled = name.strip().lower() if isinstance(name, str) else ""
-    spelled = spelled.replace("_", "-").replace(" ", "-").removeprefix("per-")
-    if spelled not in tuple(Scaling):
-        raise ArgumentError(f"unknown scaling {name!r}; use {', '.join(Scaling)}")
-    return Scaling(spelled)
+    names = {prefix + scaling: scaling for prefix in ("", "per-") for scaling in Scaling}
+    return choose(name, names, "scaling", ", ".join(Scaling))
 
 
 def _scaling_of(fmt: Format | BlockFormat, own: object, common: object) -> Scaling:
@@ -174,40 +193,33 @@ def _scaling_of(fmt: Format | BlockFormat, own: object, common: object) -> Scali
 
 
 def _recipe(fmt: Format | BlockFormat, scaling: Scaling, given: Options, saturate: bool) -> Recipe:
-    options, defaults = (_fill_in(fmt, scaling, each, saturate) for each in (given, {}))
-    if "rounding" in given:  # its default follows the scale rule and the profile
-        others = {name: x for name, x in given.items() if name not in ("rounding", "seed")}
-        defaults["rounding"] = _fill_in(fmt, scaling, others, saturate)["rounding"]
+    recipe = _resolve(fmt, scaling, given, saturate)
+    options, defaults = recipe.options, _resolve(fmt, scaling, {}, saturate).options
+    # The default rounding follows the scale rule and the profile.
+    others = {name: x for name, x in given.items() if name not in ("rounding", "seed")}
+    defaults["rounding"] = _resolve(fmt, scaling, others, saturate).options["rounding"]
     changed = [f"{name}={options[name]}" for name in given if options[name] != defaults[name]]
-    return Recipe(fmt, scaling, options, ":".join([fmt.name, *map(str.lower, changed)]))
+    return replace(recipe, label=":".join([fmt.name, *map(str.lower, changed)]))
 
 
-def _fill_in(
-    fmt: Format | BlockFormat, scaling: Scaling, given: Options, saturate: bool
-) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    mode = parse_rounding(given.get("rounding"))
+def _resolve(fmt: Format | BlockFormat, scaling: Scaling, given: Options, saturate: bool) -> Recipe:
+    mode, axis, scale_to = parse_rounding(given.get("rounding")), None, None
+    plan: Conversion | BlockConversion
     if isinstance(fmt, BlockFormat):
         size, rule = given.get("block_size"), given.get("scale_rule")
-        request = resolve_block_conversion(FP32, fmt, size, rule, mode)
-        options |= {"block_size": request.block_size, "scale_rule": request.scale_rule.value}
-        mode = request.rounding
+        plan = resolve_block_conversion(FP32, fmt, size, rule, mode)
     else:
+        saturate = given.get("saturate", saturate)
         if scaling is not Scaling.NONE:
             mode = mode or parse_rounding("rne" if fmt.is_integer else None)
-            options["scale_to"] = _scale_to(given.get("scale_to"), fmt)
-        saturate = scaling is not Scaling.NONE or get_switch(
-            given.get("saturate", saturate), "saturate"
-        )
-        conversion = resolve_conversion(FP32, fmt, mode, saturate, given.get("profile", "pto"))
-        options |= {"saturate": conversion.saturate, "profile": conversion.profile.name}
-        mode = conversion.rounding
+            scale_to, saturate = _scale_to(given.get("scale_to"), fmt), True
+        plan = resolve_conversion(FP32, fmt, mode, saturate, given.get("profile", "pto"))
     if "axis" in _OPTIONS_OF[scaling]:
         axis = given.get("axis", -1 if scaling is Scaling.BLOCK else 0)
-        options["axis"] = get_whole_number(axis, "axis", -64, 63)
-    seed = get_seed(given.get("seed"), mode)
-    is_stochastic = mode is SpecialRounding.STOCHASTIC
-    return options | {"rounding": mode.value, "seed": seed if is_stochastic else None}
+        axis = get_whole_number(axis, "axis", -64, 63)
+    seed = get_seed(given.get("seed"), plan.rounding)
+    is_stochastic = plan.rounding is SpecialRounding.STOCHASTIC
+    return Recipe(plan, scaling, seed if is_stochastic else None, axis, scale_to)
 
 
 def _scale_to(value: Any, fmt: Format) -> float:

@@ -11,12 +11,12 @@ from tilecast.checkpoint.recipe import make_recipes
 from tilecast.checkpoint.results import Report, Result
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
 from tilecast.checkpoint.selection import Patterns, select
-from tilecast.checkpoint.slabs import Slab
 from tilecast.checkpoint.statistics import Reference, Statistics
 from tilecast.checkpoint.store.shards import open_checkpoint
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.control import Flags
 from tilecast.formats import FormatLike
+from tilecast.ops.blocks.slabs import Slab
 
 
 def report(

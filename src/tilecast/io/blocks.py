@@ -1,6 +1,5 @@
 """A block array as files: the elements in `golden.bin`, and each other part beside it."""
 
-import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,7 +16,8 @@ from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink
 from tilecast.ops.blocks import BlockArray
-from tilecast.ops.blocks.blocking import Blocking, Slab, get_axis
+from tilecast.ops.blocks.blocking import Blocking, get_axis
+from tilecast.ops.blocks.slabs import Slab
 from tilecast.placement.shapes import ShapeLike, check_valid, spell_shape
 from tilecast.plans.blocks import get_block_size
 
@@ -117,15 +117,14 @@ class BlockSource:
         parts = {
             name: part.load()
             if name == "tensor_scale"
-            else read_slab(part, slab, 1 if name == "elements" else size)
+            else read_slab(part, slab if name == "elements" else slab.grouped({1: size}))
             for name, part in self.parts.items()
         }
         return BlockArray(format=self.format, axis=1, block_size=size, **parts)
 
 
-def read_slab(source: ArrayReader, slab: Slab, span: int = 1) -> Array:
-    start, shape = slab.first_index(span), slab.shape(span)
-    return Array(source.read(start, start + math.prod(shape)).reshape(shape), source.format)
+def read_slab(source: ArrayReader, slab: Slab) -> Array:
+    return Array(source.read(slab.first, slab.first + slab.size).reshape(slab.shape), source.format)
 
 
 @contextmanager

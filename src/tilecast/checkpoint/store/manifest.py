@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilecast._support.arguments import get_whole_number
-from tilecast.checkpoint.encoding import Encoding, Scaling, can_be_scaled
+from tilecast.checkpoint.store.encoding import Encoding, Scaling, can_be_scaled
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import Error, FileError
 from tilecast.formats import BinaryFormat, Format, get_format
@@ -38,7 +38,7 @@ def part_name(name: str, part: str) -> str:
     return name if part == "elements" else f"{name}.{part}"
 
 
-def record_of(encoding: Encoding, made_with: Mapping[str, Any]) -> Record:
+def record_of(encoding: Encoding, options: Record) -> Record:
     fmt = encoding.format
     record: dict[str, Any] = {"format": fmt.name}
     if isinstance(fmt, BinaryFormat) and find_format(fmt.name) != fmt:
@@ -48,7 +48,8 @@ def record_of(encoding: Encoding, made_with: Mapping[str, Any]) -> Record:
         record["axis"] = encoding.axis
     if encoding.scaling is Scaling.BLOCK:
         record["block_size"] = encoding.block_size
-    return record | {"made_with": dict(made_with)}
+    told = {key: x for key, x in options.items() if key not in ("axis", "block_size")}
+    return record | {"made_with": {key: x for key, x in told.items() if x is not None}}
 
 
 def metadata_of(records: Mapping[str, Record]) -> dict[str, str]:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilecast.array import Array
-from tilecast.checkpoint.encoding import Encoding, Scaling
-from tilecast.checkpoint.slabs import Slab, first_element, slab_shape
+from tilecast.checkpoint.store.encoding import Encoding, Scaling
 from tilecast.errors import EncodingError, FileError
 from tilecast.formats import FloatFormat
 from tilecast.formats.validation import check_encodings
 from tilecast.io.containers import safetensors
 from tilecast.io.input_file import InputFile, nibbles
+from tilecast.ops.blocks.slabs import Slab
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ class Tensor:
         assert self.encoding is not None
         stored, fmt = self.parts[part], self.encoding.part_formats[part]
         slab = self.encoding.part_slab(part, slab)
-        start, shape = first_element(slab, self.encoding.part_shape(part)), slab_shape(slab)
+        start, shape = slab.first, slab.shape
         read = file.words(stored.start, fmt.code_dtype.newbyteorder("<"))
-        codes = (nibbles(read, False) if fmt.bits == 4 else read)(start, start + math.prod(shape))
+        codes = (nibbles(read, False) if fmt.bits == 4 else read)(start, start + slab.size)
         try:
             check_encodings(codes, fmt, start)
         except EncodingError as error:

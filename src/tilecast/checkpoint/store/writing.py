@@ -7,8 +7,8 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.checkpoint.quantizing import TensorPlan
 from tilecast.checkpoint.store import manifest
+from tilecast.checkpoint.store.encoding import Encoding
 from tilecast.checkpoint.store.shards import Shard
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import ArgumentError
@@ -37,9 +37,11 @@ def piece_of(name: str, values: Array, first: int) -> Piece:
 
 
 class FilePlan:
-    """The file that holds the tensors of `shards`, with those that have a job converted."""
+    """The file that holds the tensors of `shards`, some of them in new `encodings`."""
 
-    def __init__(self, shards: Sequence[Shard], jobs: Mapping[str, TensorPlan]) -> None:
+    def __init__(
+        self, shards: Sequence[Shard], encodings: Mapping[str, Encoding], options: manifest.Record
+    ) -> None:
         self.tensors = [tensor for shard in shards for tensor in shard.tensors]
         merged = {key: text for shard in shards[::-1] for key, text in shard.metadata.items()}
         metadata = {key: text for key, text in merged.items() if not manifest.is_ours(key)}
@@ -47,9 +49,8 @@ class FilePlan:
         notes = {tensor.name: shard.metadata for shard in shards for tensor in shard.tensors}
         entries, records = [], {}
         for tensor in self.tensors:
-            if job := jobs.get(tensor.name):
-                encoding = job.encodings[0]
-                records[tensor.name] = manifest.record_of(encoding, _made_with(job))
+            if encoding := encodings.get(tensor.name):
+                records[tensor.name] = manifest.record_of(encoding, options)
                 for part, fmt in encoding.part_formats.items():
                     shape = encoding.part_shape(part)
                     entry, note = safetensors.describe(
@@ -110,11 +111,6 @@ class FileWriter:
                 for start in range(stored.start, stored.stop, _COPIED_BYTES):
                     data = file.read(start, min(start + _COPIED_BYTES, stored.stop))
                     self.write(Piece(stored.name, start - stored.start, data, False))
-
-
-def _made_with(job: TensorPlan) -> dict[str, object]:
-    options = job.recipes[0].options.items()
-    return {key: x for key, x in options if x is not None and key not in ("axis", "block_size")}
 
 
 def _element_bytes(entry: safetensors.Entry) -> int:

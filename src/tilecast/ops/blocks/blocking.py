@@ -9,6 +9,7 @@ from tilecast._support.arguments import get_whole_number
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
 from tilecast.formats.blocks import BlockFormat
+from tilecast.ops.blocks.slabs import Slab, cut
 
 _LARGEST_GROUP = 128  # of a kernel
 _SLAB_ELEMENTS = 1 << 18  # so that a slab's temporaries stay in cache
@@ -18,37 +19,6 @@ def get_axis(axis: int, shape: tuple[int, ...]) -> int:
     if not shape:
         raise ArgumentError("blocks lie along an axis, and a 0-d array has none; pass [value]")
     return get_whole_number(axis, "axis", -len(shape), len(shape) - 1) % len(shape)
-
-
-@dataclass(frozen=True)
-class Slab:
-    """Whole blocks that follow each other in C order, in arrays that `Blocking.folded` gave."""
-
-    rows: slice
-    start: int
-    stop: int
-    columns: int
-    length: int  # of the whole axis
-
-    def shape(self, span: int = 1) -> tuple[int, int, int]:
-        return self.rows.stop - self.rows.start, -(-(self.stop - self.start) // span), self.columns
-
-    def first_index(self, span: int = 1) -> int:
-        row: int = self.rows.start
-        return (row * -(-self.length // span) + self.start // span) * self.columns
-
-    def of(self, folded: Codes, span: int = 1) -> Codes:
-        """The slab's part of an array that has one entry for each `span` elements."""
-        return folded[self.rows, self.start // span : -(-self.stop // span)]
-
-    def spread(self, groups: Codes, span: int) -> Codes:
-        """Repeats each entry for the elements of its group."""
-        if span == 1:
-            return groups
-        length = self.stop - self.start
-        counts = np.full(groups.shape[1], min(span, length))
-        counts[-1] = length - span * (len(counts) - 1)
-        return groups.repeat(counts, axis=1)
 
 
 @dataclass(frozen=True)
@@ -77,30 +47,14 @@ class Blocking:
 
     def folded(self, array: Codes) -> Codes:
         """With three axes, the blocks lying along the middle one."""
-        before, after = array.shape[: self.axis], array.shape[self.axis + 1 :]
-        return array.reshape(math.prod(before), array.shape[self.axis], math.prod(after))
+        return array.reshape(self._folded_shape(array.shape))
 
     def slabs(self, elements: int = _SLAB_ELEMENTS) -> list[Slab]:
-        """In C order, of about so many elements unless one layer of blocks has more."""
-        if 0 in self.shape:
-            return []
-        rows, length = math.prod(self.shape[: self.axis]), self.shape[self.axis]
-        columns = math.prod(self.shape[self.axis + 1 :])
-        row_step = max(elements // (length * columns), 1)
-        step = max(elements // (self.block_size * columns), 1) * self.block_size
-        if row_step > 1:
-            step = length
-        return [
-            Slab(
-                slice(row, min(row + row_step, rows)),
-                start,
-                min(start + step, length),
-                columns,
-                length,
-            )
-            for row in range(0, rows, row_step)
-            for start in range(0, length, step)
-        ]
+        """Of the folded array."""
+        return list(cut(self._folded_shape(self.shape), {1: self.block_size}, elements))
+
+    def _folded_shape(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
+        return math.prod(shape[: self.axis]), shape[self.axis], math.prod(shape[self.axis + 1 :])
 
     def pack_bits(self, bits: Codes, span: int) -> Codes:
         """One word for each block, from a bit for each `span` elements, the first one lowest."""

@@ -15,9 +15,11 @@ from tilecast.formats.catalog import FP64
 from tilecast.kernels.blocks import nvfp4
 from tilecast.kernels.blocks.mx_narrowing import UNUSUAL, mx_narrowing_kernel
 from tilecast.kernels.blocks.quantize import block_kernel, spans_of
+from tilecast.kernels.core.thresholds import seed_from
 from tilecast.ops.blocks.array import BlockArray
 from tilecast.ops.blocks.blocking import Blocking, get_axis
 from tilecast.ops.blocks.running import Plane, largest_magnitudes, run_on_blocks
+from tilecast.ops.blocks.slabs import Slab
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale, tensor_scale_of
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
@@ -56,6 +58,22 @@ def block_quantize(
     array = asarray(x)
     request = resolve_block_conversion(array.format, format, block_size, scale_rule, rounding)
     return quantize_blocks(array, request, axis, seed, tensor_scale, element_flags)
+
+
+def quantize_slab(
+    values: Array,
+    slab: Slab,
+    request: BlockConversion,
+    axis: int,
+    seed: int | None,
+    tensor_scale: Array | None,
+    element_flags: bool = False,
+) -> BlockArray:
+    """Quantizes the values of one slab as they would be in the whole array."""
+    options = request.format, request.block_size, request.scale_rule, request.rounding
+    request = resolve_block_conversion(values.format, *options)
+    seed = None if seed is None else seed_from(seed, slab.first)
+    return quantize_blocks(values, request, axis, seed, tensor_scale, element_flags)
 
 
 def quantize_blocks(
@@ -131,7 +149,9 @@ def _quantize_nvfp4(job: _Buffers, given_scale: Values) -> tuple[int, Array]:
         tensor_scale = get_tensor_scale(given_scale)
     else:
         hides_finite_values = maxima.max(initial=0) > source.max_code
-        tensor_scale = tensor_scale_of(Array(codes if hides_finite_values else maxima, source))
+        held = blocking.folded(codes) if hides_finite_values else None
+        pieces = [maxima] if held is None else (held[slab.box] for slab in blocking.slabs())
+        tensor_scale = tensor_scale_of(Array(piece, source) for piece in pieces)
     multipliers = Plane(np.empty(maxima.shape, np.uint32), blocking.block_size)
     operands = maxima, int(tensor_scale.codes)
     run(nvfp4.scale_kernel(request), operands, [scales.codes, multipliers.codes])

@@ -9,7 +9,8 @@ from tilecast.engine import Counter, Kernel, Operand, run
 from tilecast.engine.threads import run_pieces, thread_count
 from tilecast.formats import BinaryFormat, Codes
 from tilecast.kernels.blocks.quantize import maxima_kernel
-from tilecast.ops.blocks.blocking import Blocking, Slab
+from tilecast.ops.blocks.blocking import Blocking
+from tilecast.ops.blocks.slabs import Slab
 
 
 class Plane(NamedTuple):
@@ -35,13 +36,13 @@ def run_on_blocks(
     each = None if element_flags is None else blocking.folded(element_flags)
 
     def work(slab: Slab) -> int:
-        operands: list[Operand] = [slab.spread(slab.of(x, span), span) for x, span in sources]
-        operands += [Counter(slab.first_index()) if type(x) is Counter else x for x in constants]
-        rooms = [slab.of(y) if n == 1 else np.empty(slab.shape(), y.dtype) for y, n in targets]
-        flags = run(kernel, operands, rooms, None if each is None else slab.of(each))
+        operands: list[Operand] = [_spread(slab, x, span) for x, span in sources]
+        operands += [Counter(slab.first) if type(x) is Counter else x for x in constants]
+        rooms = [y[slab.box] if n == 1 else np.empty(slab.shape, y.dtype) for y, n in targets]
+        flags = run(kernel, operands, rooms, None if each is None else each[slab.box])
         for room, (target, span) in zip(rooms, targets, strict=True):
             if span > 1:
-                slab.of(target, span)[...] = room[:, ::span]
+                target[slab.grouped({1: span}).box] = room[:, ::span]
         return flags
 
     return _run_slabs(blocking, work)
@@ -55,12 +56,20 @@ def largest_magnitudes(blocking: Blocking, codes: Codes, fmt: BinaryFormat, span
     folded = blocking.folded(codes)
 
     def work(slab: Slab) -> int:
-        magnitudes = slab.of(folded) & ((1 << fmt.sign_bit) - 1)
-        _reduce(magnitudes, span, slab.of(blocking.folded(maxima), span))
+        magnitudes = folded[slab.box] & ((1 << fmt.sign_bit) - 1)
+        _reduce(magnitudes, span, blocking.folded(maxima)[slab.grouped({1: span}).box])
         return 0
 
     _run_slabs(blocking, work)
     return Plane(maxima, span)
+
+
+def _spread(slab: Slab, plane: Codes, span: int) -> Codes:
+    """The slab's part of a plane, each entry repeated for the elements of its group."""
+    groups, length = plane[slab.grouped({1: span}).box], slab.shape[1]
+    if span == 1:
+        return groups
+    return groups.repeat(np.diff(np.arange(0, length, min(span, length)), append=length), axis=1)
 
 
 def _reduce(magnitudes: Codes, span: int, maxima: Codes) -> None:
@@ -77,5 +86,5 @@ def _reduce(magnitudes: Codes, span: int, maxima: Codes) -> None:
 
 
 def _run_slabs(blocking: Blocking, work: Callable[[Slab], int]) -> int:
-    slabs = blocking.slabs()
+    slabs = [slab for slab in blocking.slabs() if slab.size]
     return run_pieces(lambda start, _: work(slabs[start]), len(slabs), 1, 1, thread_count())

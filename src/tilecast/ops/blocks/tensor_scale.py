@@ -1,36 +1,41 @@
 """NVFP4's FP32 scale for a whole tensor."""
 
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
 from tilecast.array import Array, stored_codes
-from tilecast.engine.runs import gather
 from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import BF16, FP16, FP32
 from tilecast.ops.arithmetic import divide
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray, from_codes
-from tilecast.ops.elementwise import valid_codes
 
 _LARGEST_PRODUCT = 0x45280000  # 448 * 6
 # 2**-120 and 2**117. Between them every block's multiplier is a normal FP32 value.
 _LOWEST, _HIGHEST = 7 << FP32.fraction_bits, 244 << FP32.fraction_bits
-_CHUNK = 1 << 18
 
 
-def tensor_scale_of(x: Values) -> Array:
-    """The largest finite magnitude over 448 * 6. For a tensor in slabs, take their largest."""
-    array = asarray(x)
-    codes, largest = valid_codes(array), 0
+def largest_finite(array: Array, keep: int | None = None) -> Array:
+    """The largest finite magnitude as FP32: of all, or of each index along the axis `keep`."""
     fmt = array.format if array.format in (BF16, FP16) else FP32
     assert isinstance(fmt, BinaryFormat)
-    for start in range(0, codes.size, _CHUNK):
-        piece = Array(gather(codes, start, min(start + _CHUNK, codes.size)), array.format)
-        piece = piece if piece.format == fmt else convert(piece, fmt)
-        magnitudes = stored_codes(piece) & ((1 << fmt.sign_bit) - 1)
-        top = magnitudes.max()
-        if top > fmt.max_code:
-            top = magnitudes.max(where=magnitudes <= fmt.max_code, initial=0)
-        largest = max(largest, int(top))
-    scale = divide(convert(from_codes(largest, fmt), FP32), from_codes(_LARGEST_PRODUCT, FP32))
+    # Without their signs, codes are in the order of their values.
+    codes = stored_codes(array if array.format == fmt else convert(array, fmt))
+    magnitudes = np.asarray(codes & fmt.code_dtype.type((1 << fmt.sign_bit) - 1))
+    others = tuple(axis for axis in range(array.ndim) if axis != keep)
+    reduce = partial(magnitudes.max, others, keepdims=keep is not None, initial=0)
+    if (top := reduce()).max() > fmt.max_code:
+        top = reduce(where=magnitudes <= fmt.max_code)
+    return convert(Array(np.asarray(top), fmt), FP32)
+
+
+def tensor_scale_of(pieces: Iterable[Array]) -> Array:
+    """The largest finite magnitude in all the pieces of a tensor, over 448 * 6."""
+    largest = max((int(largest_finite(piece).codes) for piece in pieces), default=0)
+    scale = divide(from_codes(largest, FP32), from_codes(_LARGEST_PRODUCT, FP32))
     return from_codes(max(int(scale.codes), _LOWEST), FP32)
 
 

@@ -1,8 +1,7 @@
 """`tilecast convert`"""
 
-from typing import Annotated
-
-import typer
+import inspect
+from typing import Any
 
 from tilecast.cli.commands.convert.checkpoint import (
     convert_checkpoint,
@@ -11,28 +10,7 @@ from tilecast.cli.commands.convert.checkpoint import (
 )
 from tilecast.cli.commands.convert.elements import convert_elements
 from tilecast.cli.commands.convert.request import Request, refuse
-from tilecast.cli.options.blocks import (
-    BlockOptions,
-    BlockSizeOption,
-    ScaleFileOptions,
-    ScaleRuleOption,
-    SeedOption,
-    TensorScaleOption,
-)
-from tilecast.cli.options.checkpoint import (
-    AxisOption,
-    ExcludeOption,
-    IncludeOption,
-    MinNdimOption,
-    OptionalProfileOption,
-    OptionalSaturateOption,
-    ScaleToOption,
-    ScalingOption,
-    SchedulerOption,
-)
-from tilecast.cli.options.files import Reading, Writing
 from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
 from tilecast.errors import ArgumentError
 from tilecast.formats.blocks import find_block_format
 
@@ -53,45 +31,7 @@ _FOR_CHECKPOINTS = (
 )
 
 
-@with_groups
-def command(
-    input: Annotated[
-        str,
-        typer.Argument(
-            metavar="INPUT", help="A raw, npy, safetensors or text file, or a model's folder."
-        ),
-    ],
-    output: Annotated[
-        str,
-        typer.Argument(
-            metavar="OUTPUT",
-            help="A file, whose suffix gives its kind, or a new folder for a model.",
-        ),
-    ],
-    *,
-    source: FromOption = None,
-    to: Annotated[
-        str, typer.Option("--to", metavar="TYPE", help="The output's element type or block format.")
-    ],
-    rounding: RoundingOption = None,
-    saturate: OptionalSaturateOption = None,
-    profile: OptionalProfileOption = None,
-    seed: SeedOption = None,
-    axis: AxisOption = None,
-    block_size: BlockSizeOption = None,
-    scale_rule: ScaleRuleOption = None,
-    tensor_scale: TensorScaleOption = None,
-    scaling: ScalingOption = None,
-    scale_to: ScaleToOption = None,
-    include: IncludeOption = None,
-    exclude: ExcludeOption = None,
-    min_ndim: MinNdimOption = None,
-    scheduler: SchedulerOption = None,
-    json: JsonOption = False,
-    reading: Reading,
-    writing: Writing,
-    scale_file: ScaleFileOptions,
-) -> None:
+def _convert(**given: Any) -> None:
     """Convert an array or a whole model to another type.
 
     Between element types each exact value is rounded once: by default RTZ from float to integer,
@@ -105,37 +45,20 @@ def command(
     whole: its weights change and all else is copied. The options from --scaling to --scheduler
     are for checkpoints; --from, --tensor-scale and those from --shape on are for one array.
     """
-    request = Request(
-        input=input,
-        output=output,
-        source=source,
-        to=to,
-        rounding=rounding,
-        seed=seed,
-        saturate=saturate,
-        profile=profile,
-        json=json,
-        reading=reading,
-        writing=writing,
-        blocks=BlockOptions(axis, block_size, scale_rule, tensor_scale, scale_file),
-        checkpoint_options={
-            "scaling": scaling,
-            "scale_to": scale_to,
-            "include": include,
-            "exclude": exclude,
-            "min_ndim": min_ndim,
-            "scheduler": scheduler,
-        },
-    )
+    request = Request(**given)
     if is_checkpoint(request):
         convert_checkpoint(request)
         return
     refuse(request.checkpoint_options, _FOR_CHECKPOINTS)
-    if ":" in to:
-        raise ArgumentError(f"--to {to}, a type with options, {_FOR_CHECKPOINTS}")
-    if find_block_format(to) or find_block_format(source):
+    if ":" in request.to:
+        raise ArgumentError(f"--to {request.to}, a type with options, {_FOR_CHECKPOINTS}")
+    if find_block_format(request.to) or find_block_format(request.source):
         from tilecast.cli.commands.convert.blocks import convert_blocks
 
         convert_blocks(request)
     else:
         convert_elements(keeping_tensor_name(request))
+
+
+_convert.__signature__ = inspect.signature(Request)  # type: ignore[attr-defined]
+command = with_groups(_convert)

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from functools import reduce
 from operator import or_
-from typing import Any
 
 from tilecast._support.escaping import printable
 from tilecast.cli.commands.convert.request import Request, given, refuse
@@ -50,16 +49,8 @@ def convert_checkpoint(request: Request) -> None:
         "goes with one array, not with a whole checkpoint; choose tensors with --include, or one "
         f"array of a {_SUFFIX} file with --tensor",
     )
-    options: dict[str, Any] = {
-        "rounding": request.rounding,
-        "seed": request.seed,
-        "saturate": request.saturate,
-        "profile": request.profile,
-        "axis": request.blocks.axis,
-        "block_size": request.blocks.block_size,
-        "scale_rule": request.blocks.scale_rule,
-        **given(request.checkpoint_options),
-    }
+    shared = "rounding", "seed", "saturate", "profile", "axis", "block_size", "scale_rule"
+    options = given(request.some(*shared) | request.checkpoint_options)
     input, output = request.input, request.output
     with share_done(output) as show:
         done = convert(input, output, request.to, progress=show, **options)

@@ -1,15 +1,14 @@
 """`tilecast convert` from one element type to another."""
 
-from tilecast.array import Array
-from tilecast.cli.commands.convert.request import Request
+from tilecast.cli.commands.convert.request import Request, refuse
 from tilecast.cli.options.files import print_summary, stream_files
-from tilecast.control import SpecialRounding, get_seed
+from tilecast.control import SpecialRounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format
 from tilecast.formats.blocks import ACCEPTED_BLOCK_FORMATS
 from tilecast.formats.catalog import FP64
+from tilecast.io.converting import piece_converter
 from tilecast.io.reading import open_source
-from tilecast.ops.convert import convert_at
 from tilecast.plans.conversion import TEXT_TO_FP64, Conversion, resolve_conversion
 
 
@@ -18,7 +17,9 @@ def convert_elements(request: Request) -> None:
         destination, seed = get_format(request.to), request.seed
     except ArgumentError as error:
         raise ArgumentError(f"{error}, or a block format: {ACCEPTED_BLOCK_FORMATS}") from None
-    request.blocks.refuse_any()
+    of_blocks = request.some("axis", "block_size", "scale_rule", "tensor_scale")
+    of_blocks |= {f"scale_{name}": x for name, x in vars(request.scale_file).items()}
+    refuse(of_blocks, "goes with a block format, such as mxfp4")
 
     def plan(origin: Format) -> Conversion:
         profile = "pto" if request.profile is None else request.profile
@@ -33,16 +34,7 @@ def convert_elements(request: Request) -> None:
         request.input, request.source, request.reading, text_conversion=read_text
     ) as source:
         conversion = plan(FP64 if source.is_converted else source.format)
-        get_seed(seed, conversion.rounding)
-        done = 0
-
-        def convert_piece(piece: Array) -> Array:
-            nonlocal done
-            if source.is_converted and seed is None:
-                return piece
-            first, done = done, done + piece.size
-            return convert_at(piece, conversion, seed, first)
-
+        convert_piece = piece_converter(source, conversion, seed)
         result = stream_files(convert_piece, [source], request.output, request.writing)
     origin = "text" if source.is_converted else source.format.name
     details = {

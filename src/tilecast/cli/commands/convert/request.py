@@ -1,40 +1,92 @@
-"""What `tilecast convert` was asked for. None stands for an option that was not given."""
+"""The options of `tilecast convert`. None stands for one that was not given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
 
-from tilecast.cli.options.blocks import BlockOptions
+import typer
+
+from tilecast.cli.options.blocks import (
+    BlockSizeOption,
+    ScaleFileOptions,
+    ScaleRuleOption,
+    SeedOption,
+    TensorScaleOption,
+)
+from tilecast.cli.options.checkpoint import (
+    AxisOption,
+    ExcludeOption,
+    IncludeOption,
+    MinNdimOption,
+    OptionalProfileOption,
+    OptionalSaturateOption,
+    ScaleToOption,
+    ScalingOption,
+    SchedulerOption,
+)
+from tilecast.cli.options.files import Reading, Writing
+from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
 from tilecast.errors import ArgumentError
-from tilecast.io.options import ReadOptions, WriteOptions
 
 
 @dataclass(frozen=True)
 class Request:
-    input: str
-    output: str
-    source: str | None
-    to: str
-    rounding: str | None
-    seed: int | None
-    saturate: bool | None
-    profile: str | None
-    json: bool
-    reading: ReadOptions
-    writing: WriteOptions
-    blocks: BlockOptions
-    checkpoint_options: Mapping[str, object]  # those that nothing but a whole checkpoint takes
+    input: Annotated[
+        str,
+        typer.Argument(
+            metavar="INPUT", help="A raw, npy, safetensors or text file, or a model's folder."
+        ),
+    ]
+    output: Annotated[
+        str,
+        typer.Argument(
+            metavar="OUTPUT",
+            help="A file, whose suffix gives its kind, or a new folder for a model.",
+        ),
+    ]
+    _: KW_ONLY
+    source: FromOption = None
+    to: Annotated[
+        str, typer.Option("--to", metavar="TYPE", help="The output's element type or block format.")
+    ]
+    rounding: RoundingOption = None
+    saturate: OptionalSaturateOption = None
+    profile: OptionalProfileOption = None
+    seed: SeedOption = None
+    axis: AxisOption = None
+    block_size: BlockSizeOption = None
+    scale_rule: ScaleRuleOption = None
+    tensor_scale: TensorScaleOption = None
+    scaling: ScalingOption = None
+    scale_to: ScaleToOption = None
+    include: IncludeOption = None
+    exclude: ExcludeOption = None
+    min_ndim: MinNdimOption = None
+    scheduler: SchedulerOption = None
+    json: JsonOption = False
+    reading: Reading
+    writing: Writing
+    scale_file: ScaleFileOptions
+
+    def some(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def checkpoint_options(self) -> dict[str, Any]:
+        """Those that nothing but a whole checkpoint takes."""
+        return self.some("scaling", "scale_to", "include", "exclude", "min_ndim", "scheduler")
 
     @property
     def array_options(self) -> dict[str, object]:
         """Those that nothing but one array takes."""
-        groups = {"": self.reading, "out_": self.writing, "scale_": self.blocks.scale_file}
+        groups = {"": self.reading, "out_": self.writing, "scale_": self.scale_file}
         of_files = {
             prefix + name: x for prefix, group in groups.items() for name, x in vars(group).items()
         }
-        return {"from": self.source, "tensor_scale": self.blocks.tensor_scale, **of_files}
+        return {"from": self.source, "tensor_scale": self.tensor_scale, **of_files}
 
 
-def given(options: Mapping[str, object]) -> dict[str, object]:
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, [])}
 
 

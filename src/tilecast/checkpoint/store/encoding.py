@@ -8,11 +8,11 @@ import numpy as np
 
 from tilecast._support.floors import StrEnum
 from tilecast.array import Array
-from tilecast.checkpoint.slabs import Shape, Slab, coarsen, slab_shape, whole
 from tilecast.formats import Format
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import FP32, FP64
 from tilecast.ops.blocks import BlockArray
+from tilecast.ops.blocks.slabs import Shape, Slab
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray
 
@@ -50,18 +50,17 @@ class Encoding:
         )
 
     def part_shape(self, part: str) -> Shape:
-        return slab_shape(self.part_slab(part, whole(self.shape)))
+        return self.part_slab(part, Slab.whole(self.shape)).shape
 
     def part_slab(self, part: str, slab: Slab) -> Slab:
         """What of a part belongs to a slab of the weights."""
         if part == "elements":
             return slab
         if part == "tensor_scale" or self.scaling is Scaling.TENSOR:
-            return ()
-        by_channel = self.scaling is Scaling.CHANNEL
-        groups = [max(length, 1) if by_channel else 1 for length in self.shape]
-        groups[self.axis] = self.block_size
-        return coarsen(slab, tuple(groups))
+            return Slab.whole(())
+        if self.scaling is Scaling.BLOCK:
+            return slab.grouped({self.axis: self.block_size})
+        return slab.grouped({n: max(x, 1) for n, x in enumerate(self.shape) if n != self.axis})
 
     def decode(self, parts: Parts) -> Array:
         """The exact values of the parts of a slab: FP64, unless the elements have no scale."""
