@@ -91,6 +91,23 @@ def test_an_index_as_editors_save_it_and_beside_other_files(folder):
     assert tc.checkpoint.report(folder, "hif8").to_dict() == expected
 
 
+def test_subfolders_are_copied_or_named(folder, tmp_path):
+    kept = ["1_Pooling/config.json", "tokenizer/extra/vocab.txt"]
+    for name in [*kept, "original/params.json", "original/model.pth", ".git/config"]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(name)
+    (folder / "again").symlink_to(folder)
+    with pytest.warns() as caught:
+        tc.checkpoint.convert(folder, tmp_path / "new", "bf16")
+    assert [str(warning.message) for warning in caught] == [
+        "'again' links to a folder, and is not copied",
+        "'original' holds other weights, such as 'model.pth', and is not copied",
+    ]
+    copies = sorted(path for path in (tmp_path / "new").glob("*/**/*") if path.is_file())
+    assert [path.read_text() for path in copies] == kept
+    assert copies == [tmp_path / "new" / name for name in kept]
+
+
 def test_the_links_of_a_hugging_face_snapshot_are_followed(folder, tmp_path):
     revision = save_sharded(tmp_path / "cache/models--a--b/snapshots/abc", model())
     (revision / "../../blobs").mkdir()

@@ -63,17 +63,40 @@ def write_index(checkpoint: Checkpoint, draft: str, homes: Mapping[str, str], si
 
 
 def copy_companions(checkpoint: Checkpoint, draft: str) -> None:
-    """The configuration, the tokenizer and whatever else lies beside the weights."""
+    """The configuration, the tokenizer and whatever else lies beside the weights or below them."""
     assert checkpoint.folder is not None
-    folder = Path(checkpoint.folder).resolve()
-    for path in sorted(folder.iterdir()):
-        is_weights = path.name.endswith(_WEIGHTS) or path.name == checkpoint.index_name
-        if is_weights or path.name.startswith(".") or not path.is_file():
-            continue
-        if not is_the_models_own(checkpoint.folder, path.name):
-            warnings.warn(f"{path.name!r} links out of {folder}, and is not copied", stacklevel=3)
-            continue
+    root = Path(checkpoint.folder).resolve()
+    names = [checkpoint.index_name, *(shard.name for shard in checkpoint.shards)]
+    own = {root / name for name in names if name}
+    for path in _companions(root, root, own):
+        target = Path(draft, path.relative_to(root))
+        target.parent.mkdir(parents=True, exist_ok=True)
         with reporting_os_errors("read", path):
             source = path.open("rb")
-        with source, write_atomically(os.path.join(draft, path.name)) as stream:
+        with source, write_atomically(target) as stream:
             shutil.copyfileobj(source, stream)
+
+
+def _companions(folder: Path, root: Path, own: set[Path]) -> Iterator[Path]:
+    """Warns of each subfolder that it leaves out."""
+    with reporting_os_errors("read", folder):
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    weights = [path for path in paths if path.name.endswith(_WEIGHTS) and path not in own]
+    if weights and not any(folder in path.parents for path in own):
+        _left_out(folder, root, f"holds other weights, such as {weights[0].name!r}")
+        return
+    for path in paths:
+        if path in own or path in weights:
+            continue
+        if not is_the_models_own(str(root), str(path.relative_to(root))):
+            _left_out(path, root, f"links out of {root}")
+        elif path.is_dir() and path.is_symlink():
+            _left_out(path, root, "links to a folder")
+        elif path.is_dir():
+            yield from _companions(path, root, own)
+        elif path.is_file():
+            yield path
+
+
+def _left_out(path: Path, root: Path, reason: str) -> None:
+    warnings.warn(f"{str(path.relative_to(root))!r} {reason}, and is not copied", stacklevel=1)
