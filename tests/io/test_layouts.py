@@ -4,9 +4,22 @@ from support.files import stored_by_formula
 from support.shared import vector_rows
 
 import tilecast as tc
-from tilecast.placement.layouts import from_layout, stored_shape, to_layout
+from tilecast.placement.geometry import arrange
+from tilecast.placement.options import Placement
 
 LAYOUTS = ["ND", "DN", "NZ", "ZN", "ZZ", "NZT"]
+
+
+def geometry_of(array, layout, bits, fractal=None):
+    options = Placement.parse(layout=layout, fractal=fractal)
+    return arrange(array.shape, tc.get_format(f"u{bits}"), options)
+
+
+def to_layout(array, *arguments):
+    geometry = geometry_of(array, *arguments)
+    stored = geometry.store(array)
+    assert np.array_equal(geometry.extract(stored), array)
+    return stored
 
 
 def test_the_specifications_indices(tmp_path):
@@ -27,9 +40,7 @@ def test_the_specifications_indices(tmp_path):
 def test_both_directions_follow_the_formulas(layout, bits, shape):
     array = np.arange(1, np.prod(shape) + 1).reshape(shape)
     stored = to_layout(array, layout, bits)
-    assert stored.shape == stored_shape(shape, layout, bits)
     assert stored.ravel().tolist() == stored_by_formula(array, layout, 256 // bits)
-    assert np.array_equal(from_layout(stored.ravel(), shape, layout, bits), array)
 
 
 @pytest.mark.parametrize(("layout", "fractal", "width"), [("NZ", 16, 16), ("ZZ", "16x2", 2)])
@@ -37,7 +48,6 @@ def test_the_fractals_of_accumulators_and_of_mx_scales(layout, fractal, width):
     array = np.arange(20 * 35).reshape(20, 35)
     stored = to_layout(array, layout, 32, fractal)
     assert stored.ravel().tolist() == stored_by_formula(array, layout, width)
-    assert np.array_equal(from_layout(stored, array.shape, layout, 32, fractal), array)
 
 
 @pytest.mark.parametrize("bits", [4, 8, 16, 32])

@@ -78,6 +78,18 @@ class Geometry:
 
         return stored if self.is_contiguous else read
 
+    def store(self, codes: Codes, fill: int = 0) -> Codes:
+        """The whole stored sequence of an array, with `fill` as its padding."""
+        stored = np.full(self.length, fill, codes.dtype)
+        for span in self.spans(codes.reshape(-1), 0):
+            span.within(stored[span.start : span.stop])[...] = span.part
+        return stored
+
+    def extract(self, stored: Codes) -> Codes:
+        """The inverse of `store`; a view if the array is contiguous."""
+        read = self.reader(lambda start, stop: stored[start:stop], stored.dtype)
+        return read(0, math.prod(self.shape)).reshape(self.shape)
+
     def spans(self, run: Codes, start: int) -> Iterator[Span]:
         """Covers `run`, the flat elements from `start` on in C order."""
         for box, block in parts(run, self.shape, start):

@@ -5,11 +5,8 @@ ND and DN are the cases whose fractal is one element.
 """
 
 import math
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from tilecast._support.arguments import choose, plain_name
 from tilecast._support.floors import StrEnum
 from tilecast.errors import ArgumentError
 from tilecast.placement.shapes import Shape, ShapeLike, parse_shape, spell_shape
@@ -40,20 +37,18 @@ _AXIS_ORDER = {
     Layout.NZT: (0, 2, 3, 1),
 }
 _BY_NAME = {layout.name: layout for layout in Layout} | {
-    "ROWMAJOR": Layout.ND,
-    "COLUMNMAJOR": Layout.DN,
-    "COLMAJOR": Layout.DN,
-    "FRACTALNZ": Layout.NZ,
+    "RowMajor": Layout.ND,
+    "ColumnMajor": Layout.DN,
+    "ColMajor": Layout.DN,
+    "FractalNZ": Layout.NZ,
 }
 _FRACTAL_ROWS = 16
 _FRACTAL_ROW_BITS = 256
 
 
 def get_layout(layout: LayoutLike) -> Layout:
-    name = "".join(filter(str.isalnum, str(layout))).upper()
-    if name not in _BY_NAME:
-        raise ArgumentError(f"unknown layout {layout!r}; use {', '.join(Layout)}")
-    return _BY_NAME[name]
+    name = "".join(filter(str.isalnum, plain_name(str(layout))))  # FRACTAL_NZ, row-major
+    return choose(name, _BY_NAME, "layout", ", ".join(Layout))
 
 
 def fractal_shape(layout: LayoutLike, bits: int, fractal: ShapeLike | None = None) -> Shape:
@@ -92,48 +87,6 @@ def matrix_strides(shape: Shape, layout: Layout, sides: Shape) -> Shape:
     return tuple(
         math.prod(split[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(4)
     )
-
-
-def to_layout(
-    array: NDArray[Any], layout: LayoutLike, bits: int, fractal: ShapeLike | None = None
-) -> NDArray[Any]:
-    """A contiguous array of `stored_shape`, padded with zeros. `bits` is the elements' width."""
-    layout = get_layout(layout)
-    stored = stored_shape(array.shape, layout, bits, fractal)
-    if layout is Layout.ND:
-        return np.asarray(array, order="C")
-    split = _split(array.shape, layout, fractal_shape(layout, bits, fractal))
-    batch, padded = math.prod(array.shape[:-2]), (split[0] * split[1], split[2] * split[3])
-    if padded != array.shape[-2:]:
-        corner, array = array, np.zeros((*array.shape[:-2], *padded), array.dtype)
-        array[..., : corner.shape[-2], : corner.shape[-1]] = corner
-    ordered = array.reshape(batch, *split).transpose(0, *np.add(_AXIS_ORDER[layout], 1))
-    return np.ascontiguousarray(ordered).reshape(stored)
-
-
-def from_layout(
-    stored: NDArray[Any],
-    shape: Shape,
-    layout: LayoutLike,
-    bits: int,
-    fractal: ShapeLike | None = None,
-) -> NDArray[Any]:
-    """The inverse of `to_layout`, without the padding; it may be a view. `stored` may be flat."""
-    layout, shape = get_layout(layout), tuple(shape)
-    needed = math.prod(stored_shape(shape, layout, bits, fractal))
-    if stored.size != needed:
-        raise ArgumentError(
-            f"the shape {spell_shape(shape)} takes {needed:,} elements in the layout {layout}, "
-            f"not {stored.size:,}"
-        )
-    if layout is Layout.ND:
-        return stored.reshape(shape)
-    split, order = _split(shape, layout, fractal_shape(layout, bits, fractal)), _AXIS_ORDER[layout]
-    fractals = stored.reshape(math.prod(shape[:-2]), *(split[axis] for axis in order))
-    padded = fractals.transpose(0, *np.argsort(order) + 1).reshape(
-        *shape[:-2], split[0] * split[1], split[2] * split[3]
-    )
-    return padded[..., : shape[-2], : shape[-1]]
 
 
 def _split(shape: Shape, layout: Layout, sides: Shape) -> Shape:

@@ -13,14 +13,9 @@ from tilecast.formats import Codes, Format, FormatLike
 from tilecast.formats.storage import to_device_bytes
 from tilecast.ops.creation import Values, asarray, from_codes, frombuffer
 from tilecast.ops.operands import exactly
-from tilecast.placement.layouts import (
-    Layout,
-    LayoutLike,
-    fractal_shape,
-    from_layout,
-    matrix_strides,
-    to_layout,
-)
+from tilecast.placement.geometry import Geometry, arrange, stored_positions
+from tilecast.placement.layouts import Layout, LayoutLike, fractal_shape
+from tilecast.placement.options import Placement
 from tilecast.placement.shapes import ShapeLike, spell_shape
 from tilecast.pto.faults import TileLegality, UndefinedElementError
 from tilecast.pto.fields import whole_number
@@ -133,7 +128,7 @@ class Tile:
         tile = cls(
             fmt, physical, valid=valid, capacity=stored.nbytes, layout=layout, location=location
         )
-        tile._codes[...] = from_layout(stored.codes, tile.shape, tile.layout, fmt.bits)
+        tile._codes[...] = tile._geometry().extract(stored.codes.reshape(-1))
         tile._defined[...] = True
         return tile
 
@@ -178,9 +173,7 @@ class Tile:
         row, column = whole_number(row, "row"), whole_number(column, "column")
         if not (0 <= row < self.shape[0] and 0 <= column < self.shape[1]):
             raise ArrayIndexError(f"({row}, {column}) is outside a {spell_shape(self.shape)} tile")
-        sides = fractal_shape(self.layout, self.format.bits)
-        place = (*divmod(row, sides[0]), *divmod(column, sides[1]))
-        return int(np.dot(place, matrix_strides(self.shape, self.layout, sides)))
+        return int(stored_positions(self._geometry(), np.array(row * self.shape[1] + column)))
 
     def __getitem__(self, index: Any) -> Array:
         """A copy of some elements, indexed as in NumPy over the physical shape."""
@@ -214,8 +207,10 @@ class Tile:
         else:
             code = from_codes(whole_number(fill, "fill"), self.format).codes
             codes = np.where(self._defined, codes, code)
-        stored = to_layout(codes, self.layout, self.format.bits)
-        return to_device_bytes(stored, self.format).tobytes()
+        return to_device_bytes(self._geometry().store(codes), self.format).tobytes()
+
+    def _geometry(self) -> Geometry:
+        return arrange(self.shape, self.format, Placement(layout=self.layout))
 
     def copy(self) -> Tile:
         return _assemble(self._info, self._location, self._codes.copy(), self._defined.copy())

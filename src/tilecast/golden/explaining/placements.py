@@ -17,7 +17,8 @@ from tilecast.formats.storage import unpack_nibbles
 from tilecast.golden.elements import Mask
 from tilecast.io.options import WriteOptions
 from tilecast.placement.geometry import Geometry, arrange, stored_positions
-from tilecast.placement.layouts import Layout, fractal_shape, to_layout
+from tilecast.placement.layouts import Layout, fractal_shape
+from tilecast.placement.options import Placement
 from tilecast.placement.shapes import Shape, spell_shape
 
 Indices = NDArray[np.intp]
@@ -290,7 +291,7 @@ def _input_orders(given: Storage, source: Format, size: int) -> Iterator[Storage
     if len(given.region) < 2:
         return
     for layout in (Layout.DN, Layout.NZ, Layout.ZN, Layout.ZZ):
-        moved = to_layout(every.reshape(given.region), layout, source.bits).reshape(-1)
+        moved = arrange(given.region, source, Placement(layout=layout)).store(every)
         if moved.size == size:
             text = f"the kernel reads its input in the {layout} layout"
             yield order(f"input-layout-{layout.lower()}", text, moved, spelled("layout", layout))
