@@ -9,6 +9,7 @@ from tilecast.control import Flags
 from tilecast.errors import EncodingError
 from tilecast.formats import Format, ValueClass
 from tilecast.formats.base import one_code
+from tilecast.formats.validation import invalid_encoding
 
 
 class Kind(enum.Enum):
@@ -59,10 +60,7 @@ def _decode(code: int, fmt: Format) -> Value:
     negative = value_class.startswith("-")
     match value_class:
         case ValueClass.INVALID:
-            raise EncodingError(
-                f"code {fmt.hex(code)} is an invalid {fmt} encoding: "
-                f"the bits {fmt.hex(fmt.reserved_bits)} must be zero"
-            )
+            raise invalid_encoding(code, fmt)
         case ValueClass.QUIET_NAN:
             return Value(False, kind=Kind.QUIET_NAN)
         case ValueClass.SIGNALING_NAN:

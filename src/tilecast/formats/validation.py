@@ -47,7 +47,9 @@ def check_encodings(codes: Codes, fmt: Format, offset: int = 0) -> None:
     if not reserved or not np.bitwise_or.reduce(codes, axis=None) & reserved:
         return
     index = first_index(codes, lambda piece: piece & reserved) or ()
-    raise EncodingError(
-        f"code {fmt.hex(codes[index])} at {describe_index(index, offset)} is an invalid {fmt} "
-        f"encoding: the bits {fmt.hex(reserved)} must be zero"
-    )
+    raise invalid_encoding(codes[index], fmt, f" at {describe_index(index, offset)}")
+
+
+def invalid_encoding(code: int, fmt: Format, where: str = "", owner: str = "") -> EncodingError:
+    problem = f"is an invalid {fmt} encoding: the bits {fmt.hex(fmt.reserved_bits)} must be zero"
+    return EncodingError(f"{owner}code {fmt.hex(code)}{where} {problem}")

@@ -10,8 +10,9 @@ import numpy as np
 from tilecast._support.atomic import PathLike
 from tilecast.array import Array
 from tilecast.control import Flags
-from tilecast.errors import ArgumentError, EncodingError
+from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
+from tilecast.formats.validation import invalid_encoding
 from tilecast.io.options import WriteOptions
 from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink, refuse_overwriting
@@ -87,11 +88,8 @@ def checked_source(source: ArrayReader) -> ArrayReader:
         codes = source.read(start, stop)
         if np.bitwise_or.reduce(codes) & fmt.reserved_bits:
             first = int(np.argmax(codes & fmt.reserved_bits != 0))
-            raise EncodingError(
-                f"{source.name}: code {fmt.hex(codes[first])} at "
-                f"{spell_index(start + first, source.shape)} is an invalid {fmt} encoding: "
-                f"the bits {fmt.hex(fmt.reserved_bits)} must be zero"
-            )
+            where = f" at {spell_index(start + first, source.shape)}"
+            raise invalid_encoding(codes[first], fmt, where, f"{source.name}: ")
         return codes
 
     return replace(source, read=read) if fmt.reserved_bits else source
