@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from tilecast._support.arguments import plain_name
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import catalog
 from tilecast.formats.base import Format
@@ -94,7 +95,7 @@ _BY_NAME = {fmt.name: fmt for fmt in BLOCK_FORMATS} | {
 
 def find_block_format(format: object) -> BlockFormat | None:
     if isinstance(format, str):
-        return _BY_NAME.get(format.strip().lower().replace("-", "_"))
+        return _BY_NAME.get(plain_name(format))
     return format if isinstance(format, BlockFormat) else None
 
 

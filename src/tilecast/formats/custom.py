@@ -2,7 +2,7 @@
 
 import re
 
-from tilecast._support.arguments import get_whole_number
+from tilecast._support.arguments import choose, get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats.base import Format
 from tilecast.formats.binary import BinaryFormat, Specials
@@ -35,7 +35,7 @@ def define_format(
             is NaN), "fnuz" (no infinity; the code of -0 is NaN) or "none".
     """
     _check_name(name)
-    kind = _get_specials(specials)
+    kind = choose(specials, {kind.value: kind for kind in Specials}, "specials")
     exponent_bits = get_whole_number(exponent_bits, "exponent_bits", 1, FP64.exponent_bits)
     fraction_bits = get_whole_number(fraction_bits, "fraction_bits", 0, FP64.fraction_bits)
     if kind is Specials.IEEE and (exponent_bits < 2 or fraction_bits < 1):
@@ -83,10 +83,3 @@ def _check_name(name: object) -> None:
         raise ArgumentError(
             f"the name {name!r} must be a letter and then up to 63 letters, digits, _, - or ."
         )
-
-
-def _get_specials(specials: object) -> Specials:
-    spelled = specials.strip().lower() if isinstance(specials, str) else None
-    if spelled not in tuple(Specials):
-        raise ArgumentError(f"specials must be one of {', '.join(Specials)}, not {specials!r}")
-    return Specials(spelled)
