@@ -26,6 +26,7 @@ from tilecast.ops.operands import is_untyped
 from tilecast.placement.shapes import Shape, check_valid
 
 PathOrValues = Any  # a path, or whatever `asarray` takes
+_ORDINALS = dict(enumerate(("second", "third", "fourth", "fifth", "sixth"), 2))
 
 
 def is_path(operand: PathOrValues) -> bool:
@@ -72,15 +73,16 @@ def load_operands(
     operands: Sequence[PathOrValues], fmt: Format | None, options: ReadOptions
 ) -> tuple[list[Array], Shape]:
     """The valid regions of an operation's inputs, and the physical shape of the first."""
-    if len(operands) not in (1, 2):
-        raise ArgumentError(f"an operation has one input, or two for divide, not {len(operands)}")
-    with open_operand(operands[0], "the input", fmt, options) as source:
-        arrays, shape = [source.load()], source.physical_shape
-    for operand in operands[1:]:
-        with open_operand(operand, "the divisor", fmt, options, source.format) as second:
-            divisor = second.load()
-        is_flat_twin = divisor.ndim == 1 and divisor.size == source.size
-        arrays.append(divisor.reshape(source.shape) if is_flat_twin else divisor)
+    if not operands:
+        raise ArgumentError("an operation needs at least one input")
+    with open_operand(operands[0], "the input", fmt, options) as first:
+        arrays, shape = [first.load()], first.physical_shape
+    for number, operand in enumerate(operands[1:], 2):
+        role = f"the {_ORDINALS[number]} input" if number in _ORDINALS else f"input {number}"
+        with open_operand(operand, role, fmt, options, first.format) as source:
+            array = source.load()
+        is_flat_twin = array.ndim == 1 and array.size == first.size
+        arrays.append(array.reshape(first.shape) if is_flat_twin else array)
     for array in arrays:
         check_encodings(array.codes, array.format)
     return arrays, shape
