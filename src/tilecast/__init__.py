@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tilecast.formats.custom import define_format
     from tilecast.io import load, save
     from tilecast.io.blocks import load_blocks, save_blocks
-    from tilecast.ops.arithmetic import divide
+    from tilecast.ops.arithmetic import add, divide, fma, maximum, minimum, multiply, subtract
     from tilecast.ops.blocks import BlockArray, block_quantize
     from tilecast.ops.quantize import dequantize, quantize
 
@@ -54,6 +54,7 @@ __all__ = [
     "MissingDependencyError",
     "Rounding",
     "ValueClass",
+    "add",
     "asarray",
     "ascend",
     "block_quantize",
@@ -63,29 +64,35 @@ __all__ = [
     "dequantize",
     "divide",
     "exact",
+    "fma",
     "from_codes",
     "frombuffer",
     "get_format",
     "golden",
     "load",
     "load_blocks",
+    "maximum",
+    "minimum",
+    "multiply",
     "pto",
     "quantize",
     "save",
     "save_blocks",
+    "subtract",
     "testing",
 ]
 
 # Loaded on first use, so that a plain conversion starts quickly.
 _SUBPACKAGES = ("ascend", "checkpoint", "exact", "golden", "pto", "testing", "torch")
+_ARITHMETIC = ("add", "divide", "fma", "maximum", "minimum", "multiply", "subtract")
 _MODULE_OF = {
+    **dict.fromkeys(_ARITHMETIC, "ops.arithmetic"),
     "BLOCK_FORMATS": "formats.blocks",
     "BlockArray": "ops.blocks",
     "BlockFormat": "formats.blocks",
     "block_quantize": "ops.blocks",
     "define_format": "formats.custom",
     "dequantize": "ops.quantize",
-    "divide": "ops.arithmetic",
     "load": "io",
     "load_blocks": "io.blocks",
     "quantize": "ops.quantize",

@@ -26,6 +26,15 @@ def call(function, mode, *operands):
     return code, _OUR_FLAGS[sf.get_exception_flags()]
 
 
+def softfloat_of(operation, kind, codes, fmt, mode):
+    """The code and flags of one of our operations, in one of SoftFloat's types and modes."""
+    operands = [kind.from_bytes(code.to_bytes(fmt.bits // 8, "big")) for code in codes]
+    if operation == "round":
+        operands += [_MODES[mode], True]  # which asks for NX
+    name = {"fma": "mul_add", "round": "round_to_int"}.get(operation, operation[:3])
+    return call(getattr(sf, f"f{fmt.bits}_{name}"), mode, *operands)
+
+
 def _float32(code):
     return sf.Float32.from_bytes(code.to_bytes(4, "big"))
 

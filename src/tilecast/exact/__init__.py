@@ -1,6 +1,6 @@
 """The rules for one element, in integers and fractions. This is the definition; it is slow."""
 
-from tilecast.exact.arithmetic import divide
+from tilecast.exact.arithmetic import add, divide, fma, maximum, minimum, multiply, subtract
 from tilecast.exact.blocks import block_dequantize, block_quantize
 from tilecast.exact.conversion import convert
 from tilecast.exact.postprocess import postprocess
@@ -9,11 +9,17 @@ from tilecast.exact.values import Result
 
 __all__ = [
     "Result",
+    "add",
     "block_dequantize",
     "block_quantize",
     "convert",
     "dequantize",
     "divide",
+    "fma",
+    "maximum",
+    "minimum",
+    "multiply",
     "postprocess",
     "quantize",
+    "subtract",
 ]

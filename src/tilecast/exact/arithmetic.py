@@ -1,29 +1,64 @@
-"""IEEE 754 multiplication, addition and division of two codes of one format."""
+"""Element-wise arithmetic on codes of one format: IEEE 754 for floats, and PTO's for integers.
+
+Each function that takes codes gives the code and flags that its namesake in `tilecast` must give.
+"""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 
 from tilecast._support.arguments import get_switch
 from tilecast.control import PTO, Flags, Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
-from tilecast.exact.floats import to_float
+from tilecast.exact.floats import code_of, to_float
 from tilecast.exact.values import UNDERFLOW, Kind, Result, Value, decode, finite
-from tilecast.formats import BinaryFormat, FormatLike, Specials, get_format
+from tilecast.formats import FloatFormat, Format, FormatLike
 from tilecast.formats.base import one_code
+from tilecast.plans.arithmetic import NanRule, arithmetic_format, get_nan_rule
 
 # Rounding gives the canonical NaN and NV for a signalling NaN, as an invalid operation must.
 _INVALID = Value(False, kind=Kind.SIGNALING_NAN)
 
 
-def multiply(a: int, b: int, format: FormatLike, *, rounding: RoundingLike = None) -> Result:
-    fmt = _ieee_format(format)
-    return _rounded(product(decode(a, fmt), decode(b, fmt)), fmt, rounding)
+def add(
+    a: int,
+    b: int,
+    format: FormatLike,
+    *,
+    rounding: RoundingLike = None,
+    flush_subnormals: bool = False,
+) -> Result:
+    """a + b."""
+    fmt, mode = arithmetic_format(format), get_rounding(rounding)
+    x, y = _operands((a, b), fmt, flush_subnormals)
+    return _result(total(x, y, mode), fmt, mode, flush_subnormals)
 
 
-def add(a: int, b: int, format: FormatLike, *, rounding: RoundingLike = None) -> Result:
-    fmt, mode = _ieee_format(format), get_rounding(rounding)
-    return _rounded(total(decode(a, fmt), decode(b, fmt), mode), fmt, mode)
+def subtract(
+    a: int,
+    b: int,
+    format: FormatLike,
+    *,
+    rounding: RoundingLike = None,
+    flush_subnormals: bool = False,
+) -> Result:
+    """a - b."""
+    fmt, mode = arithmetic_format(format), get_rounding(rounding)
+    x, y = _operands((a, b), fmt, flush_subnormals)
+    return _result(total(x, y._replace(negative=not y.negative), mode), fmt, mode, flush_subnormals)
 
 
-def subtract(a: int, b: int, format: FormatLike, *, rounding: RoundingLike = None) -> Result:
-    return add(a, one_code(b) ^ 1 << _ieee_format(format).sign_bit, format, rounding=rounding)
+def multiply(
+    a: int,
+    b: int,
+    format: FormatLike,
+    *,
+    rounding: RoundingLike = None,
+    flush_subnormals: bool = False,
+) -> Result:
+    """a * b."""
+    fmt, mode = arithmetic_format(format), get_rounding(rounding)
+    x, y = _operands((a, b), fmt, flush_subnormals)
+    return _result(product(x, y), fmt, mode, flush_subnormals)
 
 
 def divide(
@@ -34,16 +69,44 @@ def divide(
     rounding: RoundingLike = None,
     flush_subnormals: bool = False,
 ) -> Result:
-    """The code and flags that `tilecast.divide` must give for one pair of codes."""
-    fmt, a, b = _ieee_format(format), one_code(a), one_code(b)
-    flush = get_switch(flush_subnormals, "flush_subnormals")
-    x, y = (decode(flushed(code, fmt) if flush else code, fmt) for code in (a, b))
-    code, flags = _rounded(ratio(x, y), fmt, rounding)
+    """a / b."""
+    fmt, mode = arithmetic_format(format), get_rounding(rounding)
+    x, y = _operands((a, b), fmt, flush_subnormals)
+    if is_zero(y) and fmt.is_integer:  # PTO makes the instruction illegal
+        raise ArgumentError(f"b is 0, and {fmt} division by zero has no result")
+    result = _result(ratio(x, y), fmt, mode, flush_subnormals)
     if is_zero(y) and x.kind is Kind.FINITE and not is_zero(x):
-        return Result(code, Flags.DZ)
-    if flush and flushed(code, fmt) != code:
-        return Result(flushed(code, fmt), UNDERFLOW)
-    return Result(code, flags)
+        return Result(result.code, Flags.DZ)
+    return result
+
+
+def fma(
+    a: int,
+    b: int,
+    c: int,
+    format: FormatLike,
+    *,
+    rounding: RoundingLike = None,
+    flush_subnormals: bool = False,
+) -> Result:
+    """a * b + c. Zero times infinity is invalid even if `c` is a quiet NaN, as in PTO's TFMA."""
+    fmt, mode = arithmetic_format(format), get_rounding(rounding)
+    x, y, z = _operands((a, b, c), fmt, flush_subnormals)
+    return _result(total(product(x, y), z, mode), fmt, mode, flush_subnormals)
+
+
+def maximum(
+    a: int, b: int, format: FormatLike, *, nan: str = "ignore", flush_subnormals: bool = False
+) -> Result:
+    """The larger of a and b."""
+    return _extreme(max, (a, b), arithmetic_format(format), get_nan_rule(nan), flush_subnormals)
+
+
+def minimum(
+    a: int, b: int, format: FormatLike, *, nan: str = "ignore", flush_subnormals: bool = False
+) -> Result:
+    """The smaller of a and b."""
+    return _extreme(min, (a, b), arithmetic_format(format), get_nan_rule(nan), flush_subnormals)
 
 
 def product(x: Value, y: Value) -> Value:
@@ -84,24 +147,47 @@ def is_zero(value: Value) -> bool:
     return value.kind is Kind.FINITE and value.magnitude == 0
 
 
-def flushed(code: int, fmt: BinaryFormat) -> int:
-    """A subnormal becomes the zero of its sign."""
-    decode(code, fmt)  # refuses what is not a code
-    return code & 1 << fmt.sign_bit if fmt.classify(code).endswith("subnormal") else code
+def flushed(code: int, fmt: Format) -> int:
+    """A subnormal becomes the zero of its sign, or the only zero."""
+    negative = decode(code, fmt).negative
+    if isinstance(fmt, FloatFormat) and fmt.classify(code).endswith("subnormal"):
+        return code_of(0, negative, fmt)
+    return code
+
+
+def _extreme(
+    pick: Callable[..., Value], codes: Sequence[int], fmt: Format, nan: NanRule, flush: bool
+) -> Result:
+    """IEEE 754, 9.6. The rule that ignores a NaN is also that of PTO's minmax.asl."""
+    values = _operands(codes, fmt, flush)
+    numbers = [value for value in values if not value.is_nan]
+    if not numbers or (nan is NanRule.PROPAGATE and numbers != values):
+        return _result(_nan_of(*values), fmt, Rounding.RNE, flush)
+    code = _result(pick(numbers, key=_place), fmt, Rounding.RNE, flush).code
+    signals = any(value.kind is Kind.SIGNALING_NAN for value in values)
+    return Result(code, Flags.NV if signals else Flags.NONE)
+
+
+def _place(value: Value) -> tuple[int, Fraction]:
+    """Sorts the negative infinity first, and -0 before +0."""
+    side = 2 if value.kind is Kind.INFINITE else 1
+    return -side if value.negative else side, value.signed
 
 
 def _nan_of(x: Value, y: Value) -> Value:
     return _INVALID if Kind.SIGNALING_NAN in (x.kind, y.kind) else Value(False, kind=Kind.QUIET_NAN)
 
 
-def _rounded(value: Value, fmt: BinaryFormat, rounding: RoundingLike) -> Result:
-    return to_float(value, fmt, get_rounding(rounding), False, PTO)
+def _operands(codes: Sequence[int], fmt: Format, flush: bool) -> list[Value]:
+    if get_switch(flush, "flush_subnormals"):
+        codes = [flushed(one_code(code), fmt) for code in codes]
+    return [decode(code, fmt) for code in codes]
 
 
-def _ieee_format(format: FormatLike) -> BinaryFormat:
-    fmt = get_format(format)
-    if not (isinstance(fmt, BinaryFormat) and fmt.specials is Specials.IEEE):
-        raise ArgumentError(
-            f"{fmt} has no IEEE 754 arithmetic; use a format such as FP32, FP16 or BF16"
-        )
-    return fmt
+def _result(value: Value, fmt: Format, mode: Rounding, flush: bool) -> Result:
+    if not isinstance(fmt, FloatFormat):  # toward zero, then the low bits: PTO's elementwise.asl
+        return Result(int(value.signed) % (1 << fmt.bits))
+    code, flags = to_float(value, fmt, mode, False, PTO)
+    if flush and flushed(code, fmt) != code:
+        return Result(flushed(code, fmt), UNDERFLOW)
+    return Result(code, flags)

@@ -1,17 +1,83 @@
-"""The kernel of IEEE 754 division."""
+"""The kernels of element-wise arithmetic: what each operation does to floats and to integers."""
 
+import operator
+from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import NamedTuple
 
-from tilecast.engine import Kernel
-from tilecast.formats import BinaryFormat
+from tilecast.engine import Kernel, Lanes, where
+from tilecast.formats import FloatFormat, IntegerFormat
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
-from tilecast.kernels.core.arithmetic import divide
-from tilecast.plans.arithmetic import Arithmetic
+from tilecast.kernels.core import arithmetic
+from tilecast.kernels.core.significands import whole_quotient
+from tilecast.kernels.core.unpack import unpack_integer
+from tilecast.plans.arithmetic import Arithmetic, NanRule
+
+OnFloats = Callable[..., tuple[Lanes, Lanes]]
+
+
+class Rule(NamedTuple):
+    operands: int
+    on_floats: OnFloats  # from the plan and the codes, to codes and flags
+    on_integers: Callable[..., Lanes]  # from the format and the values, to a value that may wrap
+    float_lanes: Callable[[FloatFormat], int] = arithmetic.lane_bits
+    least_integer_lanes: int = 8
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
-def division_kernel(plan: Arithmetic) -> Kernel:
-    fmt, mode, flush = plan.source, plan.rounding, plan.flush_subnormals
-    assert isinstance(fmt, BinaryFormat)
-    return Kernel(partial(divide, fmt=fmt, mode=mode, flush=flush), [port(fmt)] * 2, [port(fmt)])
+def arithmetic_kernel(rule: Rule, plan: Arithmetic) -> Kernel:
+    fmt = plan.source
+    if isinstance(fmt, FloatFormat):
+        bits, body = rule.float_lanes(fmt), partial(rule.on_floats, plan)
+    else:
+        assert isinstance(fmt, IntegerFormat)
+        bits = max(fmt.bits, rule.least_integer_lanes)
+        body = partial(_wrapped, rule, fmt, bits)
+    return Kernel(body, [port(fmt)] * rule.operands, [port(fmt)], bits)
+
+
+def _wrapped(rule: Rule, fmt: IntegerFormat, bits: int, *codes: Lanes) -> tuple[Lanes, Lanes]:
+    """Integers keep their low bits and raise no flag (PTO's elementwise.asl)."""
+    value = rule.on_integers(fmt, *(unpack_integer(x, fmt, bits) for x in codes))
+    return value & ((1 << fmt.bits) - 1), value.like(0)
+
+
+def _rounding(function: OnFloats) -> OnFloats:
+    return lambda plan, *codes: function(*codes, plan.source, plan.rounding, plan.flush_subnormals)
+
+
+def _signless(function: Callable[..., Lanes]) -> Callable[..., Lanes]:
+    """For an operation whose low bits are the same for signed and unsigned integers."""
+    return lambda fmt, *values: function(*values)
+
+
+def _truncated_quotient(fmt: IntegerFormat, a: Lanes, b: Lanes) -> Lanes:
+    if not fmt.signed:
+        return whole_quotient(a, b, fmt.bits)
+    magnitude = whole_quotient(abs(a), abs(b), fmt.bits)
+    return where(a ^ b < 0, -magnitude, magnitude)
+
+
+def _extreme(largest: bool) -> Rule:
+    def on_floats(plan: Arithmetic, a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+        assert isinstance(plan.source, FloatFormat)
+        propagate = plan.nan is NanRule.PROPAGATE
+        return arithmetic.extreme(a, b, plan.source, largest, propagate, plan.flush_subnormals)
+
+    def on_integers(fmt: IntegerFormat, a: Lanes, b: Lanes) -> Lanes:
+        above = a > b if fmt.signed else a.above(b)
+        return where(above, a, b) if largest else where(above, b, a)
+
+    return Rule(2, on_floats, on_integers)
+
+
+ADD = Rule(2, _rounding(arithmetic.add), _signless(operator.add))
+SUBTRACT = Rule(2, _rounding(arithmetic.subtract), _signless(operator.sub))
+MULTIPLY = Rule(2, _rounding(arithmetic.multiply), _signless(operator.mul))
+DIVIDE = Rule(2, _rounding(arithmetic.divide), _truncated_quotient, least_integer_lanes=32)
+FMA = Rule(
+    3, _rounding(arithmetic.fma), _signless(lambda a, b, c: a * b + c), arithmetic.fused_lane_bits
+)
+MAXIMUM = _extreme(largest=True)
+MINIMUM = _extreme(largest=False)

@@ -1,36 +1,108 @@
-"""IEEE 754 division."""
+"""Element-wise arithmetic: IEEE 754 for floats, and PTO's for integers."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from tilecast.array import Array
+import numpy as np
+
+from tilecast.array import Array, stored_codes
 from tilecast.control import RoundingLike
 from tilecast.errors import ArgumentError
-from tilecast.formats import Format
-from tilecast.formats.catalog import BF16, FP16, FP32
-from tilecast.kernels.arithmetic import division_kernel
-from tilecast.ops.creation import Values
-from tilecast.ops.operands import same_format
+from tilecast.formats.catalog import FP32
+from tilecast.kernels import arithmetic as kernels
+from tilecast.ops.creation import Values, asarray
+from tilecast.ops.operands import is_untyped, same_format
 from tilecast.ops.operation import Operation
-from tilecast.ops.options import FLUSH_SUBNORMALS, ROUNDING
-from tilecast.plans.arithmetic import Arithmetic
-
-_DIVIDED = (FP32, FP16, BF16)
+from tilecast.ops.options import FLUSH_SUBNORMALS, NAN, ROUNDING, Option
+from tilecast.plans.arithmetic import Arithmetic, arithmetic_format
 
 
-def _resolve_division(source: Format, **options: Any) -> Arithmetic:
-    if source not in _DIVIDED:
-        raise ArgumentError(f"divide takes FP32, FP16 or BF16, not {source}")
-    return Arithmetic(source, **options)
+def _record(
+    name: str,
+    operands: tuple[str, ...],
+    option: Option,
+    rule: kernels.Rule,
+    check: Callable[..., None] | None = None,
+) -> Operation:
+    kernel, exact = partial(kernels.arithmetic_kernel, rule), f"tilecast.exact.arithmetic:{name}"
+    options = (option, FLUSH_SUBNORMALS)
+    return Operation(name, operands, options, Arithmetic, kernel, exact, check=check)
 
 
-DIVIDE = Operation(
-    "divide",
-    ("a", "b"),
-    (ROUNDING, FLUSH_SUBNORMALS),
-    _resolve_division,
-    division_kernel,
-    "tilecast.exact.arithmetic:divide",
-)
+def _refuse_integer_zero(a: Array, b: Array) -> None:
+    """PTO makes a TDIV illegal if any integer divisor is zero, so there is no result to give."""
+    if b.format.is_integer and not stored_codes(b).all():
+        index = ", ".join(map(str, np.argwhere(stored_codes(b) == 0)[0]))
+        where = f"b[{index}]" if index else "b"
+        raise ArgumentError(f"{where} is 0, and {b.format} division by zero has no result")
+
+
+DIVIDE = _record("divide", ("a", "b"), ROUNDING, kernels.DIVIDE, _refuse_integer_zero)
+ADD = _record("add", ("a", "b"), ROUNDING, kernels.ADD)
+SUBTRACT = _record("subtract", ("a", "b"), ROUNDING, kernels.SUBTRACT)
+MULTIPLY = _record("multiply", ("a", "b"), ROUNDING, kernels.MULTIPLY)
+FMA = _record("fma", ("a", "b", "c"), ROUNDING, kernels.FMA)
+MAXIMUM = _record("maximum", ("a", "b"), NAN, kernels.MAXIMUM)
+MINIMUM = _record("minimum", ("a", "b"), NAN, kernels.MINIMUM)
+
+
+def _inputs(**operands: Values) -> list[Array]:
+    """The operands in the format of the arrays among them, or else in FP32."""
+    arrays = {name: asarray(x) for name, x in operands.items() if not is_untyped(x)}
+    formats = [arithmetic_format(array.format) for array in arrays.values()]
+    return same_format(operands | arrays, formats or [FP32])
+
+
+def add(
+    a: Values,
+    b: Values,
+    *,
+    rounding: RoundingLike = "rne",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """a + b, rounded once, with its flags. Every NaN result is the canonical one. Integers wrap.
+
+    The operands broadcast, and have one format: a float type with a NaN, or an integer type.
+    Python numbers are rounded to nearest even in the other operand's format, or in FP32 if that
+    has none either; one that would overflow is refused.
+
+    Args:
+        rounding: A `Rounding` or its name. It has no effect on integers.
+        flush_subnormals: Read subnormal operands as zeros of their sign, which raises no flag, and
+            replace a result that is subnormal after rounding by such a zero, with UF and NX.
+        element_flags: Also return the flags of each element.
+        out: Where to write, as for `convert`.
+    """
+    return ADD(_inputs(a=a, b=b), None, (rounding, flush_subnormals), (), element_flags, out)
+
+
+def subtract(
+    a: Values,
+    b: Values,
+    *,
+    rounding: RoundingLike = "rne",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """a - b, rounded once. Operands and options are as for `add`."""
+    return SUBTRACT(_inputs(a=a, b=b), None, (rounding, flush_subnormals), (), element_flags, out)
+
+
+def multiply(
+    a: Values,
+    b: Values,
+    *,
+    rounding: RoundingLike = "rne",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """a * b, rounded once. Operands and options are as for `add`."""
+    return MULTIPLY(_inputs(a=a, b=b), None, (rounding, flush_subnormals), (), element_flags, out)
 
 
 def divide(
@@ -42,18 +114,53 @@ def divide(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """a / b, correctly rounded, with all five flags. Every NaN result is the canonical one.
+    """a / b, rounded once. Operands and options are as for `add`.
 
-    The operands broadcast, and are both FP32, both FP16 or both BF16. Python numbers are rounded to
-    nearest even in the other operand's format, or in FP32 if that has none either; one that
-    would overflow is refused.
+    Integers divide toward zero whatever `rounding` is, and a divisor of zero is refused.
+    """
+    return DIVIDE(_inputs(a=a, b=b), None, (rounding, flush_subnormals), (), element_flags, out)
+
+
+def fma(
+    a: Values,
+    b: Values,
+    c: Values,
+    *,
+    rounding: RoundingLike = "rne",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """a * b + c, fused: only the sum is rounded. Operands and options are as for `add`."""
+    return FMA(_inputs(a=a, b=b, c=c), None, (rounding, flush_subnormals), (), element_flags, out)
+
+
+def maximum(
+    a: Values,
+    b: Values,
+    *,
+    nan: str = "ignore",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """The larger of a and b, +0 being above -0. Operands and other options are as for `add`.
 
     Args:
-        rounding: A `Rounding` or its name.
-        flush_subnormals: Read subnormal operands as zeros of their sign, which raises no flag, and
-            replace a result that is subnormal after rounding by such a zero, with UF and NX.
-        element_flags: Also return the flags of each element.
-        out: Where to write, as for `convert`.
+        nan: With "ignore", as in PTO, one NaN gives the other operand. With "propagate", as on
+            Ascend, it gives NaN. Either way a signalling NaN raises NV.
     """
-    inputs = same_format({"a": a, "b": b}, _DIVIDED)
-    return DIVIDE(inputs, None, (rounding, flush_subnormals), (), element_flags, out)
+    return MAXIMUM(_inputs(a=a, b=b), None, (nan, flush_subnormals), (), element_flags, out)
+
+
+def minimum(
+    a: Values,
+    b: Values,
+    *,
+    nan: str = "ignore",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """The smaller of a and b, -0 being below +0. Operands and options are as for `maximum`."""
+    return MINIMUM(_inputs(a=a, b=b), None, (nan, flush_subnormals), (), element_flags, out)

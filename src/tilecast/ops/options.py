@@ -8,6 +8,7 @@ from typing import Any
 from tilecast._support.arguments import get_switch
 from tilecast.control import get_rounding
 from tilecast.formats import Codes, Format
+from tilecast.plans.arithmetic import get_nan_rule
 
 
 @dataclass(frozen=True)
@@ -49,4 +50,12 @@ SATURATE = switch(
 )
 FLUSH_SUBNORMALS = switch(
     "flush_subnormals", False, "Subnormal operands and results become zero.", "flushing", "gradual"
+)
+NAN = Option(
+    "nan",
+    get_nan_rule,
+    "ignore",
+    "What one NaN operand gives: ignore (the other operand, as PTO) or propagate (NaN, as Ascend).",
+    "RULE",
+    "{} NaN".format,
 )

@@ -2,8 +2,22 @@
 
 from dataclasses import dataclass
 
+from tilecast._support.arguments import choose
+from tilecast._support.floors import StrEnum
 from tilecast.control import Rounding
-from tilecast.formats import Format
+from tilecast.errors import ArgumentError
+from tilecast.formats import Format, FormatLike, ScaleFormat, get_format
+
+
+class NanRule(StrEnum):
+    """What a maximum or minimum makes of one NaN."""
+
+    IGNORE = "ignore"  # PTO's TMAX and TMIN, and IEEE 754's maximumNumber
+    PROPAGATE = "propagate"  # Ascend's Max and Min, and IEEE 754's maximum
+
+
+def get_nan_rule(nan: object) -> NanRule:
+    return choose(nan, {rule.value: rule for rule in NanRule}, "rule for nan")
 
 
 @dataclass(frozen=True)
@@ -11,7 +25,25 @@ class Arithmetic:
     source: Format
     rounding: Rounding = Rounding.RNE
     flush_subnormals: bool = False
+    nan: NanRule = NanRule.IGNORE
+
+    def __post_init__(self) -> None:
+        arithmetic_format(self.source)
 
     @property
     def destination(self) -> Format:
         return self.source
+
+
+def arithmetic_format(format: FormatLike) -> Format:
+    """Refuses a type that has no code for some results."""
+    fmt = get_format(format)
+    if isinstance(fmt, ScaleFormat):
+        lack = "it is a scale type, with no zero and no sign"
+    elif not fmt.is_integer and fmt.canonical_nan is None:
+        lack = "it has no NaN for an invalid result"
+    else:
+        return fmt
+    raise ArgumentError(
+        f"{fmt} has no arithmetic, since {lack}; convert it to a type such as FP32 first"
+    )

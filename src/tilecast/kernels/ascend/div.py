@@ -9,11 +9,13 @@ from tilecast.engine import Kernel, Lanes, Mask, Port, where
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import FP16
 from tilecast.kernels.convert import port
-from tilecast.kernels.core.arithmetic import divide, divide_or, ratio
+from tilecast.kernels.core.arithmetic import divide
 from tilecast.kernels.core.floats import pack_float
+from tilecast.kernels.core.normal import divide_or
 from tilecast.kernels.core.number import UNDERFLOW, Number
 from tilecast.kernels.core.rounding import round_off
 from tilecast.kernels.core.unpack import unpack
+from tilecast.kernels.core.unrounded import ratio
 
 
 class DivPath(enum.Enum):

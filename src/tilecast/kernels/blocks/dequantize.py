@@ -9,9 +9,9 @@ from tilecast.formats.blocks import BlockFormat, Family
 from tilecast.formats.catalog import FP32
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
-from tilecast.kernels.core.arithmetic import product
 from tilecast.kernels.core.floats import pack_float
 from tilecast.kernels.core.unpack import unpack
+from tilecast.kernels.core.unrounded import product
 from tilecast.plans.conversion import Conversion
 
 

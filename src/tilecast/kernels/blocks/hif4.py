@@ -16,9 +16,9 @@ from tilecast.kernels.blocks.common import (
     rounded,
     void_where,
 )
-from tilecast.kernels.core.arithmetic import product
 from tilecast.kernels.core.number import Number
 from tilecast.kernels.core.scales import pack_scale
+from tilecast.kernels.core.unrounded import product
 from tilecast.plans.blocks import BlockConversion, ScaleRule
 
 _RECIPROCALS = (0x80, 0xCD, 0xAB, 0x92)  # the BF16 significands of 1 / (1 + m/4)

@@ -18,10 +18,10 @@ from tilecast.kernels.blocks.common import (
     pack_element,
     void_where,
 )
-from tilecast.kernels.core.arithmetic import product
 from tilecast.kernels.core.floats import pack_float
 from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW
 from tilecast.kernels.core.unpack import unpack
+from tilecast.kernels.core.unrounded import product
 from tilecast.plans.blocks import BlockConversion, MxDialect, ScaleRule
 
 _FRACTION_MASK = (1 << FP32.fraction_bits) - 1

@@ -18,9 +18,9 @@ from tilecast.kernels.blocks.common import (
     rounded,
 )
 from tilecast.kernels.convert import port
-from tilecast.kernels.core.arithmetic import product, ratio
 from tilecast.kernels.core.floats import pack_float
 from tilecast.kernels.core.number import Number
+from tilecast.kernels.core.unrounded import product, ratio
 from tilecast.plans.blocks import BlockConversion, ScaleRule
 
 

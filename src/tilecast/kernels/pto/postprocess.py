@@ -9,10 +9,10 @@ from tilecast.formats import FloatFormat, Format, IntegerFormat
 from tilecast.formats.catalog import S16, TF32
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
-from tilecast.kernels.core.arithmetic import product
 from tilecast.kernels.core.integers import pack_integer
 from tilecast.kernels.core.number import OVERFLOW, Number
 from tilecast.kernels.core.unpack import unpack, unpack_integer
+from tilecast.kernels.core.unrounded import product
 from tilecast.kernels.pto.product_encoder import pack_product
 
 _NARROW_PRECISION = 28  # enough for every destination but a 32-bit integer

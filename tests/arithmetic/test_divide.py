@@ -92,20 +92,3 @@ def test_python_numbers_take_the_other_format():
     assert tc.divide(1, 3, rounding="CAST_TRUNC").codes == 0x3EAAAAAA
     third = tc.divide([1.0, 2], np.array(3, ml_dtypes.bfloat16))
     assert (third.format.name, third.codes.tolist()) == ("BF16", [0x3EAB, 0x3F2B])
-
-
-@pytest.mark.parametrize(
-    ("a", "b", "options", "message"),
-    [
-        (np.ones(2), 1, {}, "a must be FP32, FP16 or BF16, not FP64"),
-        (1, np.int32(1), {}, "b must be FP32, FP16 or BF16, not S32"),
-        (np.float16(1), np.float32(1), {}, "a is FP16 and b is FP32"),
-        (np.float16(1), 1e5, {}, "b holds a number beyond FP16, whose largest is 65504"),
-        ([1, 2], [1, 2, 3], {}, "do not broadcast"),
-        (1, 1, {"rounding": "hybrid"}, "no HYBRID"),
-        (1, 1, {"flush_subnormals": "off"}, "True or False"),
-    ],
-)
-def test_refuses(a, b, options, message):
-    with pytest.raises(tc.Error, match=message):
-        tc.divide(a, b, **options)

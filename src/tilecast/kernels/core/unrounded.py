@@ -1,0 +1,157 @@
+"""IEEE 754 arithmetic on numbers, left unrounded for `pack_float` to round once.
+
+Precisions up to FP32's take 32-bit lanes, and those up to FP64's 64-bit lanes.
+"""
+
+from dataclasses import replace
+
+from tilecast.control import Rounding
+from tilecast.engine import Lanes, Mask, where
+from tilecast.kernels.core.number import Number, shift_sticky
+from tilecast.kernels.core.significands import (
+    LIMB_BITS,
+    SHORT_PRECISION,
+    Limbs,
+    divided,
+    long_product,
+    multiplied,
+)
+
+_GUARD_BITS = 3  # one to lose in a cancellation, one worth half a step, and a sticky one
+
+
+def product(a: Number, b: Number) -> Number:
+    a, b = a.normalized(), b.normalized()
+    return _as_product(a, b, *multiplied(a.significand, b.significand, a.precision, b.precision))
+
+
+def _as_product(a: Number, b: Number, significand: Lanes, precision: int, carry: Lanes) -> Number:
+    invalid = (a.infinite & (b.significand == 0)) | (b.infinite & (a.significand == 0))
+    return Number(
+        a.negative ^ b.negative,
+        significand,
+        a.exponent + b.exponent + carry,
+        a.infinite | b.infinite,
+        *_nan(a, b, invalid),
+        precision=precision,
+        min_exponent=a.min_exponent + b.min_exponent,
+        max_exponent=a.max_exponent + b.max_exponent + 1,
+        is_normalized=True,
+    )
+
+
+def ratio(a: Number, b: Number, precision: int) -> Number:
+    """For a format of up to `precision` bits. Infinity from a finite `a` is a division by zero."""
+    shared = max(a.precision, b.precision)
+    a, b = a.normalized().with_precision(shared), b.normalized().with_precision(shared)
+    by_zero = b.significand == 0
+    divisor = b.significand | 1 << (shared - 1)
+    significand, precision, borrow = divided(a.significand, divisor, shared, precision)
+    invalid = (a.infinite & b.infinite) | ((a.significand == 0) & by_zero)
+    return Number(
+        a.negative ^ b.negative,
+        where(b.infinite, 0, significand),
+        a.exponent - b.exponent + borrow,
+        a.infinite | by_zero,
+        *_nan(a, b, invalid),
+        precision=precision,
+        min_exponent=a.min_exponent - b.max_exponent - 1,
+        max_exponent=a.max_exponent - b.min_exponent,
+        is_normalized=True,
+    )
+
+
+def can_add(precision: int, lane_bits: int) -> bool:
+    """Whether the lanes hold a sum's guard bits and carry, and the two that rounding needs."""
+    return precision + _GUARD_BITS + 3 <= lane_bits
+
+
+def total(a: Number, b: Number, mode: Rounding = Rounding.RNE) -> Number:
+    """For a format no more precise than `a` or `b`. `mode` decides the sign of a sum of zero."""
+    precision = max(a.precision, b.precision)
+    assert can_add(precision, a.significand.bits)
+    width = precision + _GUARD_BITS
+    if a.is_normalized or b.is_normalized or a.min_exponent != b.min_exponent:
+        a, b = _comparable(a, b)
+    exponent = a.exponent.max(b.exponent)
+    x, y = (
+        shift_sticky(n.with_precision(width).significand, exponent - n.exponent) for n in (a, b)
+    )
+    signed = where(a.negative ^ b.negative, x - y, x + y)
+    magnitude = abs(signed)
+    shift = width + 1 - _bit_length(magnitude, width + 1)
+    return _as_sum(a, b, signed < 0, magnitude << shift, exponent + 1 - shift, width + 1, mode)
+
+
+def product_plus(a: Number, b: Number, c: Number, mode: Rounding = Rounding.RNE) -> Number:
+    """a * b + c, with every bit of the product."""
+    if can_add(a.precision + b.precision, a.significand.bits):
+        return total(product(a, b), c, mode)
+    # The steps of `total`, on two limbs.
+    a, b = a.normalized(), b.normalized()
+    limbs, carry = long_product(a.significand, b.significand, a.precision, b.precision)
+    term, c = _comparable(_as_product(a, b, limbs.high, LIMB_BITS, carry), c)
+    exponent = term.exponent.max(c.exponent)
+    addend = Limbs(c.with_precision(LIMB_BITS).significand, carry.like(0))
+    x = limbs.shifted_sticky(exponent - term.exponent)
+    y = addend.shifted_sticky(exponent - c.exponent)
+    signed = x.plus(y.negated_where(term.negative ^ c.negative))
+    flipped = signed.high < 0
+    significand, shift = signed.negated_where(flipped).leading()
+    return _as_sum(term, c, flipped, significand, exponent + 1 - shift, LIMB_BITS + 1, mode)
+
+
+def _comparable(a: Number, b: Number) -> tuple[Number, Number]:
+    """Both normalized, and a zero at the lowest exponent, so that the other keeps its bits."""
+    a, b = a.normalized(), b.normalized()
+    lowest = min(a.min_exponent, b.min_exponent)
+    a, b = (replace(n, exponent=where(n.significand == 0, lowest, n.exponent)) for n in (a, b))
+    return a, b
+
+
+def _as_sum(
+    a: Number,
+    b: Number,
+    flipped: Mask,
+    significand: Lanes,
+    exponent: Lanes,
+    precision: int,
+    mode: Rounding,
+) -> Number:
+    """Signs and special values for a sum's magnitude. It is `flipped` where `b` outweighs `a`."""
+    opposite = a.negative ^ b.negative
+    negative = a.negative ^ flipped
+    cancels = opposite & (significand == 0)  # to -0 only when rounding down: IEEE 754, 6.3
+    negative = negative | cancels if mode is Rounding.RTM else negative & ~cancels
+    # An infinity decides the sign even where the other operand's format reaches further.
+    negative = (
+        (a.infinite & a.negative)
+        | (b.infinite & b.negative)
+        | (negative & ~(a.infinite | b.infinite))
+    )
+    return Number(
+        negative,
+        significand,
+        exponent,
+        a.infinite | b.infinite,
+        *_nan(a, b, a.infinite & b.infinite & opposite),
+        precision=precision,
+        min_exponent=min(a.min_exponent, b.min_exponent) - 2 * precision,
+        max_exponent=max(a.max_exponent, b.max_exponent) + 1,
+        is_normalized=True,
+    )
+
+
+def _nan(a: Number, b: Number, invalid: Mask) -> tuple[Mask, Mask]:
+    """`nan` and `signaling` of a result. `pack_float` raises NV for the second."""
+    given = a.nan | b.nan  # its other fields may look like a zero's or an infinity's
+    return given | invalid, (a.nan & a.signaling) | (b.nan & b.signaling) | (invalid & ~given)
+
+
+def _bit_length(magnitude: Lanes, width: int) -> Lanes:
+    """In 32-bit lanes, the executors measure up to 24 bits much faster than more."""
+    spare = width - SHORT_PRECISION
+    if spare <= 0 or magnitude.bits != 32:
+        return magnitude.bit_length(width)
+    dropped = where(magnitude >> SHORT_PRECISION != 0, spare, 0)
+    return (magnitude >> dropped).bit_length(SHORT_PRECISION) + dropped
