@@ -147,7 +147,7 @@ def test_scales_lie_in_pairs(axis):
         ((2,) * 8, "f2", {}, "1 to 7 axes"),
         ((32,), "f2", {"dst_type": 42}, r"E2M1X2 \(40\)"),
         ((32,), "f2", {"dst_type": "e4m3", "round_mode": "floor"}, "round_mode rint"),
-        ((32,), "f2", {"round_mode": np.arange(2)}, "round_mode rint, round or floor"),
+        ((32,), "f2", {"round_mode": np.arange(2)}, "use rint, round, floor"),
         ((32,), "f2", {"scale_alg": 1}, "scale_alg 0 or 2"),
         ((32,), "f2", {"dst_type_max": 7}, "dst_type_max"),
         ((32,), "f2", {"scale_alg": 2, "dst_type_max": 13}, "from 6 to 12"),

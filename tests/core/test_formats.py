@@ -19,7 +19,7 @@ NARROW = [fmt for fmt in tc.FORMATS if fmt.bits <= 16]
         ("HIF8", "HiF8"),
         ("e2m1", "E2M1X2"),
         ("E2M1X2", "E2M1X2"),
-        ("hif4", "HiF4X2"),
+        ("hif4x2", "HiF4X2"),
         ("torch.float8_e4m3fn", "E4M3"),
         ("torch.float", "FP32"),
         ("np.float16", "FP16"),

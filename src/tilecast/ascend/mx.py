@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilecast._support.arguments import alternatives, get_whole_number
+from tilecast._support.arguments import alternatives, choose, get_whole_number
 from tilecast.array import Array
-from tilecast.ascend.status import StatusError
-from tilecast.control import Rounding
-from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.ascend.spelling import DefaultName, uses_ours
+from tilecast.ascend.status import as_status
+from tilecast.control import Rounding, RoundingLike, get_rounding
+from tilecast.errors import ArgumentError
 from tilecast.formats import FormatLike, blocks, get_format
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
@@ -31,6 +32,7 @@ _TARGETS = {
 _ROUND_MODES = {"rint": Rounding.RNE, "round": Rounding.RNA, "floor": Rounding.RTM}
 _SIX, _SEVEN, _TWELVE = 0x40C00000, 0x40E00000, 0x41400000  # in FP32
 _MAX_RANK = 7
+_RINT, _E2M1 = DefaultName("rint"), DefaultName("e2m1")
 
 
 class MxQuantResult(NamedTuple):
@@ -41,9 +43,11 @@ class MxQuantResult(NamedTuple):
 def dynamic_mx_quant(
     x: Values,
     *,
+    format: FormatLike = None,
+    rounding: RoundingLike = None,
     axis: int = -1,
-    round_mode: str = "rint",
-    dst_type: FormatLike = "e2m1",
+    round_mode: str = _RINT,
+    dst_type: FormatLike = _E2M1,
     block_size: int = 32,
     scale_alg: int = 0,
     dst_type_max: float = 0.0,
@@ -56,21 +60,27 @@ def dynamic_mx_quant(
     What the operator refuses raises a `StatusError`.
 
     Args:
-        round_mode: "rint"; for FP4 also "round" (ties away) and "floor".
-        dst_type: E2M1, E1M2, E4M3 or E5M2, or ACL's number for it (40, 41, 36, 35).
+        format: E2M1 (the default), E1M2, E4M3 or E5M2.
+        rounding: RNE (the default); for FP4 also RNA and RTM.
+        round_mode: In place of `rounding`, the vendor's "rint", "round" or "floor".
+        dst_type: In place of `format`. It also takes ACL's numbers: 40, 41, 36 and 35.
         block_size: A multiple of 32 up to 1024.
         scale_alg: 0 as in OCP MX; 1 (FP8) and 2 (E2M1) round the scale up.
         dst_type_max: For algorithm 2: 0, or from 6 to 12.
         max_low_bound: For algorithm 1: a floor under each block's largest magnitude.
     """
-    try:
+    with as_status():
         array = typed_operand(x, "x", (FP32, FP16, BF16))
         axis = get_axis(axis, array.shape)
+        if uses_ours("format", format, "dst_type", dst_type):
+            dst_type = get_format(format)
+        if uses_ours("rounding", rounding, "round_mode", round_mode):
+            mode = get_rounding(rounding)
+        else:
+            mode = choose(round_mode, _ROUND_MODES, "round_mode")
         request = _request(
-            array, axis, round_mode, dst_type, block_size, scale_alg, dst_type_max, max_low_bound
+            array, axis, mode, dst_type, block_size, scale_alg, dst_type_max, max_low_bound
         )
-    except (ArgumentError, ArgumentTypeError) as error:
-        raise StatusError(str(error)) from None
     result = quantize_blocks(array, request, axis, element_flags=element_flags)
     return MxQuantResult(result.elements, _in_pairs(result))
 
@@ -78,7 +88,7 @@ def dynamic_mx_quant(
 def _request(
     array: Array,
     axis: int,
-    round_mode: str,
+    mode: Rounding,
     dst_type: FormatLike,
     block_size: int,
     scale_alg: int,
@@ -91,11 +101,10 @@ def _request(
         raise ArgumentError(
             f"{fmt.element} takes scale_alg {alternatives(algorithms)}, not {algorithm}"
         )
-    modes = list(_ROUND_MODES) if fmt.element.bits == 4 else ["rint"]
-    if not isinstance(round_mode, str) or round_mode not in modes:
-        raise ArgumentError(
-            f"{fmt.element} takes round_mode {alternatives(modes)}, not {round_mode!r}"
-        )
+    modes = dict(_ROUND_MODES) if fmt.element.bits == 4 else {"rint": Rounding.RNE}
+    if mode not in modes.values():
+        offered = alternatives(f"{name} ({each})" for name, each in modes.items())
+        raise ArgumentError(f"{fmt.element} takes round_mode {offered}, not {mode}")
     size = get_whole_number(block_size, "block_size", 32, 1024)
     _check_shape(array, fmt, axis, size, algorithm)
 
@@ -114,7 +123,7 @@ def _request(
     multiplies = algorithm == 1 or target_max not in (0, _SIX, _SEVEN)
     rule = ScaleRule.ASCEND if multiplies else ScaleRule.FLOOR
     return replace(
-        resolve_block_conversion(array.format, fmt, size, rule, _ROUND_MODES[round_mode]),
+        resolve_block_conversion(array.format, fmt, size, rule, mode),
         device=MxDialect.ASCEND,
         target_max=target_max if algorithm == 2 else None,
         low_bound=low_bound,

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from tilecast._support.arguments import get_switch, plain_name
 from tilecast.array import Array, stored_codes
 from tilecast.ascend.device import Device, get_device
+from tilecast.ascend.spelling import DefaultName, DefaultNumber, uses_ours
 from tilecast.ascend.status import StatusError, as_status, require
+from tilecast.control import Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, FormatLike, get_format
 from tilecast.formats.catalog import FP32, S64, U64
@@ -23,6 +25,8 @@ from tilecast.ops.operands import first_wrong, typed_operand
 _MAGNITUDE = 0x7FFFFFFF
 _TWO_TO_THE_31 = 0x4F000000
 _V1_ALIGNMENT = 16
+_ROUND_MODES = (Rounding.RTZ, Rounding.RNE)  # by the vendor's number
+_CUT, _UINT64 = DefaultNumber(0), DefaultName("uint64")
 
 
 class QuantParam(NamedTuple):
@@ -61,9 +65,11 @@ class Packing:
 def trans_quant_param(
     scale: Values,
     offset: Values = None,
-    round_mode: int = 0,
+    round_mode: int = _CUT,
     *,
-    dtype: FormatLike = "uint64",
+    rounding: RoundingLike = None,
+    format: FormatLike = None,
+    dtype: FormatLike = _UINT64,
     out: Any = None,
     device: str = "950",
     storage_format: str | Sequence[str] = "ND",
@@ -76,7 +82,8 @@ def trans_quant_param(
         offset: FP32, of shape (n,) or (1, n). In either of the two, a length of 1 is repeated.
         round_mode: 0 cuts the scale to 19 bits. 1 rounds it to nearest even, and flushes it if it
             is subnormal.
-        dtype: uint64 or int64, for a call without `out`.
+        rounding: In place of `round_mode`: "rtz" is 0, and "rne" is 1.
+        format: U64 (the default) or S64, for a call without `out`. `dtype` is its other name.
         out: A uint64 or int64 array or tensor of the result's shape, with any strides. The array
             that is returned shares its memory.
         device: "950", "a2" or "a3".
@@ -84,6 +91,9 @@ def trans_quant_param(
         allow_nonfinite: Give the kernel's result for NaN and infinity, which the vendor forbids.
     """
     with as_status():
+        if uses_ours("rounding", rounding, "round_mode", round_mode):
+            round_mode = round_mode_of(rounding)
+        dtype = format if uses_ours("format", format, "dtype", dtype) else dtype
         packing = plan(scale, offset, round_mode, out, device, storage_format, allow_nonfinite)
         word_format = get_format(dtype) if out is None else asarray(out).format
         if word_format not in (U64, S64):
@@ -96,7 +106,8 @@ def trans_quant_param_v2(
     scale: Values,
     offset: Values = None,
     *,
-    dtype: FormatLike = "uint64",
+    format: FormatLike = None,
+    dtype: FormatLike = _UINT64,
     out: Any = None,
     device: str = "950",
     storage_format: str | Sequence[str] = "ND",
@@ -106,6 +117,7 @@ def trans_quant_param_v2(
     return trans_quant_param(
         scale,
         offset,
+        format=format,
         dtype=dtype,
         out=out,
         device=device,
@@ -158,6 +170,13 @@ def unpack_quant_param(words: Values) -> QuantParam:
         shift=np.asarray(shift, np.uint8),
         unused=np.asarray(bits & ~np.uint64(used)),
     )
+
+
+def round_mode_of(rounding: RoundingLike) -> int:
+    mode = get_rounding(rounding, Rounding.RTZ)
+    if mode not in _ROUND_MODES:
+        raise ArgumentError(f"the scale is rounded by RTZ (round mode 0) or RNE (1), not {mode}")
+    return _ROUND_MODES.index(mode)
 
 
 def plan(

@@ -1,5 +1,7 @@
 """Finding a format by any of the names that users know it under."""
 
+import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,25 @@ _OTHER_NAMES: dict[Format, str] = {
 _BY_NAME = {
     name: fmt for fmt, names in _OTHER_NAMES.items() for name in (fmt.name.lower(), *names.split())
 }
+# Of Ascend C and PTO's tile library. They name no file's type, and users' formats may have them.
+_C_NAMES: dict[Format, str] = {
+    catalog.FP32: "float32_t",
+    catalog.FP16: "float16_t",
+    catalog.BF16: "bfloat16_t",
+    catalog.HIF8: "hifloat8_t",
+    catalog.E4M3: "float8_e4m3_t fp8_e4m3fn_t mx_fp8_e4m3_t",
+    catalog.E5M2: "float8_e5m2_t fp8_e5m2_t mx_fp8_e5m2_t",
+    catalog.E2M1X2: "float4_e2m1x2_t fp4x2_e2m1_t",
+    catalog.E1M2X2: "float4_e1m2x2_t fp4x2_e1m2_t",
+    catalog.E8M0: "float8_e8m0_t fp8_e8m0_t mx_fp8_e8m0_t",
+    catalog.HIF4X2: "hifloat4x2_t",
+    catalog.S4X2: "int4b_t int4x2_t",
+    catalog.U4X2: "uint4b_t",
+    **{
+        x: f"{_OTHER_NAMES[x].split()[0]}_t" for x in catalog.FORMATS if x.is_integer and x.bits > 4
+    },
+}
+_BY_C_NAME = {name: fmt for fmt, names in _C_NAMES.items() for name in names.split()}
 _LIBRARIES = ("torch.", "numpy.", "np.", "ml_dtypes.", "en_dtypes.")
 _ABSTRACT_TYPES = (
     *("generic", "number", "flexible", "character"),
@@ -77,20 +98,33 @@ def get_format(format: FormatLike) -> Format:
     """The format with this name or dtype.
 
     Takes PTO names (E2M1X2), short ones (e2m1), and those of NumPy, ml_dtypes, en_dtypes,
-    torch and ACL, in any case.
+    torch, ACL and Ascend C (bfloat16_t), in any case.
     """
     if isinstance(format, Format):
         return format
     name = _name_of(format)
-    found = find_format(name)
+    found = find_format(name) or _BY_C_NAME.get(plain_name(name))
     if found is None:
         _refuse_block_format(name)
         reason = _AMBIGUOUS.get(_without_library(plain_name(name)))
         raise ArgumentError(
             f"unknown type {name!r}{f' ({reason})' if reason else ''}; use one of "
-            f"{ACCEPTED_FORMATS}, or its NumPy, ml_dtypes, torch or ACL name"
+            f"{ACCEPTED_FORMATS}, or its NumPy, ml_dtypes, torch, ACL or C name"
         )
+    if found is catalog.HIF4X2 and find_block_format(name):
+        _warn_of_bare_elements(name)
     return found
+
+
+def _warn_of_bare_elements(name: str) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tilecast":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(
+        f"{name!r} is taken here as the element type HiF4X2, which has no scales and ends at 1.75; "
+        "write 'hif4x2' if you mean that, or use block_quantize for the block format",
+        stacklevel=level,
+    )
 
 
 def _refuse_block_format(format: object) -> None:

@@ -11,7 +11,12 @@ from numpy.typing import NDArray
 from tilecast._support.arguments import parse_integer
 from tilecast.array import Array
 from tilecast.ascend.device import get_device
-from tilecast.ascend.quant_param import trans_quant_param, trans_quant_param_v1, unpack_quant_param
+from tilecast.ascend.quant_param import (
+    round_mode_of,
+    trans_quant_param,
+    trans_quant_param_v1,
+    unpack_quant_param,
+)
 from tilecast.cli.options.files import (
     FileOptions,
     overlay,
@@ -43,6 +48,7 @@ _WHERE = ("tensor", "column")
 
 @with_groups
 def command(
+    context: typer.Context,
     words: Annotated[
         list[str] | None,
         typer.Argument(metavar="WORD", help="Words to explain, or files of them."),
@@ -60,6 +66,9 @@ def command(
     round_mode: Annotated[
         int, typer.Option("--round-mode", metavar="0|1", help="0 cuts the scale; 1 rounds it.")
     ] = 0,
+    rounding: Annotated[
+        str | None, typer.Option("--rounding", metavar="MODE", help="rtz or rne, for 0 or 1.")
+    ] = None,
     v1: Annotated[bool, typer.Option("--v1", help="Pack as V1, a different function.")] = False,
     device: Annotated[str, typer.Option("--device", metavar="NAME", help="950, a2 or a3.")] = "950",
     allow_nonfinite: Annotated[
@@ -78,14 +87,18 @@ def command(
 ) -> None:
     """Pack scales and offsets into words as aclnnTransQuantParamV3 does, or explain words."""
     get_device(device)  # also where it makes no difference
+    if rounding is not None:
+        if getattr(context.get_parameter_source("round_mode"), "name", "") != "DEFAULT":
+            raise ArgumentError("--rounding and --round-mode are one option; give only one of them")
+        round_mode = round_mode_of(rounding)
     if scale is None:
-        if not words or any((offset, output, round_mode, v1, int64, allow_nonfinite)):
+        if not words or any((offset, output, round_mode, rounding, v1, int64, allow_nonfinite)):
             raise ArgumentError("give --scale to pack, or else only words to explain")
         _explain(np.concatenate([_words(item, reading) for item in words]), json)
         return
     if words:
         raise ArgumentError(f"give --scale or words to explain, not both; {words[0]!r} is spare")
-    if v1 and round_mode:
+    if v1 and (round_mode or rounding):
         raise ArgumentError("V1 keeps all bits of the scale, so it has no --round-mode")
     scales = _values(scale, reading)
     offset_options = replace(overlay(reading, offset_file), shape=None)

@@ -1,0 +1,178 @@
+"""The manual's table of defaults is what the functions do, and leaves none out."""
+
+import re
+
+import numpy as np
+import pytest
+from support.shared import ROOT
+
+import tilecast as tc
+from tilecast import ascend, pto
+
+f16, f32 = np.float16, np.float32
+# In last places of the result. No two modes round all of these alike.
+STEPS = np.array([0.5, 1.5, 0.25, 0.75, -0.5, -1.5, -0.25])
+
+
+def rows():
+    text = (ROOT / "docs" / "rounding.md").read_text().partition("## Defaults")[2]
+    for line in re.findall(r"^\| `tc\..*", text.partition("\n## ")[0], re.M):
+        names, *rest = (cell.strip() for cell in line.split("|")[1:-1])
+        yield from ((name, *rest) for name in re.findall(r"`tc\.([\w.]+)`", names))
+
+
+def near(base, place, beyond):
+    """Values at and around the ties above `base`, and last one that overflows."""
+    return np.append(np.copysign(base + abs(STEPS) * place, STEPS), beyond)
+
+
+def direct(name, fmt, x, source=f32, **fixed):
+    """A probe is the result's type, the exact results, and the call that rounds them."""
+    return fmt, x, lambda **options: name(source(x), fmt, **fixed, **options)
+
+
+def on_tile(instruction, x, *arguments, **options):
+    machine = pto.Machine()
+    machine["T0"] = pto.Tile.from_array(x, capacity=1024)
+    return getattr(machine, instruction)("U", "T0", *arguments, **options).tile.to_array()[0]
+
+
+def tile(instruction, fmt, x):
+    return fmt, x, lambda **options: on_tile(instruction, f32(x), fmt, **options)
+
+
+def block(function, fmt, x, *arguments):
+    """The last value leaves the block's scale at 1, and is clipped."""
+
+    def run(**options):
+        result = function(f16([[*x, *[0] * 24]]), *arguments, **options)
+        return (result.elements if isinstance(result, tc.BlockArray) else result.y)[0, : len(x)]
+
+    return fmt, x, run
+
+
+def hif4(**options):
+    """With the scale 1, the block's first eight elements are not doubled."""
+    x = [*E1M2[:-1], 0, 7.5]
+    return tc.block_quantize(x, "hif4", **options).elements[[0, 1, 2, 3, 4, 5, 6, 8]]
+
+
+def products(function):
+    """Factors of up to 8 and 24 bits, whose products lie at and around FP32's ties."""
+    q, k = (
+        [3, 3, 5, 7, -3, -3, -5, 127],
+        [1 + n * 2.0**-23 for n in (3, 1, 1, 1, 3, 1, 1)] + [2.0**127],
+    )
+    pairs = list(zip(q, k, strict=True))
+    x = np.array([a * b for a, b in pairs])
+    return (
+        "fp32",
+        x,
+        lambda **o: [function(np.int8([a]), multiplier=b, **o).item() for a, b in pairs],
+    )
+
+
+def word(function, at, count=4):
+    """A scale must be in range, and PTO's positive too."""
+    x = near(1, 2**-10, 0)[:count]
+    return "tf32", x, lambda **options: pto.from_fp19(function(f32(x), **options) >> at & 0x7FFFF)
+
+
+def dynamic(fmt, x, top):
+    x = np.append(x[:-1], top)
+    return fmt, x, lambda: ascend.dynamic_quant(f32(x), format=fmt).y
+
+
+def quotients(function):
+    """Halving makes ties among the subnormals."""
+    x, y = f16([*(near(2, 1, 0)[:-1] * 2**-22), 6e4]), f16([4] * 7 + [0.5])
+    return "fp16", x.astype(float) / y, lambda **options: function(x, y, **options)
+
+
+def fake_quantize(**options):
+    torch = pytest.importorskip("torch")
+    return tc.torch.fake_quantize(torch.tensor(f32(FP16)), "fp16", **options)
+
+
+def mx_values(**options):
+    elements = tc.convert(near(4, 2, 448)[:, None], "e4m3")
+    scales = tc.convert([[2**-25]] * 7 + [[2**15]], "e8m0")
+    return tc.BlockArray(elements, scales, "mxfp8").dequantize("fp16", **options)[:, 0]
+
+
+def matmul(**options):
+    zero = np.int8([[0]])
+    words = ascend.trans_quant_param(0.25)
+    return ascend.quant_matmul(
+        zero, zero.repeat(8, 1), words, "fp16", bias=np.int32(FP16 * 4), **options
+    )[0]
+
+
+S8, HIF8, FP16 = near(2, 1, 200), near(2, 0.25, 60000), near(1024, 1, 1e5)
+E2M1, E1M2 = near(2, 1, 7.5), near(1, 0.25, 1.875)
+PROBES = {
+    "convert: float to integer": direct(tc.convert, "s8", S8),
+    "convert: all else": direct(tc.convert, "hif8", HIF8),
+    "convert: profile `ascend`, to HiF8": direct(tc.convert, "hif8", HIF8, profile="ascend"),
+    "convert: profile `ascend`, all else": direct(tc.convert, "s8", S8, profile="ascend"),
+    "divide": quotients(tc.divide),
+    "quantize": direct(tc.quantize, "s8", S8),
+    "dequantize": products(tc.dequantize),
+    "block_quantize: HiF4's reference rule": ("e1m2", E1M2, hif4),
+    "block_quantize: all else": block(tc.block_quantize, "e2m1", E2M1, "mxfp4"),
+    "BlockArray.dequantize": ("fp16", near(2**-23, 2**-24, 448 * 2**15), mx_values),
+    "torch.fake_quantize": ("fp16", FP16, fake_quantize),
+    "pto.Machine.tcvt: float to integer": tile("tcvt", "s8", S8),
+    "pto.Machine.tcvt: all else": tile("tcvt", "fp16", FP16),
+    "pto.Machine.tquant": tile("tquant", "s8", S8),
+    "pto.Machine.tdequant": products(lambda q, **options: on_tile("tdequant", q, **options)),
+    "pto.postprocess: modes whose rounding is free": (
+        "s8",
+        S8,
+        lambda **o: pto.postprocess(f32(S8), "QF322B8_PRE", quant_word=0x3F800000, **o),
+    ),
+    "pto.quant_word": word(lambda x, **o: pto.quant_word("DEQF16", scale=x, **o), 13),
+    "pto.relu_word": word(pto.relu_word, 0),
+    "pto.to_fp19": word(pto.to_fp19, 0),
+    "pto.mx_quantize": block(pto.mx_quantize, "e2m1", E2M1, "mxfp4"),
+    "ascend.cast: to HiF8": direct(ascend.cast, "hif8", HIF8),
+    "ascend.cast: from FP64 to an integer": direct(ascend.cast, "s32", near(2, 1, 3e9), np.float64),
+    "ascend.cast: all else": direct(ascend.cast, "s8", S8, f16),
+    "ascend.div: FP16": quotients(lambda x, y, **options: ascend.div(x, y, ftz=False, **options)),
+    "ascend.quant: to HiF8": ("hif8", HIF8, lambda: ascend.quant(f32(HIF8), 1, format="hif8")),
+    "ascend.quant: all else": ("s8", S8, lambda: ascend.quant(f32(S8), 1)),
+    "ascend.anti_quant: to a float": ("fp16", FP16, lambda: ascend.anti_quant([1] * 8, f32(FP16))),
+    "ascend.quant_matmul: to a float": ("fp16", FP16, matmul),
+    "ascend.dynamic_quant: to HiF8": dynamic("hif8", HIF8, 32768),
+    "ascend.dynamic_quant: all else": dynamic("s8", S8, 127),
+    "ascend.dynamic_mx_quant": block(ascend.dynamic_mx_quant, "e2m1", E2M1),
+    "ascend.trans_quant_param: the scale": word(ascend.trans_quant_param, 13, 7),
+}
+
+
+def keywords():
+    """Of each public function: which of `rounding` and `saturate` it takes."""
+    surface = (ROOT / "tests" / "release" / "public_surface.txt").read_text()
+    return set(re.findall(r"^tilecast\.([\w.]+)\((rounding|saturate)[=)]", surface, re.M))
+
+
+@pytest.mark.parametrize(("name", "case", "rounding", "saturates"), list(rows()))
+def test_a_row_is_what_the_function_does(name, case, rounding, saturates, monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "numpy")
+    fmt, exact, run = PROBES[f"{name}: {case}" if case else name]
+    result = run()
+    values = result if isinstance(result, list) else result.tolist()
+    saturate = saturates in ("yes", "always")
+    results = {
+        mode.name: tc.convert(exact, fmt, rounding=mode, saturate=saturate).tolist()
+        for mode in tc.Rounding
+    }
+    assert [mode for mode in results if results[mode] == values] == [rounding.split()[-1]]
+    assert ((name, "rounding") in keywords()) != rounding.startswith("only")
+    assert ((name, "saturate") in keywords()) or saturates in ("always", "never")
+
+
+def test_no_function_is_left_out():
+    borrowers = ("exact.", "golden.", "pto.Profile.")  # these take the defaults of others
+    having = {name for name, _ in keywords() if not name.startswith(borrowers)}
+    assert having - {name for name, *_ in rows()} == set()
