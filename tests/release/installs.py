@@ -44,5 +44,5 @@ def test_the_readme_runs_after_a_clean_install(source, environment, tmp_path):
     assert "verify" in run(environment / "bin" / "tilecast", "--help", folder=tmp_path)
     assert list(environment.glob("lib/*/site-packages/tilecast/py.typed"))
     runner = ROOT / "tests" / "support" / "manual.py"
-    assert int(run(python, "-P", runner, ROOT / "README.md", folder=tmp_path)) >= 2
+    assert int(run(python, runner, ROOT / "README.md", folder=tmp_path)) >= 2
     assert "E4M3" in run(python, ROOT / "examples" / "demo.py", folder=tmp_path)

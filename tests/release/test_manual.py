@@ -13,7 +13,7 @@ WITH_EXAMPLES = [page for page in PAGES if re.search("^```(python|sh)$", page.re
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples(page, tmp_path):
-    command = [sys.executable, "-P", ROOT / "tests" / "support" / "manual.py", page]
+    command = [sys.executable, ROOT / "tests" / "support" / "manual.py", page]
     outcome = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert outcome.returncode == 0, outcome.stderr
     assert int(outcome.stdout) > 0

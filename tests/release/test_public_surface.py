@@ -51,7 +51,7 @@ def describe_class(name, cls):
 
 
 def describe_module(module):
-    for key in module.__all__:
+    for key in (*module.__all__, *getattr(module, "_SHADOWING", ())):
         name, member = f"{module.__name__}.{key}", getattr(module, key)
         yield name
         if inspect.ismodule(member):

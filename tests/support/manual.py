@@ -49,4 +49,5 @@ def run_page(page):
 
 
 if __name__ == "__main__":
+    del sys.path[0]  # the modules beside this one must not shadow what the examples import
     print(run_page(Path(sys.argv[1])))
