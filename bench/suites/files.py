@@ -1,4 +1,4 @@
-"""Streaming files: the speed of reading, and the memory of `tilecast convert`."""
+"""Streaming files: the speed of reading, and the memory of `convert` and `dump`."""
 
 import sys
 import tempfile
@@ -18,6 +18,7 @@ _BASELINE = """
 import os; os.environ["TILECAST_ENGINE"] = "llvm"
 import tilecast, tilecast.cli.app; tilecast.convert([1.0], "hif8")
 """
+_WITH_LLVM = _BASELINE + "tilecast.cli.app.main()"
 _CONVERSIONS = {
     "FP32 to HiF8": "--from fp32 --to hif8",
     "FP64 to S64": "--from fp64 --to s64",
@@ -36,6 +37,7 @@ def run() -> None:
                 stream.write(piece)
         _reading(folder / "x.bin")
         _memory(folder / "x.bin", folder / "y.bin")
+        _dump(folder / "x.bin")
         _text(folder / "x.txt", values[:_TEXT_ELEMENTS])
 
 
@@ -63,6 +65,19 @@ def _memory(source: Path, output: Path) -> None:
         extra = peak_memory_mib(command) - baseline
         detail = f"beyond {baseline:.0f} MiB of interpreter and LLVM"
         report(f"convert of 512 MiB, {label}", extra, "MiB", at_most=64, detail=detail)
+
+
+def _dump(source: Path) -> None:
+    """A short run would not load LLVM, so both runs are made to."""
+    for options in ("--all", "--all --json"):
+        peaks = []
+        for count in (MI, 16 * MI):
+            excerpt = f"--from fp16 --offset 0 --shape {count} {options}"
+            command = [sys.executable, "-c", _WITH_LLVM, "dump", source, *excerpt.split()]
+            peaks.append(peak_memory_mib(command))
+        detail = f"{peaks[1]:.0f} MiB and {peaks[0]:.0f} MiB"
+        label = f"dump {options}, memory for 32 MiB over 2 MiB"
+        report(label, peaks[1] / peaks[0], at_most=1.25, detail=detail)
 
 
 def _text(path: Path, values: np.ndarray) -> None:

@@ -1,9 +1,15 @@
+import json
+import os
+import tracemalloc
+from contextlib import redirect_stdout
+
 import numpy as np
 import pytest
 import safetensors.numpy
 from support.command import tilecast
 
 import tilecast as tc
+from tilecast.cli.app import main
 
 
 @pytest.fixture(autouse=True)
@@ -63,3 +69,30 @@ def test_text_of_no_type_prints_as_doubles(tmp_path):
     assert dump("x.csv") == ["x.csv: 2 FP64", "[0]  0.1 -2.0"]
     (tmp_path / "x.csv").write_text("0x3c00\n")
     assert "codes of no known type" in tilecast("dump", "x.csv").err
+
+
+@pytest.mark.parametrize("size", [0, 1, 40_000])
+def test_json_in_pieces_is_the_json_of_the_whole(size):
+    np.save("x.npy", np.arange(size, dtype=np.uint16))
+    outcome = tilecast("dump", "x.npy", "--all", "--json")
+    assert outcome.json["values"] == [str(number) for number in range(size)]
+    assert outcome.json["codes"] == [f"0x{number:04x}" for number in range(size)]
+    assert outcome.out == json.dumps(outcome.json, indent=2) + "\n"
+
+
+@pytest.mark.parametrize("options", [["--all"], ["--all", "--json"]], ids=" ".join)
+def test_memory_does_not_grow_with_the_file(options, monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "numpy")
+    peaks = []
+    for size in (1 << 15, 1 << 15, 1 << 17):  # the first run also imports
+        np.save("x.npy", np.zeros(size, np.uint8))
+        tracemalloc.start()
+        with (
+            open(os.devnull, "w") as sink,
+            redirect_stdout(sink),
+            pytest.raises(SystemExit, match="0"),
+        ):
+            main(["dump", "x.npy", *options])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tilecast._support.escaping import printable
@@ -10,6 +10,20 @@ from tilecast._support.escaping import printable
 
 def print_json(result: object) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def print_long_json(facts: Mapping[str, object], **lists: Iterable[list[str]]) -> None:
+    """Prints what `print_json` would, with lists that come in pieces, none of them empty."""
+    write, between = sys.stdout.write, ",\n    "
+    write(json.dumps(facts, indent=2, allow_nan=False).removesuffix("\n}"))
+    for key, pieces in lists.items():
+        write(f',\n  "{key}": [')
+        before, end = between[1:], "]"
+        for piece in pieces:
+            write(before + json.dumps(piece, separators=(between, ":"))[1:-1])
+            before, end = between, "\n  ]"
+        write(end)
+    write("\n}\n")
 
 
 def print_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:

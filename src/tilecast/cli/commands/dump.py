@@ -1,5 +1,6 @@
 """`tilecast dump`"""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from tilecast._support.escaping import printable
 from tilecast.cli.options.files import Reading
 from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.numeric import JsonOption
-from tilecast.cli.output import print_json, print_table
+from tilecast.cli.output import print_json, print_long_json, print_table
 from tilecast.errors import ArgumentError
 from tilecast.formats.catalog import FP64
 from tilecast.io.containers.safetensors import Header, read_header
@@ -71,14 +72,14 @@ def command(
             raise ArgumentError(f"--start {start} is past the {source.size:,} elements of {path}")
         stop = source.size if everything else min(start + count, source.size)
         if json:
-            print_json(_record(source, start, stop))
+            _print_record(source, start, stop)
             return
         within = f" of {spell_shape(source.physical_shape)}" * (
             source.shape != source.physical_shape
         )
         print(printable(f"{path}: {spell_shape(source.shape)}{within} {source.format}"))
-        for first in range(start, stop, _ELEMENTS_AT_ONCE):
-            _print_rows(source, first, min(first + _ELEMENTS_AT_ONCE, stop), codes)
+        for run in _runs(start, stop):
+            _print_rows(source, *run, codes)
         if stop < source.size:
             print(f"... and {source.size - stop:,} more; --all prints them")
 
@@ -95,18 +96,26 @@ def _list_tensors(header: Header, json: bool) -> None:
         print_table([("Tensor", "Type", "Shape"), *((*r[:2], spell_shape(r[2])) for r in rows)])
 
 
-def _record(source: ArrayReader, start: int, stop: int) -> dict[str, object]:
+def _runs(start: int, stop: int) -> Iterator[tuple[int, int]]:
+    for first in range(start, stop, _ELEMENTS_AT_ONCE):
+        yield first, min(first + _ELEMENTS_AT_ONCE, stop)
+
+
+def _print_record(source: ArrayReader, start: int, stop: int) -> None:
     """Values are strings, since JSON has no NaN and its readers round large integers."""
-    codes = source.read(start, stop)
-    return {
+
+    def spelled(notation: str) -> Iterator[list[str]]:
+        for run in _runs(start, stop):
+            yield spell_elements(source.read(*run), source.format, notation)
+
+    facts = {
         "file": source.name,
         "format": source.format.name,
         "shape": source.shape,
         "physical_shape": source.physical_shape,
         "start": start,
-        "codes": spell_elements(codes, source.format, "codes"),
-        "values": spell_elements(codes, source.format, "values"),
     }
+    print_long_json(facts, codes=spelled("codes"), values=spelled("values"))
 
 
 def _print_rows(source: ArrayReader, start: int, stop: int, as_codes: bool) -> None:
