@@ -1,6 +1,7 @@
 """Builds the command line, and turns errors into one message and an exit status."""
 
 import importlib
+import io
 import os
 import pkgutil
 import signal
@@ -9,11 +10,12 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TextIO
 
 import typer
 
 import tilecast
+from tilecast._support.atomic import FATAL_SIGNALS
 from tilecast._support.escaping import printable
 from tilecast.cli import commands
 
@@ -53,6 +55,11 @@ def build_app(names: Iterable[str]) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if sys.stderr is None:  # `print` would take standard output instead
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # users' names may lie outside its encoding
+            stream.reconfigure(errors="backslashreplace")
     if sys.stdout is None:
         _fail("standard output is closed; to discard the output, send it to /dev/null")
     names = command_names()
@@ -69,14 +76,14 @@ def main(arguments: list[str] | None = None) -> None:
                 sys.stdout.flush()
                 raise
     except BrokenPipeError:
-        _discard_output()
+        _discard(sys.stdout)
         sys.exit(_EXIT_CLOSED_PIPE)
     except tilecast.Error as error:
         _fail(str(error))
     except MemoryError:
         _fail("not enough memory")
     except OSError as error:  # the library reports its own files, so this is standard output
-        _discard_output()
+        _discard(sys.stdout)
         _fail(str(error))
 
 
@@ -106,8 +113,7 @@ def _epilog(examples: str) -> str:
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
     """A kill or a lost terminal then removes a half-written file. It leaves nohup in force."""
-    fatal = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    unhandled = [number for number in fatal if signal.getsignal(number) is signal.SIG_DFL]
+    unhandled = [number for number in FATAL_SIGNALS if signal.getsignal(number) is signal.SIG_DFL]
     for number in unhandled:
         signal.signal(number, lambda received, _frame: sys.exit(128 + received))
     try:
@@ -118,14 +124,21 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def _show_warning(message: Warning | str, *_details: Any, **_more: Any) -> None:
-    print("Warning:", printable(str(message)), file=sys.stderr)
+    _tell(f"Warning: {printable(str(message))}")
 
 
-def _discard_output() -> None:
-    """Python flushes standard output as it exits, and would report the failure again."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _tell(message: str) -> None:
+    try:
+        print(message, file=sys.stderr, flush=True)
+    except OSError:  # the exit status must still be the command's own
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes its standard streams as it exits, and would report the failure again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _fail(message: str) -> NoReturn:
-    print("Error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    _tell("Error: " + "\n".join(map(printable, message.split("\n"))))
     sys.exit(EXIT_BAD_USAGE)

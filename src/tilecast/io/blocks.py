@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilecast._support.atomic import PathLike, reporting_os_errors
+from tilecast._support.atomic import PathLike, all_or_nothing, reporting_os_errors
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats.blocks import BlockFormat, BlockFormatLike, get_block_format
@@ -40,6 +40,8 @@ def part_paths(path: PathLike, format: BlockFormatLike) -> dict[str, Path]:
 
 def save_blocks(path: PathLike, blocks: BlockArray, **options: Any) -> dict[str, Path]:
     """Writes a file for each part, and returns their paths. The suffix gives their kind.
+
+    They appear together or not at all.
 
     The options are those of `save`; the layout and the packing apply to the elements alone.
     """
@@ -78,14 +80,13 @@ def open_block_sink(
     options: WriteOptions = _PLAIN,
     scale_options: WriteOptions = _PLAIN,
 ) -> Iterator[Callable[[BlockArray], None]]:
-    """The sink takes the whole array, or its slabs in order. The files appear at the end."""
+    """The sink takes the whole array, or its slabs in order. The files appear together."""
     physical = blocking.shape if options.shape is None else options.shape
     check_valid(blocking.shape, physical)
     paths, shapes = part_paths(path, fmt), blocking.part_shapes(fmt)
-    with ExitStack() as files:
+    with all_or_nothing(), ExitStack() as files:
         sinks = {}
-        # The elements come last and so close first: if their large file fails, none is replaced.
-        for name, part_format in reversed(fmt.part_formats.items()):
+        for name, part_format in fmt.part_formats.items():
             own = options
             if name != "elements":
                 own = replace(
