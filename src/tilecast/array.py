@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilecast._support.atomic import PathLike, write_atomically
+from tilecast._support.floors import NUMPY_1
 from tilecast.control import Flags
 from tilecast.engine import run
 from tilecast.engine.runs import gather
@@ -20,6 +21,10 @@ from tilecast.formats.dtypes import library_dtype, to_torch
 from tilecast.formats.storage import byte_count, to_device_bytes
 from tilecast.formats.validation import check_encodings
 from tilecast.kernels.convert import conversion_kernel
+from tilecast.placement.buffers import place
+from tilecast.placement.layouts import LayoutLike
+from tilecast.placement.options import Placement
+from tilecast.placement.shapes import ShapeLike
 from tilecast.plans.conversion import resolve_conversion
 
 _WRITE_CHUNK = 1 << 20
@@ -151,13 +156,29 @@ class Array:
             raise ArgumentError(f"only an Array of one element is a number, not one of {self.size}")
         return self.reshape(()).tolist()
 
-    def tobytes(self) -> bytes:
-        """Device bytes: C order, little-endian, 4-bit types packed with the low nibble first."""
+    def tobytes(
+        self,
+        *,
+        shape: ShapeLike | None = None,
+        valid: ShapeLike | None = None,
+        row_stride: int | None = None,
+        layout: LayoutLike | None = None,
+        fractal: ShapeLike | None = None,
+        packing: str | None = None,
+        nibble_order: str | None = None,
+    ) -> bytes:
+        """Device bytes: C order, little-endian, 4-bit types packed with the low nibble first.
+
+        The options are those of `save`, and give the bytes of the raw file that it would write.
+        """
+        given = {name: x for name, x in locals().items() if name != "self" and x is not None}
+        if given:
+            return place(self._codes, self._format, Placement.parse(**given)).tobytes()
         return to_device_bytes(self._codes, self._format).tobytes()
 
     def tofile(self, path: PathLike) -> None:
         """Writes `tobytes()`. A failure leaves an existing file as it was."""
-        with write_atomically(path) as stream:
+        with write_atomically(path, self.nbytes) as stream:
             for start in range(0, self.size, _WRITE_CHUNK):
                 piece = gather(self._codes, start, min(start + _WRITE_CHUNK, self.size))
                 stream.write(to_device_bytes(piece, self._format).data)
@@ -225,6 +246,11 @@ class Array:
     def _compare(self, comparison: Callable[[Any, Any], Any], other: object) -> Any:
         mine, theirs = self.to_numpy(), other.to_numpy() if isinstance(other, Array) else other
         with _as_argument_errors():
+            # NumPy 1.24 finds arrays of unlike shapes unequal, and compares U64 with S64 in floats.
+            if isinstance(theirs, np.ndarray | list | tuple):
+                np.broadcast_shapes(mine.shape, np.shape(theirs))
+            if NUMPY_1 and {mine.dtype.kind, np.asarray(theirs).dtype.kind} == {"i", "u"}:
+                mine, theirs = mine.astype(object), np.asarray(theirs).astype(object)
             return comparison(mine, theirs)
 
     def _rearranged(self, method: str, *arguments: Any) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+NUMPY_1 = np.__version__.startswith("1.")
 _POWERS = np.uint64(1) << np.arange(64, dtype=np.uint64)
 
 

@@ -29,6 +29,10 @@ def unpack_nibbles(packed: Bytes) -> Bytes:
     return pairs.view(np.uint8)
 
 
+def swap_nibbles(packed: Bytes) -> Bytes:
+    return (packed << 4 | packed >> 4).astype(np.uint8, copy=False)
+
+
 def to_device_bytes(codes: Codes, fmt: Format) -> Bytes:
     flat = np.ascontiguousarray(codes, dtype=fmt.code_dtype.newbyteorder("<")).reshape(-1)
     return pack_nibbles(flat) if fmt.bits == 4 else flat.view(np.uint8)

@@ -7,7 +7,7 @@ from tilecast.errors import ArgumentError, FileError
 from tilecast.io.containers.content import Content, is_excerpt
 from tilecast.io.names import read_name
 from tilecast.io.options import ReadOptions, spell_option
-from tilecast.placement.geometry import Geometry, arrange
+from tilecast.placement.geometry import Geometry, arrange, close_axis, stored_words
 from tilecast.placement.layouts import Layout
 from tilecast.placement.shapes import Shape, spell_shape
 
@@ -69,21 +69,17 @@ def _own_shape(content: Content, options: ReadOptions) -> Shape | None:
     )
 
 
-def _words(elements: int, options: ReadOptions) -> int:
-    return elements if options.packing == "unpacked" else (elements + 1) // 2
-
-
 def _geometry(content: Content, shape: Shape, options: ReadOptions) -> Geometry | None:
     """None unless the content is exactly as long as the shape needs."""
-    if -1 in shape:
-        shape = _close_axis(content, shape, options)
-    geometry = arrange(shape, content.format, options)
-    shortest = _words(geometry.length - geometry.final_padding, options)
+    fmt = content.format
+    geometry = arrange(close_axis(shape, fmt, options, content.words), fmt, options)
+    shortest = stored_words(geometry.length - geometry.final_padding, fmt, options)
     if is_excerpt(options):
         return geometry if content.words >= shortest else None
     if content.shape is not None and options.packing != "unpacked":
         return geometry if geometry.length == math.prod(content.shape) else None
-    return geometry if content.words in (shortest, _words(geometry.length, options)) else None
+    longest = stored_words(geometry.length, fmt, options)
+    return geometry if content.words in (shortest, longest) else None
 
 
 def _may_be(content: Content, shape: Shape, options: ReadOptions) -> bool:
@@ -91,25 +87,6 @@ def _may_be(content: Content, shape: Shape, options: ReadOptions) -> bool:
         return _geometry(content, shape, options) is not None
     except ArgumentError:
         return False
-
-
-def _close_axis(content: Content, shape: Shape, options: ReadOptions) -> Shape:
-    """The longest open axis with which the array still lies within the content."""
-    axis = shape.index(-1)
-    contiguous_axis = len(shape) - 1 - (options.layout is Layout.DN)
-    if options.row_stride is not None and axis == contiguous_axis:
-        raise ArgumentError("with a row stride, the length of a row cannot be -1")
-
-    def closed(size: int) -> Shape:
-        return (*shape[:axis], size, *shape[axis + 1 :])
-
-    low, high = 0, 2 * content.words // max(-math.prod(shape), 1) * (0 not in shape)
-    while low < high:
-        middle = (low + high + 1) // 2
-        geometry = arrange(closed(middle), content.format, options)
-        within = _words(geometry.length - geometry.final_padding, options) <= content.words
-        low, high = (middle, high) if within else (low, middle - 1)
-    return closed(low)
 
 
 def _refuse_if_it_looks_unpacked(name: str, content: Content) -> None:

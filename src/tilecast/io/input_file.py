@@ -11,7 +11,7 @@ import numpy as np
 from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.errors import FileAccessError, FileError
 from tilecast.formats import Codes
-from tilecast.formats.storage import Bytes, unpack_nibbles
+from tilecast.formats.storage import Bytes, swap_nibbles, unpack_nibbles
 from tilecast.placement.geometry import Reader
 
 
@@ -65,10 +65,6 @@ def nibbles(read_bytes: Reader, high_first: bool) -> Reader:
         return codes[start % 2 : start % 2 + stop - start]
 
     return read
-
-
-def swap_nibbles(packed: Bytes) -> Bytes:
-    return (packed << 4 | packed >> 4).astype(np.uint8, copy=False)
 
 
 def _open_seekable(path: str) -> io.FileIO:

@@ -1,25 +1,25 @@
 """Writing an array, whole or piece by piece, as a file of any kind."""
 
+import io
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 
-from tilecast._support.atomic import PathLike, write_atomically
+from tilecast._support.atomic import PathLike, claim_space, reporting_os_errors, write_atomically
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format
-from tilecast.formats.storage import byte_count, to_device_bytes
+from tilecast.formats.storage import byte_count, swap_nibbles, to_device_bytes
 from tilecast.io.containers import npy, safetensors
-from tilecast.io.input_file import swap_nibbles
 from tilecast.io.names import FOREIGN_KINDS, kind_of_name, suffix_of
 from tilecast.io.options import WriteOptions
 from tilecast.io.source import PIECE_ELEMENTS, array_source
 from tilecast.ops.creation import Values, asarray
-from tilecast.placement.geometry import Geometry, arrange
+from tilecast.placement.geometry import Geometry, arrange_array, stored_words
 from tilecast.placement.layouts import LayoutLike
 from tilecast.placement.shapes import Shape, ShapeLike, check_valid, parse_shape, spell_shape
 
@@ -48,7 +48,8 @@ def save(
 ) -> None:
     """Writes a file that `load` reads back with the same options. The suffix gives its kind.
 
-    A failure leaves an existing file as it was. All padding is zero.
+    A failure leaves an existing file as it was, and a file that cannot fit on its disk is refused
+    before it is written. All padding is zero.
 
     Args:
         shape: The physical shape, which pads the array, or reshapes it to another rank.
@@ -70,29 +71,27 @@ def save(
 
 @contextmanager
 def open_sink(
-    path: PathLike, fmt: Format, shape: Shape, options: WriteOptions = _NO_OPTIONS
+    path: PathLike, fmt: Format, shape: Shape, options: WriteOptions = _NO_OPTIONS, pad: int = 0
 ) -> Iterator[Sink]:
     """The sink takes the elements of `options.valid`, or else of `shape`.
 
-    The physical shape is `options.shape`, or else `shape`. The file appears when the block ends.
+    The physical shape is `options.shape`, or else `shape`, and its padding holds the code `pad`.
+    The file appears when the block ends, or the `all_or_nothing` block around it.
     """
-    shape = parse_shape(shape)
-    physical = shape if options.shape is None else options.shape
-    valid = shape if options.valid is None else options.valid
-    if valid == shape and len(shape) != len(physical) and math.prod(shape) == math.prod(physical):
-        valid = physical  # reshaped
-    valid = check_valid(valid, physical)
-    with write_atomically(path) as stream:
-        options = _settle(os.fspath(path), options)
-        geometry = replace(arrange(physical, fmt, options), shape=valid)
-        encode = _start_file(stream, os.fspath(path), fmt, geometry.stored_shape, options)
-        plain = geometry.is_contiguous and geometry.length == math.prod(valid)
-        with _rearranging(encode, fmt, None if plain else geometry, stream) as place:
+    with reporting_os_errors("write", path):
+        name = os.fspath(path)
+    options = _settle(name, options)
+    geometry = arrange_array(parse_shape(shape), fmt, options)
+    valid = geometry.shape
+    with write_atomically(path, _least_bytes(name, fmt, geometry.length, options)) as stream:
+        encode = _start_file(stream, name, fmt, geometry.stored_shape, options)
+        with _rearranging(encode, fmt, geometry, pad, stream, name) as place:
             written = 0
 
             def write(codes: Codes) -> None:
                 nonlocal written
-                place(codes.reshape(-1), written)
+                with reporting_os_errors("write", name):  # other sinks may be open
+                    place(codes.reshape(-1), written)
                 written += codes.size
 
             yield write
@@ -114,6 +113,14 @@ def _settle(path: str, options: WriteOptions) -> WriteOptions:
     kind = options.kind or kind_of_name(path) or "raw"
     packing = options.packing or ("unpacked" if kind == "npy" else "flat")
     return replace(options, kind=kind, packing="unpacked" if kind == "text" else packing)
+
+
+def _least_bytes(path: str, fmt: Format, count: int, options: WriteOptions) -> int:
+    if options.kind == "text":
+        from tilecast.io.containers.text.writing import shortest_word
+
+        return count * (shortest_word(fmt, suffix_of(path), options.text_as) + 1)
+    return stored_words(count, fmt, options) * fmt.code_dtype.itemsize
 
 
 def _start_file(
@@ -163,29 +170,36 @@ def _packing_sink(stream: IO[bytes], fmt: Format, count: int, high_first: bool) 
 
 @contextmanager
 def _rearranging(
-    encode: Sink, fmt: Format, geometry: Geometry | None, output: IO[bytes]
+    encode: Sink, fmt: Format, geometry: Geometry, pad: int, output: IO[bytes], name: str
 ) -> Iterator[Callable[[Codes, int], None]]:
-    """Yields what takes a run and its position. A large array is arranged in a scratch file."""
-    if geometry is None:
+    """Yields what takes a run and its position. A large array is arranged in a scratch file.
+
+    The scratch holds each code XOR `pad`, so that what was never written reads as padding.
+    """
+    count = math.prod(geometry.shape)
+    if geometry.is_contiguous and geometry.length == count:
         yield lambda codes, _start: encode(codes)
         return
-    import tempfile
-
     dtype = fmt.code_dtype
-    # Beside the output, since the folder for temporary files is often memory.
-    folder = os.path.dirname(output.name) if os.path.isfile(output.name) else None
-    with tempfile.SpooledTemporaryFile(_ARRANGED_IN_MEMORY_BYTES, dir=folder) as scratch:
-        if geometry.length * dtype.itemsize > _ARRANGED_IN_MEMORY_BYTES:
-            scratch.rollover()
+    padding, scratch = dtype.type(pad), cast(io.BufferedIOBase, io.BytesIO())
+    if geometry.length * dtype.itemsize > _ARRANGED_IN_MEMORY_BYTES:
+        import tempfile
+
+        # Beside the output, since the folder for temporary files is often memory.
+        is_file = os.path.isfile(output.name) and isinstance(output.name, str)
+        folder = os.path.dirname(output.name) if is_file else tempfile.gettempdir()
+        claim_space(name, folder, count * dtype.itemsize)
+        scratch = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    with scratch:
 
         def read(start: int, stop: int) -> Codes:
-            codes = np.zeros(stop - start, dtype)  # what was never written is padding
+            codes = np.zeros(stop - start, dtype)
             scratch.seek(start * dtype.itemsize)
             scratch.readinto(codes.view(np.uint8).data)
             return codes
 
         def place(run: Codes, start: int) -> None:
-            for span in geometry.spans(run, start):
+            for span in geometry.spans(run ^ padding if pad else run, start):
                 if span.stop - span.start == span.part.size:
                     stored = np.ascontiguousarray(span.part, dtype)
                 else:
@@ -196,4 +210,4 @@ def _rearranging(
 
         yield place
         for start in range(0, geometry.length, PIECE_ELEMENTS):
-            encode(read(start, min(start + PIECE_ELEMENTS, geometry.length)))
+            encode(read(start, min(start + PIECE_ELEMENTS, geometry.length)) ^ padding)

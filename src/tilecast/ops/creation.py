@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -20,10 +21,13 @@ from tilecast.formats.dtypes import (
 )
 from tilecast.formats.storage import byte_count, from_device_bytes
 from tilecast.formats.validation import check_width
+from tilecast.placement.buffers import recover
+from tilecast.placement.layouts import LayoutLike
+from tilecast.placement.options import Placement
+from tilecast.placement.shapes import ShapeLike, parse_shape
 
 # An Array, a NumPy, ml_dtypes or en_dtypes array, a CPU torch tensor, a number, or lists of them.
 Values = Any
-ShapeLike = int | Sequence[int]
 _MAX_RANK = 64  # NumPy's
 
 
@@ -69,23 +73,42 @@ def from_codes(codes: Values, format: FormatLike) -> Array:
     return Array(words.astype(fmt.code_dtype, copy=False), fmt)
 
 
-def frombuffer(data: Any, format: FormatLike, shape: ShapeLike | None = None) -> Array:
-    """The inverse of `Array.tobytes`. An odd number of 4-bit elements needs a `shape`."""
+def frombuffer(
+    data: Any,
+    format: FormatLike,
+    shape: ShapeLike | None = None,
+    *,
+    valid: ShapeLike | None = None,
+    row_stride: int | None = None,
+    layout: LayoutLike | None = None,
+    fractal: ShapeLike | None = None,
+    packing: str | None = None,
+    nibble_order: str | None = None,
+) -> Array:
+    """The inverse of `Array.tobytes`. An odd number of 4-bit elements needs a `shape`.
+
+    The options are those of `load`: `shape` is the physical one, and the result is the valid
+    region in C order. It shares the buffer's memory unless elements had to be moved or unpacked.
+    """
+    given = {name: x for name, x in locals().items() if name not in ("data", "format", "shape")}
     fmt = get_format(format)
     try:
         raw = np.frombuffer(data, np.uint8)
     except (TypeError, ValueError, BufferError) as error:
         raise ArgumentTypeError(f"data must be bytes or a contiguous buffer: {error}") from None
-    dimensions = shape_of_bytes(raw.size, fmt, shape, "the buffer")
+    if isinstance(shape, str) or any(value is not None for value in given.values()):
+        physical = None if shape is None else parse_shape(shape, open_axis=True)
+        return Array(recover(raw, fmt, replace(Placement.parse(**given), shape=physical)), fmt)
+    dimensions = _shape_of_bytes(raw.size, fmt, shape)
     return Array(from_device_bytes(raw, fmt)[: math.prod(dimensions)], fmt).reshape(dimensions)
 
 
-def shape_of_bytes(size: int, fmt: Format, shape: ShapeLike | None, what: str) -> tuple[int, ...]:
+def _shape_of_bytes(size: int, fmt: Format, shape: ShapeLike | None) -> tuple[int, ...]:
     """The shape of `size` device bytes. One axis of `shape` may be -1."""
     elements, spare = divmod(8 * size, fmt.bits)
     if spare:
         raise ArgumentError(
-            f"{what} holds {size:,} bytes, which is no whole number of {fmt} elements "
+            f"the buffer holds {size:,} bytes, which is no whole number of {fmt} elements "
             f"({fmt.bits // 8} bytes each)"
         )
     if shape is None:
@@ -97,7 +120,7 @@ def shape_of_bytes(size: int, fmt: Format, shape: ShapeLike | None, what: str) -
     dimensions = tuple(elements // max(known, 1) if axis == -1 else axis for axis in axes)
     if byte_count(fmt, math.prod(dimensions)) != size:
         raise ArgumentError(
-            f"{what} holds {size:,} bytes, or {elements:,} {fmt} elements, "
+            f"the buffer holds {size:,} bytes, or {elements:,} {fmt} elements, "
             f"which does not fit the shape {tuple(axes)}"
         )
     return dimensions

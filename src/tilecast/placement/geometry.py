@@ -6,7 +6,7 @@ A run is moved in spans of bounded length, so a file of any size and layout can 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
 from tilecast.placement.layouts import Layout, fractal_shape, matrix_strides, stored_shape
 from tilecast.placement.options import Placement, spell_option
-from tilecast.placement.shapes import MAX_ELEMENTS, Shape, spell_shape
+from tilecast.placement.shapes import MAX_ELEMENTS, Shape, check_valid, spell_shape
 
 # Gives the elements from `start` to `stop` of a sequence, as a flat array.
 Reader = Callable[[int, int], Codes]
@@ -140,6 +140,42 @@ def arrange(shape: Shape, fmt: Format, options: Placement) -> Geometry:
         strides = (*strides[:-2], strides[-1], strides[-2])
     spare = pitch - stored[-1] if math.prod(padded) else 0
     return _limited(Geometry(shape, tuple(map(Axis, strides)), padded, spare))
+
+
+def arrange_array(shape: Shape, fmt: Format, options: Placement) -> Geometry:
+    """For writing an array: `options.shape` pads or reshapes it, and `options.valid` cuts it."""
+    physical = shape if options.shape is None else options.shape
+    valid = shape if options.valid is None else options.valid
+    if valid == shape and len(shape) != len(physical) and math.prod(shape) == math.prod(physical):
+        valid = physical
+    valid = check_valid(valid, physical)
+    return replace(arrange(physical, fmt, options), shape=valid)
+
+
+def stored_words(elements: int, fmt: Format, options: Placement) -> int:
+    """A word is one code, or a byte of two packed 4-bit elements."""
+    return (elements + 1) // 2 if fmt.bits == 4 and options.packing != "unpacked" else elements
+
+
+def close_axis(shape: Shape, fmt: Format, options: Placement, words: int) -> Shape:
+    """Makes an axis of -1 as long as it can be with the array still within `words`."""
+    if -1 not in shape:
+        return shape
+    axis = shape.index(-1)
+    contiguous_axis = len(shape) - 1 - (options.layout is Layout.DN)
+    if options.row_stride is not None and axis == contiguous_axis:
+        raise ArgumentError("with a row stride, the length of a row cannot be -1")
+
+    def closed(size: int) -> Shape:
+        return (*shape[:axis], size, *shape[axis + 1 :])
+
+    low, high = 0, 2 * words // max(-math.prod(shape), 1) * (0 not in shape)
+    while low < high:
+        middle = (low + high + 1) // 2
+        geometry = arrange(closed(middle), fmt, options)
+        within = stored_words(geometry.length - geometry.final_padding, fmt, options) <= words
+        low, high = (middle, high) if within else (low, middle - 1)
+    return closed(low)
 
 
 def fortran_order(shape: Shape) -> Geometry:

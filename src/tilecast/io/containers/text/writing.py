@@ -35,7 +35,7 @@ def text_sink(
     """A line for each row, or for each element of a vector."""
     width = shape[-1] if len(shape) > 1 else 1
     separator = _SEPARATORS.get(suffix, " ")
-    notation = notation or ("hex" if suffix in HEX_SUFFIXES else "values")
+    notation = _notation(suffix, notation)
     written = 0
 
     def write(codes: Codes) -> None:
@@ -52,6 +52,17 @@ def text_sink(
             written += piece.size
 
     return write
+
+
+def shortest_word(fmt: Format, suffix: str, notation: str | None) -> int:
+    """No element takes fewer characters."""
+    if (notation := _notation(suffix, notation)) == "values":
+        return len("0" if fmt.is_integer else "0.0")
+    return len(spell_elements(np.zeros(1, fmt.code_dtype), fmt, notation)[0])
+
+
+def _notation(suffix: str, given: str | None) -> str:
+    return given or ("hex" if suffix in HEX_SUFFIXES else "values")
 
 
 def _spell_values(codes: Codes, fmt: Format) -> list[str]:
