@@ -360,9 +360,9 @@ def test_arguments_of_assert_matches():
     tc.testing.assert_matches(y.codes.copy(), y, format="e4m3")
     tc.testing.assert_matches(np.float32(2), 2)
     for actual, golden, options, message in [
-        (y, [1, 0.3], {}, "no E4M3 values"),
-        (tc.convert([0.0], "e2m1"), [math.nan], {}, "no E2M1X2 values"),
-        (np.int8([1]), [257], {}, "no S8 values"),
+        (y, [1, 0.3], {}, "must hold E4M3 values"),
+        (tc.convert([0.0], "e2m1"), [math.nan], {}, "must hold E2M1X2 values"),
+        (np.int8([1]), [257], {}, "must hold S8 values"),
         (y, np.float32([1, 0.3125]), {}, "convert the golden to E4M3"),
         (np.ones((2, 1)), np.ones(2), {}, "shapes must be equal"),
         (np.ones(0), np.ones(0), {}, "no elements"),

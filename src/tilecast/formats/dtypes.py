@@ -19,6 +19,12 @@ ACCEPTED_DTYPES = (
     "from_codes takes raw codes"
 )
 _TORCH_PAIRS = "float4_e2m1fn_x2"
+# Types with no dtype of their own, and the type whose dtype they borrow.
+CARRIERS: dict[Format, Format] = {
+    catalog.TF32: catalog.FP32,
+    catalog.HF32: catalog.FP32,
+    catalog.HIF4X2: catalog.E1M2X2,
+}
 
 
 @lru_cache(maxsize=256)
@@ -40,14 +46,18 @@ def view_codes(values: Codes, fmt: Format) -> Codes:
     return values.view(fmt.code_dtype if values.dtype.isnative else fmt.code_dtype.newbyteorder())
 
 
-def _dtype_names(fmt: Format) -> list[str]:
-    if fmt in (catalog.TF32, catalog.HF32):
-        return ["float32"]
-    return other_names(catalog.E1M2X2 if fmt == catalog.HIF4X2 else fmt)
+def carries(held: Format, fmt: Format) -> bool:
+    """Whether an array of `held` stands for one of `fmt`: as its dtype, or as unsigned codes."""
+    return held in (fmt, CARRIERS.get(fmt), format_of_dtype(fmt.code_dtype))
+
+
+def without_sign_extension(codes: Codes, fmt: Format) -> Codes:
+    """Of 4-bit elements, one to a byte. An int4 may repeat its sign in the high nibble."""
+    return np.where(codes >= 0xF8, codes & 0xF, codes) if fmt == catalog.S4X2 else codes
 
 
 def library_dtype(fmt: Format, library: str) -> np.dtype[Any]:
-    names = _dtype_names(fmt)
+    names = other_names(CARRIERS.get(fmt, fmt))
     if names and hasattr(np, names[0]):
         return np.dtype(names[0])
     module = require(library, f"to_{library}()")
@@ -66,7 +76,7 @@ def _no_such_dtype(library: str, fmt: Format) -> ArgumentTypeError:
 
 def to_torch(codes: Codes, fmt: Format) -> Any:
     torch = require("torch", "to_torch()")
-    names = _dtype_names(fmt)
+    names = other_names(CARRIERS.get(fmt, fmt))
     if fmt == catalog.E2M1X2:
         if codes.ndim == 0 or codes.shape[-1] % 2:
             raise ArgumentError(

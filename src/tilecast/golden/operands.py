@@ -11,18 +11,16 @@ import numpy as np
 
 from tilecast._support.atomic import PathLike
 from tilecast.array import Array
-from tilecast.control import Flags
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Format
-from tilecast.formats.dtypes import format_of_dtype
+from tilecast.formats.dtypes import carries
 from tilecast.formats.validation import check_encodings
-from tilecast.golden.verifying.printed import refuse_other_numbers
+from tilecast.golden.printed import refuse_other_numbers
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader, array_source
-from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray, from_codes
-from tilecast.ops.operands import is_untyped
+from tilecast.ops.operands import exactly, is_untyped
 from tilecast.placement.shapes import Shape, check_valid
 
 PathOrValues = Any  # a path, or whatever `asarray` takes
@@ -100,21 +98,10 @@ def typed_array(
     """Unsigned words are codes of `fmt`. Python numbers must be exact in it, or in `fallback`."""
     array = asarray(values)
     if is_untyped(values) and (wanted := fmt or fallback) is not None:
-        converted = convert(array, wanted)
-        survives = not converted.flags & ~Flags.UF
-        if survives and array.format.is_integer and wanted.is_integer:  # which raises no flag
-            survives = converted.tolist() == array.tolist()
-        if survives and wanted.canonical_nan is None:  # nor does a NaN that becomes zero
-            survives = not np.any(array.format.is_nan(array.codes))
-        if not survives:
-            raise ArgumentError(
-                f"{role} has numbers that are no {wanted} values; round them with tilecast.convert"
-            )
-        return converted
+        return exactly(array, wanted, f"{role} must hold {wanted} values (tilecast.convert rounds)")
     if fmt is None or array.format == fmt:
         return array
-    is_carrier = array.format.name == "FP32" and fmt.name in ("TF32", "HF32")
-    if is_carrier or array.format == format_of_dtype(fmt.code_dtype):
+    if carries(array.format, fmt):
         return from_codes(array.codes, fmt)
     raise ArgumentTypeError(
         f"{role} holds {array.format}; it must hold {fmt}, or its codes as {fmt.code_dtype}"

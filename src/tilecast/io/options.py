@@ -3,24 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tilecast.errors import ArgumentError
+from tilecast._support.arguments import choose
 from tilecast.placement.options import Placement, parse_count
 from tilecast.placement.options import spell_option as spell_option
 from tilecast.placement.shapes import parse_shape
 
 _CHOICES = {
-    "kind": ("raw", "npy", "safetensors", "text"),
-    "text_as": ("values", "codes", "hex"),
-    "decimal": (".", ","),
-    "separator": (",", ";", "\t", "|", " "),
-}
-_SYNONYMS = {
-    "point": ".",
-    "comma": ",",
-    "semicolon": ";",
-    "tab": "\t",
-    "\\t": "\t",
-    "space": " ",
+    "kind": {name: name for name in ("raw", "npy", "safetensors", "text")},
+    "text_as": {name: name for name in ("values", "codes", "hex")},
+    "decimal": {"point": ".", "comma": ","},
+    "separator": {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "|": "|"},
 }
 
 
@@ -41,12 +33,10 @@ class _Options(Placement):
                 return str(value)
         if name not in _CHOICES:
             return super()._parse(name, value)
-        spelled = str(value).lower().replace("_", "-")
-        choice = _SYNONYMS.get(spelled, spelled)
-        if choice not in _CHOICES[name]:
-            accepted = ", ".join(map(repr, _CHOICES[name]))
-            raise ArgumentError(f"{spell_option(name)} must be one of {accepted}, not {value!r}")
-        return choice
+        spelled = str(value).replace("\\t", "\t")  # as a shell passes it on
+        if spelled in _CHOICES[name].values():
+            return spelled
+        return choose(spelled, _CHOICES[name], spell_option(name))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,8 @@ from tilecast._support.atomic import PathLike
 from tilecast.array import Array
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError, EncodingError, FileError
-from tilecast.formats import Codes, Format, FormatLike, catalog, get_format
+from tilecast.formats import Codes, Format, FormatLike, get_format
+from tilecast.formats.dtypes import without_sign_extension
 from tilecast.io.containers import npy
 from tilecast.io.containers.content import (
     Content,
@@ -162,13 +163,13 @@ def _one_to_a_byte(read_bytes: Reader, name: str, fmt: Format, shape: Shape) -> 
         codes = read_bytes(start, stop)
         if codes.max(initial=0) <= 0xF:
             return codes
-        sign_extended = (codes >= 0xF8) & (fmt == catalog.S4X2)
-        if (wide := np.flatnonzero((codes > 0xF) & ~sign_extended)).size:
+        codes = without_sign_extension(codes, fmt)
+        if (wide := np.flatnonzero(codes > 0xF)).size:
             raise EncodingError(
                 f"{name}: code {codes[wide[0]]:#x} at {spell_index(start + wide[0], shape)} is "
                 f"too wide for the 4 bits of {fmt}; if bytes hold two elements, say "
                 f"{spell_option('packing', 'flat')}"
             )
-        return codes & 0xF
+        return codes
 
     return read

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.formats import Codes, Format, FormatLike, catalog, get_format
+from tilecast.formats import Codes, Format, FormatLike, get_format
 from tilecast.formats.base import integer_array
 from tilecast.formats.dtypes import (
     ACCEPTED_DTYPES,
@@ -18,6 +18,7 @@ from tilecast.formats.dtypes import (
     from_torch,
     is_tensor,
     view_codes,
+    without_sign_extension,
 )
 from tilecast.formats.storage import byte_count, from_device_bytes
 from tilecast.formats.validation import check_width
@@ -50,10 +51,8 @@ def asarray(values: Values) -> Array:
         values = _to_ndarray(values)
     fmt = format_of_dtype(values.dtype)
     codes = view_codes(values, fmt)
-    if fmt.bits == 4:
-        if fmt == catalog.S4X2 and codes.size and codes.max() > 0xF:
-            # ml_dtypes also reads a sign-extended byte as int4.
-            codes = np.where(codes >= 0xF8, codes & 0xF, codes)
+    if fmt.bits == 4 and codes.max(initial=0) > 0xF:
+        codes = without_sign_extension(codes, fmt)
         check_width(codes, fmt)
     return Array(codes, fmt)
 

@@ -9,7 +9,7 @@ from tilecast.array import Array, set_flags, stored_codes
 from tilecast.engine import Counter, Kernel, Operand, run
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format
-from tilecast.formats.dtypes import format_of_dtype, from_torch, is_tensor, view_codes
+from tilecast.formats.dtypes import carries, format_of_dtype, from_torch, is_tensor, view_codes
 from tilecast.formats.validation import check_encodings
 
 
@@ -77,9 +77,7 @@ def _writable_codes(out: Any, fmt: Format, shape: tuple[int, ...]) -> Codes:
         raise ArgumentTypeError(
             f"out must be an Array, a NumPy array or a tensor, not {type(out).__name__}"
         )
-    if not isinstance(out, Array) and held.name in _CARRIERS.get(fmt.name, ()):
-        held = fmt
-    if held != fmt and (isinstance(out, Array) or held != format_of_dtype(fmt.code_dtype)):
+    if not (held == fmt if isinstance(out, Array) else carries(held, fmt)):
         raise ArgumentTypeError(
             f"out holds {held}; it must hold {fmt}, or be a {fmt.code_dtype} array for the codes"
         )
@@ -89,10 +87,6 @@ def _writable_codes(out: Any, fmt: Format, shape: tuple[int, ...]) -> Codes:
     if not codes.flags.writeable or (repeats and codes.size):
         raise ArgumentError("out is read-only or broadcast; pass an array that can be written")
     return codes
-
-
-# Types with no dtype of their own, and the one that `to_ml_dtypes` or `to_en_dtypes` gives them.
-_CARRIERS = {"TF32": ("FP32",), "HF32": ("FP32",), "HiF4X2": ("E1M2X2",)}
 
 
 def _apart_from(output: Codes, operand: Operand) -> Operand:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
+from tilecast.formats.dtypes import without_sign_extension
 from tilecast.formats.storage import unpack_nibbles
 from tilecast.golden.elements import Mask
 from tilecast.io.options import WriteOptions
@@ -51,9 +52,7 @@ class Dump:
 
     @cached_property
     def may_be_unpacked(self) -> bool:
-        """ml_dtypes clears the high nibble of a byte; others extend an int4's sign into it."""
-        extended = (self.words >= 0xF8) & (self.format.min < 0) & self.format.is_integer
-        return bool(((self.words <= 0xF) | extended).all())
+        return bool((without_sign_extension(self.words, self.format) <= 0xF).all())
 
     @cached_property
     def low_nibbles(self) -> Codes:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats.blocks import BlockFormat
 from tilecast.golden.operands import is_path, refuse_empty_file
+from tilecast.golden.printed import refuse_other_numbers
 from tilecast.golden.verifying.distinct import Side, refuse_the_same
 from tilecast.golden.verifying.opening import compare_sources
-from tilecast.golden.verifying.printed import refuse_other_numbers
 from tilecast.golden.verifying.result import Comparison
 from tilecast.golden.verifying.tolerance import Bounds
 from tilecast.io.blocks import open_block_source, part_paths

@@ -1,4 +1,4 @@
-"""The two sides of a comparison, which must not be one."""
+"""The two sides of a comparison, and the check that they are not the same data twice."""
 
 import os
 from dataclasses import dataclass

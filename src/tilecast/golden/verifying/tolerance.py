@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast._support.arguments import get_switch, get_whole_number
+from tilecast._support.arguments import choose, get_switch, get_whole_number
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format, catalog
@@ -96,22 +96,20 @@ def _bound(value: Any, name: str) -> float:
 
 
 def _standard_rule(standard: str, fmt: Format, equal_nan: bool) -> Rule:
-    name = str(standard).strip().lower().replace("_", "-")
+    name = choose(str(standard), {name: name for name in STANDARDS}, "standard")
     if name == "ascend-cast":
         return Rule(equal_nan=equal_nan, standard=name)
     if name == "ascend-quantize":
         if not fmt.is_integer:
             raise ArgumentError(f"{name} is for integer results; {fmt} takes ascend-cast")
         return Rule(max_ulp=1, standard=name)
-    if name == "ascend-float":
-        if fmt not in _MIXED:
-            raise ArgumentError(
-                f"{name} has tolerances for {', '.join(map(str, _MIXED))}, but none for {fmt}; "
-                "give max_ulp, or rtol and atol"
-            )
-        tolerance, cap = _MIXED[fmt]
-        return Rule(None, (tolerance, tolerance), True, name, cap)
-    raise ArgumentError(f"unknown standard {standard!r}; use {', '.join(STANDARDS)}")
+    if fmt not in _MIXED:
+        raise ArgumentError(
+            f"{name} has tolerances for {', '.join(map(str, _MIXED))}, but none for {fmt}; "
+            "give max_ulp, or rtol and atol"
+        )
+    tolerance, cap = _MIXED[fmt]
+    return Rule(None, (tolerance, tolerance), True, name, cap)
 
 
 def is_close(

@@ -1,10 +1,11 @@
-"""What each kind of file holds: a sequence of words, and what it says about them."""
+"""The content of a binary file: its unsigned words, and the type and shape that it records."""
 
 import math
 from dataclasses import dataclass
 
 from tilecast.errors import ArgumentError, FileError
-from tilecast.formats import Codes, Format, catalog, get_format
+from tilecast.formats import Codes, Format, get_format
+from tilecast.formats.dtypes import carries
 from tilecast.io.containers import npy, safetensors
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import read_name
@@ -102,23 +103,15 @@ def _typed_content(
     label: str, held: Format, wanted: Format | None, read: Reader, shape: Shape
 ) -> Content:
     fmt = wanted or held
-    if not _carries(held, fmt):
+    # Signed words hold the types that NumPy lacks too. But U8 read as S8 is more likely a mistake.
+    is_words = held.is_integer and held.code_dtype == fmt.code_dtype and not npy.numpy_has(fmt)
+    if not (is_words or (held == fmt if fmt.is_integer else carries(held, fmt))):
         raise FileError(
             f"{label} holds {held}, not {fmt}; leave the type out, or convert the file first"
         )
     if fmt.bits == 4:
         return Content(fmt, read, math.prod(shape), word_shape=shape)
     return Content(fmt, read, math.prod(shape), shape)
-
-
-def _carries(held: Format, fmt: Format) -> bool:
-    """Whether people keep the codes of `fmt` in arrays of `held`."""
-    if held == fmt or (held == catalog.FP32 and fmt in (catalog.TF32, catalog.HF32)):
-        return True
-    if not held.is_integer or held.code_dtype != fmt.code_dtype:
-        return False
-    # An int32 array read as FP32, or a uint8 array as S8, is more likely a mistake.
-    return not npy.numpy_has(fmt) or (held.min == 0 and not fmt.is_integer)
 
 
 def choose_tensor(file: InputFile, header: safetensors.Header, name: str | None) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tilecast.errors import Error, FileError
 from tilecast.formats import Format, catalog
+from tilecast.formats.dtypes import CARRIERS
 from tilecast.formats.names import find_format
 from tilecast.io.input_file import InputFile
 from tilecast.placement.shapes import Shape, parse_shape, spell_shape
@@ -74,7 +75,7 @@ def read_header(file: InputFile) -> Header:
 
 def encode_header(fmt: Format, shape: Shape, packed: bool) -> bytes:
     """Types that NumPy lacks are written as plain bytes, as NumPy writes ml_dtypes arrays."""
-    carrier = catalog.U8 if packed else catalog.FP32 if fmt in (catalog.TF32, catalog.HF32) else fmt
+    carrier = catalog.U8 if packed else CARRIERS.get(fmt, fmt)
     description = "<" + _NUMPY_TYPES.get(carrier, f"V{fmt.code_dtype.itemsize}")
     text = repr({"descr": description, "fortran_order": False, "shape": shape}).encode()
     text += b" " * (-(len(text) + 11) % 64) + b"\n"

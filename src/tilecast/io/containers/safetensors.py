@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tilecast._support.atomic import PathLike
 from tilecast.errors import ArgumentError, Error, FileError
 from tilecast.formats import Format, catalog
+from tilecast.formats.dtypes import CARRIERS
 from tilecast.formats.storage import byte_count
 from tilecast.io.input_file import InputFile
 from tilecast.placement.shapes import Shape, parse_shape, spell_shape
@@ -137,8 +138,7 @@ def describe(name: str, fmt: Format, shape: Shape) -> tuple[Entry, dict[str, str
         return Entry(name, _DTYPES[fmt], shape), {}
     note = {_NOTE_PREFIX + name: f"{fmt.name} {spell_shape(shape)}"}
     if fmt.bits > 4:
-        dtype = "F32" if fmt in (catalog.TF32, catalog.HF32) else f"U{fmt.bits}"
-        return Entry(name, dtype, shape), note
+        return Entry(name, _DTYPES.get(CARRIERS.get(fmt, fmt), f"U{fmt.bits}"), shape), note
     if shape and shape[-1] % 2 == 0:
         return Entry(name, "U8", (*shape[:-1], shape[-1] // 2)), note
     return Entry(name, "U8", (byte_count(fmt, math.prod(shape)),)), note
