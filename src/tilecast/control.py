@@ -110,18 +110,18 @@ class Profile:
     """What a target decides where the standards leave a conversion open."""
 
     name: str
-    float_to_integer_rounding: Rounding = Rounding.RTZ
-    hif8_rounding: Rounding = Rounding.RNE
-    saturation_keeps_nan: bool = False
-    integer_specials_always_saturate: bool = False
-    wide_floats_saturate: bool = True
-    e8m0_takes_exponent_field: bool = False
+    float_to_integer_rounding: Rounding = Rounding.RTZ  # when no mode is given
+    hif8_rounding: Rounding = Rounding.RNE  # likewise
+    saturation_keeps_nan: bool = False  # or else a saturating conversion turns it into +0
+    integer_specials_always_saturate: bool = False  # infinity clamps, and NaN gives 0
+    wide_floats_saturate: bool = True  # FP32 and FP64
+    e8m0_takes_exponent_field: bool = False  # or else the logarithm is rounded
     offers_hybrid: bool = False
 
 
-PTO = Profile("pto")
-OCP = Profile("ocp", saturation_keeps_nan=True)
-ASCEND = Profile(
+PTO = Profile("pto")  # the hardware numeric profile of PTO v0.58.3
+OCP = Profile("ocp", saturation_keeps_nan=True)  # OCP FP8 v1.0, as ONNX and PyTorch read it
+ASCEND = Profile(  # hicann/asc-devkit, the page Cast.md of the vector registers
     "ascend",
     float_to_integer_rounding=Rounding.RNE,
     hif8_rounding=Rounding.RNA,

@@ -1,4 +1,7 @@
-"""Div on the vector registers of the Ascend 950."""
+"""Div on the vector registers of the Ascend 950: which algo takes which path.
+
+Source: hicann/asc-devkit, dav_3510/kernel_reg_compute_vec_binary_impl.h, and its page Div.md.
+"""
 
 import enum
 from typing import Any

@@ -1,4 +1,7 @@
-"""aclnnQuantMatmulV4: an integer matrix product, scaled on its way out."""
+"""aclnnQuantMatmulV4: an integer matrix product, scaled on its way out.
+
+Source: hicann/ops-nn, matmul/quant_batch_matmul_v3/ (docs/, op_kernel/ and tests/assets/).
+"""
 
 from typing import Any, NamedTuple
 

@@ -1,4 +1,7 @@
-"""DynamicMxQuant, as its kernels for the Ascend 950 compute it."""
+"""DynamicMxQuant, as its kernels for the Ascend 950 compute it.
+
+Source: hicann/ops-nn, quant/dynamic_mx_quant/op_kernel/arch35/; the checks are from its op_host/.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple

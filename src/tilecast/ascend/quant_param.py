@@ -1,4 +1,7 @@
-"""aclnnTransQuantParam, V1 to V3: FP32 scales and offsets as 64-bit words, and back."""
+"""aclnnTransQuantParam, V1 to V3: FP32 scales and offsets as 64-bit words, and back.
+
+Source: hicann/ops-nn, quant/trans_quant_param_v2/ (V2 and V3) and quant/trans_quant_param/ (V1).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

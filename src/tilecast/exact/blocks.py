@@ -121,6 +121,7 @@ def block_dequantize(
 
 
 def _void(count: int, fmt: BlockFormat, element: int) -> BlockResult:
+    """A block whose scale is NaN, with one code for all its elements."""
     assert fmt.scale.canonical_nan is not None
     return BlockResult([Result(element, Flags.NV)] * count, fmt.scale.canonical_nan)
 
@@ -134,7 +135,7 @@ def _times(value: Value, factor: Fraction) -> Value:
 
 
 def _held(value: Value, fmt: FloatFormat, mode: Rounding = Rounding.RNE) -> Value:
-    """What a register of that format holds."""
+    """The value after rounding to `fmt`."""
     return decode(to_float(value, fmt, mode, False, PTO).code, fmt)
 
 
@@ -143,7 +144,7 @@ def _nearest(number: Fraction, fmt: FloatFormat) -> Fraction:
 
 
 def _product(value: Value, factor: Fraction, fmt: FloatFormat) -> Value:
-    """Rounded to that format's precision. Its range would only matter to directed rounding."""
+    """Rounded to the precision of `fmt`, with no limit on the exponent."""
     exact = value.magnitude * factor
     step = power_of_two(floor_log2(exact) - fmt.precision + 1) if exact else 1
     return value._replace(magnitude=Fraction(round_to_integer(exact / step, Rounding.RNE) * step))
@@ -158,6 +159,7 @@ def _over_e8m0(values: list[Value], scale: int, fmt: BlockFormat) -> list[Value]
 
 
 def _mx_scale(largest: Fraction, request: BlockConversion) -> int:
+    """The E8M0 code. FLOOR is OCP MX v1.0, 6.3; CEIL, RCEIL and EVEN are torchao's."""
     if largest == 0:
         return 0
     fmt, element = request.format, request.format.element
@@ -185,6 +187,7 @@ def _mx_scale(largest: Fraction, request: BlockConversion) -> int:
 
 
 def _mx_on_ascend(values: list[Value], request: BlockConversion, cast: Cast) -> BlockResult:
+    """Source: hicann/ops-nn, quant/dynamic_mx_quant/op_kernel/arch35/."""
     fmt, source, largest = request.format, request.source, _largest(values)
     scale = _mx_scale(largest, request)
     if request.target_max is not None and request.scale_rule is ScaleRule.FLOOR:
@@ -204,6 +207,7 @@ def _mx_on_ascend(values: list[Value], request: BlockConversion, cast: Cast) -> 
 
 
 def _mx_on_pto(values: list[Value], request: BlockConversion, cast: Cast) -> BlockResult:
+    """Source: hw-native-sys/pto-isa, include/pto/npu/a5/TQuant.hpp."""
     fmt = request.format
     if any(value.is_nan for value in values):
         return _void(len(values), fmt, element=0x7F if fmt.element == E4M3 else 7)
@@ -219,6 +223,7 @@ def _mx_on_pto(values: list[Value], request: BlockConversion, cast: Cast) -> Blo
 def _nvfp4(
     values: list[Value], tensor_scale: Fraction, request: BlockConversion, cast: Cast
 ) -> BlockResult:
+    """In the order of torchao's NVFP4 quantizer, with each step in FP32."""
     wanted = _held(finite(_nearest(_largest(values) / 6, FP32) / tensor_scale), FP32)
     if wanted.kind is Kind.FINITE:
         wanted = finite(max(wanted.magnitude, power_of_two(-6)))
@@ -229,6 +234,7 @@ def _nvfp4(
 
 
 def _hif4(values: list[Value], request: BlockConversion, cast: Cast) -> BlockResult:
+    """Source: global-computing-consortium/HiFloat4; for the rule PTO, pto-isa's a6/TQuant.hpp."""
     register = BF16 if request.scale_rule is ScaleRule.PTO else FP32
     seventh = _nearest(Fraction(1, 7), BF16)
     wanted = _nearest(_nearest(_largest(values) * seventh, register), BF16)

@@ -1,4 +1,7 @@
-"""Matrix post-processing (B.FPATR) of one accumulator element."""
+"""Matrix post-processing (B.FPATR) of one accumulator element.
+
+Source: PTO v0.58.3, asl/arch/profile/matrix-postprocess.asl and matrix-quantization.asl.
+"""
 
 from fractions import Fraction
 

@@ -1,4 +1,7 @@
-"""The float encoder that PTO's executable specification applies to an exact product."""
+"""How PTO's specification rounds an exact product to a float, which is not as it converts.
+
+Source: PTO v0.58.3, asl/arch/profile/matrix-quantization.asl and reference-quantization.asl.
+"""
 
 from tilecast.control import PTO, Flags, Rounding
 from tilecast.exact.floats import code_of, fractional_rank, overflow, to_float

@@ -1,4 +1,7 @@
-"""TQUANT and TDEQUANT for one element."""
+"""TQUANT and TDEQUANT for one element.
+
+Source: PTO v0.58.3, asl/arch/profile/reference-quantization.asl.
+"""
 
 from fractions import Fraction
 

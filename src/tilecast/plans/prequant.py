@@ -1,4 +1,7 @@
-"""The PreQuant and ReLU modes of PTO's matrix post-processing (B.FPATR), as frozen data."""
+"""The PreQuant and ReLU modes of PTO's matrix post-processing, as frozen data.
+
+Source: PTO v0.58.3, asl/block/attributes/B.FPATR.asl.
+"""
 
 from dataclasses import dataclass, replace
 

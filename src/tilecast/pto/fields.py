@@ -1,4 +1,7 @@
-"""The control fields of the tile instructions, by name or by code."""
+"""The control fields of the tile instructions, by name or by code.
+
+Source: PTO v0.58.3, asl/block/model/dispatch/numeric-control.asl.
+"""
 
 from collections.abc import Mapping
 from typing import Any, TypeGuard

@@ -1,4 +1,7 @@
-"""What describes a tile, and the rules that tie its capacity, type and shape together."""
+"""What describes a tile, and the rules that tie its capacity, type and shape together.
+
+Source: PTO v0.58.3, asl/tile/model/state/ and asl/tile/model/shape/.
+"""
 
 import math
 from dataclasses import dataclass
@@ -30,7 +33,7 @@ class Location(StrEnum):
 
 @dataclass(frozen=True)
 class TileInfo:
-    """Legal by construction, through `describe_tile`."""
+    """A tile's description. Only `describe_tile` makes one, so it is always legal."""
 
     format: Format
     capacity: int
@@ -88,7 +91,7 @@ def smallest_capacity(fmt: Format, shape: Pair) -> int:
 
 
 def size_code_capacity(fmt: Format, shape: Pair) -> int:
-    """The smallest capacity with a size code, were there no largest, that holds `shape`."""
+    """The least power of two of bytes that holds `shape`. It may exceed what a tile can have."""
     return max(power_of_two_from(byte_count(fmt, math.prod(shape))), GRANULE)
 
 

@@ -1,4 +1,7 @@
-"""The operand rules of TCVT, TQUANT and TDEQUANT. Each check returns or raises a fault."""
+"""The operand rules of TCVT, TQUANT and TDEQUANT. Each check returns or raises a fault.
+
+Source: PTO v0.58.3, asl/tile/model/legality/.
+"""
 
 from collections.abc import Sequence
 
@@ -60,7 +63,7 @@ def read_multiplier(multiplier: Values, word: int | None) -> Array:
 
 
 def read_zero_point(zero_point: Values, fmt: Format) -> int:
-    """From a number, or from the 64-bit word that is its extension."""
+    """The zero point, given as a number or as the instruction's sign-extended 64-bit word."""
     number = zero_point
     if not is_integer(number):
         given = read_parameter(zero_point, "zero point")

@@ -1,4 +1,7 @@
-"""The tile registers, the sticky status, and the three instructions that change them."""
+"""The tile registers, the sticky status, and the three instructions that change them.
+
+Source: PTO v0.58.3, asl/tile/model/numeric/formats.asl and asl/block/model/dispatch/.
+"""
 
 from typing import Any, NamedTuple
 
@@ -251,6 +254,6 @@ class Machine(Registers):
         array = checked_result(result, self._profile, info.format, info.valid)
         tile = filled_tile(info, array.codes, pad, Location.ANY, stacklevel=3)
         outcome = Outcome(name, tile, array.flags)
-        # All that can fail is behind us, the padding's warning included.
+        # The state changes only now, when nothing can fail: even a warning may be an error.
         self._tiles[name], self._status = tile, self._status | outcome.flags
         return outcome

@@ -1,4 +1,7 @@
-"""TQUANT to block formats, as the kernels of the PTO tile library compute it."""
+"""TQUANT to block formats, as the kernels of the PTO tile library compute it.
+
+Source: hw-native-sys/pto-isa, include/pto/npu/a5/TQuant.hpp; for HiF4, a6/TQuant.hpp.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""The four pad values."""
+"""What fills a tile outside its valid region.
+
+Source: PTO v0.58.3, TilePadValueForDataType in asl/tile/model/definedness/elements.asl.
+"""
 
 import enum
 import warnings

@@ -1,4 +1,8 @@
-"""The Div of the Ascend 950's vector registers, with its core taken as correctly rounded."""
+"""The Div of the Ascend 950's vector registers, with its core taken as correctly rounded.
+
+The core is the hardware instruction, which flushes subnormals. The wrapper is the software
+that keeps them. Source: hicann/asc-devkit, dav_3510/kernel_reg_compute_vec_binary_impl.h.
+"""
 
 import enum
 from dataclasses import replace
@@ -71,7 +75,7 @@ def _wrapped(
     sign = codes & 1 << fmt.sign_bit
     ordinary = ~(quotient.nan | quotient.infinite | (quotient.significand == 0))
     field = x_field - y_field + fmt.bias
-    if path is DivPath.WRAPPER or fmt == FP16:  # these decide the bottom of the range by `field`
+    if path is DivPath.WRAPPER or fmt == FP16:  # the exponent alone decides what underflows
         lowest = -9 if fmt == FP16 else -23
         smallest = where((field == lowest) & (x.significand > y.significand), 1, 0)
         codes = where(ordinary & (field <= lowest), sign | smallest, codes)
@@ -79,7 +83,8 @@ def _wrapped(
     flags |= where(ordinary & (lost != 0), where(tiny, UNDERFLOW, Flags.NX), 0)
     flags = where(quotient.infinite & ~(x.infinite | quotient.nan), Flags.DZ, flags)
 
-    # Two results are constants that no instruction computes, and so none saturates.
+    # For a NaN operand or a far too large exponent the wrapper writes a constant, and only
+    # arithmetic instructions saturate.
     written = _as_device_writes(codes, fmt, saturate)
     far_too_large = ordinary & (field > 2 * fmt.bias + 1)
     return where(x.nan | y.nan | far_too_large, codes, written), flags

@@ -1,4 +1,7 @@
-"""The kernels of matrix post-processing. Parameters arrive as fields, not as whole words."""
+"""The kernels of matrix post-processing. Parameters arrive as fields, not as whole words.
+
+Source: PTO v0.58.3, asl/arch/profile/matrix-postprocess.asl and matrix-quantization.asl.
+"""
 
 from dataclasses import replace
 from functools import lru_cache
