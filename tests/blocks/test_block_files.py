@@ -124,7 +124,7 @@ def test_stochastic_elements_across_pieces(folder, monkeypatch):
         ("w.bin y.bin --from mxfp4 --to hif4", "both block formats"),
         ("w.bin y.bin --from mxfp4 --to s8 --shape 6x70", "a float type"),
         ("w.bin y.bin --from mxfp4 --to fp32 --scale-rule ceil", "apply to writing"),
-        ("x.bin w.bin --from fp32 --to mxfp4 --scale-rule up", "no scale rule"),
+        ("x.bin w.bin --from fp32 --to mxfp4 --scale-rule up", "scale rule '"),
         ("x.bin w.bin --from fp32 --to mxfp4 --axis 1", "axis must be"),
         ("x.bin w.bin --from fp32 --to mxfp4 --tensor-scale 1", "only nvfp4"),
         ("x.bin w.bin --from fp32 --to nvfp4 --tensor-scale -1", "tensor_scale must be"),

@@ -110,11 +110,16 @@ def matmul(**options):
 
 S8, HIF8, FP16 = near(2, 1, 200), near(2, 0.25, 60000), near(1024, 1, 1e5)
 E2M1, E1M2 = near(2, 1, 7.5), near(1, 0.25, 1.875)
+SUMS = np.copysign(1024, STEPS) + STEPS
 PROBES = {
     "convert: float to integer": direct(tc.convert, "s8", S8),
     "convert: all else": direct(tc.convert, "hif8", HIF8),
     "convert: profile `ascend`, to HiF8": direct(tc.convert, "hif8", HIF8, profile="ascend"),
     "convert: profile `ascend`, all else": direct(tc.convert, "s8", S8, profile="ascend"),
+    "add": ("fp16", SUMS, lambda: tc.add(f16(SUMS - STEPS), f16(STEPS))),
+    "subtract": ("fp16", SUMS, lambda: tc.subtract(f16(SUMS - STEPS), f16(-STEPS))),
+    "fma": ("fp16", SUMS, lambda: tc.fma(f16(SUMS - STEPS), 1, f16(STEPS))),
+    "multiply": quotients(lambda x, y: tc.multiply(x, 1 / y)),
     "divide": quotients(tc.divide),
     "quantize": direct(tc.quantize, "s8", S8),
     "dequantize": products(tc.dequantize),

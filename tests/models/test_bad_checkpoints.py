@@ -143,7 +143,7 @@ def test_the_links_of_a_hugging_face_snapshot_are_followed(folder, tmp_path):
         ("--to mxfp4:block_size=x", "must be a number"),
         ("--to mxfp4:block_size=8 --block-size 16", "given both as 16 and as 8"),
         ("--to hif8:tensor:channel", "scaling is given twice"),
-        ("--to hif4 --scale-rule floor", "no scale rule"),
+        ("--to hif4 --scale-rule floor", "scale rule '"),
         ("--to hif8 --block-size 16", "block_size does not apply"),
         ("--to hif8:tensor --scale-to nan", "scale_to must be"),
         ("--to hif8 --rounding stochastic", "needs a seed"),
