@@ -37,7 +37,7 @@ def mpfr(operation, codes, fmt, mode):
     with gmpy2.context(precision=_EXACT, round=direction) as context:
         if operation == "round":
             x = _TO_WHOLE[mode](values[0]) if gmpy2.is_finite(values[0]) else values[0]
-            x, raised = gmpy2.copy_sign(x, values[0]), NX * (x != values[0])
+            x, raised = gmpy2.copy_sign(gmpy2.mpfr(x), values[0]), NX * (x != values[0])
         else:
             x, raised = _FUNCTIONS[operation](*values), 0
         if gmpy2.is_nan(x):
