@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tilecast.io import load, save
     from tilecast.io.blocks import load_blocks, save_blocks
     from tilecast.ops.arithmetic import add, divide, fma, maximum, minimum, multiply, subtract
+    from tilecast.ops.arithmetic import round as round
     from tilecast.ops.blocks import BlockArray, block_quantize
     from tilecast.ops.quantize import dequantize, quantize
 
@@ -81,10 +82,11 @@ __all__ = [
     "subtract",
     "testing",
 ]
+_SHADOWING = ("round",)  # public, but `import *` would hide the builtin
 
 # Loaded on first use, so that a plain conversion starts quickly.
 _SUBPACKAGES = ("ascend", "checkpoint", "exact", "golden", "pto", "testing", "torch")
-_ARITHMETIC = ("add", "divide", "fma", "maximum", "minimum", "multiply", "subtract")
+_ARITHMETIC = ("add", "divide", "fma", "maximum", "minimum", "multiply", "round", "subtract")
 _MODULE_OF = {
     **dict.fromkeys(_ARITHMETIC, "ops.arithmetic"),
     "BLOCK_FORMATS": "formats.blocks",
@@ -111,4 +113,4 @@ if not TYPE_CHECKING:
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return sorted({*__all__, *globals()})
+        return sorted({*__all__, *_SHADOWING, *globals()})

@@ -11,7 +11,7 @@ from support.mpfr import hard_operands, mpfr
 import tilecast as tc
 
 MODES = [mode.value for mode in tc.Rounding]
-OPERATIONS = ["add", "subtract", "multiply", "divide", "fma"]
+OPERATIONS = ["add", "subtract", "multiply", "divide", "fma", "round"]
 
 
 def custom(exponent_bits, fraction_bits, specials="ieee", bias=None):
@@ -138,6 +138,10 @@ def test_flushing_equals_the_exact_model(monkeypatch, operation, name):
         ("subtract", "fp16", (0x3C00, 0x3C00), {"rounding": "rtm"}, 0x8000, "none"),
         ("subtract", "fp16", (0x0400, 0x0401), {"flush_subnormals": True}, 0x8000, "UF+NX"),
         ("add", "e4m3fnuz", (0x81, 0x81), {"flush_subnormals": True}, 0, "none"),
+        ("round", "fp16", (0xB400,), {}, 0x8000, "NX"),
+        ("round", "fp16", (0x0001,), {"rounding": "rtp", "flush_subnormals": True}, 0, "none"),
+        ("round", "hif8", (0x98,), {}, 0, "NX"),  # -0.5, and there is no -0
+        ("round", custom(2, 3), (0x17,), {}, 0x18, "OF+NX"),  # 3.75 is its largest value
         ("maximum", "fp16", (0x7C01, 0xBC00), {}, 0xBC00, "NV"),
         ("maximum", "fp16", (0x7C01, 0xBC00), {"nan": "propagate"}, 0x7E00, "NV"),
         ("minimum", "fp16", (0xFE01, 0xFE02), {}, 0x7E00, "none"),

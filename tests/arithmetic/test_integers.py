@@ -17,6 +17,7 @@ JUDGES = {
     "fma": lambda a, b, c: a * b + c,
     "maximum": max,
     "minimum": min,
+    "round": int,
 }
 INTEGERS = [fmt for fmt in tc.FORMATS if fmt.is_integer]
 
@@ -30,8 +31,10 @@ def cases_of(operation, fmt):
         pairs += [(a - a % (b or 1) + step, b) for step in (-1, 0)] + [(a, b)]
     if operation == "fma":
         pairs = [(*pair, rng.choice(edges)) for pair in pairs]
+    if operation == "round":
+        pairs = [pair[:1] for pair in pairs]
     valid = [x for x in pairs if fmt.min <= min(x) and max(x) <= fmt.max]
-    return [x for x in valid if x[1] or operation != "divide"]
+    return [x for x in valid if x[-1] or operation != "divide"]
 
 
 def check(operation, fmt):

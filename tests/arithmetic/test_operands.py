@@ -55,3 +55,11 @@ def test_types_without_arithmetic(fmt, reason):
 def test_refuses(operation, operands, options, message):
     with pytest.raises(tc.Error, match=message):
         getattr(tc, operation)(*operands, **options)
+
+
+@pytest.mark.parametrize("module", [tc, tc.exact])
+def test_round_is_public_but_does_not_hide_the_builtin(module):
+    names = {}
+    exec(f"from {module.__name__} import *", names)
+    assert "add" in names and "round" not in names
+    assert "round" in dir(module)

@@ -1,6 +1,7 @@
 """The rules for one element, in integers and fractions. This is the definition; it is slow."""
 
 from tilecast.exact.arithmetic import add, divide, fma, maximum, minimum, multiply, subtract
+from tilecast.exact.arithmetic import round as round
 from tilecast.exact.blocks import block_dequantize, block_quantize
 from tilecast.exact.conversion import convert
 from tilecast.exact.postprocess import postprocess
@@ -23,3 +24,4 @@ __all__ = [
     "quantize",
     "subtract",
 ]
+_SHADOWING = ("round",)  # public, but `import *` would hide the builtin

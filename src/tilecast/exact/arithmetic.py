@@ -10,6 +10,7 @@ from tilecast._support.arguments import get_switch
 from tilecast.control import PTO, Flags, Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact.floats import code_of, to_float
+from tilecast.exact.rounding import round_magnitude
 from tilecast.exact.values import UNDERFLOW, Kind, Result, Value, decode, finite
 from tilecast.formats import FloatFormat, Format, FormatLike
 from tilecast.formats.base import one_code
@@ -107,6 +108,17 @@ def minimum(
 ) -> Result:
     """The smaller of a and b."""
     return _extreme(min, (a, b), arithmetic_format(format), get_nan_rule(nan), flush_subnormals)
+
+
+def round(
+    x: int, format: FormatLike, *, rounding: RoundingLike = None, flush_subnormals: bool = False
+) -> Result:
+    """x as a whole number of its own sign and format: roundToIntegralExact in IEEE 754, 5.9."""
+    fmt, mode = arithmetic_format(format), get_rounding(rounding)
+    (value,) = _operands((x,), fmt, flush_subnormals)
+    whole = Fraction(round_magnitude(value.magnitude, value.negative, mode))
+    code, flags = _result(value._replace(magnitude=whole), fmt, mode, flush_subnormals)
+    return Result(code, flags if whole == value.magnitude else flags | Flags.NX)
 
 
 def product(x: Value, y: Value) -> Value:

@@ -2,14 +2,17 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from tilecast.control import Flags, Rounding
 from tilecast.engine import Kernel, Lanes, where
 from tilecast.formats import FloatFormat, IntegerFormat
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
 from tilecast.kernels.core import arithmetic
+from tilecast.kernels.core.integers import round_to_whole
 from tilecast.kernels.core.significands import whole_quotient
 from tilecast.kernels.core.unpack import unpack_integer
 from tilecast.plans.arithmetic import Arithmetic, NanRule
@@ -72,6 +75,22 @@ def _extreme(largest: bool) -> Rule:
     return Rule(2, on_floats, on_integers)
 
 
+def _whole_number(x: Lanes, fmt: FloatFormat, mode: Rounding, flush: bool) -> tuple[Lanes, Lanes]:
+    number = arithmetic.operand(x, fmt, flush)
+    units = number.precision - 1  # from this exponent up, every number is whole
+    magnitude, lost = round_to_whole(replace(number, exponent=number.exponent.min(units)), mode)
+    whole = replace(
+        number,
+        significand=magnitude,
+        exponent=number.exponent.max(units),
+        min_exponent=max(number.min_exponent, units),
+        max_exponent=max(number.max_exponent, units),
+        is_normalized=False,
+    )
+    codes, flags = arithmetic.rounded(whole, fmt, mode, flush)
+    return codes, flags | where((lost != 0) & ~(number.nan | number.infinite), Flags.NX, 0)
+
+
 ADD = Rule(2, _rounding(arithmetic.add), _signless(operator.add))
 SUBTRACT = Rule(2, _rounding(arithmetic.subtract), _signless(operator.sub))
 MULTIPLY = Rule(2, _rounding(arithmetic.multiply), _signless(operator.mul))
@@ -81,3 +100,4 @@ FMA = Rule(
 )
 MAXIMUM = _extreme(largest=True)
 MINIMUM = _extreme(largest=False)
+ROUND = Rule(1, _rounding(_whole_number), _signless(lambda x: x))

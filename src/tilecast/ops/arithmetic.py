@@ -45,6 +45,7 @@ MULTIPLY = _record("multiply", ("a", "b"), ROUNDING, kernels.MULTIPLY)
 FMA = _record("fma", ("a", "b", "c"), ROUNDING, kernels.FMA)
 MAXIMUM = _record("maximum", ("a", "b"), NAN, kernels.MAXIMUM)
 MINIMUM = _record("minimum", ("a", "b"), NAN, kernels.MINIMUM)
+ROUND = _record("round", ("x",), ROUNDING, kernels.ROUND)
 
 
 def _inputs(**operands: Values) -> list[Array]:
@@ -164,3 +165,18 @@ def minimum(
 ) -> Array:
     """The smaller of a and b, -0 being below +0. Operands and options are as for `maximum`."""
     return MINIMUM(_inputs(a=a, b=b), None, (nan, flush_subnormals), (), element_flags, out)
+
+
+def round(
+    x: Values,
+    *,
+    rounding: RoundingLike = "rne",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """x rounded to a whole number of its own format, with NX where that changes it.
+
+    A zero keeps the sign of x. The operand and options are as for `add`.
+    """
+    return ROUND(_inputs(x=x), None, (rounding, flush_subnormals), (), element_flags, out)
