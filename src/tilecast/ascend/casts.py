@@ -5,18 +5,17 @@ from functools import cache
 from typing import Any
 
 from tilecast._support.arguments import alternatives, get_switch
-from tilecast.array import Array, stored_codes
+from tilecast.array import Array
 from tilecast.ascend.device import Device, get_device
 from tilecast.ascend.fp32_chain import run_steps
-from tilecast.control import ASCEND, RoundingLike, get_rounding, parse_rounding
+from tilecast.control import ASCEND, RoundingLike, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import E4M3, E5M2, FP16, FP32, S16, S32, U32
 from tilecast.kernels.ascend.fp32_chain import Instruction
-from tilecast.kernels.ascend.round_to_whole import whole_number_kernel
+from tilecast.ops import arithmetic
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
-from tilecast.ops.elementwise import apply
 from tilecast.ops.operands import is_untyped, typed_operand
 
 # Sources, destinations and modes. A pair's first mode is its default.
@@ -107,7 +106,7 @@ def cast(
     if deq_scale is not None:
         raise ArgumentError(f"deq_scale is for S32 to FP16, not for {array.format} to {fmt}")
     if pair == (FP32, FP32):
-        return apply(whole_number_kernel(get_rounding(mode)), [stored_codes(array)], fmt, each, out)
+        return arithmetic.round(array, rounding=mode, element_flags=each, out=out)
     profile = _KEEPING_NAN if keeps_nan else ASCEND
     return convert(
         array, fmt, rounding=mode, saturate=saturate, profile=profile, element_flags=each, out=out
