@@ -1,5 +1,8 @@
 """Every error that tilecast raises on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """Base class of all tilecast errors."""
@@ -31,3 +34,12 @@ class FileAccessError(FileError, OSError):
 
 class MissingDependencyError(Error, ImportError):
     """An optional package is needed and not installed."""
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Says which option or file a bad argument came from."""
+    try:
+        yield
+    except (ArgumentError, ArgumentTypeError) as error:
+        raise ArgumentError(f"{subject}: {error}") from None

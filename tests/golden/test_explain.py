@@ -6,11 +6,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support import faults
+from support.causes import CAUSES
 from support.command import tilecast
 from support.shared import ROOT
 
 import tilecast as tc
-from tilecast.golden.operations.causes import CAUSES
 
 explain, generate = tc.golden.explain, tc.golden.generate
 TO_BF16 = "--from fp32 --to bf16"

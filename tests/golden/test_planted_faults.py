@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from support import faults
+from support.causes import CAUSES
 from support.command import tilecast
 from support.edges import edge_codes, valid_codes
 
 import tilecast as tc
-from tilecast.golden.operations.causes import CAUSES
 
 
 class Kernel(NamedTuple):
@@ -116,6 +116,7 @@ PLANTED = [(kernel, names) for kernel, plan in PLAN.items() for names in plan.sp
 # Their own tests follow, or are in test_explain.py.
 TESTED_APART = {"hybrid", "div-ftz-true", "div-ftz-false", "ieee", "keep-subnormals"}
 TESTED_APART |= {"profile-pto", "profile-ocp"}
+TESTED_APART |= {"unfused", "nan-ignore", "nan-propagate"}  # in test_arithmetic_cases.py
 TESTED_APART |= {cause.name for cause in CAUSES if cause.name.startswith(("to-", "from-"))}
 
 

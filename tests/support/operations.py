@@ -3,15 +3,18 @@
 The inputs are made from bits, so they are the same whatever state the host is in.
 """
 
+import contextlib
 import hashlib
 import json
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import tilecast as tc
+from tilecast.ops import registry
 
 SIZE = 1024
 TINY, THIRD, TENTH = 1e-40, 1 / 3, 0.1
@@ -94,7 +97,22 @@ def _postprocess(mode, source, **word):
     )
 
 
+def _recorded(operation):
+    """With default options, on FP32, FP16 or, failing those, S8."""
+    results = []
+    for name in ("fp32", "fp16", "s8"):
+        inputs = [patterns(name, seed) for seed in range(len(operation.operands))]
+        options = [option.default for option in operation.options]
+        parameters = [parameter.default for parameter in operation.parameters]
+        if name != "s8" or not results:
+            with contextlib.suppress(tc.ArgumentError, tc.ArgumentTypeError):
+                results.append(operation(inputs, "s8", options, parameters))
+    assert results, f"{operation.name} takes none of these types"
+    return results
+
+
 OPERATIONS = {
+    **{f"record {name}": partial(_recorded, x) for name, x in registry.OPERATIONS.items()},
     **{
         f"convert {source} to {destination}": (
             lambda a=source, b=destination: tc.convert(patterns(a), b, element_flags=True)
@@ -119,7 +137,6 @@ OPERATIONS = {
     "limits": lambda: np.array([(fmt.max, fmt.smallest_positive) for fmt in tc.FORMATS[:15]]),
     "quantize": lambda: tc.quantize(patterns("fp32"), "s8", multiplier=THIRD, rounding="rtp"),
     "dequantize": lambda: tc.dequantize(patterns("u8"), multiplier=TINY, zero_point=7),
-    "divide": lambda: [tc.divide(patterns(name), patterns(name, 1)) for name in ("fp32", "fp16")],
     "divide normal numbers": lambda: tc.divide(patterns("fp32")[SIZE // 4 : SIZE // 2], THIRD),
     "mxfp8": lambda: _blocks("mxfp8_e4m3"),
     "nvfp4": lambda: _blocks("nvfp4"),
@@ -144,6 +161,7 @@ OPERATIONS = {
     "generate convert": lambda: _generated("fp32", "bf16"),
     "generate quantize": lambda: _generated("fp32", "s8", multiplier=THIRD),
     "generate divide": lambda: _generated("fp32", operation="divide"),
+    "generate multiply": lambda: _generated("fp16", operation="multiply"),
     "generate blocks": lambda: tc.golden.generate("fp32", "mxfp4").input,
     "verify and explain": _verified_and_explained,
     "checkpoint": _checkpoint,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tilecast.array import Array
 from tilecast.formats import Codes, FloatFormat, Format
+from tilecast.io.literals import parse_item
 
 Mask = NDArray[np.bool_]
 
@@ -116,3 +117,21 @@ def share(count: int, total: int) -> str:
 def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+
+
+def differs(output: Array, second: Codes) -> Mask:
+    """All NaNs count as equal."""
+    first, fmt = output.codes, output.format
+    different = np.asarray(first != second)
+    if fmt.canonical_nan is not None and (nan := is_nan(first, fmt)).any():
+        different &= ~(nan & is_nan(second, fmt))
+    return different
+
+
+def shortest_decimal(value: Array) -> str:
+    """The fewest digits that give one FP32 or whole value back."""
+    if value.format.is_integer:
+        return str(value.item())
+    spellings = (f"{value.item():.{digits}g}" for digits in range(1, 10))
+    text = next(text for text in spellings if parse_item(text, value.format) == value.codes)
+    return repr(float(text)).removesuffix(".0")

@@ -1,15 +1,11 @@
 """`tilecast dequantize`"""
 
-from functools import partial
-
 from tilecast.cli.options import affine
-from tilecast.cli.options.files import Reading, Writing, print_summary
+from tilecast.cli.options.files import Reading, Writing
 from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
-from tilecast.control import get_rounding
 from tilecast.io.reading import open_source
-from tilecast.ops.quantize import dequantize
-from tilecast.plans.quantization import quantized_format
+from tilecast.ops.quantize import DEQUANTIZE
 
 EXAMPLES = """
 tilecast dequantize q.bin y.bin --from s8 --multiplier 0.08 --zero-point -3
@@ -23,11 +19,7 @@ def command(
     output: affine.OutputArgument,
     *,
     source: FromOption = None,
-    multiplier: affine.MultiplierOption = None,
-    zero_point: affine.ZeroPointOption = None,
-    multiplier_file: affine.MultiplierFileOption = None,
-    zero_point_file: affine.ZeroPointFileOption = None,
-    axis: affine.AxisOption = None,
+    given: affine.AffineOptions,
     rounding: RoundingOption = None,
     json: JsonOption = False,
     reading: Reading,
@@ -37,15 +29,6 @@ def command(
 
     The default rounding is RNE. To undo quantize, give the reciprocal of its multiplier.
     """
-    mode = get_rounding(rounding)
-    given = affine.Parameters(multiplier, multiplier_file, zero_point, zero_point_file, axis)
+    options = {"rounding": rounding}
     with open_source(input, source, reading) as q:
-        result, how, details = affine.stream_affine(
-            partial(dequantize, rounding=mode),
-            q,
-            quantized_format(q.format),
-            given,
-            output,
-            writing,
-        )
-    print_summary(output, result, f"{how}, {mode}", details | {"rounding": mode.name}, json)
+        affine.write_affine(DEQUANTIZE, q, None, options, given, output, writing, json)

@@ -20,13 +20,13 @@ from tilecast.cli.options.files import (
     stream_files,
 )
 from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.items import parse_item
 from tilecast.cli.options.numeric import JsonOption, RoundingOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.control import get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format
 from tilecast.formats.catalog import BF16, FP16, FP32, U8
+from tilecast.io.literals import parse_item
 from tilecast.io.options import ReadOptions
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader, array_source

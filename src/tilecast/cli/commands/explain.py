@@ -9,17 +9,18 @@ from tilecast.cli.options import affine
 from tilecast.cli.options import golden as shared
 from tilecast.cli.options.files import FileOptions, Reading
 from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
+from tilecast.cli.options.numeric import FromOption, JsonOption
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
 from tilecast.golden.explaining.api import diagnose
+from tilecast.golden.request import Request
 from tilecast.io.options import ReadOptions
 
 EXAMPLES = """
 tilecast explain x.bin output.bin --from fp32 --to bf16
 tilecast explain x.bin output.bin --from fp32 --to hif8 --shape 4x128 --valid 4x65
 tilecast explain x.bin q.bin --from fp16 --to s8 --multiplier 0.1 --zero-point -3
-tilecast explain x.bin y.bin quotient.bin --from fp32
+tilecast explain x.bin y.bin product.bin --op multiply --from fp16
 """
 
 
@@ -27,52 +28,32 @@ tilecast explain x.bin y.bin quotient.bin --from fp32
 def command(
     files: Annotated[
         list[str],
-        typer.Argument(
-            metavar="INPUT [DIVISOR] OUTPUT", help="What the kernel read, and what it wrote."
-        ),
+        typer.Argument(metavar="INPUT... OUTPUT", help="What the kernel read, and what it wrote."),
     ],
     *,
     source: FromOption = None,
     to: shared.ToOption = None,
     operation: shared.OperationOption = None,
-    rounding: RoundingOption = None,
-    saturate: shared.SaturateOption = None,
-    profile: shared.ProfileOption = None,
-    multiplier: affine.MultiplierOption = None,
-    zero_point: affine.ZeroPointOption = None,
-    multiplier_file: affine.MultiplierFileOption = None,
-    zero_point_file: affine.ZeroPointFileOption = None,
-    axis: affine.AxisOption = None,
-    flush_subnormals: shared.FlushOption = None,
-    algo: shared.AlgoOption = None,
+    numerics: shared.NumericOptions,
+    given: affine.AffineOptions,
     quirks: shared.QuirkOption = None,
     pad: shared.PadOption = "0",
     json: JsonOption = False,
     reading: Reading,
     dump: Annotated[ReadOptions, FileOptions("out", of="the output", without=("valid",))],
 ) -> None:
-    """Find out why a device's output of a convert, quantize or divide differs.
+    """Find out why a device's output of an operation differs.
 
     Give the options that the kernel was meant to follow. It tries other rounding modes,
     saturation, flushing, hops through other types, faults in the parameters, layouts and padding,
     alone and in pairs. Exits with 0 if the output matches as it is, and with 1 if not.
     """
-    if len(files) not in (2, 3):
-        raise ArgumentError("explain takes an input and an output, or for divide two inputs first")
-    given = affine.Parameters(multiplier, multiplier_file, zero_point, zero_point_file, axis)
-    numerics = operation, rounding, saturate, profile, flush_subnormals, algo
-    settings = shared.read_settings(*numerics, given, to)
+    if len(files) < 2:
+        raise ArgumentError("explain takes each input of the operation, and then its output")
+    given.refuse_idle_axis()
+    request = Request.of(operation, to, quirks or (), **numerics, **given.parameters)
     explanation = diagnose(
-        files[:-1],
-        files[-1],
-        source,
-        to,
-        settings,
-        quirks or (),
-        shared.read_pad(pad),
-        reading,
-        dump,
-        shared.parameter_files(given),
+        files[:-1], files[-1], source, request, shared.read_pad(pad), reading, dump
     )
     if json:
         print_json(explanation.to_dict())

@@ -10,7 +10,7 @@ from tilecast.cli.options import blocks as block_options
 from tilecast.cli.options import golden as shared
 from tilecast.cli.options.files import FileOptions, Reading
 from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import JsonOption, RoundingOption
+from tilecast.cli.options.numeric import JsonOption
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
 from tilecast.formats.blocks import find_block_format
@@ -18,6 +18,7 @@ from tilecast.golden.explaining.dumps import STORAGE_OPTIONS
 from tilecast.golden.explaining.findings import label
 from tilecast.golden.generating.api import make_case
 from tilecast.golden.generating.case import case_paths, write_case
+from tilecast.golden.request import Request
 from tilecast.io.options import WriteOptions
 from tilecast.io.writing import refuse_overwriting
 from tilecast.placement.shapes import spell_shape
@@ -25,7 +26,7 @@ from tilecast.placement.shapes import spell_shape
 EXAMPLES = """
 tilecast generate case/ --from fp32 --to hif8 --shape 4x128 --valid 4x65
 tilecast generate case/ --from fp16 --to s8 --multiplier 12.5 --zero-point -3 --out-layout nz
-tilecast generate case/ --op divide --from fp32 --shape 1024 --seed 7
+tilecast generate case/ --op multiply --from fp16 --shape 1024 --seed 7
 tilecast generate case/ --from bf16 --to mxfp4 --shape 16x128
 tilecast generate case/ --input x.bin --from fp32 --to bf16 --quirk flush-results
 """
@@ -46,22 +47,11 @@ def command(
         typer.Option(
             "--input",
             metavar="FILE",
-            help="Write only the golden, for this input. Twice for divide.",
+            help="Write only the golden, for this input. Once for each operand.",
         ),
     ] = None,
-    rounding: RoundingOption = None,
-    saturate: shared.SaturateOption = None,
-    profile: shared.ProfileOption = None,
-    multiplier: affine.MultiplierOption = None,
-    zero_point: affine.ZeroPointOption = None,
-    multiplier_file: affine.MultiplierFileOption = None,
-    zero_point_file: affine.ZeroPointFileOption = None,
-    axis: Annotated[
-        int | None,
-        typer.Option("--axis", metavar="N", help="Of the channels or blocks. Default: the last."),
-    ] = None,
-    flush_subnormals: shared.FlushOption = None,
-    algo: shared.AlgoOption = None,
+    numerics: shared.NumericOptions,
+    given: affine.AffineOptions,
     block_size: block_options.BlockSizeOption = None,
     scale_rule: block_options.ScaleRuleOption = None,
     tensor_scale: block_options.TensorScaleOption = None,
@@ -75,24 +65,20 @@ def command(
     """Write inputs that find bugs, and their golden: input.bin and golden.bin.
 
     The inputs are ties and their neighbours, the ends of the range, subnormals, zeros, infinities
-    and NaNs, the most telling first. The shape is 32x32 unless given. Divide has input_x.bin and
-    input_y.bin, and a block format has its scales in golden.scales.bin. --layout and its kin
-    describe the input, and --out-layout the golden.
+    and NaNs, the most telling first. The shape is 32x32 unless given. Two operands are input_x.bin
+    and input_y.bin, and a block format has its scales in golden.scales.bin. --layout and its
+    kin describe the input, and --out-layout the golden.
     """
-    is_blocks = find_block_format(to) is not None
-    given = affine.Parameters(
-        multiplier, multiplier_file, zero_point, zero_point_file, None if is_blocks else axis
-    )
-    numerics = operation, rounding, saturate, profile, flush_subnormals, algo
-    settings = shared.read_settings(*numerics, given, to)
-    blocking = block_options.BlockOptions(
-        axis if is_blocks else None, block_size, scale_rule, tensor_scale, scale_file
-    )
-    if not is_blocks:
-        blocking.refuse_any()
-    of_blocks = {"axis": blocking.axis, "block_size": block_size, "scale_rule": scale_rule}
+    settings = numerics | given.parameters | {"block_size": block_size, "scale_rule": scale_rule}
     if tensor_scale is not None:
-        of_blocks["tensor_scale"] = affine.read_multiplier(tensor_scale)  # type: ignore[assignment]
+        settings["tensor_scale"] = affine.read_multiplier(tensor_scale)
+    if find_block_format(to):
+        settings["axis"] = given.axis
+    elif scale_file != WriteOptions():
+        raise ArgumentError("--scale-layout and --scale-fractal go with a block format")
+    else:
+        given.refuse_idle_axis("a block format, ")
+    request = Request.of(operation, to, quirks or (), **settings)
 
     input_options = None
     if not inputs:
@@ -102,11 +88,8 @@ def command(
                     f"--{name.replace('_', '-')} describes a file given with --input"
                 )
         input_options = WriteOptions(**{name: getattr(reading, name) for name in STORAGE_OPTIONS})
-    code = shared.read_pad(pad)
-    case = make_case(
-        source, to, settings, reading, seed, inputs or None, quirks or (), code, of_blocks
-    )
-    read = [*(inputs or ()), *filter(None, (multiplier_file, zero_point_file))]
+    case = make_case(source, request, reading, seed, inputs or None, shared.read_pad(pad))
+    read = [*(inputs or ()), *given.files]
     for path in case_paths(case, folder)[len(inputs or ()) :]:
         refuse_overwriting(path, read)
     files = [str(path) for path in write_case(case, folder, input_options, writing, scale_file)]

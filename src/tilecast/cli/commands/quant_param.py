@@ -24,11 +24,11 @@ from tilecast.cli.options.files import (
     stream_files,
 )
 from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.items import parse_item
 from tilecast.cli.options.numeric import JsonOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats.catalog import FP32, S64, U64
+from tilecast.io.literals import parse_item
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
 from tilecast.io.source import array_source

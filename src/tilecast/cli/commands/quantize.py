@@ -1,18 +1,15 @@
 """`tilecast quantize`"""
 
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from tilecast.cli.options import affine
-from tilecast.cli.options.files import Reading, Writing, print_summary
+from tilecast.cli.options.files import Reading, Writing
 from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
-from tilecast.control import get_rounding
+from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption, SaturateOption
 from tilecast.io.reading import open_source
-from tilecast.ops.quantize import quantize
-from tilecast.plans.quantization import quantized_format
+from tilecast.ops.quantize import QUANTIZE
 
 EXAMPLES = """
 tilecast quantize x.bin q.bin --from fp32 --to s8 --multiplier 12.5 --zero-point -3
@@ -28,16 +25,9 @@ def command(
     *,
     source: FromOption = None,
     to: Annotated[str, typer.Option("--to", metavar="TYPE", help="s8 or u8.")],
-    multiplier: affine.MultiplierOption = None,
-    zero_point: affine.ZeroPointOption = None,
-    multiplier_file: affine.MultiplierFileOption = None,
-    zero_point_file: affine.ZeroPointFileOption = None,
-    axis: affine.AxisOption = None,
+    given: affine.AffineOptions,
     rounding: RoundingOption = None,
-    saturate: Annotated[
-        bool,
-        typer.Option("--saturate/--no-saturate", help="Clamp, or wrap as TQUANT does by default."),
-    ] = True,
+    saturate: SaturateOption = True,
     json: JsonOption = False,
     reading: Reading,
     writing: Writing,
@@ -46,12 +36,6 @@ def command(
 
     The default rounding is RNE. NaN gives 0, and an infinity the end of the range.
     """
-    fmt, mode = quantized_format(to), get_rounding(rounding)
-    operation = partial(quantize, format=fmt, rounding=mode, saturate=saturate)
-    given = affine.Parameters(multiplier, multiplier_file, zero_point, zero_point_file, axis)
+    options = {"rounding": rounding, "saturate": saturate}
     with open_source(input, source, reading) as x:
-        result, how, details = affine.stream_affine(operation, x, fmt, given, output, writing)
-    how += f", {mode}, {'saturating' if saturate else 'wrapping'}"
-    print_summary(
-        output, result, how, details | {"rounding": mode.name, "saturate": saturate}, json
-    )
+        affine.write_affine(QUANTIZE, x, to, options, given, output, writing, json)

@@ -10,18 +10,21 @@ from tilecast.checkpoint.plot import picture_kind
 from tilecast.checkpoint.store.shards import open_checkpoint
 from tilecast.cli.options.blocks import BlockSizeOption, ScaleRuleOption, SeedOption
 from tilecast.cli.options.checkpoint import (
-    AxisOption,
     ExcludeOption,
     IncludeOption,
     MinNdimOption,
-    OptionalProfileOption,
-    OptionalSaturateOption,
     ScaleToOption,
     ScalingOption,
     SchedulerOption,
     share_done,
 )
-from tilecast.cli.options.numeric import JsonOption, RoundingOption
+from tilecast.cli.options.numeric import (
+    AxisOption,
+    JsonOption,
+    OptionalProfileOption,
+    OptionalSaturateOption,
+    RoundingOption,
+)
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError, FileAccessError
 from tilecast.io.writing import refuse_overwriting

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from tilecast.cli.options.blocks import AxisOption, BlockSizeOption, ScaleFileOptions
+from tilecast.cli.options.blocks import BlockSizeOption, ScaleFileOptions
 from tilecast.cli.options.files import FileOptions, Reading, overlay
 from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import JsonOption
+from tilecast.cli.options.numeric import AxisOption, JsonOption
 from tilecast.cli.output import print_json, progress
 from tilecast.golden.verifying.api import BlockFiles, verify_sides
 from tilecast.golden.verifying.distinct import sides

@@ -1,29 +1,24 @@
 """The multiplier and the zero point on the command line, as numbers or per channel."""
 
-import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import Annotated, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from tilecast.array import Array
-from tilecast.cli.options.files import stream_files
-from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.exact.conversion import convert_value
-from tilecast.exact.text import parse_value
-from tilecast.formats import Format, IntegerFormat
-from tilecast.formats.catalog import FP32, FP64
+from tilecast.cli.options.files import print_summary, stream_files
+from tilecast.cli.options.groups import Group
+from tilecast.cli.options.numeric import AxisOption
+from tilecast.errors import ArgumentError, naming
+from tilecast.formats.catalog import FP32
+from tilecast.io.channels import Channels
+from tilecast.io.literals import parse_item
 from tilecast.io.options import WriteOptions
-from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader, array_source
-from tilecast.io.streaming import Streamed
 from tilecast.io.writing import refuse_overwriting
 from tilecast.ops.creation import from_codes
-from tilecast.ops.quantize import multiplier_codes, zero_point_codes
-from tilecast.placement.shapes import Shape, spell_shape
-from tilecast.plans.conversion import resolve_conversion
+from tilecast.ops.operation import Operation
+from tilecast.ops.quantize import multiplier_codes
 
 InputArgument = Annotated[
     str, typer.Argument(metavar="INPUT", help="A raw, npy, safetensors or text file.")
@@ -31,157 +26,103 @@ InputArgument = Annotated[
 OutputArgument = Annotated[
     str, typer.Argument(metavar="OUTPUT", help="The file to write; its suffix gives its kind.")
 ]
-MultiplierOption = Annotated[
-    str | None,
-    typer.Option(
-        "--multiplier",
-        metavar="K",
-        help="A positive number, rounded to FP32, or an FP32 code such as 0x3f800000. Default: 1.",
+_NUMBERS = {
+    "multiplier": (
+        str,
+        "K",
+        "A positive number, rounded to FP32, or an FP32 code such as 0x3f800000. Default: 1.",
     ),
-]
-MultiplierFileOption = Annotated[
-    str | None,
-    typer.Option("--multiplier-file", metavar="FILE", help="One multiplier for each channel."),
-]
-ZeroPointOption = Annotated[
-    int | None,
-    typer.Option("--zero-point", metavar="Z", help="It must fit the 8-bit type. Default: 0."),
-]
-ZeroPointFileOption = Annotated[
-    str | None,
-    typer.Option("--zero-point-file", metavar="FILE", help="One zero point for each channel."),
-]
-AxisOption = Annotated[
-    int | None,
-    typer.Option("--axis", metavar="N", help="The axis that counts channels. Default: the last."),
-]
-
-_CODE = re.compile(r"0x[\da-f]+", re.IGNORECASE | re.ASCII)
+    "zero_point": (int, "Z", "It must fit the 8-bit type. Default: 0."),
+}
 
 
-class Parameters(NamedTuple):
-    """As the command line gives them."""
-
-    multiplier: str | None
-    multiplier_file: str | None
-    zero_point: int | None
-    zero_point_file: str | None
+class Affine(NamedTuple):
+    parameters: dict[str, Any]  # those that were given: a number, or Channels
     axis: int | None
 
+    @property
+    def files(self) -> list[str]:
+        return [given.path for given in self.parameters.values() if isinstance(given, Channels)]
 
-class Done(NamedTuple):
-    result: Streamed
-    how: str
-    details: dict[str, object]
-
-
-def stream_affine(
-    operation: Callable[..., Array],
-    source: ArrayReader,
-    quantized: IntegerFormat,
-    given: Parameters,
-    output: str,
-    writing: WriteOptions,
-) -> Done:
-    """Writes `operation(source, multiplier=..., zero_point=...)`."""
-    files = [path for path in (given.multiplier_file, given.zero_point_file) if path is not None]
-    if given.axis is not None and not files:
-        raise ArgumentError("--axis needs --multiplier-file or --zero-point-file")
-    refuse_overwriting(output, files)
-    scalars: dict[str, object] = {}
-    channels: dict[str, ArrayReader] = {}
-    details: dict[str, object] = {"input": source.name, "from": source.format.name}
-    words = [f"from {source.format}"]
-
-    def add_file(name: str, fallback: Format, check: Callable[[Array], object]) -> None:
-        path = getattr(given, f"{name}_file")
-        values = read_channels(given, name, fallback, check)(source.shape)
-        channels[name] = array_source(values, path)
-        details[f"{name}_file"] = path
-        words.append(f"{name.replace('_', ' ')}s from {path}")
-
-    if given.multiplier_file is None:
-        scalars["multiplier"] = multiplier = read_multiplier(given.multiplier)
-        code = FP32.hex(int(multiplier.codes))
-        details |= {"multiplier": multiplier.item(), "multiplier_code": code}
-        words.append(f"multiplier {multiplier.item():.9g} ({code})")
-    else:
-        add_file("multiplier", FP32, multiplier_codes)
-    if given.zero_point_file is None:
-        scalars["zero_point"] = details["zero_point"] = given.zero_point or 0
-        words.append(f"zero point {details['zero_point']}")
-    else:
-        check = partial(zero_point_codes, fmt=quantized)
-        add_file("zero_point", quantized, check)
-
-    def run(piece: Array, *parameters: Array) -> Array:
-        return operation(piece, **scalars, **dict(zip(channels, parameters, strict=True)))
-
-    result = stream_files(run, [source, *channels.values()], output, writing)
-    return Done(result, ", ".join(words), details)
+    def refuse_idle_axis(self, also: str = "") -> None:
+        if self.axis is not None and not self.files:
+            raise ArgumentError(f"--axis needs {also}--multiplier-file or --zero-point-file")
 
 
-def read_multiplier(text: str | None) -> Array:
-    text = "1" if text is None else text
+class _AffineGroup(Group):
+    def options(self, kind: Any) -> dict[str, Any]:
+        options: dict[str, Any] = {}
+        for name, (type_, metavar, help) in _NUMBERS.items():
+            flag, each = _flag(name), f"One {name.replace('_', ' ')} for each channel."
+            options[name] = Annotated[type_ | None, typer.Option(flag, metavar=metavar, help=help)]
+            in_file = typer.Option(f"{flag}-file", metavar="FILE", help=each)
+            options[f"{name}_file"] = Annotated[str | None, in_file]
+        return options | {"axis": AxisOption}
+
+    def collect(self, kind: Any, given: dict[str, Any]) -> Affine:
+        parameters = {name: given[name] for name in _NUMBERS if given[name] is not None}
+        if "multiplier" in parameters:
+            parameters["multiplier"] = read_multiplier(given["multiplier"])
+        for name in (name for name in _NUMBERS if given[f"{name}_file"] is not None):
+            if name in parameters:
+                raise ArgumentError(f"give {_flag(name)} or {_flag(name)}-file, not both")
+            parameters[name] = Channels(given[f"{name}_file"], given["axis"])
+        return Affine(parameters, given["axis"])
+
+
+AffineOptions = Annotated[Affine, _AffineGroup()]
+
+
+def read_multiplier(text: str) -> Array:
     with naming(f"--multiplier {text[:40]!r}"):
-        if _CODE.fullmatch(text.strip()):
-            code = int(text, 16)
-        else:
-            code = convert_value(parse_value(text), resolve_conversion(FP64, FP32)).code
-        multiplier = from_codes(code, FP32)
+        multiplier = from_codes(parse_item(text, FP32), FP32)
         multiplier_codes(multiplier)
     return multiplier
 
 
-def read_channels(
-    given: Parameters,
-    name: str,
-    fallback: Format,
-    check: Callable[[Array], object] = lambda _: None,
-) -> Callable[[Shape], Array]:
-    """Reads the file of the parameter `name`. The result fits its values to an input's shape."""
-    path = getattr(given, f"{name}_file")
-    if getattr(given, name) is not None:
-        option = "--" + name.replace("_", "-")
-        raise ArgumentError(f"give {option} or {option}-file, not both")
-    with open_source(path, fallback=fallback) as file:
-        values = file.load()
-    with naming(path):
-        check(values)
+def write_affine(
+    operation: Operation,
+    source: ArrayReader,
+    format: str | None,
+    options: Mapping[str, Any],
+    given: Affine,
+    output: str,
+    writing: WriteOptions,
+    json: bool,
+) -> None:
+    """Writes the result of quantize or dequantize, and prints its summary."""
+    given.refuse_idle_axis()
+    refuse_overwriting(output, given.files)
+    values = [options[option.name] for option in operation.options]
+    plan = operation.prepare(source.format, format, *values).plan
+    details: dict[str, object] = {"input": source.name, "from": source.format.name}
+    words, sources = [f"from {source.format}"], [source]
+    for parameter in operation.parameters:
+        name, fmt = parameter.name, parameter.format(plan)
+        value, spoken = given.parameters.get(name, parameter.default), name.replace("_", " ")
+        if isinstance(value, Channels):
+            sources.append(array_source(value.load(parameter, plan, source.shape), value.path))
+            details[f"{name}_file"] = value.path
+            words.append(f"{spoken}s from {value.path}")
+            continue
+        number = from_codes(parameter.codes(value, plan), fmt)
+        sources.append(array_source(number))
+        details[name] = number.item()
+        words.append(f"{spoken} {number.item():.9g}")
+        if not fmt.is_integer:
+            details[f"{name}_code"] = fmt.hex(int(number.codes))
+            words[-1] += f" ({details[f'{name}_code']})"
+    for option in operation.options:
+        value = getattr(plan, option.name)
+        details[option.name] = getattr(value, "name", value)
+        words.append(option.describe(value))
 
-    def for_shape(shape: Shape) -> Array:
-        with naming(path):
-            return _per_channel(values, shape, given.axis)
+    def compute(x: Array, *parameters: Array) -> Array:
+        return operation([x], format, values, parameters)
 
-    return for_shape
-
-
-def _per_channel(values: Array, shape: Shape, axis: int | None) -> Array:
-    """A vector lies along `axis`. Anything else must broadcast to `shape` as it is."""
-    if axis is None and values.size == 1:
-        return values.reshape(())
-    fits = values.ndim <= len(shape) and all(
-        own in (1, other) for own, other in zip(values.shape[::-1], shape[::-1], strict=False)
-    )
-    is_vector = values.size == max(values.shape, default=1)
-    if fits and (axis is None or not is_vector):
-        return values
-    along = -1 if axis is None else axis
-    if not -len(shape) <= along < len(shape):
-        raise ArgumentError(f"the input's shape {spell_shape(shape)} has no axis {along}")
-    if values.size == 1:
-        return values.reshape(())
-    if values.size != shape[along] or not is_vector:
-        raise ArgumentError(
-            f"its shape is {spell_shape(values.shape)}, but axis {along} of the input "
-            f"({spell_shape(shape)}) has {shape[along]} channels; see --axis and --shape"
-        )
-    return values.reshape(-1, *[1] * (len(shape) - 1 - along % len(shape)))
+    result = stream_files(compute, sources, output, writing)
+    print_summary(output, result, ", ".join(words), details, json)
 
 
-@contextmanager
-def naming(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except (ArgumentError, ArgumentTypeError) as error:
-        raise ArgumentError(f"{subject}: {error}") from None
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

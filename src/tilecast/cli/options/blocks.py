@@ -1,20 +1,14 @@
 """The options of block formats and of stochastic rounding."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
 from tilecast.cli.options.files import FileOptions
-from tilecast.errors import ArgumentError
 from tilecast.io.options import WriteOptions
 
 SeedOption = Annotated[
     int | None, typer.Option("--seed", metavar="N", help="For --rounding stochastic.")
-]
-AxisOption = Annotated[
-    int | None,
-    typer.Option("--axis", metavar="N", help="The axis of the blocks; by default the last."),
 ]
 BlockSizeOption = Annotated[
     int | None,
@@ -40,21 +34,3 @@ TensorScaleOption = Annotated[
 ScaleFileOptions = Annotated[
     WriteOptions, FileOptions("scale", of="the file of block scales", only=("layout", "fractal"))
 ]
-
-
-@dataclass(frozen=True)
-class BlockOptions:
-    axis: int | None
-    block_size: int | None
-    scale_rule: str | None
-    tensor_scale: str | None
-    scale_file: WriteOptions
-
-    def refuse_any(self) -> None:
-        given = {**vars(self), "scale_file": None}
-        given.update(scale_layout=self.scale_file.layout, scale_fractal=self.scale_file.fractal)
-        for name, value in given.items():
-            if value is not None:
-                raise ArgumentError(
-                    f"--{name.replace('_', '-')} goes with a block format, such as mxfp4"
-                )

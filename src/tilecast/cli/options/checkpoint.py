@@ -10,25 +10,6 @@ from tilecast.cli.output import progress
 
 _STEPS = 10_000
 
-# Blocks and scaled types refuse these two, and so need to know whether they were given.
-OptionalSaturateOption = Annotated[
-    bool | None,
-    typer.Option("--saturate/--no-saturate", help="Clamp to the largest finite value on overflow."),
-]
-OptionalProfileOption = Annotated[
-    str | None,
-    typer.Option(
-        "--profile", metavar="NAME", help="Whose rules apply: pto (the default), ocp or ascend."
-    ),
-]
-AxisOption = Annotated[
-    int | None,
-    typer.Option(
-        "--axis",
-        metavar="N",
-        help="Of blocks, by default the last; or of the channels of --scaling, by default 0.",
-    ),
-]
 ScalingOption = Annotated[
     str | None,
     typer.Option(

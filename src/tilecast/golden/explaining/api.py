@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,23 +11,24 @@ from tilecast.control import Profile, RoundingLike
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FormatLike, get_format
 from tilecast.formats.blocks import find_block_format
-from tilecast.golden.elements import code_and_value
+from tilecast.golden.elements import code_and_value, differs
+from tilecast.golden.explaining.command_line import Origin
 from tilecast.golden.explaining.dumps import STORAGE_OPTIONS, load_dump, type_of_dump
-from tilecast.golden.explaining.findings import NAN_BITS, Describer, Finding, Origin
+from tilecast.golden.explaining.findings import NAN_BITS, Describer, Finding
 from tilecast.golden.explaining.placements import (
     Indices,
     Storage,
     likely_storages,
-    spelled,
     unlikely_storages,
 )
 from tilecast.golden.explaining.result import Example, Explanation, Residue
-from tilecast.golden.explaining.search import Candidate, Search, applied, differs
+from tilecast.golden.explaining.search import Candidate, Search, applied
 from tilecast.golden.explaining.traits import shared_traits
-from tilecast.golden.job import DIVIDE, Job, Settings, get_pad, run, summary_of
+from tilecast.golden.job import Job, run
 from tilecast.golden.operands import PathOrValues, is_path, load_operands
-from tilecast.golden.operations.quirks import with_quirks
 from tilecast.golden.operations.trials import edge_trial, showable_causes, unseen_causes
+from tilecast.golden.request import Request, get_pad
+from tilecast.io.channels import Channels
 from tilecast.io.options import ReadOptions
 from tilecast.ops.creation import Values
 from tilecast.placement.shapes import ShapeLike, check_valid, spell_shape
@@ -52,38 +55,40 @@ def explain(
     algo: str | None = None,
     quirks: Iterable[str] = (),
     pad: int = 0,
+    **options: Any,
 ) -> Explanation:
     """Finds the causes that turn the reference result for `x` into the device's, `actual`.
 
     Args:
-        x, divisor: The inputs, as arrays or files.
+        x: The input, an array or a file. For a named operation of several, a tuple of them.
+        divisor: The second input, if `x` is only the first.
         actual: An array, a file, or the device's bytes, in whatever layout they came.
         source, format: The types of the inputs and of the result, unless those say it.
 
     The other arguments are those of `generate`, and say what the kernel was meant to do.
     """
-    settings = Settings(
-        operation, rounding, saturate, profile, multiplier, zero_point, flush_subnormals, algo
-    )
+    options |= {"rounding": rounding, "saturate": saturate, "profile": profile, "algo": algo}
+    options |= {"multiplier": multiplier, "zero_point": zero_point}
+    request = Request.of(operation, format, quirks, flush_subnormals=flush_subnormals, **options)
     inputs = [x] if divisor is None else [x, divisor]
+    if divisor is None and isinstance(x, tuple | list) and len(request.casebook().roles) > 1:
+        inputs = list(x)
     reading = ReadOptions.parse(shape=shape, valid=valid)
-    return diagnose(inputs, actual, source, format, settings, quirks, pad, reading, ReadOptions())
+    return diagnose(inputs, actual, source, request, pad, reading, ReadOptions())
 
 
 def diagnose(
     inputs: Sequence[PathOrValues],
     actual: PathOrValues,
     source: FormatLike,
-    format: FormatLike,
-    settings: Settings,
-    quirks: Iterable[str],
+    request: Request,
     pad: int,
     reading: ReadOptions,
     dump_options: ReadOptions,
-    parameter_files: dict[str, str] | None = None,
 ) -> Explanation:
-    if blocks := find_block_format(format):
+    if blocks := find_block_format(request.format):
         raise ArgumentError(f"explain takes element types; verify compares {blocks} part by part")
+    operation = request.casebook(len(inputs)).operation
     for operand in filter(is_path, inputs if is_path(actual) else ()):
         exist = os.path.exists(operand) and os.path.exists(actual)
         if exist and os.path.samefile(operand, actual) and reading.tensor == dump_options.tensor:
@@ -91,15 +96,15 @@ def diagnose(
     arrays, shape = load_operands(inputs, None if source is None else get_format(source), reading)
     if not shape:
         arrays, shape = [array.reshape(1) for array in arrays], (1,)
-    if format is None and settings.get_operation(len(arrays) > 1) != DIVIDE:
-        format = type_of_dump(actual, dump_options)
-    job = with_quirks(settings.job(arrays, format, shape), quirks)
+    if request.format is None and operation.takes_format:
+        request = replace(request, format=type_of_dump(actual, dump_options))
+    job = request.job(arrays, shape)
     region, fmt = job.x.shape, job.destination
 
     dump, writing = load_dump(actual, fmt, dump_options, shape, region)
     assert writing.shape is not None
     given = Storage(dump, check_valid(region, writing.shape), writing)
-    origin = _origin(inputs, job, reading, dump_options, parameter_files or {})
+    origin = _origin(inputs, job, request, reading, dump_options)
     input_is_plain = reading.layout is None and reading.nibble_order is None
     flat = job.select(np.ravel)
     describer = Describer(flat, get_pad(pad, fmt), origin)
@@ -109,20 +114,18 @@ def diagnose(
 def _origin(
     inputs: Sequence[PathOrValues],
     job: Job,
+    request: Request,
     reading: ReadOptions,
     dump_options: ReadOptions,
-    parameter_files: dict[str, str],
 ) -> Origin | None:
-    by_channel = {"--multiplier": job.multiplier.ndim, "--zero-point": job.zero_point.ndim}
-    needed = [f"{option}-file" for option, is_array in by_channel.items() if is_array]
-    if not all(map(is_path, inputs)) or not all(option in parameter_files for option in needed):
+    """None unless all that the job reads is in files."""
+    files = {name: request.settings[name] for name, x in job.parameters.items() if x.ndim}
+    if not all(map(is_path, inputs)) or not all(isinstance(x, Channels) for x in files.values()):
         return None
-    options = vars(reading) | {f"out_{n}": getattr(dump_options, n) for n in STORAGE_OPTIONS}
-    spellings = (spelled(name, value) for name, value in options.items() if value is not None)
-    words = {spelling[0]: spelling[1] for spelling in spellings}
-    kept = [*needed, "--axis"] if needed else []
-    files = {option: value for option, value in parameter_files.items() if option in kept}
-    return Origin(tuple(map(os.fspath, inputs)), files | words)
+    options = files | {"axis": next((x.axis for x in files.values()), None)} | vars(reading)
+    options |= {f"out_{name}": getattr(dump_options, name) for name in STORAGE_OPTIONS}
+    given = {name: value for name, value in options.items() if value is not None}
+    return Origin(tuple(map(os.fspath, inputs)), given)
 
 
 class _Diagnosis:
@@ -138,7 +141,7 @@ class _Diagnosis:
         storages = likely_storages(given)
         found = search.find(storages)
         if not found:
-            is_uniform = not (job.multiplier.ndim or job.zero_point.ndim)
+            is_uniform = not any(parameter.ndim for parameter in job.parameters.values())
             others = unlikely_storages(given, job.source, input_is_plain and is_uniform)
             found = search.find(others) or search.extend()
 
@@ -164,10 +167,11 @@ class _Diagnosis:
             causes=() if matches else tuple(causes),
             nearest=nearest,
             blind_spots=blind_spots,
-            _reference=summary_of(job),
+            _reference=str(job),
             _difference=self._difference(found) if given.fits else None,
             _remaining=remaining,
             _notes=tuple(notes),
+            _roles=job.book.roles,
         )
 
     def _findings(self, found: list[Candidate]) -> list[Finding]:

@@ -1,22 +1,19 @@
 """From a candidate to what the user reads and pastes."""
 
-import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from tilecast.control import Rounding
 from tilecast.formats import Codes
 from tilecast.golden.elements import code_and_value, counted, is_nan
+from tilecast.golden.explaining.command_line import Origin, changed_options, reproducing_command
 from tilecast.golden.explaining.search import Candidate, applied
-from tilecast.golden.job import CONVERT, DIVIDE, QUANTIZE, Job, needed_options, options_of, run
+from tilecast.golden.job import Job, run
 from tilecast.golden.operations.causes import Cause
 from tilecast.golden.operations.quirks import SIGNED_NAN, nan_cause
 
 NAN_BITS, PADDING = "nan-bits", "padding"
-_COMMANDS = {CONVERT: "convert", QUANTIZE: "quantize", DIVIDE: "div"}
-_UNDO = {"flush": ("--no-flush-subnormals",), "algo": ("--algo", "none")}
 _MODES = {mode.value for mode in Rounding} | {"hybrid"}
 
 
@@ -37,14 +34,6 @@ class Finding:
 
 def label(name: str) -> str:
     return name.upper() if name in _MODES else name
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The files of the inputs, and the options that were given to read them and to write."""
-
-    paths: tuple[str, ...]
-    options: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -84,12 +73,14 @@ class Describer:
             if storage.has_tail:
                 caveats.append("what follows the last row")
 
-        stored = [*storage.words, *("--pad", job.destination.hex(pad)) * (pad != self.pad)]
+        stored = dict(storage.changes) | (
+            {"pad": job.destination.hex(pad)} if pad != self.pad else {}
+        )
         return Finding(
             names=tuple(name for name, _ in named),
             text="; ".join(text for _, text in named),
-            options=(*self._changes(job), *stored),
-            command=self._command(job, stored, pad),
+            options=changed_options(self.job, job, stored),
+            command=reproducing_command(job, self.origin, stored, pad) if self.origin else None,
             caveats=tuple(caveats),
         )
 
@@ -100,44 +91,10 @@ class Describer:
         at = at[storage.is_written(at)]
         held = storage.read(at)
         unmatched = int(np.count_nonzero(held != output[at]))
-        if not unmatched or any(name.startswith("nan=") for _, name, _ in job.quirks):
+        if not unmatched or any(cause.name.startswith("nan=") for cause in job.quirks):
             return None, unmatched
         part = job.select(lambda values: values[at])
         for cause in (nan_cause(int(held[0]), fmt), SIGNED_NAN):
             if cause.applies(job) and np.array_equal(run(cause.as_quirk(part)).codes, held):
                 return cause, unmatched
         return None, unmatched
-
-    def _changes(self, job: Job) -> list[str]:
-        before, after = options_of(self.job), options_of(job)
-        changed = [name for name, words in after.items() if words != before[name]]
-        # Another profile may bring another default mode.
-        if "profile" in changed and "rounding" not in changed and "rounding" in needed_options(job):
-            changed.insert(0, "rounding")
-        words = [word for name in changed for word in after[name] or _UNDO[name]]
-        given = {name for _, name, _ in self.job.quirks}
-        return words + _quirk_words(name for _, name, _ in job.quirks if name not in given)
-
-    def _command(self, job: Job, stored: list[str], pad: int) -> str | None:
-        if self.origin is None:
-            return None
-        paths = ["./" * path.startswith("-") + path for path in self.origin.paths]
-        options = self.origin.options | dict(zip(stored[::2], stored[1::2], strict=True))
-        if options.get("--out-layout") in ("nd", "dn"):
-            options.pop("--out-fractal", None)
-        settings = [word for words in needed_options(job).values() for word in words]
-        if job.quirks or pad:
-            start = ["generate", "reproduced", *(w for path in paths for w in ("--input", path))]
-            start += ["--op", QUANTIZE] * (job.operation == QUANTIZE)
-            settings += _quirk_words(name for _, name, _ in job.quirks)
-            options |= {"--pad": job.destination.hex(pad)} if pad else {}
-        else:
-            start = [_COMMANDS[job.operation], *paths, "reproduced.bin"]
-        if not pad:
-            options.pop("--pad", None)
-        rest = [word for pair in options.items() for word in pair]
-        return shlex.join(["tilecast", *start, *settings, *rest])
-
-
-def _quirk_words(names: Iterable[str]) -> list[str]:
-    return [word for name in names for word in ("--quirk", name)]

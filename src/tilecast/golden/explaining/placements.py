@@ -67,7 +67,7 @@ class Storage:
     region: Shape
     options: WriteOptions  # with the physical shape
     causes: tuple[tuple[str, str], ...] = ()  # the name and text of each departure
-    words: tuple[str, ...] = ()  # the options that spell them
+    changes: tuple[tuple[str, object], ...] = ()  # the options that state them
     written: Shape | None = None  # the corner of the region that the kernel filled
     moved: Indices | None = None  # where each element of the input belongs
     has_tail: bool = False  # the dump goes on after the last row
@@ -139,21 +139,13 @@ class Storage:
         return self.sequence[outside]
 
     def but(self, name: str, text: str, **changes: object) -> Storage:
-        words = [word for key, value in changes.items() for word in spelled(f"out_{key}", value)]
+        stated = [(f"out_{key}", value) for key, value in changes.items() if value is not None]
         return replace(
             self,
             options=replace(self.options, **changes),  # type: ignore[arg-type]
             causes=(*self.causes, (name, text)),
-            words=(*self.words, *words),
+            changes=(*self.changes, *stated),
         )
-
-
-def spelled(option: str, value: object) -> tuple[str, ...]:
-    """A file option as the commands take it."""
-    if value is None:
-        return ()
-    text = spell_shape(value) if isinstance(value, tuple) else str(value)
-    return f"--{option.replace('_', '-')}", text.lower() if isinstance(value, Layout) else text
 
 
 def likely_storages(given: Storage) -> list[Storage]:
@@ -172,7 +164,7 @@ def unlikely_storages(given: Storage, source: Format, input_is_plain: bool) -> l
         for rows in sorted({*small, *(size // rows for rows in small)}):
             shape = rows, size // rows
             matrix = Storage(given.dump, shape, replace(given.options, shape=shape))
-            matrix = replace(matrix, words=spelled("shape", shape))
+            matrix = replace(matrix, changes=(("shape", shape),))
             for one in (*_layouts(matrix), *_strides(matrix), *_short_rows(matrix)):
                 ((name, text),) = one.causes
                 found.append(replace(one, causes=((name, f"{text}, as {spell_shape(shape)}"),)))
@@ -268,7 +260,7 @@ def _corners(storage: Storage) -> Iterator[Storage]:
             storage,
             written=written,
             causes=(*storage.causes, ("valid-region", text)),
-            words=(*storage.words, *spelled("valid", written)),
+            changes=(*storage.changes, ("valid", written)),
         )
 
 
@@ -280,17 +272,17 @@ def _short_rows(matrix: Storage) -> Iterator[Storage]:
 
 
 def _input_orders(given: Storage, source: Format, size: int) -> Iterator[Storage]:
-    def order(name: str, text: str, moved: Indices, words: tuple[str, ...]) -> Storage:
-        return replace(given, causes=((name, text),), words=words, moved=moved)
+    def order(name: str, text: str, moved: Indices, **changes: object) -> Storage:
+        return replace(given, causes=((name, text),), changes=(*changes.items(),), moved=moved)
 
     every = np.arange(size)
     if source.bits == 4 and size % 2 == 0:
         text = "the two nibbles of each input byte are swapped"
-        yield order("swapped-input-nibbles", text, every ^ 1, spelled("nibble_order", "high-first"))
+        yield order("swapped-input-nibbles", text, every ^ 1, nibble_order="high-first")
     if len(given.region) < 2:
         return
     for layout in (Layout.DN, Layout.NZ, Layout.ZN, Layout.ZZ):
         moved = arrange(given.region, source, Placement(layout=layout)).store(every)
         if moved.size == size:
             text = f"the kernel reads its input in the {layout} layout"
-            yield order(f"input-layout-{layout.lower()}", text, moved, spelled("layout", layout))
+            yield order(f"input-layout-{layout.lower()}", text, moved, layout=layout)

@@ -1,10 +1,10 @@
 """The result of `explain`, and its report."""
 
-import shlex
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilecast.golden.elements import counted, spell_index, table
+from tilecast.golden.explaining.command_line import join
 from tilecast.golden.explaining.findings import Finding, label
 from tilecast.golden.explaining.traits import TIES
 
@@ -42,6 +42,7 @@ class Explanation:
     _difference: Residue | None  # None if the dump's size does not fit the given storage
     _remaining: Residue | None
     _notes: tuple[str, ...]
+    _roles: tuple[str, ...]
 
     @property
     def different(self) -> int | None:
@@ -69,7 +70,9 @@ class Explanation:
             sections += self._unexplained_sections()
         residue = self._remaining or self._difference
         if residue and residue.examples:
-            sections.append(_example_lines(residue, "nearest" if self.nearest else "expected"))
+            sections.append(
+                _example_lines(residue, self._roles, "nearest" if self.nearest else "expected")
+            )
         sections.append(list(self._notes))
         if self.blind_spots:
             sections[-1].append(
@@ -127,7 +130,7 @@ class Explanation:
             return [[*lines, f"Nothing comes clearly nearer than {self._reference} itself."]]
         count, traits, _ = self._remaining
         lines.append(f"Nearest is {self.nearest.title}: {self.nearest.text}.")
-        lines += table([("options", shlex.join(self.nearest.options))])
+        lines += table([("options", join(self.nearest.options))])
         return [
             [*lines, f"It leaves {counted(count, 'element')} wrong{_all_of_them(count, traits)}."]
         ]
@@ -157,7 +160,7 @@ def _verdict(finding: Finding) -> str:
 
 
 def _paste_lines(finding: Finding, indent: str = "  ") -> list[str]:
-    rows = [("options", shlex.join(finding.options))] if finding.options else []
+    rows = [("options", join(finding.options))] if finding.options else []
     if finding.command and finding.options:
         rows.append(("reproduce", finding.command))
     rows += [
@@ -166,7 +169,6 @@ def _paste_lines(finding: Finding, indent: str = "  ") -> list[str]:
     return table(rows, indent) if rows else []
 
 
-def _example_lines(residue: Residue, model: str) -> list[str]:
-    inputs = ("input",) if len(residue.examples[0].inputs) == 1 else ("dividend", "divisor")
+def _example_lines(residue: Residue, roles: tuple[str, ...], model: str) -> list[str]:
     rows = [(spell_index(e.index), *e.inputs, e.expected, e.dump) for e in residue.examples]
-    return table([("index", *inputs, model, "dump"), *rows], indent="")
+    return table([("index", *roles, model, "dump"), *rows], indent="")

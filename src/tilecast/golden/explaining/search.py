@@ -15,7 +15,7 @@ import numpy as np
 
 from tilecast.array import Array
 from tilecast.formats import Codes
-from tilecast.golden.elements import Mask, is_nan
+from tilecast.golden.elements import differs
 from tilecast.golden.explaining.placements import Indices, Storage
 from tilecast.golden.job import Job, run
 from tilecast.golden.operations.causes import Cause, causes_for
@@ -46,15 +46,6 @@ def applied(job: Job, causes: Iterable[Cause]) -> Job:
     for cause in causes:
         job = cause.apply(job)
     return job
-
-
-def differs(output: Array, second: Codes) -> Mask:
-    """All NaNs count as equal."""
-    first, fmt = output.codes, output.format
-    different = np.asarray(first != second)
-    if fmt.canonical_nan is not None and (nan := is_nan(first, fmt)).any():
-        different &= ~(nan & is_nan(second, fmt))
-    return different
 
 
 def spread(indices: Indices, count: int) -> Indices:

@@ -1,57 +1,21 @@
 """What the wrong elements have in common."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tilecast._support.floors import bit_lengths
-from tilecast.array import Array
-from tilecast.control import Flags
-from tilecast.formats import Codes, FloatFormat, Format
+from tilecast.formats import Codes, Format
 from tilecast.golden.elements import Mask, Sort, code_and_value, distance, narrow_slice, place
 from tilecast.golden.explaining.placements import Indices
 from tilecast.golden.explaining.search import spread, spread_over
-from tilecast.golden.job import CONVERT, DIVIDE, QUANTIZE, Job
-from tilecast.ops.convert import convert
+from tilecast.golden.job import Job, run
 from tilecast.placement.shapes import Shape
 
 TIES = "exact ties"
 _SAMPLE = 512
 _CHANCE = 0.02  # a trait is told only if so many elements would rarely all have it by luck
-
-
-def _odd_part(array: Array) -> tuple[Codes, Codes]:
-    """Each magnitude as odd * 2**power; the odd part is 0 unless it is finite and not zero."""
-    fmt = array.format
-    if fmt.is_integer:
-        significand, exponent = np.abs(fmt.ordinal(array.codes)).view(np.uint64), 0
-    else:
-        _, _, significand, exponent = fmt.decompose(array.codes)
-    significand = np.atleast_1d(significand).astype(np.uint64)
-    zeros = bit_lengths(~significand & (significand - 1))
-    return significand >> zeros, zeros.astype(np.int64) + exponent
-
-
-def _is_tie(job: Job) -> Mask:
-    """A tie's lowest bit is half a step of the result."""
-    odd, power = _odd_part(job.x)
-    fmt, possible = job.destination, odd != 0
-    if job.operation == QUANTIZE:
-        power = power + _odd_part(job.multiplier)[1]
-    elif job.divisor is not None:
-        under, lower = _odd_part(job.divisor)
-        possible &= (under != 0) & (odd % np.maximum(under, 1) == 0)
-        return np.asarray(possible & (power - lower == fmt.decompose(1).exponent - 1))
-    if fmt.is_integer:
-        return np.asarray(possible & (power == -1))
-    if not isinstance(fmt, FloatFormat):
-        return np.zeros(odd.shape, bool)
-    cut = convert(job.x, fmt, rounding="rtz", element_flags=True)
-    is_zero = place(cut.codes, fmt).sort == Sort.ZERO
-    step = fmt.decompose(np.where(is_zero, fmt.from_ordinal(1), cut.codes)).exponent
-    assert cut.element_flags is not None
-    return np.asarray(possible & (power == step - 1) & (cut.element_flags & int(Flags.OF) == 0))
 
 
 def _has_input(*sorts: Sort) -> Callable[[Job, Codes], Any]:
@@ -62,15 +26,14 @@ def _has_input(*sorts: Sort) -> Callable[[Job, Codes], Any]:
 
 def _is_out_of_range(job: Job, expected: Codes) -> Any:
     fmt = job.destination
-    if job.operation == CONVERT:
-        clamped = convert(job.x, fmt, rounding=job.rounding, saturate=True, profile=job.profile)
-        expected = clamped.codes
+    if "saturate" in job.settings:
+        expected = run(replace(job, quirks=()).but(saturate=True)).codes
     ordinal = place(expected, fmt).ordinal
     return (ordinal >= fmt.ordinal(fmt.max_code)) | (ordinal <= fmt.ordinal(fmt.min_code))
 
 
 _OF_ELEMENTS: dict[str, Callable[[Job, Codes], Any]] = {
-    TIES: lambda job, _: _is_tie(job),
+    TIES: lambda job, _: job.book.is_tie(job),
     "from NaN inputs": _has_input(Sort.NAN),
     "from infinite inputs": _has_input(Sort.INFINITE),
     "from NaN or infinite inputs": _has_input(Sort.NAN, Sort.INFINITE),
@@ -103,7 +66,7 @@ def _of_inputs(job: Job, expected: Codes, wrong: Indices) -> Iterator[str]:
     anywhere, found = spread_over(expected.size, _SAMPLE), ""
     for name in _OF_ELEMENTS:
         is_implied = "NaN or" in name and ("NaN" in found or "infinite" in found)
-        is_meaningless = "tive inputs" in name and job.operation == DIVIDE
+        is_meaningless = "tive inputs" in name and len(job.inputs) > 1
         if is_implied or is_meaningless or not holds(name, spread(wrong, _SAMPLE)).all():
             continue
         usual = np.count_nonzero(holds(name, anywhere)) / anywhere.size

@@ -14,10 +14,10 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.blocks import find_block_format
 from tilecast.golden.generating.case import Case
-from tilecast.golden.job import DIVIDE, Settings, get_pad, run, summary_of
+from tilecast.golden.job import run
 from tilecast.golden.operands import PathOrValues, load_operands
-from tilecast.golden.operations.quirks import with_quirks
 from tilecast.golden.operations.trials import with_edges
+from tilecast.golden.request import Request, get_pad
 from tilecast.io.options import ReadOptions
 from tilecast.ops.creation import Values
 from tilecast.placement.shapes import Shape, ShapeLike, check_valid
@@ -50,8 +50,8 @@ def generate(
     The inputs depend on the types, the seed, and a quantization's parameters, but not on the mode.
 
     Args:
-        format: The result's type, or a block format. Divide needs none.
-        operation: "convert", "quantize" or "divide"; by default the one whose options are given.
+        format: The result's type, or a block format. Arithmetic needs none.
+        operation: Such as "quantize" or "multiply"; by default the first that has the options.
         shape, valid: The physical shape, 32x32 by default, and its corner that holds data.
         inputs: A list of your own arrays or files, in place of generated ones.
         rounding, saturate, profile: As for `convert` and `quantize`.
@@ -59,64 +59,61 @@ def generate(
         flush_subnormals, algo: As for `divide` and `ascend.div`.
         quirks: Departures from the reference that the golden should have, as `explain` names them.
         pad: The code that the golden has outside the valid region.
-        block_options: axis, block_size, scale_rule and tensor_scale, as for `block_quantize`.
+        block_options: axis, block_size, scale_rule and tensor_scale, as for `block_quantize`; and
+            any other option of the operation, such as `nan` for maximum.
     """
-    settings = Settings(
-        operation, rounding, saturate, profile, multiplier, zero_point, flush_subnormals, algo
-    )
+    options = {"rounding": rounding, "saturate": saturate, "profile": profile, "algo": algo}
+    options |= {"multiplier": multiplier, "zero_point": zero_point, **block_options}
+    request = Request.of(operation, format, quirks, flush_subnormals=flush_subnormals, **options)
     reading = ReadOptions.parse(shape=shape, valid=valid)
     if inputs is not None and not isinstance(inputs, list | tuple):
         inputs = [inputs]
-    return make_case(source, format, settings, reading, seed, inputs, quirks, pad, block_options)
+    return make_case(source, request, reading, seed, inputs, pad)
 
 
 def make_case(
     source: FormatLike,
-    format: FormatLike,
-    settings: Settings,
+    request: Request,
     reading: ReadOptions,
     seed: int,
     own: Iterable[PathOrValues] | None,
-    quirks: Iterable[str],
     pad: int,
-    block_options: dict[str, Any],
 ) -> Case:
     seed = get_whole_number(seed, "seed", 0)
     fmt = None if source is None else get_format(source)
+    blocks = find_block_format(request.format)
     if own is None:
-        arrays, shape = _placeholders(fmt, reading, settings.get_operation() == DIVIDE)
+        arrays, shape = _placeholders(fmt, reading, 1 if blocks else len(request.casebook().roles))
     else:
         arrays, shape = load_operands(list(own), fmt, reading)
     region = arrays[0].shape
-    block_options = {name: value for name, value in block_options.items() if value is not None}
 
-    if blocks := find_block_format(format):
+    if blocks:
         from tilecast.golden.generating.blocks import block_case
 
-        if quirks or pad or len(arrays) > 1:
+        if request.quirks or pad or len(arrays) > 1:
             raise ArgumentError("a block format takes one input, and no quirks or pad")
-        chosen = seed if own is None else None
-        x, golden, how = block_case(arrays[0], blocks, settings, chosen, block_options)
+        x, golden, how = block_case(arrays[0], blocks, request, seed if own is None else None)
         return Case((_padded(x, shape, 0),), golden, region, how)
-    for name in block_options:
-        raise ArgumentError(f"{name} is no option of generate, unless for a block format")
 
-    job = with_quirks(settings.job(arrays, format, shape), quirks)
+    job = request.job(arrays, shape)
     pad = get_pad(pad, job.destination)
     if own is None:
         job = with_edges(job, seed)
     inputs = tuple(_padded(x, shape, 0) for x in job.inputs)
-    return Case(inputs, _padded(run(job), shape, pad), region, summary_of(job), job, pad)
+    return Case(inputs, _padded(run(job), shape, pad), region, str(job), request, pad)
 
 
-def _placeholders(fmt: Format | None, reading: ReadOptions, two: bool) -> tuple[list[Array], Shape]:
+def _placeholders(
+    fmt: Format | None, reading: ReadOptions, count: int
+) -> tuple[list[Array], Shape]:
     if fmt is None:
         raise ArgumentError("generate needs the type of the input (source, or --from)")
     shape = reading.shape if reading.shape is not None else reading.valid or DEFAULT_SHAPE
     region = check_valid(reading.valid, shape)
     if min(region, default=0) < 1:
         raise ArgumentError("a case needs a shape and a valid region with elements, such as 4x128")
-    return [Array(np.broadcast_to(np.zeros((), fmt.code_dtype), region), fmt)] * (1 + two), shape
+    return [Array(np.broadcast_to(np.zeros((), fmt.code_dtype), region), fmt)] * count, shape
 
 
 def _padded(array: Array, shape: Shape, pad: int) -> Array:

@@ -1,9 +1,7 @@
 """Test cases for block formats."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tilecast.array import Array
 from tilecast.control import SpecialRounding
@@ -11,30 +9,29 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64
-from tilecast.golden.job import Settings
 from tilecast.golden.operations.blocks import block_inputs
 from tilecast.golden.operations.streams import Dice
+from tilecast.golden.request import Request
 from tilecast.io.blocks import open_block_sink
 from tilecast.io.options import WriteOptions
 from tilecast.ops.blocks import BlockArray, block_quantize
 from tilecast.ops.blocks.blocking import Blocking, get_axis
 from tilecast.plans.blocks import resolve_block_conversion
 
-_OPTIONS = ("axis", "block_size", "scale_rule", "tensor_scale")
+_OPTIONS = ("rounding", "axis", "block_size", "scale_rule", "tensor_scale")
+_IMPLIED = (("operation", "convert"), ("saturate", True))
 
 
 def block_case(
-    x: Array, fmt: BlockFormat, settings: Settings, seed: int | None, options: dict[str, Any]
+    x: Array, fmt: BlockFormat, asked: Request, seed: int | None
 ) -> tuple[Array, BlockArray, str]:
     """With a seed, `x` gives only the type and the shape."""
-    ignored = replace(
-        settings, rounding=None, saturate=None if settings.saturate else settings.saturate
-    )
-    for name, value in (vars(ignored) | options).items():
-        if value is not None and name not in _OPTIONS and (name, value) != ("operation", "convert"):
-            raise ArgumentError(f"{fmt} takes rounding, {', '.join(_OPTIONS)}, but not {name}")
+    options = {name: value for name, value in asked.settings.items() if name in _OPTIONS}
+    for name, value in {**asked.settings, "operation": asked.operation or "convert"}.items():
+        if name not in options and (name, value) not in _IMPLIED:
+            raise ArgumentError(f"{fmt} takes {', '.join(_OPTIONS)}, but not {name}")
     request = resolve_block_conversion(
-        x.format, fmt, options.get("block_size"), options.get("scale_rule"), settings.rounding
+        x.format, fmt, options.get("block_size"), options.get("scale_rule"), options.get("rounding")
     )
     if request.rounding is SpecialRounding.STOCHASTIC:
         raise ArgumentError("stochastic rounding has no one golden; use another mode")
@@ -46,7 +43,7 @@ def block_case(
         size = request.block_size
         x = Array(block_inputs(x.format, fmt, x.shape, axis, size, Dice(seed)), x.format)
     how = f"{request.rounding} (blocks of {request.block_size}, scale rule {request.scale_rule})"
-    return x, block_quantize(x, fmt, rounding=settings.rounding, **options), how
+    return x, block_quantize(x, fmt, **options), how
 
 
 def write_blocks(

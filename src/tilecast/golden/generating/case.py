@@ -16,8 +16,9 @@ from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import Codes
-from tilecast.golden.job import QUANTIZE, Job, run
+from tilecast.golden.job import run
 from tilecast.golden.operations.trials import edge_trial, showable_causes, unseen_causes
+from tilecast.golden.request import Request
 from tilecast.io.options import WriteOptions
 from tilecast.io.writing import open_sink
 from tilecast.placement.geometry import arrange, stored_positions
@@ -33,11 +34,11 @@ _PLAIN = WriteOptions()
 class Case:
     """The arrays have the physical shape, except a BlockArray, which covers the valid region."""
 
-    inputs: tuple[Array, ...]  # two for divide
+    inputs: tuple[Array, ...]  # one for each operand
     golden: Array | BlockArray
     valid: tuple[int, ...]
     _reference: str
-    _job: Job | None = None
+    _request: Request | None = None  # unlike a Job, it can be pickled
     _pad: int = 0
 
     @property
@@ -48,17 +49,19 @@ class Case:
     @property
     def blind_spots(self) -> tuple[str, ...]:
         """The common causes that this case cannot show, although another case could."""
-        if self._job is None:
+        if self._request is None:
             return ()
-        job = self._job.select(np.ravel)
+        corner = tuple(map(slice, self.valid))
+        inputs = [Array(np.asarray(x.codes[corner]), x.format) for x in self.inputs]
+        job = self._request.job(inputs, self.input.shape).select(np.ravel)
         unseen = unseen_causes(job, run(job).codes)
         showable = showable_causes(edge_trial(job)) if unseen else []
         # Another multiplier would show these.
-        by_choice = ("rounding algo", "multiplier") if job.operation == QUANTIZE else ()
+        by_choice = ("rounding algo", "multiplier") if job.parameters else ()
         return tuple(c.name for c in unseen if c in showable or c.topics in by_choice)
 
     def save(self, folder: PathLike, **options: Any) -> list[Path]:
-        """Writes input.bin (input_x.bin and input_y.bin for divide) and golden.bin.
+        """Writes input.bin (or input_x.bin, input_y.bin, ...) and golden.bin.
 
         The options are those of `tilecast.save`, and apply to every file. Returns their paths.
         """
@@ -67,8 +70,9 @@ class Case:
 
 
 def case_paths(case: Case, folder: PathLike) -> list[Path]:
+    count = len(case.inputs)
     with reporting_os_errors("use", folder):
-        names = ["input"] if len(case.inputs) == 1 else ["input_x", "input_y"]
+        names = ["input"] if count == 1 else [f"input_{letter}" for letter in "xyz"[:count]]
         paths = [Path(folder, f"{name}.bin") for name in (*names, "golden")]
     if isinstance(case.golden, Array):
         return paths

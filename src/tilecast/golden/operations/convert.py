@@ -1,4 +1,4 @@
-"""Inputs for a conversion: every point where its result changes, and the codes beside it."""
+"""Conversion: inputs on and beside every point where the result changes, and its faults."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,10 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast.array import Array
-from tilecast.formats import Codes, FloatFormat, Format, ScaleFormat, catalog
+from tilecast.control import ASCEND, OCP, PROFILES, Rounding, SpecialRounding
+from tilecast.formats import BinaryFormat, Codes, FloatFormat, Format, ScaleFormat, catalog
+from tilecast.golden.elements import is_nan
+from tilecast.golden.job import Casebook, Job, run
+from tilecast.golden.memo import convert
+from tilecast.golden.operations import causes
+from tilecast.golden.operations.causes import Cause, setting
+from tilecast.golden.operations.faults import RNE, RTZ, Step, rounded, sign_bit
 from tilecast.golden.operations.points import BESIDE, codes_near, grid_points, special_codes
-from tilecast.golden.operations.streams import BATCH, Dice, Integers, interleaved, without_repeats
-from tilecast.ops.convert import convert
+from tilecast.golden.operations.streams import (
+    BATCH,
+    Dice,
+    Integers,
+    interleaved,
+    take,
+    without_repeats,
+)
+from tilecast.golden.operations.ties import is_tie
+from tilecast.ops.convert import CONVERT
 
 _LISTED = 1 << 16  # a type with at most so many values has all its ties listed
 _GROWING = (1 << 9, 1 << 13)  # a small case does not wait for the whole list
@@ -19,7 +34,7 @@ _TIE, _EXACT = 4, 0
 _HOPS = (catalog.FP16, catalog.BF16, catalog.FP32)
 
 
-def conversion_inputs(source: Format, destination: Format, dice: Dice) -> Iterator[Codes]:
+def _inputs(source: Format, destination: Format, dice: Dice) -> Iterator[Codes]:
     grid = _Grid(source, destination)
     yield from without_repeats(_listed(grid, dice))
     while True:
@@ -139,3 +154,113 @@ class _Grid:
         else:
             ends = drawn | ((1 << self.destination.descriptor.fraction_bits_max) - 1)
         return interleaved(np.minimum(ends, self.last), self.drawn_ranks(dice, 32))
+
+
+def _saturate_finite(job: Job) -> Array:
+    free, clamped = run(job.but(saturate=False)), run(job.but(saturate=True))
+    special = job.source.is_infinite(job.x.codes) | is_nan(job.x.codes, job.source)
+    return Array(np.where(special, free.codes, clamped.codes), free.format)
+
+
+def _unchecked_nan(job: Job) -> Array:
+    """With the top bit of its exponent taken out for the time, a NaN rounds as a number does."""
+    nan = is_nan(job.x.codes, job.source)
+    result = run(job).codes
+    if nan.any():
+        numbers = Array(job.x.codes ^ (sign_bit(job.source) >> 1), job.source)
+        rounded = run(job.but(x=numbers)).codes + (sign_bit(job.destination) >> 1)
+        result = np.where(nan, rounded, result)
+    return Array(result, job.destination)
+
+
+def _shares_exponent(job: Job) -> bool:
+    a, b = job.source, job.destination
+    if not (isinstance(a, BinaryFormat) and isinstance(b, BinaryFormat)):
+        return False
+    return a.bias == b.bias and a.precision > b.precision and b.descriptor.has_infinity
+
+
+def _has_plain_mode(job: Job) -> bool:
+    return isinstance(job.rounding, Rounding)
+
+
+def _hop(hop: Format, mode: Rounding | None) -> Step:
+    """With no mode, the hop rounds and saturates as the last step does."""
+
+    def step(job: Job) -> Array:
+        rounding = mode or (job.rounding if _has_plain_mode(job) else RNE)
+        saturate = job["saturate"] and mode is None
+        between = convert(job.x, hop, rounding=rounding, saturate=saturate, profile=job["profile"])
+        is_hybrid_on_bf16 = hop == catalog.BF16 and not _has_plain_mode(job)
+        return run(job.but(x=rounded(catalog.FP32, between) if is_hybrid_on_bf16 else between))
+
+    return step
+
+
+def _hops(hop: Format) -> list[Cause]:
+    def applies(job: Job) -> bool:
+        return hop != job.destination and causes.loses(hop, job)
+
+    name, text = f"via-{hop.name.lower()}", f"a hop through {hop} that"
+    alike = f"{text} rounds and saturates as the last step does"
+    return [
+        causes.via(hop, applies, _hop(hop, RNE)),
+        Cause(f"{name}-rtz", f"{text} truncates", "hop", applies, _hop(hop, RTZ)),
+        Cause(f"{name}-alike", alike, "hop", applies, _hop(hop, None)),
+    ]
+
+
+def _mistaken_types(fmt: Format, kin: tuple[Format, ...]) -> list[Cause]:
+    """Types of one width are easily taken for each other."""
+    name, others = fmt.name.lower(), [other for other in kin if other != fmt]
+
+    def applies(side: str) -> causes.Test:
+        return lambda job: _has_plain_mode(job) and not job.quirks and getattr(job, side) in others
+
+    def reread(job: Job) -> Job:
+        return job.but(x=Array(job.x.codes, fmt))
+
+    result, misread = f"the result is {fmt}", f"the input is read as {fmt}"
+    return [
+        setting(f"to-{name}", result, "type nan zero", applies("destination"), destination=fmt),
+        Cause(f"from-{name}", misread, "type nan", applies("source"), change=reread),
+    ]
+
+
+_KIN: tuple[tuple[Format, ...], ...] = (
+    (catalog.FP16, catalog.BF16),
+    (catalog.HIF8, catalog.E4M3, catalog.E5M2),
+    (catalog.E2M1X2, catalog.E1M2X2),
+)
+# fmt: off
+_CAUSES = (
+    *causes.MODES,
+    setting("hybrid", "HYBRID rounding, as on Ascend", "rounding profile type",
+            lambda job: job.destination == catalog.HIF8
+            and job.source in (catalog.FP32, catalog.FP16),
+            rounding=SpecialRounding.HYBRID, profile=ASCEND),
+    *causes.SATURATION,
+    *(setting(f"profile-{name}", f"the profile {name}'s rules for NaN and infinity", "profile",
+              _has_plain_mode, profile=profile)
+      for name, profile in PROFILES.items()),
+    setting("saturate-keep-nan", "saturation is on, and keeps a NaN", "saturation profile",
+            lambda job: not job["saturate"] and job["profile"].name == "pto",
+            saturate=True, profile=OCP, sums_up=("saturate", "profile-ocp")),
+    *(cause for kin in _KIN for fmt in kin for cause in _mistaken_types(fmt, kin)),
+    causes.POSITIVE_ZERO,
+    Cause("unchecked-nan", "a NaN's bits are rounded like a number's", "nan",
+          _shares_exponent, _unchecked_nan),
+    Cause("saturate-finite", "only finite inputs saturate; infinities and NaNs pass", "saturation",
+          lambda job: all(isinstance(x, FloatFormat) for x in (job.source, job.destination)),
+          _saturate_finite),
+    *causes.FLUSHES,
+    *(cause for hop in causes.HOPS for cause in _hops(hop)),
+)
+# fmt: on
+CASEBOOK = Casebook(
+    CONVERT,
+    lambda job, dice: take(_inputs(job.source, job.destination, dice), job.x.size),
+    _CAUSES,
+    lambda job: is_tie(job.x, job.destination),
+    command="convert",
+)

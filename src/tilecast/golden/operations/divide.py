@@ -1,30 +1,48 @@
-"""Pairs for a division: special operands, the ends of the range, and the hardest quotients."""
+"""Division: special operands, the ends of the range and the hardest quotients, and its faults."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from tilecast.array import Array
+from tilecast.control import Rounding
+from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat, Codes
+from tilecast.formats.catalog import BF16, FP16, FP32
+from tilecast.golden.job import Job, Variant, run
+from tilecast.golden.memo import convert, multiply
+from tilecast.golden.operations.causes import Cause, setting
+from tilecast.golden.operations.faults import flushed
+from tilecast.golden.operations.general import found_inputs, general_casebook
 from tilecast.golden.operations.points import special_codes
-from tilecast.golden.operations.streams import BATCH, Dice, Integers, interleaved
+from tilecast.golden.operations.streams import BATCH, Dice, Integers, crossed, interleaved, take
+from tilecast.ops.arithmetic import DIVIDE
+from tilecast.ops.options import Option
 
 
-def division_inputs(fmt: BinaryFormat, dice: Dice) -> Iterator[Codes]:
+def _inputs(job: Job, dice: Dice) -> Codes:
+    fmt = job.source
+    if isinstance(fmt, BinaryFormat) and fmt in (FP32, FP16, BF16):
+        return take(_rows(fmt, dice), job.x.size)
+    rows = found_inputs(job, dice)
+    if fmt.is_integer:  # which has no quotient by zero
+        rows[rows[:, 1] == 0, 1] = 3
+    return rows
+
+
+def _rows(fmt: BinaryFormat, dice: Dice) -> Iterator[Codes]:
     """Rows of a dividend and a divisor."""
     maker = _Pairs(fmt, dice)
     yield maker.listed()
     yield maker.mixed(8)
     main, more = special_codes(fmt)
     main = np.append(main, maker.code(0)).astype(fmt.code_dtype)
-    yield _crossed(main, main)
+    yield crossed(main, main)
     yield maker.mixed(96)
-    yield np.concatenate([_crossed(main, more), _crossed(more, main), _crossed(more, more)])
+    yield np.concatenate([crossed(main, more), crossed(more, main), crossed(more, more)])
     while True:
         yield maker.mixed(BATCH)
-
-
-def _crossed(dividends: Codes, divisors: Codes) -> Codes:
-    return np.stack(np.meshgrid(dividends, divisors), axis=-1).reshape(-1, 2)
 
 
 class _Pairs:
@@ -98,3 +116,45 @@ class _Pairs:
         dividend = (quotient * divisor + 1) >> bits
         usable = np.resize(np.flatnonzero(dividend >= self.hidden), count)
         return dividend[usable] - self.hidden, divisor[usable] - self.hidden
+
+
+def _parse_algo(algo: object) -> str | None:
+    name = str(getattr(algo, "name", algo))
+    return None if name.strip().lower() == "none" else name  # which undoes an earlier --algo
+
+
+def _by_algo(job: Job) -> Array:
+    from tilecast.ascend import div
+
+    if job["flush_subnormals"] or job.rounding is not Rounding.RNE:
+        raise ArgumentError("an algo decides rounding and flushing itself; drop those options")
+    return div(job.inputs[0], job.inputs[1], algo=job["algo"])
+
+
+def _times_reciprocal(job: Job) -> Array:
+    ones = Array(np.broadcast_to(convert(1, job.source).codes, job.x.shape), job.source)
+    result = multiply(job.x, run(job.but(x=ones)), rounding=job.rounding)
+    return flushed(result) if job["flush_subnormals"] else result
+
+
+_ALGO = Option("algo", _parse_algo, None, "Divide as Ascend's Div does with this DivAlgo.", "NAME")
+# fmt: off
+_CAUSES = (
+    setting("ieee", "plain IEEE division", "algo", algo=None),
+    *(setting(name, text, "algo in out hop", lambda job: job.source in (FP32, FP16),
+              algo=algo, rounding=Rounding.RNE, flush_subnormals=False)
+      for name, algo, text in (
+          ("div-ftz-true", "PRECISION_1ULP_FTZ_TRUE", "Ascend's Div, which flushes subnormals"),
+          ("div-ftz-false", "PRECISION_1ULP_FTZ_FALSE",
+           "Ascend's Div with its subnormal wrapper, which rounds twice"))),
+    Cause("times-reciprocal", "it multiplies by a rounded 1 / divisor", "operands",
+          lambda job: not job.source.is_integer, _times_reciprocal),
+)
+# fmt: on
+CASEBOOK = replace(
+    general_casebook(DIVIDE, *_CAUSES),
+    edges=_inputs,
+    roles=("dividend", "divisor"),
+    command="div",
+    variants=(Variant(_ALGO, _by_algo),),
+)

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from tilecast.errors import ArgumentError
 from tilecast.formats import FloatFormat, Format
-from tilecast.golden.job import QUANTIZE, Job
+from tilecast.golden.job import Job
 from tilecast.golden.operations import faults
-from tilecast.golden.operations.causes import CAUSES, Cause
+from tilecast.golden.operations.causes import Cause
 
 SIGNED_NAN = Cause(
     "nan=signed",
@@ -19,20 +19,20 @@ SIGNED_NAN = Cause(
 
 def nan_cause(code: int, fmt: Format) -> Cause:
     text = f"a NaN is written as {fmt.hex(code)}"
-    return Cause(f"nan={fmt.hex(code)}", text, "nan", lambda job: True, faults.nan_code(code))
+    return Cause(f"nan={fmt.hex(code)}", text, "nan", step=faults.nan_code(code))
 
 
-def with_quirks(job: Job, names: Iterable[str] | str) -> Job:
+def with_quirks(job: Job, names: Iterable[str]) -> Job:
     given = job
-    for name in dict.fromkeys([names] if isinstance(names, str) else names):
-        job = _find(str(name).strip().lower().replace("_", "-"), given).as_quirk(job)
+    for name in dict.fromkeys(str(name).strip().lower().replace("_", "-") for name in names):
+        job = _find(name, given).as_quirk(job)
     return job
 
 
 def _find(name: str, job: Job) -> Cause:
     fmt = job.destination
-    known = {cause.name: cause for cause in (*CAUSES, SIGNED_NAN)}
-    is_quirk = name in known and (known[name].step or job.operation == QUANTIZE)
+    known = {cause.name: cause for cause in (*job.book.causes, SIGNED_NAN)}
+    is_quirk = name in known and (known[name].step or job.parameters)
     if is_quirk and known[name].applies(job):
         return known[name]
     if name.startswith("nan=0x"):
@@ -46,6 +46,6 @@ def _find(name: str, job: Job) -> Cause:
     accepted = [key for key, cause in known.items() if cause.step and cause.applies(job)]
     accepted += [f"nan={fmt.hex(fmt.canonical_nan)}"] if fmt.canonical_nan else []
     raise ArgumentError(
-        f"{job.operation} from {job.source} to {fmt} with these settings has no quirk {name!r}; "
-        f"it has {', '.join(accepted) or 'none'}"
+        f"{job.book.operation.name} from {job.source} to {fmt} with these settings has no quirk "
+        f"{name!r}; it has {', '.join(accepted) or 'none'}"
     )

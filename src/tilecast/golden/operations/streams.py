@@ -51,6 +51,11 @@ def interleaved(*parts: Codes) -> Codes:
     return np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:])
 
 
+def crossed(*columns: Codes) -> Codes:
+    """A row for each way to take one code from every column."""
+    return np.stack(np.meshgrid(*columns), axis=-1).reshape(-1, len(columns))
+
+
 def without_repeats(batches: Iterable[Codes]) -> Iterator[Codes]:
     """Drops what an earlier batch had. It remembers every code, so the stream must end."""
     seen = None

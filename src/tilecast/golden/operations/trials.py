@@ -1,19 +1,16 @@
 """Filling a job with edge inputs, and what a set of inputs is blind to."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from dataclasses import replace
 
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.formats import BinaryFormat, Codes, Format
-from tilecast.golden.explaining.search import differs
-from tilecast.golden.job import CONVERT, QUANTIZE, Job, run
+from tilecast.formats import Codes
+from tilecast.golden.elements import differs
+from tilecast.golden.job import Job, run
 from tilecast.golden.operations.causes import Cause, causes_for
-from tilecast.golden.operations.convert import conversion_inputs
-from tilecast.golden.operations.divide import division_inputs
-from tilecast.golden.operations.quantize import quantization_inputs
-from tilecast.golden.operations.streams import Dice, take
+from tilecast.golden.operations.streams import Dice
 
 _TRIAL = 1024
 _PIECE = 1 << 20
@@ -24,32 +21,14 @@ _COMMON |= {"flush-inputs", "flush-results", "via-fp16", "via-fp32", "fp19-multi
 
 def with_edges(job: Job, seed: int) -> Job:
     """The job on edge inputs of the same type and shape."""
-    source, shape, size, dice = job.source, job.x.shape, job.x.size, Dice(seed)
-    if job.operation == CONVERT:
-        codes = take(conversion_inputs(source, job.destination, dice), size)
-    elif job.operation == QUANTIZE:
-        factors, offsets = (
-            np.broadcast_to(each, shape).reshape(-1)
-            for each in (job.multiplier.codes, job.zero_point)
-        )
-        codes = quantization_inputs(source, job.destination, factors, offsets, dice)
-    else:
-        assert isinstance(source, BinaryFormat)
-        codes, divisors = take(division_inputs(source, dice), size).T.copy()
-        job = job.but(divisor=Array(divisors.reshape(shape), source))
-    return job.but(x=Array(codes.reshape(shape), source))
+    columns = job.book.edges(job, Dice(seed)).reshape(job.x.size, -1).T
+    inputs = (np.ascontiguousarray(column).reshape(job.x.shape) for column in columns)
+    return replace(job, inputs=tuple(Array(codes, job.source) for codes in inputs))
 
 
 def edge_trial(job: Job) -> Job:
     """A small case like `job`, whose inputs must be flat."""
-    if job.operation == CONVERT:
-        return job.but(x=_conversion_trial(job.source, job.destination))
     return with_edges(job.select(lambda values: np.resize(values[:_TRIAL], _TRIAL)), 0)
-
-
-@lru_cache(maxsize=16)
-def _conversion_trial(source: Format, destination: Format) -> Array:
-    return Array(take(conversion_inputs(source, destination, Dice(0)), _TRIAL), source)
 
 
 def unseen_causes(job: Job, output: Codes, causes: Iterable[Cause] | None = None) -> list[Cause]:

@@ -14,18 +14,22 @@ from tilecast.cli.options.blocks import (
     TensorScaleOption,
 )
 from tilecast.cli.options.checkpoint import (
-    AxisOption,
     ExcludeOption,
     IncludeOption,
     MinNdimOption,
-    OptionalProfileOption,
-    OptionalSaturateOption,
     ScaleToOption,
     ScalingOption,
     SchedulerOption,
 )
 from tilecast.cli.options.files import Reading, Writing
-from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
+from tilecast.cli.options.numeric import (
+    AxisOption,
+    FromOption,
+    JsonOption,
+    OptionalProfileOption,
+    OptionalSaturateOption,
+    RoundingOption,
+)
 from tilecast.errors import ArgumentError
 
 

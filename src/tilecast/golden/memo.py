@@ -1,4 +1,4 @@
-"""The operations, with a short memory: hundreds of candidates share most steps on one probe."""
+"""A short memory for results, since hundreds of candidate causes share most of their steps."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -8,9 +8,8 @@ import numpy as np
 
 from tilecast.array import Array
 from tilecast.formats import Format
-from tilecast.ops import arithmetic as division
+from tilecast.ops import arithmetic
 from tilecast.ops import convert as conversion
-from tilecast.ops import quantize as quantization
 
 _MOST_ELEMENTS = 2048
 _MOST_RESULTS = 256
@@ -53,5 +52,4 @@ def remembered(operation: Callable[..., Array]) -> Callable[..., Array]:
 
 
 convert = remembered(conversion.convert)
-quantize = remembered(quantization.quantize)
-divide = remembered(division.divide)
+add, multiply, divide = map(remembered, (arithmetic.add, arithmetic.multiply, arithmetic.divide))

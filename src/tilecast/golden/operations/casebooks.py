@@ -1,0 +1,17 @@
+"""The casebook of every operation. One that has no module here gets the general one."""
+
+from tilecast._support.arguments import choose
+from tilecast.golden.job import Casebook
+from tilecast.golden.operations import convert, divide, fma, quantize
+from tilecast.golden.operations.general import general_casebook
+from tilecast.ops.registry import OPERATIONS
+
+_OWN = {module.CASEBOOK.operation: module.CASEBOOK for module in (convert, quantize, divide, fma)}
+CASEBOOKS = {name: _OWN.get(x) or general_casebook(x) for name, x in OPERATIONS.items()}
+
+# The vendor's instructions have the first three letters for a name.
+_SHORT = {name[:3]: book for name, book in CASEBOOKS.items() if len(book.roles) == 2}
+
+
+def get_casebook(name: object) -> Casebook:
+    return choose(name, CASEBOOKS | _SHORT, "operation", ", ".join(CASEBOOKS))

@@ -1,0 +1,121 @@
+"""What `generate` or `explain` was asked to compute, and the job that it stands for."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilecast._support.arguments import alternatives, get_switch, get_whole_number
+from tilecast.array import Array
+from tilecast.control import SpecialRounding
+from tilecast.errors import ArgumentError
+from tilecast.formats import Codes, Format, FormatLike, get_format
+from tilecast.golden.job import Casebook, Job
+from tilecast.golden.operations.casebooks import CASEBOOKS, get_casebook
+from tilecast.golden.operations.quirks import with_quirks
+from tilecast.io.channels import Channels
+from tilecast.placement.shapes import Shape
+
+
+@dataclass(frozen=True)
+class Request:
+    operation: str | None
+    format: FormatLike
+    settings: Mapping[str, Any]  # options and parameters, as they were given
+    quirks: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, operation: str | None, format: FormatLike, quirks: Iterable[str], **settings: Any
+    ) -> "Request":
+        given = {name: value for name, value in settings.items() if value is not None}
+        return cls(operation, format, given, (quirks,) if isinstance(quirks, str) else (*quirks,))
+
+    def casebook(self, inputs: int | None = None) -> Casebook:
+        """Of the operation that is named, or else of the first to take these inputs and options."""
+        # To say that a switch is off asks nothing of an operation that lacks it.
+        asked = [name for name, value in self.settings.items() if not _is_off(name, value)]
+
+        def misfit(book: Casebook) -> tuple[bool, int]:
+            strays = sum(name not in book.setting_names for name in asked)
+            return inputs not in (None, 1, len(book.roles)), strays
+
+        named = self.operation is not None
+        book = get_casebook(self.operation) if named else min(CASEBOOKS.values(), key=misfit)
+        operation = book.operation.name
+        for name in (name for name in asked if name not in book.setting_names):
+            owners = [key for key, other in CASEBOOKS.items() if name in other.setting_names]
+            if not owners:
+                raise ArgumentError(
+                    f"{name} is no option of {operation}; block options need a block format"
+                )
+            raise ArgumentError(f"{name} goes with {alternatives(owners)}, not with {operation}")
+        if inputs not in (None, len(book.roles)):
+            needed = ("one input", "two inputs", "three inputs")[len(book.roles) - 1]
+            raise ArgumentError(f"{operation} takes {needed}, not {inputs}")
+        return book
+
+    def job(self, inputs: Sequence[Array], physical: Shape) -> Job:
+        """`inputs` hold the valid region; parameters may also be those of the physical shape."""
+        book, x = self.casebook(len(inputs)), inputs[0]
+        operation = book.operation
+        if operation.takes_format and self.format is None:
+            raise ArgumentError(f"{operation.name} needs the type of its result (format, or --to)")
+        settings = {o.name: o.parse(self.settings.get(o.name, o.default)) for o in book.options}
+        if settings.get("rounding") is SpecialRounding.STOCHASTIC:
+            raise ArgumentError("stochastic rounding has no one golden; use another mode")
+        options = [settings[option.name] for option in operation.options]
+        plan = operation.prepare(x.format, self.format, *options).plan
+        for option in (option for option in operation.options if settings[option.name] is None):
+            settings[option.name] = getattr(plan, option.name)
+
+        if self.format is not None and (asked := get_format(self.format)) != plan.destination:
+            raise ArgumentError(
+                f"{operation.name} of {x.format} gives {plan.destination}, not {asked}"
+            )
+        for other in (other.format for other in inputs if other.format != x.format):
+            raise ArgumentError(f"{operation.name} takes one type, not {x.format} and {other}")
+        operands = tuple(
+            Array(_spread(operand.codes, x.shape, role), x.format)
+            for operand, role in zip(inputs, book.roles, strict=True)
+        )
+        for parameter in operation.parameters:
+            given, fmt = (
+                self.settings.get(parameter.name, parameter.default),
+                parameter.format(plan),
+            )
+            if isinstance(given, Channels):
+                given = given.load(parameter, plan, x.shape)
+            codes = np.asarray(parameter.codes(given, plan), fmt.code_dtype)
+            role = parameter.name.replace("_", " ")
+            settings[parameter.name] = Array(_in_region(codes, x.shape, physical, role), fmt)
+        return with_quirks(Job(book, operands, plan.destination, settings), self.quirks)
+
+
+def get_pad(code: int, fmt: Format) -> int:
+    return get_whole_number(code, f"the pad, a code of {fmt},", 0, (1 << fmt.bits) - 1)
+
+
+def _is_off(name: str, value: Any) -> bool:
+    options = (option for book in CASEBOOKS.values() for option in book.options)
+    is_switch = any(option.name == name and option.metavar is None for option in options)
+    return not get_switch(value, name) if is_switch else isinstance(value, str) and value == "none"
+
+
+def _in_region(values: Codes, region: Shape, physical: Shape, role: str) -> Codes:
+    if values.size == 1:
+        return values.reshape(())
+    with suppress(ValueError):
+        return np.broadcast_to(values, physical)[tuple(map(slice, region))]
+    return _spread(values, region, role)
+
+
+def _spread(values: Codes, shape: Shape, role: str) -> Codes:
+    try:
+        return values if values.shape == shape else np.broadcast_to(values, shape)
+    except ValueError:
+        raise ArgumentError(
+            f"the {role} has the shape {values.shape}, which does not broadcast to {shape}"
+        ) from None
