@@ -1,15 +1,30 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet
+OLDEST_PYTHON := 3.10
+NEWEST_PYTHON := 3.15
 
-.PHONY: demo test check bench exhaustive installs oldest
+# Python then compiles and keeps the modules that are imported, a small part of those installed.
+unexport PYTHONDONTWRITEBYTECODE
+PIP := python -m pip install --quiet --no-compile
+PYTEST := python -m pytest -q
+IN_PARALLEL := -n auto --dist worksteal
+
+# What CI runs on other versions. These tests need no library as their judge.
+SLICE := tests/release/test_other_host.py tests/release/test_public_surface.py \
+	tests/core/test_rules.py tests/arithmetic/test_operands.py tests/blocks/test_block_array.py \
+	tests/io/test_buffers.py tests/io/test_clean_text.py tests/tiles/test_tile.py
+ON_AARCH64 := tests/release/test_other_host.py tests/core/test_against_exact.py \
+	-k "llvm or fingerprints" -n auto
+
+.PHONY: demo test check bench exhaustive installs released
+.PHONY: oldest newest oldest-slice newest-slice aarch64
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
 
 test: check
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(BIN)/$(PYTEST) $(IN_PARALLEL)
 
 check: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -18,37 +33,73 @@ check: $(VENV)/.test
 	$(BIN)/lint-imports
 
 # SUITES="casts startup" runs only those.
-bench: $(VENV)/.bench
+bench: $(VENV)/.consumers
 	$(BIN)/python -m bench $(SUITES)
 
 exhaustive: $(VENV)/.package
 	$(BIN)/python -m proof
 
-installs: $(VENV)/.test
-	$(BIN)/python -m pytest -q tests/release/installs.py
+installs: $(VENV)/.test $(VENV)-oldest/bin/python
+	OLDEST_PYTHON=$(abspath $(VENV)-oldest/bin/python) $(BIN)/$(PYTEST) tests/release/installs.py
 
-oldest: $(VENV)/.test
-	$(PYTHON) -m venv --clear $(VENV)-oldest
-	$(BIN)/python tests/release/oldest.py > $(VENV)-oldest/constraints.txt
-	$(VENV)-oldest/bin/python -m pip install --quiet -c $(VENV)-oldest/constraints.txt -e ".[test]"
-	$(VENV)-oldest/bin/python -m pytest -q -n auto --dist worksteal
+released: $(VENV)/.test
+	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/release/released_manual.py
+
+# TESTS="tests/io -k npy" runs only those, in these three targets.
+oldest newest: %: $(VENV)-%/.test $(VENV)/fingerprints.json
+	$(BESIDE_THIS_HOST) $(VENV)-$*/bin/$(PYTEST) $(IN_PARALLEL) $(TESTS)
+
+aarch64: $(VENV)/.test
+	PYTHON=$(BIN)/python tests/release/aarch64.sh $(VENV)-aarch64 $(or $(TESTS),$(ON_AARCH64))
+
+oldest-slice newest-slice: %-slice: $(VENV)-%/.slice $(VENV)/fingerprints.json
+	$(BESIDE_THIS_HOST) $(VENV)-$*/bin/$(PYTEST) $(SLICE)
+
+BESIDE_THIS_HOST := TILECAST_OTHER_HOST=$(abspath $(VENV)/fingerprints.json)
+.PHONY: $(VENV)/fingerprints.json
+$(VENV)/fingerprints.json: $(VENV)/.test
+	PYTHONPATH=tests $(BIN)/python -c "from support.operations import *; print_fingerprints()" > $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.package: pyproject.toml | $(BIN)/python
-	$(INSTALL) -e .
+	$(BIN)/$(PIP) -e .
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(INSTALL) -e ".[test]"
+	$(BIN)/$(PIP) -e ".[test]"
 	touch $@
 
-# torch is large, so only the benchmark installs it. Its tests are skipped where it is absent.
-$(VENV)/.torch: | $(BIN)/python
-	$(INSTALL) torch==2.13.0
-	$(INSTALL) torchao==0.18.0
+# These are large, so only CI and the benchmark install them. Without them their tests are skipped.
+$(VENV)/.torch: | $(VENV)/.test
+	$(BIN)/$(PIP) torch==2.13.0
+	$(BIN)/$(PIP) torchao==0.18.0
 	touch $@
 
-$(VENV)/.bench: $(VENV)/.test $(VENV)/.torch
+$(VENV)/.consumers: $(VENV)/.torch
+	$(BIN)/$(PIP) torch==2.13.0 transformers==5.27.1 compressed-tensors==0.21.0
 	touch $@
+
+$(VENV)-oldest/bin/python: VERSION := $(OLDEST_PYTHON)
+$(VENV)-newest/bin/python: VERSION := $(NEWEST_PYTHON)
+$(VENV)-oldest/bin/python $(VENV)-newest/bin/python: %/bin/python:
+	python=$$(tests/release/find_python.sh $(VERSION) $*-python) && "$$python" -m venv --clear $*
+
+# Every package at the floor that pyproject.toml gives it.
+$(VENV)-oldest/pins.txt: pyproject.toml | $(VENV)-oldest/bin/python
+	$(@D)/bin/$(PIP) tomli
+	$(@D)/bin/python tests/release/requirements.py --oldest > $@
+
+$(VENV)-newest/pins.txt: pyproject.toml | $(VENV)-newest/bin/python
+	touch $@
+
+$(VENV)-%/.slice: $(VENV)-%/pins.txt
+	$(@D)/bin/$(PIP) --constraint $< -e . pytest hypothesis
+	touch $@
+
+$(VENV)-%/.test: $(VENV)-%/pins.txt
+	$(@D)/bin/$(PIP) --constraint $< -e ".[test]"
+	touch $@
+
+.DELETE_ON_ERROR:

@@ -8,6 +8,7 @@ folder=$(realpath -m "$1")
 shift
 cd "$(dirname "$0")/../.."
 host_python=${PYTHON:-python3}
+unset PYTHONDONTWRITEBYTECODE  # compiling a module is slow under emulation
 
 # unpack ARCHITECTURE PACKAGE...: with their dependencies, into $folder/ARCHITECTURE
 unpack() {
@@ -43,7 +44,7 @@ END
     chmod +x "$folder/bin/python"
 
     "$host_python" tests/release/requirements.py > "$folder/requirements.txt"
-    "$host_python" -m pip install --quiet --upgrade --only-binary=:all: \
+    "$host_python" -m pip install --quiet --no-compile --upgrade --only-binary=:all: \
         --platform manylinux2014_aarch64 --platform manylinux_2_28_aarch64 \
         --platform manylinux_2_27_aarch64 --python-version "${version#python}" \
         --target "$folder/arm64/usr/lib/python3/dist-packages" \

@@ -1,12 +1,21 @@
-"""The package as users get it. This downloads dependencies, so `make installs` runs it apart."""
+"""The package as users get it. This downloads dependencies, so `make installs` runs it apart.
 
+Ascend's software holds its users to old versions of Python, NumPy and torch, and fails with others.
+So the package is installed beside the floors, with no constraint that would protect them.
+"""
+
+import json
+import os
 import subprocess
 import sys
 
 import pytest
+from release.requirements import floors
 from support.shared import ROOT
 
 import tilecast as tc
+
+HELD = {name: floors()[name] for name in ("numpy", "ml_dtypes", "torch")}
 
 
 def run(*command, folder):
@@ -15,16 +24,32 @@ def run(*command, folder):
     return outcome.stdout
 
 
+def pip(environment, *arguments):
+    return run(environment / "bin" / "python", "-m", "pip", *arguments, folder=environment)
+
+
+def held_versions(environment):
+    listed = json.loads(pip(environment, "list", "--format=json"))
+    versions = {x["name"].replace("-", "_"): x["version"] for x in listed}
+    return {name: versions[name].removesuffix(".0") for name in HELD}
+
+
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
+    """torch is gigabytes, so only its record is there, which is all that pip consults."""
     folder = tmp_path_factory.mktemp("environment")
-    run(sys.executable, "-m", "venv", folder, folder=folder)
+    run(os.environ["OLDEST_PYTHON"], "-m", "venv", folder, folder=folder)
+    pip(folder, "install", "--no-compile", *(f"{x}=={HELD[x]}" for x in ("numpy", "ml_dtypes")))
+    record = next(folder.glob("lib/*/site-packages")) / f"torch-{HELD['torch']}.0.dist-info"
+    record.mkdir()
+    metadata = f"Metadata-Version: 2.1\nName: torch\nVersion: {HELD['torch']}.0\n"
+    (record / "METADATA").write_text(metadata)
     return folder
 
 
 def wheel(folder):
     run(sys.executable, "-m", "build", "--outdir", folder / "dist", ROOT, folder=folder)
-    return next((folder / "dist").glob("*.whl"))
+    return next((folder / "dist").glob("*.whl")).as_uri()
 
 
 def git_url(folder):
@@ -33,11 +58,18 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+def test_the_floors_are_those_of_ascends_software(environment):
+    version = run(environment / "bin" / "python", "--version", folder=environment)
+    assert version.startswith("Python 3.10.")
+    assert HELD == {"numpy": "1.24", "ml_dtypes": "0.5", "torch": "2.1"}
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_readme_runs_after_a_clean_install(source, environment, tmp_path):
+def test_the_readme_runs_after_an_install_that_replaces_nothing(source, environment, tmp_path):
     python = environment / "bin" / "python"
-    run(python, "-m", "pip", "uninstall", "--yes", "tilecast", folder=tmp_path)
-    run(python, "-m", "pip", "install", source(tmp_path), folder=tmp_path)
+    pip(environment, "uninstall", "--yes", "tilecast")
+    pip(environment, "install", "--no-compile", f"tilecast[torch] @ {source(tmp_path)}")
+    assert held_versions(environment) == HELD
 
     version = run(environment / "bin" / "tilecast", "--version", folder=tmp_path)
     assert version == f"tilecast {tc.__version__}\n"
@@ -46,3 +78,13 @@ def test_the_readme_runs_after_a_clean_install(source, environment, tmp_path):
     runner = ROOT / "tests" / "support" / "manual.py"
     assert int(run(python, runner, ROOT / "README.md", folder=tmp_path)) >= 2
     assert "E4M3" in run(python, ROOT / "examples" / "demo.py", folder=tmp_path)
+
+
+def test_the_other_extras_replace_nothing_either(environment, tmp_path):
+    report = tmp_path / "report.json"
+    pip(environment, "install", "--dry-run", "--report", report, f"{ROOT}[dask,plot,torch]")
+    planned = {
+        x["metadata"]["name"].replace("-", "_") for x in json.loads(report.read_text())["install"]
+    }
+    assert {"dask", "matplotlib"} <= planned
+    assert not planned & HELD.keys()
