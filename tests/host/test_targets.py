@@ -14,10 +14,13 @@ llvm = pytest.importorskip("llvmlite.binding")
 
 from tilecast.engine.llvm import executor as llvm_executor  # noqa: E402
 
+AVX2 = "+avx2,+fma,+f16c"
+AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512vbmi"
 # triple, CPU, features, and a register that its vector code must use
 TARGETS = {
     "baseline x86-64": ("x86_64-unknown-linux-gnu", "x86-64", "", "%xmm"),
-    "AVX-512": ("x86_64-unknown-linux-gnu", "znver4", "+avx2,+avx512f,+avx512bw", "%zmm"),
+    "AVX2": ("x86_64-unknown-linux-gnu", "haswell", AVX2, "%ymm"),
+    "AVX-512": ("x86_64-unknown-linux-gnu", "znver4", AVX512, "%zmm"),
     "AArch64": ("aarch64-unknown-linux-gnu", "generic", "+neon", "\tv"),
 }
 
@@ -29,9 +32,9 @@ def kernels():
 
     seen, select = {}, dispatch.select_executable
 
-    def recording(kernel, inputs, element_flags, lanes):
-        seen[kernel] = ([type(operand) for operand in inputs], element_flags)
-        return select(kernel, inputs, element_flags, lanes)
+    def recording(kernel, accesses, element_flags, *work):
+        seen[kernel] = (accesses, element_flags)
+        return select(kernel, accesses, element_flags, *work)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dispatch, "select_executable", recording)
@@ -50,9 +53,9 @@ def test_every_kernel_compiles(name, kernels):
         machine = target.machine()
     except RuntimeError as error:
         pytest.skip(f"this build of LLVM lacks the target: {error}")
-    for kernel, (kinds, element_flags) in kernels.items():
-        module = llvm_executor.build_module(kernel, kinds, element_flags, target, machine)
-        assert register in machine.emit_assembly(module)
+    for kernel, (accesses, element_flags) in kernels.items():
+        text, _ = llvm_executor.loop_text(kernel, accesses, element_flags, target)
+        assert register in machine.emit_assembly(target.parse(text, machine))
 
 
 def test_conversions_on_the_baseline_cpu_equal_the_exact_model(monkeypatch):

@@ -1,19 +1,24 @@
 """Runs branch-free integer kernels over arrays, with NumPy or LLVM. It knows no format."""
 
 from tilecast.engine.dispatch import run
-from tilecast.engine.kernel import Counter, Halves, Kernel, Operand, Port, Signal
+from tilecast.engine.kernel import Counter, FloatRoute, Halves, Kernel, Operand, Port, Signal, Steps
 from tilecast.engine.lanes import Lanes, Mask, fast_path, where
+from tilecast.engine.series import Series, fold
 
 __all__ = [
     "Counter",
+    "FloatRoute",
     "Halves",
     "Kernel",
     "Lanes",
     "Mask",
     "Operand",
     "Port",
+    "Series",
     "Signal",
+    "Steps",
     "fast_path",
+    "fold",
     "run",
     "where",
 ]

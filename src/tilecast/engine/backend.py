@@ -20,11 +20,16 @@ Arithmetic = Literal[
 ]
 Comparison = Literal["eq", "ne", "slt", "sgt", "sle", "sge", "ugt"]
 Logic = Literal["and", "or", "xor"]
+FloatOperation = Literal[
+    "fadd", "fsub", "fmul", "fdiv", "fma", "sqrt", "sitofp", "fpext", "fptrunc"
+]
 
 # An executor's own handle on a vector of integers or of truth values.
 Vector = Any
 # One side of a branch. It gives vectors with their widths.
 Branch = Callable[[], list[tuple[Vector, int]]]
+# One turn of a loop: from its position and the carried vectors, the next ones.
+Turn = Callable[[Any, list[Vector]], list[Vector]]
 
 
 class Backend(Protocol):
@@ -41,3 +46,20 @@ class Backend(Protocol):
     def quotient(self, a: Vector, b: Vector, shift: int, at_most: int) -> Vector: ...
     def group_max(self, a: Vector, size: int, bits: int) -> Vector: ...
     def if_all(self, mask: Vector, then: Branch, otherwise: Branch) -> list[tuple[Vector, int]]: ...
+
+
+class LoopBackend(Backend, Protocol):
+    """Only kernels that `fold` need this."""
+
+    def repeat(
+        self, counts: list[Any], turn: Turn, start: list[tuple[Vector, int]]
+    ) -> list[Vector]: ...
+
+
+class FloatBackend(Backend, Protocol):
+    """Only a `FloatRoute` needs this, and no executor has to take one."""
+
+    def float_operation(
+        self, operation: FloatOperation, operands: list[Vector], bits: int, new_bits: int
+    ) -> Vector: ...
+    def is_nan(self, a: Vector, bits: int) -> Vector: ...

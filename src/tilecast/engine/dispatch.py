@@ -1,15 +1,20 @@
 """Running a kernel over whole arrays."""
 
+import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from tilecast.engine.kernel import Kernel, Operand, Port, Words
+from tilecast.engine.kernel import Kernel, Operand, Port, Steps, Words
+from tilecast.engine.numpy_executor import Interpreted
 from tilecast.engine.runs import cut, gather, is_plain, scatter
 from tilecast.engine.selection import select_executable
+from tilecast.engine.strides import find_rows, plain_accesses
 from tilecast.engine.threads import run_pieces
 
-_COPIED_PIECE_LANES = 1 << 16  # copies of strided data should stay in cache
+if TYPE_CHECKING:
+    from tilecast.engine.llvm.executor import Compiled
 
 
 def run(
@@ -21,7 +26,8 @@ def run(
     """Fills the outputs and returns the OR of all flags.
 
     Arrays are read in C order, and may have any shape, strides and byte order. An output may be
-    the very same memory as an input, but must not overlap it in any other way.
+    the very same memory as an input, but must not overlap it in any other way. Arrays of one shape
+    are walked where they lie, if along the last axis their words are adjacent or broadcast.
     """
     lanes = outputs[0].size * kernel.outputs[0].per
     with_flags = element_flags is not None
@@ -29,10 +35,13 @@ def run(
     if element_flags is not None:
         outputs = (*outputs, element_flags)
 
-    plain = True
-    for operand, port in zip((*inputs, *outputs), kernel.inputs + output_ports, strict=True):
-        if isinstance(operand, np.ndarray):
-            # Generated code trusts these sizes.
+    plain, steps = not kernel.folds, 1
+    operands = (*inputs, *outputs)
+    # Generated code trusts these sizes.
+    for operand, port in zip(operands, kernel.inputs + output_ports, strict=True):
+        if isinstance(port, Steps):
+            steps = max(steps, _count_steps(operand, port, outputs[0].shape))
+        elif isinstance(operand, np.ndarray):
             if operand.size * port.per != lanes or operand.itemsize * 8 != port.bits:
                 raise ValueError(f"{operand.dtype}[{operand.size}] is not {lanes} lanes of {port}")
             plain = plain and is_plain(operand)
@@ -41,11 +50,14 @@ def run(
     if lanes == 0:
         return 0
 
-    executable = select_executable(kernel, inputs, with_flags, lanes)
-    shortest, longest = executable.piece_lanes, executable.longest_piece
-    if not plain:
-        shortest = longest = min(shortest, _COPIED_PIECE_LANES)
-    elif lanes <= shortest:
+    rows = None if plain else find_rows(kernel, inputs, outputs)
+    if kernel.folds and rows is None:
+        return _run_on_copies(kernel, inputs, outputs)
+    accesses = rows.accesses if rows else plain_accesses(inputs)
+    executable = select_executable(kernel, accesses, with_flags, lanes, steps)
+    if (plain or rows) and not isinstance(executable, Interpreted):
+        return cast("Compiled", executable).run(operands, lanes, rows, steps)
+    if plain and lanes <= executable.piece_lanes:
         return executable(inputs, outputs, lanes)
 
     def run_piece(start: int, stop: int) -> int:
@@ -59,7 +71,40 @@ def run(
                 scatter(target, output, start // port.per)
         return flags
 
-    return run_pieces(run_piece, lanes, shortest, longest, executable.max_threads)
+    piece = executable.piece_lanes
+    return run_pieces(run_piece, lanes, piece, piece, executable.max_threads)
+
+
+def _count_steps(operand: Operand, port: Steps, shape: tuple[int, ...]) -> int:
+    own = len(port.lengths)
+    if not (
+        isinstance(operand, np.ndarray)
+        and (operand.ndim, operand.shape[own:]) == (own + len(shape), shape)
+        and operand.itemsize * 8 == port.bits
+        and all(n in (None, found) for n, found in zip(port.lengths, operand.shape, strict=False))
+    ):
+        raise ValueError(f"an operand of shape {np.shape(operand)} is not {port} over {shape}")
+    return math.prod(operand.shape[:own])
+
+
+def _run_on_copies(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[Words]) -> int:
+    """Steps cannot be copied piece by piece, so whatever is in the way is copied whole."""
+    shape = outputs[0].shape
+
+    def usable(operand: Operand, port: Port) -> Operand:
+        if not isinstance(operand, np.ndarray):
+            return operand
+        distinct = operand[(*(slice(None if step else 1) for step in operand.strides), ...)]
+        native = distinct.astype(operand.dtype.newbyteorder("="), copy=False)
+        whole = np.broadcast_to(native, operand.shape)
+        return whole if isinstance(port, Steps) else whole.reshape(shape)
+
+    rooms = [np.empty(shape, y.dtype.newbyteorder("=")) for y in outputs]
+    count = len(kernel.outputs)
+    flags = run(kernel, list(map(usable, inputs, kernel.inputs)), rooms[:count], *rooms[count:])
+    for output, room in zip(outputs, rooms, strict=True):
+        output[...] = room.reshape(output.shape)
+    return flags
 
 
 def _room(output: Words, port: Port, start: int, stop: int) -> Words:

@@ -1,9 +1,10 @@
 """A kernel: a function on lanes, and the arrays that it reads and writes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -12,7 +13,8 @@ from tilecast.engine.lanes import Lanes, where
 Words = NDArray[Any]
 
 
-class Port(NamedTuple):
+@dataclass(frozen=True)
+class Port:
     """An array of unsigned words, one for every `per` lanes.
 
     An input word is repeated over its lanes; an output word comes from the first of them.
@@ -27,6 +29,27 @@ class Halves(Port):
 
     The executor may put the lanes in any order, so the kernel cannot have groups.
     """
+
+
+@dataclass(frozen=True)
+class Steps(Port):
+    """An input with leading axes of its own, which reaches the body as a `Series` to `fold`.
+
+    `lengths` has an entry for each such axis, None for any length. The operand's other axes have
+    the outputs' shape. Any strides will do, and 0 or one word along the last axis is the fastest.
+    With `a[k, i, j] = A[i, k]` and `b[k, i, j] = B[k, j]` as broadcast views, this is `A @ B`:
+
+        def body(a, b, c):
+            (total,) = fold(lambda total, x, y: (total + x * y,), (c,), a, b)
+            return total, c.like(0)
+
+        run(Kernel(body, [Steps(32), Steps(32), Port(32)], [Port(32)]), [a, b, 0], [product])
+
+    Lanes are visited in C order, so the caller blocks for the cache by splitting and ordering axes.
+    Such a kernel has no groups, and its outputs must not overlap its steps.
+    """
+
+    lengths: tuple[int | None, ...] = (None,)
 
 
 class Signal(NamedTuple):
@@ -53,9 +76,25 @@ class Counter(NamedTuple):
 
 # An int is the same in every lane, and may change from call to call without a new kernel.
 Operand = Words | int | Counter
-
+# How an input gives neighbouring lanes their words. The first three are for arrays.
+Access = Literal["adjacent", "same", "apart", "word", "counter"]
 
 Body = Callable[..., tuple[Lanes | list[Signal], ...]]
+
+
+class FloatRoute(NamedTuple):
+    """A second body, with the same results, that may use the instructions in `floats.py`.
+
+    It runs under a control word of its own, on the CPUs for which that is proved. The CPU keeps
+    one set of flags for all lanes, so a route that `raises` any does not serve element flags.
+    Such a route must not use `Lanes.quotient`, which is inexact on the way.
+    """
+
+    body: Body
+    rounding: str  # "rne", "rtm", "rtp" or "rtz"
+    # What to add to the body's flags for invalid, division by zero, overflow, underflow, inexact.
+    raises: tuple[int, int, int, int, int]
+    lane_bits: int = 32
 
 
 def flags_of(signals: list[Signal], zero: Lanes) -> Lanes:
@@ -64,14 +103,14 @@ def flags_of(signals: list[Signal], zero: Lanes) -> Lanes:
 
 
 def evaluate(
-    body: Body, arguments: Sequence[Lanes], element_flags: bool
+    body: Body, arguments: Sequence[Any], element_flags: bool
 ) -> tuple[list[Lanes], Lanes | list[Signal]]:
     """The lanes of each output port, and the flags."""
     *results, flags = body(*arguments)
     outputs = [result for result in results if isinstance(result, Lanes)]
     if element_flags:
         if isinstance(flags, list):
-            flags = flags_of(flags, arguments[0].resize(8).like(0))
+            flags = flags_of(flags, outputs[0].resize(8).like(0))
         outputs.append(flags)
     return outputs, flags
 
@@ -79,11 +118,10 @@ def evaluate(
 class Executable(Protocol):
     """A kernel made ready for one executor."""
 
-    piece_lanes: int  # the fewest lanes that are worth a call of their own
-    longest_piece: int
+    piece_lanes: int  # how many to take at a time where Python cuts the work
     max_threads: int
 
-    def __call__(self, inputs: Sequence[Operand], outputs: Sequence[Words], lanes: int) -> int:
+    def __call__(self, inputs: Sequence[Any], outputs: Sequence[Words], lanes: int) -> int:
         """Runs on contiguous arrays in host byte order, and returns the OR of all flags."""
 
 
@@ -93,7 +131,8 @@ class Kernel:
     of `Signal`.
 
     `lane_bits` is the width that most of the work is done in. `group`, a power of two up to 128,
-    is the largest `per` or `group_max` size; the kernel runs on whole groups only.
+    is the largest `per` or `group_max` size; the kernel runs on whole groups only. `unroll`, a
+    power of two, widens the vectors, which hides the latency of a short step in a `fold`.
     """
 
     def __init__(
@@ -103,15 +142,27 @@ class Kernel:
         outputs: Sequence[Port],
         lane_bits: int = 32,
         group: int = 1,
+        float_route: FloatRoute | None = None,
+        unroll: int = 1,
     ) -> None:
         self.body = body
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self.lane_bits = lane_bits
         self.group = max(group, *(port.per for port in self.inputs + self.outputs))
+        self.float_route = float_route
+        self.unroll = unroll
+        self.folds = any(isinstance(port, Steps) for port in self.inputs)
+        if self.folds and self.group > 1:
+            raise ValueError("a kernel with steps cannot have groups")
         # Machine code lives here, so that it is freed when a bounded cache drops the kernel.
         self.compiled: dict[object, Executable] = {}
         self.interpreted_work = 0
+
+    def lanes(self, register_bits: int, lane_bits: int | None = None) -> int:
+        """Of a vector. Two registers a value give enough independent work, and few spills."""
+        bits = max(lane_bits or self.lane_bits, 16)
+        return max(2 * register_bits // bits, 16, self.group) * self.unroll
 
     def output_ports(self, element_flags: bool) -> tuple[Port, ...]:
         return (*self.outputs, Port(8)) if element_flags else self.outputs

@@ -1,7 +1,4 @@
-"""The values that kernels compute with.
-
-There are no floating-point lanes, so the host's rounding mode and flushing cannot reach a result.
-"""
+"""The values that kernels compute with. All are integers; `floats.py` reads them as codes."""
 
 from __future__ import annotations
 

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from tilecast._support.floors import bit_lengths
-from tilecast.engine.backend import Arithmetic, Branch, Comparison, Logic
-from tilecast.engine.kernel import Counter, Halves, Kernel, Operand, Port, Words, evaluate
+from tilecast.engine.backend import Arithmetic, Branch, Comparison, Logic, Turn
+from tilecast.engine.kernel import Counter, Halves, Kernel, Operand, Port, Steps, Words, evaluate
 from tilecast.engine.lanes import Lanes
+from tilecast.engine.runs import Window, gather
+from tilecast.engine.series import Series
 
 _SIGNED = {bits: np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)}
 _UNSIGNED = {bits: np.dtype(f"u{bits // 8}") for bits in (8, 16, 32, 64)}
@@ -97,12 +99,18 @@ class NumpyBackend:
     def group_max(self, a: Words, size: int, bits: int) -> Any:
         return a if a.size == 1 else a.reshape(-1, size).max(axis=1).repeat(size)
 
+    def repeat(self, counts: list[int], turn: Turn, start: list[tuple[Words, int]]) -> list[Any]:
+        carried = [vector for vector, _ in start]
+        for position in range(min(counts)):
+            carried = turn(position, carried)
+        return carried
+
 
 _BACKEND = NumpyBackend()
 
 
 class Interpreted:
-    piece_lanes = longest_piece = 1 << 15  # small enough for the temporaries to stay in cache
+    piece_lanes = 1 << 15  # small enough for the temporaries to stay in cache
     max_threads = 4  # beyond that they only queue for the interpreter lock
 
     def __init__(self, kernel: Kernel, element_flags: bool) -> None:
@@ -110,9 +118,12 @@ class Interpreted:
         self._element_flags = element_flags
         self._output_ports = kernel.output_ports(element_flags)
 
-    def __call__(self, inputs: Sequence[Operand], outputs: Sequence[Words], lanes: int) -> int:
+    def __call__(self, inputs: Sequence[Any], outputs: Sequence[Words], lanes: int) -> int:
         ports = self._input_ports
-        arguments = [_load(x, port, lanes) for x, port in zip(inputs, ports, strict=True)]
+        arguments: list[Any] = [
+            _series(x, port) if isinstance(port, Steps) else _load(x, port, lanes)
+            for x, port in zip(inputs, ports, strict=True)
+        ]
         if isinstance(ports[0], Halves):
             half = ports[0].bits // 2
             arguments = [(arguments[0] >> half).resize(half), arguments[0].resize(half)]
@@ -126,6 +137,15 @@ class Interpreted:
 
 def _unsigned(lanes: Lanes) -> Any:
     return lanes.vector.view(_UNSIGNED[lanes.bits])
+
+
+def _series(window: Window, port: Steps) -> Series:
+    steps, start, stop = window
+
+    def read(index: tuple[Any, ...]) -> Lanes:
+        return _load(gather(steps[(*index, ...)], start, stop), port, stop - start)
+
+    return Series(read, port.lengths, steps.shape[: len(port.lengths)])
 
 
 def _load(operand: Operand, port: Port, lanes: int) -> Lanes:

@@ -1,11 +1,12 @@
 """Moving a run of elements, in C order, out of and into an array of any strides."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from tilecast._support.boxes import parts
-from tilecast.engine.kernel import Counter, Operand, Port, Words
+from tilecast.engine.kernel import Counter, Operand, Port, Steps, Words
 
 
 def is_plain(array: Words) -> bool:
@@ -23,9 +24,19 @@ def gather(array: Words, start: int, stop: int) -> Words:
     return piece
 
 
-def cut(operand: Operand, port: Port, start: int, stop: int) -> Operand:
+class Window(NamedTuple):
+    """Lanes `start` to `stop` at every step, to be gathered one step at a time."""
+
+    steps: Words
+    start: int
+    stop: int
+
+
+def cut(operand: Operand, port: Port, start: int, stop: int) -> Operand | Window:
     """The part of an input that lanes `start` to `stop` read."""
     if isinstance(operand, np.ndarray):
+        if isinstance(port, Steps):
+            return Window(operand, start, stop)
         return gather(operand, start // port.per, stop // port.per)
     return Counter(operand.start + start) if isinstance(operand, Counter) else operand
 

@@ -4,9 +4,8 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
 
-from tilecast.engine.kernel import Executable, Kernel, Operand
+from tilecast.engine.kernel import Access, Executable, Kernel
 from tilecast.engine.numpy_executor import Interpreted
 from tilecast.errors import ArgumentError
 
@@ -30,11 +29,11 @@ if hasattr(os, "register_at_fork"):
 
 
 def select_executable(
-    kernel: Kernel, inputs: Sequence[Operand], element_flags: bool, lanes: int
+    kernel: Kernel, accesses: tuple[Access, ...], element_flags: bool, lanes: int, steps: int = 1
 ) -> Executable:
     """Compiles once the time spent in NumPy, this call included, would have paid for it."""
     setting = os.environ.get("TILECAST_ENGINE", "")
-    variant = (setting, element_flags, *map(type, inputs))
+    variant = (setting, element_flags, accesses)
     compiled = kernel.compiled.get(variant)
     if compiled is not None:
         return compiled
@@ -44,12 +43,12 @@ def select_executable(
         raise ArgumentError(
             f"TILECAST_ENGINE must be one of {', '.join(_SETTINGS[1:])}, not {setting!r}"
         )
-    kernel.interpreted_work += lanes + _CALL_COST
+    kernel.interpreted_work += (lanes + _CALL_COST) * steps
     price = _COMPILE_COST + _LOAD_LLVM_COST * ("llvmlite.binding" not in sys.modules)
     if engine.startswith("llvm") or (engine != "numpy" and kernel.interpreted_work >= price):
         with _compiler_lock:
             compiled = kernel.compiled.get(variant) or _compile(
-                kernel, [type(x) for x in inputs], element_flags, engine == "llvm-baseline"
+                kernel, accesses, element_flags, engine == "llvm-baseline"
             )
             if compiled is not None:
                 kernel.compiled[variant] = compiled
@@ -58,7 +57,7 @@ def select_executable(
 
 
 def _compile(
-    kernel: Kernel, kinds: list[type], element_flags: bool, baseline: bool
+    kernel: Kernel, accesses: tuple[Access, ...], element_flags: bool, baseline: bool
 ) -> Executable | None:
     global _llvm_failed
     if _llvm_failed:
@@ -66,7 +65,7 @@ def _compile(
     try:
         from tilecast.engine.llvm.executor import Compiled
 
-        return Compiled(kernel, kinds, element_flags, baseline)
+        return Compiled(kernel, accesses, element_flags, baseline)
     except (ImportError, OSError, RuntimeError) as error:
         _llvm_failed = True
         warnings.warn(

@@ -55,7 +55,7 @@ class Avx2IR(VectorIR):
                 self.shuffle(load(start + which), type_, blend, load(start + count - 1 + which))
                 for start in range(0, 2 * self.lanes, 2 * count)
             ]
-            return self._concatenate(registers, half, count)
+            return self.concatenate(registers, half, count)
 
         order = [
             lane // count * count + lane % count // 2 + lane % 2 * count // 2
@@ -78,13 +78,4 @@ class Avx2IR(VectorIR):
         for start in range(0, count, width):
             piece = self.shuffle(selectors, self.type(8, count), range(start, start + width))
             pieces.append(self.call(function, register, (register, table), (register, piece)))
-        return self._concatenate(pieces, 8, width)
-
-    def _concatenate(self, pieces: list[str], bits: int, width: int) -> str:
-        while len(pieces) > 1:
-            pairs = zip(pieces[::2], pieces[1::2], strict=True)
-            pieces = [
-                self.shuffle(a, self.type(bits, width), range(2 * width), b) for a, b in pairs
-            ]
-            width *= 2
-        return pieces[0]
+        return self.concatenate(pieces, 8, width)

@@ -1,126 +1,167 @@
-"""Compiles a kernel for a CPU and calls it. Importing this module loads LLVM."""
+"""Compiles a kernel for a CPU, and runs it as jobs."""
 
 import ctypes
-import platform
-import weakref
+import math
+import struct
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 
-from tilecast.engine.kernel import Counter, Kernel, Operand, Words
+from tilecast.engine.kernel import Access, FloatRoute, Kernel, Operand, Steps, Words
 from tilecast.engine.llvm.avx2 import Avx2IR
+from tilecast.engine.llvm.avx512 import Avx512IR
 from tilecast.engine.llvm.ir import VectorIR
+from tilecast.engine.llvm.job import Header, Record, Role, job_functions
 from tilecast.engine.llvm.loop import FUNCTION, trace
-from tilecast.engine.numpy_executor import Interpreted
-from tilecast.engine.runs import cut, gather
+from tilecast.engine.llvm.objects import data_address
+from tilecast.engine.llvm.pool import LANES_TO_SHARE, MOST_THREADS, Pool
+from tilecast.engine.llvm.scalar import module_text
+from tilecast.engine.llvm.target import MachineCode, Target, host_target
+from tilecast.engine.strides import Rows
+from tilecast.engine.threads import thread_count
 
-llvm.initialize_native_target()
-llvm.initialize_native_asmprinter()
+PIECE_LANES = 1 << 13
+CLAIMS_PER_THREAD = 4
+LONGEST_JOB = 1 << 24  # lanes: some milliseconds, so that Ctrl-C is heard
 
-
-class Target(NamedTuple):
-    triple: str
-    cpu: str
-    features: str = ""
-
-    def machine(self) -> Any:
-        return llvm.Target.from_triple(self.triple).create_target_machine(
-            cpu=self.cpu, features=self.features, opt=2, jit=True
-        )
+_MASK_ALL_EXCEPTIONS = 0x1F80
+_ROUNDING_CONTROL = {"rne": 0, "rtm": 1 << 13, "rtp": 2 << 13, "rtz": 3 << 13}
 
 
-@cache
-def host_target(baseline: bool) -> Target:
-    triple = llvm.get_process_triple()
-    if baseline:
-        return Target(triple, "x86-64" if platform.machine() in ("x86_64", "AMD64") else "generic")
-    return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+class Runtime:
+    """The code that all kernels share."""
+
+    def __init__(self) -> None:
+        self.pool, target = Pool(), host_target(baseline=True)
+        *inner, run_pieces = job_functions(has_mxcsr=target.is_x86)
+        text = module_text(*inner, run_pieces, *self.pool.functions(run_pieces))
+        self.code = MachineCode(text, target)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # helpers outlive the interpreter
+        signature = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p)
+        self.run_job = signature(self.code.address("run_job"))
 
 
-def vector_lanes(kernel: Kernel) -> int:
-    """Two AVX2 registers a value: enough independent work, and few spills."""
-    return max(512 // max(kernel.lane_bits, 16), 16, kernel.group)
+runtime = cache(Runtime)
 
 
-def build_module(
-    kernel: Kernel, kinds: Sequence[type], element_flags: bool, target: Target, machine: Any
-) -> Any:
-    backend = Avx2IR if "+avx2" in target.features.split(",") else VectorIR
-    text = trace(backend(vector_lanes(kernel)), kernel, kinds, element_flags)
-    # A context of its own, because the shared one never frees its constants.
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
-    # No optimiser runs: the IR is already vectors, and measured no faster after one.
-    return module
+def float_route(kernel: Kernel, element_flags: bool, target: Target) -> FloatRoute | None:
+    """Only on x86-64. AArch64 detects tininess before rounding, so its flags would differ."""
+    route = kernel.float_route
+    if route is None or not (target.is_x86 and target.has("avx2", "fma", "f16c")):
+        return None
+    return None if element_flags and any(route.raises) else route
+
+
+def loop_text(
+    kernel: Kernel, accesses: Sequence[Access], element_flags: bool, target: Target
+) -> tuple[str, int]:
+    """The kernel's loop, and the lanes of its vectors."""
+    route = float_route(kernel, element_flags, target)
+    backend = Avx2IR if target.has("avx2") else VectorIR
+    if target.has("avx512bw", "avx512vl", "avx512vbmi"):
+        backend = Avx512IR
+    ir = backend(kernel.lanes(backend.register_bits, route and route.lane_bits))
+    return trace(
+        ir, kernel, route.body if route else kernel.body, accesses, element_flags
+    ), ir.lanes
 
 
 class Compiled:
-    piece_lanes = 1 << 19
-    longest_piece = 1 << 23  # some milliseconds, so that Ctrl-C is heard
+    piece_lanes = 1 << 16  # copies of strided data should stay in cache
     max_threads = 64
 
     def __init__(
-        self, kernel: Kernel, kinds: Sequence[type], element_flags: bool, baseline: bool
+        self, kernel: Kernel, accesses: Sequence[Access], element_flags: bool, baseline: bool
     ) -> None:
-        target = host_target(baseline)
-        machine = target.machine()
-        module = build_module(kernel, kinds, element_flags, target, machine)
-        self._engine = llvm.create_mcjit_compiler(module, machine)  # owns the machine code
-        # The garbage collector might otherwise free the engine's context first, and crash.
-        weakref.finalize(self, self._engine.close).atexit = False
-        self._engine.finalize_object()
+        self._runtime, target = runtime(), host_target(baseline)
+        text, self._width = loop_text(kernel, accesses, element_flags, target)
+        self._code = MachineCode(text, target)
+        self.route = route = float_route(kernel, element_flags, target)
+        invalid, *others = route.raises if route else (0,) * 5
+        self._header = [
+            self._code.address(FUNCTION),
+            self._width.bit_length() - 1,
+            kernel.group,
+            _MASK_ALL_EXCEPTIONS | _ROUNDING_CONTROL[route.rounding if route else "rne"],
+            int.from_bytes(bytes((invalid, 0, *others)), "little"),  # bit 1: a subnormal operand
+        ]
         self._ports = kernel.inputs + kernel.output_ports(element_flags)
-        self._vector_lanes = vector_lanes(kernel)
-        self._interpreted = Interpreted(kernel, element_flags)
-        types = [ctypes.c_void_p if issubclass(k, np.ndarray) else ctypes.c_uint64 for k in kinds]
-        types += [ctypes.c_void_p] * (len(self._ports) - len(kinds))
-        signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, *types)
-        self._function = signature(self._engine.get_function_address(FUNCTION))
+        self._records: list[int] = []
+        for position, port in enumerate(self._ports):
+            access = accesses[position] if position < len(accesses) else "output"
+            size = self._width * port.bits // 8 // port.per
+            advance = {"word": 0, "same": 0, "counter": self._width}.get(access, size)
+            is_copied = access == "adjacent" and not isinstance(port, Steps)
+            role = Role.OUTPUT if access == "output" else Role.INPUT if is_copied else Role.OTHER
+            self._records += 0, advance, role
 
     def __call__(self, inputs: Sequence[Operand], outputs: Sequence[Words], lanes: int) -> int:
-        whole = lanes - lanes % self._vector_lanes
-        flags = self._call(whole, (*inputs, *outputs)) if whole else 0
-        return flags if whole == lanes else flags | self._run_tail(inputs, outputs, whole, lanes)
+        return int(self._runtime.run_job(self.whole_job((*inputs, *outputs), lanes)))
 
-    def _call(self, lanes: int, operands: Sequence[Operand]) -> int:
-        arguments = [
-            x.ctypes.data if isinstance(x, np.ndarray) else x if isinstance(x, int) else x.start
-            for x in operands
-        ]
-        return int(self._function(lanes, *arguments))
+    def whole_job(self, operands: Sequence[Operand], lanes: int, threads: int = 1) -> bytes:
+        """For contiguous operands, as one piece."""
+        header = [*self._header, len(operands), 0, lanes, lanes, 0, 1, 1, threads]
+        return _packed(header + self._records_of(operands))
 
-    def _run_tail(
-        self, inputs: Sequence[Operand], outputs: Sequence[Words], start: int, stop: int
-    ) -> int:
-        """Runs the last few lanes in scratch arrays, so that no vector reaches past the real ones.
+    def run(self, operands: Sequence[Operand], lanes: int, rows: Rows | None, steps: int) -> int:
+        """On every thread that pays. Without `rows`, the operands are contiguous."""
+        if rows is None and lanes < 4 * LANES_TO_SHARE:
+            return int(self._runtime.run_job(self.whole_job(operands, lanes)))
+        records, axes, row_lanes = self._records_of(operands), [], lanes
+        if rows is not None:
+            *outer, row_lanes = rows.shape
+            records += self._strided(records, operands, rows)
+            padding = [0] * (len(records) // len(Record) - len(operands))
+            for axis in reversed(range(len(outer))):
+                axes += [outer[axis], *(strides[axis] for strides in rows.strides), *padding]
 
-        The scratch inputs repeat the real lanes, and so raise no other flag.
-        """
-        if any(isinstance(operand, Counter) for operand in inputs):  # a counter does not repeat
-            tails = [
-                cut(x, port, start, stop) for x, port in zip(inputs, self._ports, strict=False)
-            ]
-            ports = self._ports[len(inputs) :]
-            rooms = [gather(y, start // p.per, y.size) for y, p in zip(outputs, ports, strict=True)]
-            return self._interpreted(tails, rooms, stop - start)
-        scratch: list[Operand] = []
-        for operand, port in zip((*inputs, *outputs), self._ports, strict=True):
-            if isinstance(operand, np.ndarray):
-                tail = operand.reshape(-1)[start // port.per :]
-                scratch.append(tail.take(_first(self._vector_lanes // port.per), mode="wrap"))
-            else:
-                scratch.append(operand)
-        flags = self._call(self._vector_lanes, scratch)
-        for position, output in enumerate(outputs, len(inputs)):
-            tail = output.reshape(-1)[start // self._ports[position].per :]
-            tail[:] = np.asarray(scratch[position])[: tail.size]
+        piece_lanes = max(PIECE_LANES // steps // self._width, 1) * self._width
+        pieces = lanes // row_lanes * max(row_lanes // piece_lanes, 1)
+        worth = math.isqrt(lanes * steps // LANES_TO_SHARE)
+        threads = min(worth, pieces, MOST_THREADS, thread_count()) if worth > 1 else 1
+        if threads > self._runtime.pool.size.value:
+            self._runtime.pool.grow(threads, self._runtime.code.address("serve"))
+        at_once = min(max(pieces * LONGEST_JOB // (lanes * steps), threads), pieces)
+        claim = max(at_once // (threads * CLAIMS_PER_THREAD), 1)
+        rank = len(rows.shape) - 1 if rows else 0
+        header = [*self._header, len(records) // len(Record), rank, row_lanes, piece_lanes]
+        flags = 0
+        for first in range(0, pieces, at_once):
+            bout = [first, min(first + at_once, pieces), claim, threads]
+            flags |= self._runtime.run_job(_packed(header + bout + records + axes))
         return flags
 
+    def _records_of(self, operands: Sequence[Operand]) -> list[int]:
+        records = self._records.copy()
+        records[:: len(Record)] = [
+            data_address(x)
+            if isinstance(x, np.ndarray)
+            else _signed(x if isinstance(x, int) else x.start)
+            for x in operands
+        ]
+        return records
 
-@cache
-def _first(count: int) -> Words:
-    return np.arange(count)
+    def _strided(self, records: list[int], operands: Sequence[Operand], rows: Rows) -> list[int]:
+        """Sets the advances, and returns the further records that `trace` describes."""
+        words: list[int] = []
+        for position, access in enumerate(rows.accesses):
+            operand, port = operands[position], self._ports[position]
+            if access == "apart":
+                words.append(rows.strides[position][-1])
+                records[position * len(Record) + Record.ADVANCE] = words[-1] * self._width
+            if isinstance(port, Steps):
+                assert isinstance(operand, np.ndarray)
+                assert access != "adjacent" or rows.shape[-1] >= self._width
+                own = len(port.lengths)
+                words += *operand.shape[:own], *operand.strides[:own]
+        return [field for word in words for field in (word, 0, Role.OTHER)]
+
+
+def _signed(word: int) -> int:
+    return (word + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def _packed(words: list[int]) -> bytes:
+    assert len(words) > len(Header)
+    return struct.pack(f"{len(words)}q", *words)

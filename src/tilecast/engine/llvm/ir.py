@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable
 
-from tilecast.engine.backend import Arithmetic, Branch, Comparison, Logic
+from tilecast.engine.backend import Arithmetic, Branch, Comparison, FloatOperation, Logic, Turn
+
+_FLOATS = {16: "half", 32: "float", 64: "double"}
 
 
 class VectorIR:
     """Collects the instructions of one loop body. A vector is the name of an LLVM value."""
 
+    register_bits = 256
+
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
-        self.block = "loop"  # the label of the block that is being written
+        self.block = "entry"  # the label of the block that is being written
+        self.attributes = "nounwind"
         self.instructions: list[str] = []
         self.declarations: dict[str, str] = {}
 
@@ -31,6 +36,25 @@ class VectorIR:
         indices = [f"i32 {index}" for index in order]
         mask = f"<{len(indices)} x i32> <{', '.join(indices)}>"
         return self.emit(f"shufflevector {type_} {a}, {type_} {b}, {mask}")
+
+    def concatenate(self, pieces: list[str], bits: int, width: int) -> str:
+        while len(pieces) > 1:
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [
+                self.shuffle(a, self.type(bits, width), range(2 * width), b) for a, b in pairs
+            ]
+            width *= 2
+        return pieces[0]
+
+    def gather(self, addresses: str, bits: int) -> str:
+        return self.call(
+            f"llvm.masked.gather.v{self.lanes}i{bits}.v{self.lanes}p0",
+            self.type(bits),
+            (f"<{self.lanes} x ptr>", addresses),
+            ("i32", "1"),
+            (self.type(1), "splat (i1 true)"),
+            (self.type(bits), "poison"),
+        )
 
     def load_halves(self, address: str, bits: int) -> tuple[str, str, list[int]]:
         """The upper and lower halves of words, and which word each lane holds."""
@@ -90,21 +114,14 @@ class VectorIR:
         return self.arithmetic("lshr", a, count, bits), self.arithmetic("shl", a, rest, bits)
 
     def look_up(self, table: tuple[int, ...], index: str, bits: int) -> str:
-        name, type_, pointers = f"@table{len(self.declarations)}", self.type(bits), self.lanes
+        name = f"@table{len(self.declarations)}"
         entries = ", ".join(f"i{bits} {entry}" for entry in table)
         self.declarations[name] = f"{name} = private constant [{len(table)} x i{bits}] [{entries}]"
         # Clamped again, so that not even a wrong kernel reads outside the table.
         index = self.arithmetic("umin", index, self.constant(len(table) - 1, bits), bits)
         offsets = self.resize(index, bits, 32)
         addresses = self.emit(f"getelementptr i{bits}, ptr {name}, {self.type(32)} {offsets}")
-        return self.call(
-            f"llvm.masked.gather.v{self.lanes}i{bits}.v{self.lanes}p0",
-            type_,
-            (f"<{pointers} x ptr>", addresses),
-            ("i32", "1"),
-            (self.type(1), "splat (i1 true)"),
-            (type_, "poison"),
-        )
+        return self.gather(addresses, bits)
 
     def quotient(self, a: str, b: str, shift: int, at_most: int) -> str:
         if at_most > 24:
@@ -131,16 +148,72 @@ class VectorIR:
         self.instructions.append(f"br i1 {every}, label %{name}.then, label %{name}.else")
         sides = []
         for label, branch in (("then", then), ("else", otherwise)):
-            self._start_block(f"{name}.{label}")
+            self.start_block(f"{name}.{label}")
             sides.append([(f"[{vector}, %{self.block}]", bits) for vector, bits in branch()])
             self.instructions.append(f"br label %{name}.end")
-        self._start_block(f"{name}.end")
+        self.start_block(f"{name}.end")
         return [
             (self.emit(f"phi {self.type(bits)} {first}, {second}"), bits)
             for (first, bits), (second, _) in zip(*sides, strict=True)
         ]
 
-    def _start_block(self, label: str) -> None:
+    def repeat(self, counts: list[str], turn: Turn, start: list[tuple[str, int]]) -> list[str]:
+        count = counts[0]
+        for other in counts[1:]:
+            count = self.call("llvm.umin.i64", "i64", ("i64", count), ("i64", other))
+        is_empty, before = self.emit(f"icmp eq i64 {count}, 0"), self.block
+        name = is_empty.removeprefix("%")
+        self.instructions.append(f"br i1 {is_empty}, label %{name}.end, label %{name}.turn")
+        self.start_block(f"{name}.turn")
+        types, firsts = ["i64", *(self.type(n) for _, n in start)], ["0", *(x for x, _ in start)]
+        head = len(self.instructions)
+        position, *carried = (self.emit("phi") for _ in types)  # completed below
+        lasts = [self.emit(f"add nuw i64 {position}, 1"), *turn(position, carried)]
+        more = self.emit(f"icmp ult i64 {lasts[0]}, {count}")
+        self.instructions.append(f"br i1 {more}, label %{name}.turn, label %{name}.end")
+        choices = [
+            f"{type_} [{first}, %{before}], [{last}, %{self.block}]"
+            for type_, first, last in zip(types, firsts, lasts, strict=True)
+        ]
+        for line, choice in enumerate(choices, head):
+            self.instructions[line] += f" {choice}"
+        self.start_block(f"{name}.end")
+        return [self.emit(f"phi {choice}") for choice in choices[1:]]
+
+    def float_operation(
+        self, operation: FloatOperation, operands: list[str], bits: int, new_bits: int
+    ) -> str:
+        """LLVM neither folds, moves nor drops a constrained operation, so its flags are real."""
+        source, result = self._floats(bits), self._floats(new_bits)
+        name = f"{operation}.v{self.lanes}f{new_bits}"
+        if operation == "sitofp":
+            name, arguments = f"{name}.v{self.lanes}i{bits}", [(self.type(bits), operands[0])]
+        else:
+            name += f".v{self.lanes}f{bits}" * (bits != new_bits)
+            arguments = [(source, self._as_floats(x, bits)) for x in operands]
+        if operation != "fpext":
+            arguments.append(("metadata", '!"round.dynamic"'))
+        floats = self._constrained(name, result, *arguments)
+        return self.emit(f"bitcast {result} {floats} to {self.type(new_bits)}")
+
+    def is_nan(self, a: str, bits: int) -> str:
+        floats, name = (self._floats(bits), self._as_floats(a, bits)), f"fcmp.v{self.lanes}f{bits}"
+        return self._constrained(name, self.type(1), floats, floats, ("metadata", '!"uno"'))
+
+    def _constrained(self, name: str, result: str, *arguments: tuple[str, str]) -> str:
+        strict = "metadata", '!"fpexcept.strict"'
+        value = self.call(f"llvm.experimental.constrained.{name}", result, *arguments, strict)
+        self.instructions[-1] += " strictfp"
+        self.attributes = "nounwind strictfp"
+        return value
+
+    def _floats(self, bits: int) -> str:
+        return f"<{self.lanes} x {_FLOATS[bits]}>"
+
+    def _as_floats(self, a: str, bits: int) -> str:
+        return self.emit(f"bitcast {self.type(bits)} {a} to {self._floats(bits)}")
+
+    def start_block(self, label: str) -> None:
         self.block = label
         self.instructions.append(f"{label}:")
 

@@ -1,41 +1,46 @@
 """Traces a kernel into an LLVM function that loops over whole vectors.
 
-i32 run(i64 lanes, then per input a pointer or an i64, then per output a pointer)
+    i64 run(ptr frame, i64 lanes)
+
+The frame has a word for each input and output: an address, or the input itself. Then, input by
+input, come its stride if its words lie apart, and the lengths and the strides of its steps.
+`lanes` is whole vectors, or less than one: then the last group stands in for the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import count
+from typing import Any
 
-import numpy as np
-
-from tilecast.engine.kernel import Counter, Halves, Kernel, Port, evaluate, flags_of
+from tilecast.engine.kernel import Access, Body, Halves, Kernel, Port, Steps, evaluate, flags_of
 from tilecast.engine.lanes import Lanes
 from tilecast.engine.llvm.ir import VectorIR
+from tilecast.engine.series import Series
 
 FUNCTION = "run"
-_REGISTER_BITS = 256
 _CACHE_LINE_BYTES = 64
 _PREFETCH_BYTES = 1024
 
 
-def trace(ir: VectorIR, kernel: Kernel, kinds: Sequence[type], element_flags: bool) -> str:
-    """`kinds` holds the type of each operand: ndarray, int or Counter."""
-    parameters, arguments, order = ["i64 %count"], [], list(range(ir.lanes))
-    for position, (kind, port) in enumerate(zip(kinds, kernel.inputs, strict=True)):
-        name, is_array = f"%input{position}", issubclass(kind, np.ndarray)
-        parameters.append(f"{'ptr' if is_array else 'i64'} {name}")
-        if is_array and port.per == 1:
-            _prefetch(ir, name, port)
-        if isinstance(port, Halves):
-            upper, lower, order = ir.load_halves(_address(ir, name, port), port.bits)
-            arguments += [Lanes(ir, half, port.bits // 2) for half in (upper, lower)]
-        else:
-            read = _load if is_array else _count if kind is Counter else _splat
-            arguments.append(Lanes(ir, read(ir, name, port), port.bits))
+def trace(
+    ir: VectorIR, kernel: Kernel, body: Body, accesses: Sequence[Access], element_flags: bool
+) -> str:
+    output_ports = kernel.output_ports(element_flags)
+    frame = (_frame_word(ir, position) for position in count())
+    words = [next(frame) for _ in kernel.inputs + output_ports]
+    readers = [
+        _reader(ir, word, port, access, frame, kernel.group)
+        for word, port, access in zip(words, kernel.inputs, accesses, strict=False)
+    ]
+    entry_length, ir.block = len(ir.instructions), "loop"
 
-    results, flags = evaluate(kernel.body, arguments, element_flags)
-    for position, port in enumerate(kernel.output_ports(element_flags)):
-        parameters.append(f"ptr %output{position}")
-        _store(ir, f"%output{position}", port, results[position], order)
+    arguments, order = [read() for read in readers], list(range(ir.lanes))
+    if isinstance(port := kernel.inputs[0], Halves):
+        upper, lower, order = arguments[0]
+        arguments = [Lanes(ir, half, port.bits // 2) for half in (upper, lower)]
+    results, flags = evaluate(body, arguments, element_flags)
+    for word, port, result in zip(words[len(readers) :], output_ports, results, strict=True):
+        _store(ir, _pointer(ir, word), port, result, order)
     witnesses = [flags] if isinstance(flags, Lanes) else [signal.witness for signal in flags]
     operation = "or" if isinstance(flags, Lanes) else "umax"
     totals = [_Total(ir, lanes, operation) for lanes in witnesses]
@@ -46,22 +51,23 @@ def trace(ir: VectorIR, kernel: Kernel, kinds: Sequence[type], element_flags: bo
         final = [x._replace(witness=y.final()) for x, y in zip(flags, totals, strict=True)]
         each = flags_of(final, Lanes(ir, "zeroinitializer", 8))
     byte = ir.call(f"llvm.vector.reduce.or.v{ir.lanes}i8", "i8", (ir.type(8), each.vector))
-    raised = ir.emit(f"zext i8 {byte} to i32")
+    raised = ir.emit(f"zext i8 {byte} to i64")
     return "\n".join(
         [
-            f"define i32 @{FUNCTION}({', '.join(parameters)}) nounwind {{",
+            f"define i64 @{FUNCTION}(ptr %frame, i64 %count) {ir.attributes} {{",
             "entry:",
+            *ir.instructions[:entry_length],
             "br label %loop",
             "loop:",
             f"%lane = phi i64 [0, %entry], [%next, %{ir.block}]",
             *(total.phi for total in totals),
-            *ir.instructions[:loop_length],
+            *ir.instructions[entry_length:loop_length],
             f"%next = add nuw i64 %lane, {ir.lanes}",
             "%more = icmp ult i64 %next, %count",
             "br i1 %more, label %loop, label %exit",
             "exit:",
             *ir.instructions[loop_length:],
-            f"ret i32 {raised}",
+            f"ret i64 {raised}",
             "}",
             *ir.declarations.values(),
         ]
@@ -73,7 +79,7 @@ class _Total:
 
     def __init__(self, ir: VectorIR, lanes: Lanes, operation: str) -> None:
         self._ir, self._bits = ir, lanes.bits
-        self._count = min(ir.lanes, _REGISTER_BITS // lanes.bits)
+        self._count = min(ir.lanes, ir.register_bits // lanes.bits)
         self._type = type_ = ir.type(lanes.bits, self._count)
         total = before = f"%before{len(ir.instructions)}"
         for start in range(0, ir.lanes, self._count):
@@ -89,6 +95,67 @@ class _Total:
     def final(self) -> Lanes:
         repeated = (lane % self._count for lane in range(self._ir.lanes))
         return Lanes(self._ir, self._ir.shuffle(self._total, self._type, repeated), self._bits)
+
+
+def _frame_word(ir: VectorIR, position: int) -> str:
+    return ir.emit(f"load i64, ptr {ir.emit(f'getelementptr i64, ptr %frame, i64 {position}')}")
+
+
+def _pointer(ir: VectorIR, word: str) -> str:
+    return ir.emit(f"inttoptr i64 {word} to ptr")
+
+
+def _reader(
+    ir: VectorIR, word: str, port: Port, access: Access, frame: Iterator[str], group: int
+) -> Callable[[], Any]:
+    """Writes what an input needs before the loop, and returns what reads it inside."""
+    if access == "counter":
+        steps = ir.resize(_lane_numbers(ir, group), 32, port.bits)
+        return partial(_count, ir, word, port, steps)
+    if access == "word":
+        constant = Lanes(ir, ir.resize(_splat(ir, word, 64), 64, port.bits), port.bits)
+        return lambda: constant
+    base = _pointer(ir, word)
+    load = {"adjacent": _load, "same": _load_one}.get(access)
+    if load is None:
+        stride, numbers = next(frame), ir.resize(_lane_numbers(ir, group), 32, 64)
+        offsets = ir.arithmetic("mul", numbers, _splat(ir, stride, 64), 64)
+        load = partial(_gather, stride=stride, offsets=offsets)
+
+    if isinstance(port, Steps):
+        lengths, strides = ([next(frame) for _ in port.lengths] for _ in range(2))
+
+        def read_step(index: tuple[Any, ...]) -> Lanes:
+            address = base
+            for position, stride in zip(index, strides, strict=True):
+                offset = ir.emit(f"mul i64 {position}, {stride}")
+                address = ir.emit(f"getelementptr i8, ptr {address}, i64 {offset}")
+            return Lanes(ir, load(ir, address, port), port.bits)
+
+        return partial(Series, read_step, port.lengths, tuple(lengths))
+    if access == "same":
+        constant = Lanes(ir, load(ir, base, port), port.bits)
+        return lambda: constant
+
+    def read() -> Any:
+        if access == "adjacent" and port.per == 1:
+            _prefetch(ir, base, port)
+        if isinstance(port, Halves):
+            return ir.load_halves(_address(ir, base, port), port.bits)
+        return Lanes(ir, load(ir, base, port), port.bits)
+
+    return read
+
+
+def _lane_numbers(ir: VectorIR, group: int) -> str:
+    """0, 1, 2 and so on, but for the lanes past `count`, which repeat the last group's."""
+    starts, places = (
+        f"<{', '.join(f'i32 {lane & mask}' for lane in range(ir.lanes))}>"
+        for mask in (-group, group - 1)
+    )
+    real = ir.call("llvm.umin.i64", "i64", ("i64", "%count"), ("i64", str(ir.lanes)))
+    last = ir.emit(f"trunc i64 {ir.emit(f'sub i64 {real}, {group}')} to i32")
+    return ir.arithmetic("add", ir.arithmetic("umin", starts, _splat(ir, last, 32), 32), places, 32)
 
 
 def _address(ir: VectorIR, base: str, port: Port) -> str:
@@ -113,6 +180,15 @@ def _load(ir: VectorIR, base: str, port: Port) -> str:
     return ir.shuffle(words, type_, (lane // port.per for lane in range(ir.lanes)))
 
 
+def _load_one(ir: VectorIR, base: str, port: Port) -> str:
+    return _splat(ir, ir.emit(f"load i{port.bits}, ptr {base}, align 1"), port.bits)
+
+
+def _gather(ir: VectorIR, base: str, port: Port, stride: str = "", offsets: str = "") -> str:
+    first = ir.emit(f"getelementptr i8, ptr {base}, i64 {ir.emit(f'mul i64 %lane, {stride}')}")
+    return ir.gather(ir.emit(f"getelementptr i8, ptr {first}, {ir.type(64)} {offsets}"), port.bits)
+
+
 def _store(ir: VectorIR, base: str, port: Port, result: Lanes, order: list[int]) -> None:
     words = ir.resize(result.vector, result.bits, port.bits)
     sources = [order.index(element) for element in range(0, ir.lanes, port.per)]
@@ -122,12 +198,11 @@ def _store(ir: VectorIR, base: str, port: Port, result: Lanes, order: list[int])
     ir.instructions.append(f"store {type_} {words}, ptr {address}, align 1")
 
 
-def _splat(ir: VectorIR, word: str, port: Port) -> str:
-    first = ir.emit(f"insertelement {ir.type(64)} poison, i64 {word}, i32 0")
-    return ir.resize(ir.shuffle(first, ir.type(64), [0] * ir.lanes), 64, port.bits)
+def _splat(ir: VectorIR, scalar: str, bits: int) -> str:
+    first = ir.emit(f"insertelement {ir.type(bits)} poison, i{bits} {scalar}, i32 0")
+    return ir.shuffle(first, ir.type(bits), [0] * ir.lanes)
 
 
-def _count(ir: VectorIR, start: str, port: Port) -> str:
-    first = _splat(ir, ir.emit(f"add i64 {start}, %lane"), port)
-    steps = ", ".join(f"i{port.bits} {lane}" for lane in range(ir.lanes))
-    return ir.arithmetic("add", first, f"<{steps}>", port.bits)
+def _count(ir: VectorIR, start: str, port: Port, steps: str) -> Lanes:
+    first = ir.resize(_splat(ir, ir.emit(f"add i64 {start}, %lane"), 64), 64, port.bits)
+    return Lanes(ir, ir.arithmetic("add", first, steps, port.bits), port.bits)

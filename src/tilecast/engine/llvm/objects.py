@@ -1,0 +1,56 @@
+"""Where CPython and NumPy keep an object's fields. Nothing is trusted until a sample agrees."""
+
+import ctypes
+import sys
+import sysconfig
+from enum import IntEnum
+
+import numpy as np
+
+from tilecast.engine.kernel import Words
+from tilecast.engine.llvm.scalar import WORD_BYTES
+
+C_CONTIGUOUS = 1
+
+
+class Field(IntEnum):
+    """In words. NumPy's are those of `PyArrayObject_fields`, alike in 1.x and 2.x."""
+
+    TYPE = 1
+    DATA = 2
+    RANK = 3  # a C int
+    SHAPE = 4
+    DTYPE = 7
+    FLAGS = 8  # a C int
+
+
+def word_at(address: int, index: int) -> int:
+    return ctypes.c_uint64.from_address(address + index * WORD_BYTES).value
+
+
+def _layout_is_known() -> bool:
+    if (
+        sys.implementation.name != "cpython"
+        or sys.byteorder != "little"
+        or sysconfig.get_config_var("Py_GIL_DISABLED")
+        or object.__basicsize__ != Field.DATA * WORD_BYTES
+        or np.ndarray.__basicsize__ <= Field.FLAGS * WORD_BYTES
+    ):
+        return False
+    whole = np.empty((3, 5, 7), np.uint16)
+    return all(
+        word_at(id(x), Field.TYPE) == id(np.ndarray)
+        and word_at(id(x), Field.DATA) == x.ctypes.data
+        and word_at(id(x), Field.RANK) & 0xFFFFFFFF == x.ndim
+        and word_at(id(x), Field.DTYPE) == id(x.dtype)
+        and word_at(id(x), Field.FLAGS) & C_CONTIGUOUS == x.flags.c_contiguous
+        and word_at(word_at(id(x), Field.SHAPE), 1) == x.shape[1]
+        for x in (whole, whole[1, :, 2:].view(np.int16))
+    )
+
+
+LAYOUT_IS_KNOWN = _layout_is_known()
+
+
+def data_address(array: Words) -> int:
+    return word_at(id(array), Field.DATA) if LAYOUT_IS_KNOWN else int(array.ctypes.data)

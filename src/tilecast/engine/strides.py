@@ -1,0 +1,80 @@
+"""Seeing operands as rows of lanes, so that generated code can walk them where they lie."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilecast.engine.kernel import Access, Counter, Kernel, Operand, Port, Steps, Words
+
+_SHORTEST_ROW = 32  # below this, copying the operands costs less than starting each row
+
+
+class Rows(NamedTuple):
+    """The last axis runs along the lanes."""
+
+    shape: Sequence[int]
+    strides: Sequence[Sequence[int]]  # of each input and output: bytes, or a counter's steps
+    accesses: tuple[Access, ...]  # of each input
+
+
+def plain_accesses(inputs: Sequence[Operand]) -> tuple[Access, ...]:
+    return tuple(
+        [
+            "adjacent" if isinstance(x, np.ndarray) else "word" if isinstance(x, int) else "counter"
+            for x in inputs
+        ]
+    )
+
+
+def find_rows(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[Words]) -> Rows | None:
+    """None if the operands must be copied, or are better copied."""
+    shape = outputs[0].shape
+    ports = [*kernel.inputs, *[Port(8)] * len(outputs)]
+    found = [_strides(x, port, shape) for x, port in zip((*inputs, *outputs), ports, strict=True)]
+    known = [strides for strides in found if strides is not None]
+    if kernel.group > 1 or len(known) < len(found):
+        return None
+    shape, strides = _merged(shape, known)
+    lanes, steps = shape[-1], [each[-1] for each in strides]
+    if lanes > 1 and steps[len(inputs) :] != [y.itemsize for y in outputs]:
+        return None
+    accesses = list(plain_accesses(inputs))
+    for position, (port, step) in enumerate(zip(kernel.inputs, steps, strict=False)):
+        if accesses[position] != "adjacent":
+            continue
+        if step == 0 and type(port) in (Port, Steps):
+            accesses[position] = "same"
+        elif step * 8 != port.bits or (isinstance(port, Steps) and lanes < kernel.lanes(512)):
+            accesses[position] = "apart"  # steps cannot be copied to fill a vector
+    if not kernel.folds and (lanes < _SHORTEST_ROW or "apart" in accesses):
+        return None
+    return Rows(shape, strides, tuple(accesses))
+
+
+def _strides(operand: Operand, port: Port, shape: tuple[int, ...]) -> Sequence[int] | None:
+    if isinstance(operand, int):
+        return [0] * len(shape)
+    if isinstance(operand, Counter):
+        return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    own = len(port.lengths) if isinstance(port, Steps) else 0
+    fits = operand.shape[own:] == shape and operand.dtype.isnative
+    return operand.strides[own:] if fits else None
+
+
+def _merged(
+    shape: tuple[int, ...], strides: list[Sequence[int]]
+) -> tuple[tuple[int, ...], list[Sequence[int]]]:
+    """The same walk in C order, on as few axes as will do."""
+    extents: list[int] = []
+    axes: list[list[int]] = []
+    for extent, *steps in zip(shape, *strides, strict=True):
+        if extent == 1:
+            continue
+        if axes and axes[-1] == [step * extent for step in steps]:
+            extents[-1], axes[-1] = extents[-1] * extent, steps
+        else:
+            extents.append(extent)
+            axes.append(steps)
+    return tuple(extents or [1]), list(zip(*axes or [[0] * len(strides)], strict=True))
