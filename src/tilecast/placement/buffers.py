@@ -3,10 +3,9 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from tilecast.errors import ArgumentError
-from tilecast.formats import Codes, Format, catalog
+from tilecast.formats import Codes, Format
+from tilecast.formats.dtypes import without_sign_extension
 from tilecast.formats.storage import Bytes, from_device_bytes, swap_nibbles, to_device_bytes
 from tilecast.formats.validation import check_width
 from tilecast.placement.geometry import arrange, arrange_array, close_axis, stored_words
@@ -40,9 +39,7 @@ def recover(data: Bytes, fmt: Format, options: Placement) -> Codes:
         )
     region = replace(geometry, shape=check_valid(options.valid, shape))
     if fmt.bits == 4 and options.packing == "unpacked":
-        codes = region.extract(data)
-        if fmt == catalog.S4X2:  # a sign-extended byte
-            codes = np.where(codes >= 0xF8, codes & 0xF, codes)
+        codes = without_sign_extension(region.extract(data), fmt)
         check_width(codes, fmt)
         return codes
     if fmt.bits == 4 and options.nibble_order == "high-first":

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,17 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilecast._support.atomic import PathLike, reporting_os_errors
+from tilecast._support.atomic import PathLike, all_or_nothing, make_folders, reporting_os_errors
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, FileError
-from tilecast.formats import Codes
 from tilecast.golden.job import run
 from tilecast.golden.operations.trials import edge_trial, showable_causes, unseen_causes
 from tilecast.golden.request import Request
 from tilecast.io.options import WriteOptions
 from tilecast.io.writing import open_sink
-from tilecast.placement.geometry import arrange, stored_positions
-from tilecast.placement.shapes import Shape, check_valid
 
 if TYPE_CHECKING:
     from tilecast.ops.blocks import BlockArray
@@ -88,7 +83,7 @@ def write_case(
     golden_options: WriteOptions,
     scale_options: WriteOptions = _PLAIN,
 ) -> list[Path]:
-    """With no `input_options`, only the golden. No file is replaced before all are written."""
+    """With no `input_options`, only the golden. The files appear together or not at all."""
     paths, shape, count = case_paths(case, folder), case.input.shape, len(case.inputs)
     for options in filter(None, (input_options, golden_options)):
         if options.valid is not None or options.kind not in (None, "raw"):
@@ -98,40 +93,23 @@ def write_case(
 
     golden = case.golden
     golden_options = replace(golden_options, shape=golden_options.shape or shape)
-    elements = golden if isinstance(golden, Array) else golden.elements
-    planned = [(paths[count], elements, golden_options, case._pad)]
+    arrays = (
+        [(paths[count], golden, golden_options, case._pad)] if isinstance(golden, Array) else []
+    )
     if input_options is not None:
-        planned += [
-            (path, x, input_options, 0) for path, x in zip(paths, case.inputs, strict=False)
-        ]
-    # This finds options that do not fit before a folder is made.
-    writers = [
-        _writer(path, x, case.valid, shape, options, pad) for path, x, options, pad in planned
-    ]
+        arrays += [(path, x, input_options, 0) for path, x in zip(paths, case.inputs, strict=False)]
 
-    with reporting_os_errors("create", folder):
-        os.makedirs(folder, exist_ok=True)
-    with ExitStack() as files:
+    with all_or_nothing(), ExitStack() as files:
+        make_folders(folder)
+        # Every file is opened first, which refuses a case that cannot fit before any is written.
+        sinks = []
+        for path, x, options, pad in arrays:
+            region = replace(options, shape=options.shape or shape, valid=case.valid)
+            sinks.append((files.enter_context(open_sink(path, x.format, shape, region, pad)), x))
         if not isinstance(golden, Array):
             from tilecast.golden.generating.blocks import write_blocks
 
             write_blocks(files, paths[count], golden, golden_options, scale_options)
-            del writers[0]
-        for write in writers:
-            write(files)
+        for write, x in sinks:
+            write(x.codes[tuple(map(slice, case.valid))])
     return paths[count:] if input_options is None else paths
-
-
-def _writer(
-    path: Path, array: Array, valid: Shape, shape: Shape, options: WriteOptions, pad: int
-) -> Callable[[ExitStack], None]:
-    fmt, shape = array.format, options.shape or shape
-    geometry = replace(arrange(shape, fmt, options), shape=check_valid(valid, shape))
-    codes: Codes = array.codes[tuple(map(slice, valid))]
-    options = replace(options, shape=shape, valid=valid)
-    if pad:  # a sink pads with zeros only, so it gets the stored sequence itself
-        stored = np.full(geometry.length, pad, fmt.code_dtype)
-        stored[stored_positions(geometry, np.arange(math.prod(valid)))] = codes.reshape(-1)
-        packing = "unpacked" if options.packing == "unpacked" else None
-        codes, options = stored, WriteOptions(packing=packing, nibble_order=options.nibble_order)
-    return lambda files: files.enter_context(open_sink(path, fmt, codes.shape, options))(codes)
