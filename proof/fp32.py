@@ -14,7 +14,7 @@ from functools import cache, lru_cache, partial
 import numpy as np
 
 import tilecast as tc
-from proof.judge import Expected, MismatchError, check, check_rearranged, exact_results
+from proof.judge import MismatchError, check, check_rearranged, exact_results
 from tilecast.exact.values import Value, decode
 
 CHUNK = 1 << 19
@@ -22,61 +22,60 @@ CHUNKS = range((1 << 32) // CHUNK)
 _SIGN = 1 << 31
 _FP32 = tc.get_format("fp32")
 _OFFSETS = np.arange(CHUNK, dtype=np.uint32)
-_ONLY_ZEROS_IN_LOW_BITS = 2.0**40  # 24 significant bits lie above the 16 that are kept
+# The code of 2**40, from where all 24 significant bits lie above the 16 that are kept.
+_ONLY_ZEROS_IN_LOW_BITS = (127 + 40) << 23
 
 
 def sweep(destination: str, rounding: str, saturate: bool, chunks: Iterable[int] = CHUNKS) -> int:
     """Returns how many inputs it checked."""
-    count, codes = 0, np.empty(CHUNK, np.uint32)
-    x = tc.from_codes(codes, "fp32")
-    operation = partial(tc.convert, x, destination, rounding=rounding, saturate=saturate)
-    rng, samples = np.random.default_rng(0), []
-    for chunk in chunks:
-        np.add(_OFFSETS, chunk * CHUNK, out=codes)
-        edges = _edges(chunk * CHUNK, destination)
-        expected = _expected(codes, edges, destination, rounding, saturate)
-        check(operation, expected, lambda index: f"FP32 {codes[index]:#010x}")
-        count += CHUNK
-        picked = np.unique([*edges[:-1] % CHUNK, *(edges[1:] - 1) % CHUNK, rng.integers(CHUNK)])
-        samples.append([np.broadcast_to(part, CHUNK)[picked] for part in (codes, *expected)])
-    inputs, results, flags = map(np.concatenate, zip(*samples, strict=True))
-    check_rearranged(
-        tc.from_codes(inputs, "fp32"), destination, rounding, saturate, (results, flags)
-    )
-    return count
-
-
-def _edges(first: int, destination: str) -> np.ndarray:
-    """Where the runs of a chunk start, and where the last one stops."""
-    all_starts = _run_starts(destination)
-    inside = all_starts[slice(*np.searchsorted(all_starts, [first + 1, first + CHUNK]))]
-    return np.array([first, *inside, first + CHUNK])
-
-
-def _expected(
-    codes: np.ndarray, edges: np.ndarray, destination: str, rounding: str, saturate: bool
-) -> Expected:
-    first, starts, lasts = int(codes[0]), edges[:-1], edges[1:] - 1
+    fmt, firsts = tc.get_format(destination), np.unique(list(chunks)).astype(np.int64) * CHUNK
+    starts, lasts = _runs(firsts, destination)
     asked, positions = np.unique([starts, lasts], return_inverse=True)
     answers = exact_results(map(_value, asked.tolist()), "fp32", destination, rounding, saturate)
     (results, last_results), (flags, last_flags) = (x[positions.reshape(2, -1)] for x in answers)
+    wrapped = (flags & tc.Flags.OF != 0) & (starts % _SIGN < _ONLY_ZEROS_IN_LOW_BITS)
+    wrapped &= fmt.is_integer and not saturate
+    if np.any(changes := (flags != last_flags) | ((results != last_results) & ~wrapped)):
+        raise MismatchError(f"the exact model changes after FP32 {starts[changes][0]:#010x}")
 
-    fmt, low_end = tc.get_format(destination), abs(float(codes[:1].view(np.float32)[0]))
-    wraps = fmt.is_integer and not saturate and low_end < _ONLY_ZEROS_IN_LOW_BITS
-    wrapped = (flags & tc.Flags.OF != 0) & wraps
-    if np.any((flags != last_flags) | ((results != last_results) & ~wrapped)):
-        raise MismatchError(f"the exact model changes inside a run after FP32 {first:#010x}")
-    if len(starts) == 1 and not wrapped.any():
-        return results, flags
-    lengths = np.diff(edges)
-    if not wrapped.any():
-        return results.repeat(lengths), flags.repeat(lengths)
+    codes, lengths = np.empty(CHUNK, np.uint32), lasts - starts + 1
+    options = {"format": destination, "rounding": rounding, "saturate": saturate}
+    operation = partial(tc.convert, tc.from_codes(codes, "fp32"), **options)
+    rng, samples = np.random.default_rng(0), []
+    for first, *bounds in zip(
+        firsts.tolist(), *starts.searchsorted([firsts, firsts + CHUNK]), strict=True
+    ):
+        np.add(_OFFSETS, np.uint32(first), out=codes)
+        runs = slice(*bounds)
+        expected = [_spread(part[runs], lengths[runs]) for part in (results, flags)]
+        if wrapped[runs].any():
+            expected[0] = _low_bits(codes, fmt, rounding)
+            ends = expected[0][starts[runs] - first], expected[0][lasts[runs] - first]
+            if not np.array_equal(ends, (results[runs], last_results[runs])):
+                raise MismatchError(f"the exact model wraps otherwise after FP32 {first:#010x}")
+        check(operation, expected, lambda index: f"FP32 {codes[index]:#010x}")
+        picked = rng.integers(CHUNK)
+        samples.append([part[picked % part.size] for part in (codes, *expected)])
+
+    inputs, *expected = map(np.append, (asked, *answers), zip(*samples, strict=True))
+    check_rearranged(tc.from_codes(inputs, "fp32"), expected, **options)
+    return firsts.size * CHUNK
+
+
+def _runs(firsts: np.ndarray, destination: str) -> tuple[np.ndarray, np.ndarray]:
+    """The first and last code of each run in these chunks. No run leaves its chunk."""
+    edges = np.union1d(_run_starts(destination), [firsts, firsts + CHUNK])
+    inside = np.flatnonzero(np.isin(edges - edges % CHUNK, firsts))
+    return edges[inside], edges[inside + 1] - 1
+
+
+def _spread(answers: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    return answers if answers.size == 1 else answers.repeat(lengths)
+
+
+def _low_bits(codes: np.ndarray, fmt: tc.Format, rounding: str) -> np.ndarray:
     whole = _ROUND[rounding](codes.view(np.float32).astype(np.float64)).astype(np.int64)
-    low_bits = (whole & ((1 << fmt.bits) - 1)).astype(fmt.code_dtype)
-    ends = low_bits[starts - first], low_bits[lasts - first]
-    if not np.array_equal(ends, (results, last_results)):
-        raise MismatchError(f"the exact model wraps otherwise after FP32 {first:#010x}")
-    return low_bits, flags.repeat(lengths)
+    return (whole & ((1 << fmt.bits) - 1)).astype(fmt.code_dtype)
 
 
 def _round_to_odd(x: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from tilecast.exact.values import Value
 from tilecast.plans.conversion import resolve_conversion
 
 Expected = tuple[np.ndarray, np.ndarray]  # codes and flags; length 1 if all elements are alike
+MODES = [mode.value for mode in tc.Rounding]
 _TWO_VECTORS = 64
 
 
@@ -46,10 +47,8 @@ def check(
         raise MismatchError(f"the run from {name(0)} raises {summed.flags}, not {raised}")
 
 
-def check_rearranged(
-    x: tc.Array, destination: str, rounding: str, saturate: bool, expected: Expected
-) -> None:
-    """Checks a conversion for the faults that inputs in order would hide.
+def check_rearranged(x: tc.Array, expected: Expected, **options: object) -> None:
+    """Checks `tc.convert(x, **options)` for the faults that inputs in order would hide.
 
     Neighbours mostly share a result, which hides lanes that are mixed up or never written. And
     the summed flags of many inputs hide one that raises too much or too little.
@@ -58,7 +57,7 @@ def check_rearranged(
 
     def check_at(order: np.ndarray) -> None:
         check(
-            partial(tc.convert, x[order], destination, rounding=rounding, saturate=saturate),
+            partial(tc.convert, x[order], **options),
             (codes[order], flags[order]),
             lambda index: f"{x.format} {x.format.hex(x.codes[order[index]])}",
         )

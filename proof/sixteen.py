@@ -13,7 +13,7 @@ def sweep(source: str, destination: str, rounding: str, saturate: bool, stride: 
     """Returns how many inputs it checked."""
     x = tc.from_codes(np.arange(0, 1 << 16, stride, dtype=np.uint16), source)
     expected = exact_results(_values(source, stride), source, destination, rounding, saturate)
-    check_rearranged(x, destination, rounding, saturate, expected)
+    check_rearranged(x, expected, format=destination, rounding=rounding, saturate=saturate)
     return x.size
 
 

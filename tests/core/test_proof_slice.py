@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import tilecast as tc
-from proof import division, fp32, sixteen
+from proof import arithmetic, fp32, narrowing, sixteen
+from proof.__main__ import conversion_name, sweeps
 from proof.judge import MismatchError
 
 MODES = [mode.value for mode in tc.Rounding]
@@ -37,10 +38,58 @@ def test_sixteen_bit_sources(source):
         assert sixteen.sweep(source, fmt.name, rng.choice(MODES), rng.random() < 0.5, 31) == 2115
 
 
-@pytest.mark.parametrize("rounding", MODES)
-def test_fp16_division(rounding):
-    dividends = [0, 0xFC00, 0x7C01, *random.Random(rounding).sample(range(1 << 16), 4)]
-    assert division.sweep(rounding, dividends, stride=31) == 7 * 2115
+@pytest.mark.parametrize(
+    ("name", "fmt", "flush"),
+    [
+        *((name, "fp16", False) for name in ("add", "multiply", "divide")),
+        *((name, "hif8", name == "subtract") for name in arithmetic.IN_DOUBLES),
+        ("fma", "e5m2", True),
+    ],
+)
+def test_arithmetic(name, fmt, flush, monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "numpy")  # or each mode would be compiled twice
+    bits = tc.get_format(fmt).bits
+    firsts = [0, 1 << (bits - 1), *random.Random(name).sample(range(1 << bits), 4)]
+    stride = 1 if bits == 8 and name != "fma" else 31
+    assert arithmetic.sweep(name, fmt, flush, firsts, stride) == 42 * (256 if stride == 1 else 2115)
+
+
+def test_arithmetic_that_has_other_judges():
+    assert arithmetic.sweep_exactly("round", "hif8", rounding="rto") == 256
+    assert arithmetic.sweep_exactly("minimum", "hif8", 31, nan="propagate") == 2115
+    assert arithmetic.sweep_integers("divide", "s8") == 256 * 255
+
+
+def test_every_narrowing_variant_has_a_sweep():
+    names, variants = sweeps(), list(narrowing.variants())
+    assert len(variants) > 1000
+    for x in variants:
+        name = conversion_name(x.source.name, x.destination, x.rounding.value, x.saturate)
+        name += " ocp" * (x.profile.name == "ocp")
+        assert name in names or f"narrowing {name}" in names
+
+
+@pytest.mark.parametrize("source", ["FP64", "FP32", "TF32", "E5M2"])
+def test_narrowing(source):
+    rng = random.Random(source)
+    variants = [x for x in narrowing.variants() if x.source.name == source]
+    conversion = rng.choice([x for x in variants if x.destination.bits <= 16])
+    assert narrowing.sweep(conversion, [0x3F], stride=7) > 0
+
+
+@pytest.mark.parametrize("index", [0, 1, 1023, 12345])
+def test_one_wrong_bit_in_a_narrowing_is_found(index, monkeypatch):
+    real = tc.convert
+
+    def faulty(*arguments, **options):
+        result = real(*arguments, **options)
+        result.codes[index] ^= 1 << 13
+        return result
+
+    monkeypatch.setattr(tc, "convert", faulty)
+    variants = (x for x in narrowing.variants() if x.source.name == "FP32")
+    with pytest.raises(MismatchError, match=f"{0x3F000000 + index:#x} gives code"):
+        narrowing.sweep(next(x for x in variants if x.destination.name == "TF32"), [0x3F])
 
 
 @pytest.mark.parametrize("part", ["codes", "element_flags"])
@@ -102,5 +151,5 @@ def test_division_is_checked_on_the_general_path_too(monkeypatch):
         return y
 
     monkeypatch.setattr(tc, "divide", faulty)
-    with pytest.raises(MismatchError, match="0x3c8c gives code"):
-        division.sweep("rne", [0x4200], stride=31)
+    with pytest.raises(MismatchError, match="(?i)3c8c gives code"):
+        arithmetic.sweep("divide", "fp16", firsts=[0x4200], stride=31)

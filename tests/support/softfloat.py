@@ -4,9 +4,11 @@ import itertools
 from functools import cache
 
 import numpy as np
-import softfloatpy as sf
+import pytest
 
 import tilecast as tc
+
+sf = pytest.importorskip("softfloatpy")  # it has no build for Python 3.10
 
 _MODES = {
     "rne": sf.RoundingMode.NEAR_EVEN,
