@@ -102,10 +102,11 @@ def _value(code: int) -> Value:
 @cache
 def _run_starts(destination: str) -> np.ndarray:
     fmt = tc.get_format(destination)
-    ordinals = range(max(fmt.ordinal(fmt.min_code), 0), fmt.ordinal(fmt.max_code) + 1)
-    grid = [float(fmt.value(fmt.from_ordinal(ordinal))) for ordinal in ordinals]
+    ordinals = np.arange(max(fmt.ordinal(fmt.min_code), 0), fmt.ordinal(fmt.max_code) + 1)
+    _, _, significand, exponent = fmt.decompose(fmt.from_ordinal(ordinals))
+    grid = ordinals if fmt.is_integer else np.ldexp(significand.astype(float), exponent)
     step = 16384 if fmt.name == "HiF8" else grid[-1] - grid[-2]
-    values = np.array([*grid, grid[-1] + step, grid[-1] + 2 * step])
+    values = np.append(grid, [grid[-1] + step, grid[-1] + 2 * step]).astype(float)
     below_normal = fmt.smallest_normal - fmt.smallest_positive * np.array([0.25, 0.5])
     middles = values * np.sqrt(2) if fmt.name == "E8M0" else (values[1:] + values[:-1]) / 2
     with np.errstate(over="ignore"):

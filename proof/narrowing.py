@@ -1,6 +1,6 @@
 """Every variant of the narrowing route between named types, judged by `doubles.rounded`.
 
-A source of 20 significant bits or fewer has each of its codes judged. FP32 is cut into groups of
+A source with 2**20 valid codes or fewer has each of its codes judged. FP32 is cut into groups of
 1,024 codes with the same first 13 fraction bits. A destination of precision 12 or less cannot tell
 apart the codes after a group's first, so the second and last are judged, and must agree.
 
