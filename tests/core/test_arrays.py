@@ -35,7 +35,7 @@ ARRANGEMENTS = {
     "transposed": lambda x: x.T,
     "permuted": lambda x: x.transpose(1, 2, 0),
     "broadcast": lambda x: np.broadcast_to(x[:, :1], x.shape),
-    "big-endian": lambda x: x.byteswap().view(x.dtype.newbyteorder(">")),
+    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
     "unaligned": unaligned,
     "read-only": read_only,
     "empty": lambda x: x[:, :0],
@@ -307,3 +307,9 @@ def test_bad_settings_are_named(name, value, monkeypatch):
     monkeypatch.setenv(name, value)
     with pytest.raises(tc.ArgumentError, match=f"{name} must be"):
         tc.convert(np.zeros(1 << 21, np.float32), "e4m3")
+
+
+def test_64_bit_integers_of_either_sign_compare_exactly():
+    largest = tc.from_codes([2**63 - 1], "s64")
+    assert (largest == tc.from_codes([2**63], "u64")).tolist() == [False]
+    assert (largest < 2**63).tolist() == [True]

@@ -174,6 +174,8 @@ def fingerprint(result):
     """Every bit of a result, flags included, in a few characters."""
     if isinstance(result, tc.Array):
         result = [result.codes, int(result.flags), result.element_flags]
+    if isinstance(result, tc.Flags):  # Python 3.10 spells them in another order
+        result = int(result)
     if isinstance(result, dict):
         result = list(result.items())
     if isinstance(result, list | tuple):

@@ -237,8 +237,10 @@ def integer_array(values: object, what: str) -> Codes:
         if array.dtype.kind not in "iu" and isinstance(values, list | tuple | range | int):
             items = np.array(values, dtype=object)
             if all(type(item) is int or isinstance(item, np.integer) for item in items.flat):
-                # As ints, since a negative NumPy integer would wrap around.
-                return np.array([int(item) for item in items.flat], np.uint64).reshape(items.shape)
+                words = [int(item) for item in items.flat]
+                if min(words, default=0) < 0:  # NumPy 1 would let it wrap around
+                    raise OverflowError
+                return np.array(words, np.uint64).reshape(items.shape)
     except OverflowError as error:
         raise ArgumentError(f"{what} must all fit int64, or all fit uint64") from error
     except (ValueError, TypeError, RuntimeError) as error:

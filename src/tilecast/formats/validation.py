@@ -44,7 +44,7 @@ def check_width(codes: Codes, fmt: Format, offset: int = 0) -> None:
 
 def check_encodings(codes: Codes, fmt: Format, offset: int = 0) -> None:
     reserved = fmt.reserved_bits
-    if not reserved or not np.bitwise_or.reduce(codes, axis=None) & reserved:
+    if not reserved or not int(np.bitwise_or.reduce(codes, axis=None)) & reserved:
         return
     index = first_index(codes, lambda piece: piece & reserved) or ()
     raise invalid_encoding(codes[index], fmt, f" at {describe_index(index, offset)}")

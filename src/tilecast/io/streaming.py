@@ -86,7 +86,7 @@ def checked_source(source: ArrayReader) -> ArrayReader:
 
     def read(start: int, stop: int) -> Codes:
         codes = source.read(start, stop)
-        if np.bitwise_or.reduce(codes) & fmt.reserved_bits:
+        if int(np.bitwise_or.reduce(codes)) & fmt.reserved_bits:
             first = int(np.argmax(codes & fmt.reserved_bits != 0))
             where = f" at {spell_index(start + first, source.shape)}"
             raise invalid_encoding(codes[first], fmt, where, f"{source.name}: ")
