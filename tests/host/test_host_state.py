@@ -141,6 +141,7 @@ def test_when_no_thread_can_be_started(engine):
             raise RuntimeError("can't start new thread")
 
         threading.Thread.start = refuse
+        threading.stack_size(1 << 60)  # which stops the threads that run no Python, too
         print(fingerprint(tc.convert(patterns("fp32", size={LARGE}), "e4m3")))
     """
     assert run_python(program).stdout.strip() == large_conversion()

@@ -71,6 +71,7 @@ def test_generated_code_stays_between_guard_pages(setting):
         cases = [
             ("fp32", convert("e4m3")),
             ("fp32", convert("hif8", element_flags=True)),
+            ("fp32", convert("fp16")),
             ("fp64", convert("e5m2")),
             ("hif8", convert("fp64")),
             ("s16", convert("u4")),
@@ -92,9 +93,11 @@ def test_generated_code_stays_between_guard_pages(setting):
                     blank = tc.from_codes(np.zeros_like(expected.codes), expected.format)
                     result = operation(guarded(x, at_end), out=guarded(blank, at_end))
                     assert fingerprint(result) == fingerprint(expected), (source, length)
+                    entered = operation(guarded(x, at_end))  # with no `out`, this is native
+                    assert fingerprint(entered) == fingerprint(expected), (source, length)
         print(len(cases))
     """
-    assert run_python(program, setting).stdout == "12\n"
+    assert run_python(program, setting).stdout == "13\n"
 
 
 @on_linux

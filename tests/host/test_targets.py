@@ -1,12 +1,14 @@
 """The engine generates vector code for other CPUs than this one."""
 
 import itertools
+import json
 import random
 
 import pytest
 from support.edges import edge_codes
 from support.judge import check_conversion
 from support.operations import fingerprints
+from support.process import run_python
 
 import tilecast as tc
 
@@ -38,6 +40,7 @@ def kernels():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dispatch, "select_executable", recording)
+        patch.setenv("TILECAST_ENGINE", "numpy")  # or a repeated call would pass this by
         fingerprints()
     assert len(seen) > 20
     return seen
@@ -56,6 +59,29 @@ def test_every_kernel_compiles(name, kernels):
     for kernel, (accesses, element_flags) in kernels.items():
         text, _ = llvm_executor.loop_text(kernel, accesses, element_flags, target)
         assert register in machine.emit_assembly(target.parse(text, machine))
+
+
+@pytest.mark.parametrize("name", ["AVX2", "AArch64"])
+def test_float_routes_are_taken_on_x86_alone(name, kernels):
+    target = llvm_executor.Target(*TARGETS[name][:3])
+    texts = [
+        llvm_executor.loop_text(kernel, accesses, False, target)[0]
+        for kernel, (accesses, _) in kernels.items()
+        if kernel.float_route
+    ]
+    assert {"constrained" in text for text in texts} == {name == "AVX2"}
+
+
+def test_avx2_code_gives_the_same_bits_on_a_cpu_that_has_more():
+    if not llvm_executor.host_target(baseline=False).has("avx512vbmi"):
+        pytest.skip("every other test runs the code that this CPU has")
+    program = f"""
+        from support.operations import *
+        from tilecast.engine.llvm import executor
+        executor.host_target = lambda baseline: executor.Target(*{TARGETS["AVX2"][:3]})
+        print_fingerprints()
+    """
+    assert json.loads(run_python(program, TILECAST_ENGINE="llvm").stdout) == fingerprints()
 
 
 def test_conversions_on_the_baseline_cpu_equal_the_exact_model(monkeypatch):

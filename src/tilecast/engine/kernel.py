@@ -87,7 +87,7 @@ class FloatRoute(NamedTuple):
 
     It runs under a control word of its own, on the CPUs for which that is proved. The CPU keeps
     one set of flags for all lanes, so a route that `raises` any does not serve element flags.
-    Such a route must not use `Lanes.quotient`, which is inexact on the way.
+    Such a route must not use `Lanes.quotient`, which is inexact on the way. `Halves` come whole.
     """
 
     body: Body

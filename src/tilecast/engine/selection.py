@@ -4,10 +4,14 @@ import os
 import sys
 import threading
 import warnings
+from typing import TYPE_CHECKING, cast
 
 from tilecast.engine.kernel import Access, Executable, Kernel
 from tilecast.engine.numpy_executor import Interpreted
 from tilecast.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from tilecast.engine.llvm.executor import Compiled
 
 # Costs, in the time that the NumPy executor takes for one lane.
 _CALL_COST = 1 << 14
@@ -16,15 +20,15 @@ _LOAD_LLVM_COST = 1 << 21
 
 _SETTINGS = ("", "auto", "numpy", "llvm", "llvm-baseline")
 
-_compiler_lock = threading.Lock()
+compiler_lock = threading.Lock()
 _llvm_failed = False
 
 if hasattr(os, "register_at_fork"):
     # A child must not inherit a compilation that is half done.
     os.register_at_fork(
-        before=_compiler_lock.acquire,
-        after_in_parent=_compiler_lock.release,
-        after_in_child=_compiler_lock.release,
+        before=compiler_lock.acquire,
+        after_in_parent=compiler_lock.release,
+        after_in_child=compiler_lock.release,
     )
 
 
@@ -46,7 +50,7 @@ def select_executable(
     kernel.interpreted_work += (lanes + _CALL_COST) * steps
     price = _COMPILE_COST + _LOAD_LLVM_COST * ("llvmlite.binding" not in sys.modules)
     if engine.startswith("llvm") or (engine != "numpy" and kernel.interpreted_work >= price):
-        with _compiler_lock:
+        with compiler_lock:
             compiled = kernel.compiled.get(variant) or _compile(
                 kernel, accesses, element_flags, engine == "llvm-baseline"
             )
@@ -54,6 +58,12 @@ def select_executable(
                 kernel.compiled[variant] = compiled
                 return compiled
     return Interpreted(kernel, element_flags)
+
+
+def compiled_already(kernel: Kernel, accesses: tuple[Access, ...]) -> "Compiled | None":
+    """The machine code that a call without element flags would run, if there is any yet."""
+    variant = (os.environ.get("TILECAST_ENGINE", ""), False, accesses)
+    return cast("Compiled | None", kernel.compiled.get(variant))
 
 
 def _compile(

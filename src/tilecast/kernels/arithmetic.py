@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from tilecast.control import Flags, Rounding
-from tilecast.engine import Kernel, Lanes, where
+from tilecast.engine import Kernel, Lanes, floats, where
 from tilecast.formats import FloatFormat, IntegerFormat
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
@@ -15,6 +15,7 @@ from tilecast.kernels.core import arithmetic
 from tilecast.kernels.core.integers import round_to_whole
 from tilecast.kernels.core.significands import whole_quotient
 from tilecast.kernels.core.unpack import unpack_integer
+from tilecast.kernels.float_routes import Instruction, arithmetic_route, fused, plainly
 from tilecast.plans.arithmetic import Arithmetic, NanRule
 
 OnFloats = Callable[..., tuple[Lanes, Lanes]]
@@ -26,6 +27,7 @@ class Rule(NamedTuple):
     on_integers: Callable[..., Lanes]  # from the format and the values, to a value that may wrap
     float_lanes: Callable[[FloatFormat], int] = arithmetic.lane_bits
     least_integer_lanes: int = 8
+    on_cpu: Instruction | None = None
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
@@ -37,7 +39,8 @@ def arithmetic_kernel(rule: Rule, plan: Arithmetic) -> Kernel:
         assert isinstance(fmt, IntegerFormat)
         bits = max(fmt.bits, rule.least_integer_lanes)
         body = partial(_wrapped, rule, fmt, bits)
-    return Kernel(body, [port(fmt)] * rule.operands, [port(fmt)], bits)
+    route = arithmetic_route(rule.on_cpu, plan) if rule.on_cpu else None
+    return Kernel(body, [port(fmt)] * rule.operands, [port(fmt)], bits, float_route=route)
 
 
 def _wrapped(rule: Rule, fmt: IntegerFormat, bits: int, *codes: Lanes) -> tuple[Lanes, Lanes]:
@@ -91,12 +94,26 @@ def _whole_number(x: Lanes, fmt: FloatFormat, mode: Rounding, flush: bool) -> tu
     return codes, flags | where((lost != 0) & ~(number.nan | number.infinite), Flags.NX, 0)
 
 
-ADD = Rule(2, _rounding(arithmetic.add), _signless(operator.add))
-SUBTRACT = Rule(2, _rounding(arithmetic.subtract), _signless(operator.sub))
-MULTIPLY = Rule(2, _rounding(arithmetic.multiply), _signless(operator.mul))
-DIVIDE = Rule(2, _rounding(arithmetic.divide), _truncated_quotient, least_integer_lanes=32)
+ADD = Rule(2, _rounding(arithmetic.add), _signless(operator.add), on_cpu=plainly(floats.add))
+SUBTRACT = Rule(
+    2, _rounding(arithmetic.subtract), _signless(operator.sub), on_cpu=plainly(floats.subtract)
+)
+MULTIPLY = Rule(
+    2, _rounding(arithmetic.multiply), _signless(operator.mul), on_cpu=plainly(floats.multiply)
+)
+DIVIDE = Rule(
+    2,
+    _rounding(arithmetic.divide),
+    _truncated_quotient,
+    least_integer_lanes=32,
+    on_cpu=plainly(floats.divide),
+)
 FMA = Rule(
-    3, _rounding(arithmetic.fma), _signless(lambda a, b, c: a * b + c), arithmetic.fused_lane_bits
+    3,
+    _rounding(arithmetic.fma),
+    _signless(lambda a, b, c: a * b + c),
+    arithmetic.fused_lane_bits,
+    on_cpu=fused,
 )
 MAXIMUM = _extreme(largest=True)
 MINIMUM = _extreme(largest=False)

@@ -13,6 +13,7 @@ from tilecast.kernels.core.rounding import Threshold
 from tilecast.kernels.core.scales import pack_e8m0, pack_exponent_field, pack_scale
 from tilecast.kernels.core.thresholds import RANDOM_PORTS, hybrid_threshold, random_threshold
 from tilecast.kernels.core.unpack import unpack, unpack_integer
+from tilecast.kernels.float_routes import conversion_route
 from tilecast.kernels.narrowing import narrowing_kernel
 from tilecast.plans.conversion import Conversion
 
@@ -24,8 +25,12 @@ def port(fmt: Format, per: int = 1) -> Port:
 @lru_cache(maxsize=CACHED_KERNELS)
 def conversion_kernel(conversion: Conversion) -> Kernel:
     """With stochastic rounding it also takes the seed and each element's index."""
-    if kernel := narrowing_kernel(conversion):
-        return kernel
+    kernel = narrowing_kernel(conversion) or _general_kernel(conversion)
+    kernel.float_route = conversion_route(conversion)
+    return kernel
+
+
+def _general_kernel(conversion: Conversion) -> Kernel:
     if conversion.rounding is SpecialRounding.STOCHASTIC:
         return Kernel(
             partial(_convert_stochastically, conversion=conversion),

@@ -1,7 +1,8 @@
 """A quicker route for the common casts, from an IEEE float to one with no more range.
 
 A magnitude's rank in the destination is a piecewise linear function of its code, so this route
-needs no unpacking. It rounds in the shared step, and `make exhaustive` proves it equal to `exact/`.
+needs no unpacking. It rounds in the shared step, and `make exhaustive` sweeps each of its variants
+between named types: on every input from sources of up to 32 bits, and on chosen ones from FP64.
 """
 
 from dataclasses import replace

@@ -5,23 +5,26 @@ whole number can depend on. It then fits 16 bits, and twice as many lanes fit a 
 """
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from tilecast.control import Flags, Rounding
-from tilecast.engine import Kernel, Lanes, Port, fast_path, where
+from tilecast.engine import FloatRoute, Kernel, Lanes, Port, fast_path, floats, where
 from tilecast.formats import FloatFormat, Format
-from tilecast.formats.catalog import FP32
+from tilecast.formats.catalog import BF16, FP16, FP32
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
 from tilecast.kernels.core.floats import pack_float
 from tilecast.kernels.core.number import OVERFLOW, Number, shift_sticky
 from tilecast.kernels.core.rounding import shift_and_round
 from tilecast.kernels.core.unpack import unpack, unpack_integer
+from tilecast.kernels.float_routes import CPU_MODES
 from tilecast.kernels.pto.product_encoder import pack_product
 from tilecast.plans.quantization import Quantization
 
 _FAR = 1 << 13  # in quarters: beyond the reach of any zero point
 _NEAR_EXPONENT = 10  # up to this sum of exponents, a product stays below twice `_FAR`
+_UNITS = 0x4B400000  # the FP32 code of 1.5 * 2**23: the floats around it are the whole numbers
+_ONLY_INEXACT = (0, 0, 0, 0, Flags.NX)
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
@@ -52,7 +55,27 @@ def quantize_kernel(plan: Quantization) -> Kernel:
 
         return fast_path(near, lambda: add_and_round(_quarters(x, k)), general)
 
-    return Kernel(body, [port(source), Port(32), Port(8)], [Port(8)], bits)
+    def on_cpu(codes: Lanes, multiplier: Lanes, zero_point: Lanes) -> tuple[Lanes, ...]:
+        """With `_UNITS` added to the zero point, the one rounding of an fma is the one we want."""
+        x = codes.resize(32) << 16 if source == BF16 else floats.resize(codes, 32)
+        # Below this exponent field x is finite, and the product below 2**21.
+        field = (2 * FP32.bias + 20 - (multiplier >> FP32.fraction_bits)).min(255)
+
+        def fused() -> tuple[Lanes, Lanes]:
+            zero = unpack_integer(zero_point, fmt, 32) + _UNITS
+            whole = floats.fma(x, multiplier, zero) - _UNITS
+            whole = (whole.clamp(fmt.min, fmt.max) if saturate else whole).resize(8)
+            return whole, whole.like(0)
+
+        def general() -> tuple[Lanes, ...]:
+            return tuple(lanes.resize(8) for lanes in body(codes, multiplier, zero_point))
+
+        return fast_path(x & 0x7FFFFFFF < field << FP32.fraction_bits, fused, general)
+
+    # Toward zero would be downward there, whatever the sum's sign.
+    served = source in (FP32, FP16, BF16) and mode in CPU_MODES and mode is not Rounding.RTZ
+    route = FloatRoute(on_cpu, mode.value, _ONLY_INEXACT) if served else None
+    return Kernel(body, [port(source), Port(32), Port(8)], [Port(8)], bits, float_route=route)
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
@@ -62,17 +85,26 @@ def dequantize_kernel(plan: Quantization) -> Kernel:
     highest = FP32.max_exponent - source.bits - 1
     largest_code = ((highest + FP32.bias + 1) << FP32.fraction_bits) - 1
 
-    def body(codes: Lanes, multiplier: Lanes, zero_point: Lanes) -> tuple[Lanes, ...]:
+    def body(*operands: Lanes, on_cpu: bool = False) -> tuple[Lanes, ...]:
+        codes, multiplier, zero_point = operands
         steps = unpack_integer(codes, source, 32) - unpack_integer(zero_point, source, 32)
         k = unpack(multiplier, FP32, 32)
-        moderate = replace(k, max_exponent=highest, is_normalized=True)
+
+        def moderate() -> tuple[Lanes, Lanes]:
+            if on_cpu:
+                return floats.multiply(floats.from_integer(steps), multiplier), steps.like(0)
+            normal = replace(k, max_exponent=highest, is_normalized=True)
+            return pack_float(_times(steps, normal), FP32, mode)
+
         return fast_path(
             multiplier.clamp(FP32.normal_rank, largest_code) == multiplier,
-            lambda: pack_float(_times(steps, moderate), FP32, mode),
+            moderate,
             lambda: pack_product(_times(steps, k.normalized()), FP32, mode, saturate=False),
         )
 
-    return Kernel(body, [Port(8), Port(32), Port(8)], [Port(32)])
+    route = FloatRoute(partial(body, on_cpu=True), mode.value, _ONLY_INEXACT)
+    ports = [Port(8), Port(32), Port(8)]
+    return Kernel(body, ports, [Port(32)], float_route=route if mode in CPU_MODES else None)
 
 
 def _times(steps: Lanes, k: Number) -> Number:

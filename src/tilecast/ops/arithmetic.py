@@ -18,6 +18,13 @@ from tilecast.ops.options import FLUSH_SUBNORMALS, NAN, ROUNDING, Option
 from tilecast.plans.arithmetic import Arithmetic, arithmetic_format
 
 
+def _inputs(**operands: Values) -> list[Array]:
+    """The operands in the format of the arrays among them, or else in FP32."""
+    arrays = {name: asarray(x) for name, x in operands.items() if not is_untyped(x)}
+    formats = [arithmetic_format(array.format) for array in arrays.values()]
+    return same_format(operands | arrays, formats or [FP32])
+
+
 def _record(
     name: str,
     operands: tuple[str, ...],
@@ -27,12 +34,22 @@ def _record(
 ) -> Operation:
     kernel, exact = partial(kernels.arithmetic_kernel, rule), f"tilecast.exact.arithmetic:{name}"
     options = (option, FLUSH_SUBNORMALS)
-    return Operation(name, operands, options, Arithmetic, kernel, exact, check=check)
+    return Operation(
+        name,
+        operands,
+        options,
+        Arithmetic,
+        kernel,
+        exact,
+        check=check,
+        needs_check=lambda plan: plan.source.is_integer,
+        read=_inputs,
+    )
 
 
 def _refuse_integer_zero(a: Array, b: Array) -> None:
     """PTO makes a TDIV illegal if any integer divisor is zero, so there is no result to give."""
-    if b.format.is_integer and not stored_codes(b).all():
+    if not stored_codes(b).all():
         index = ", ".join(map(str, np.argwhere(stored_codes(b) == 0)[0]))
         where = f"b[{index}]" if index else "b"
         raise ArgumentError(f"{where} is 0, and {b.format} division by zero has no result")
@@ -46,13 +63,6 @@ FMA = _record("fma", ("a", "b", "c"), ROUNDING, kernels.FMA)
 MAXIMUM = _record("maximum", ("a", "b"), NAN, kernels.MAXIMUM)
 MINIMUM = _record("minimum", ("a", "b"), NAN, kernels.MINIMUM)
 ROUND = _record("round", ("x",), ROUNDING, kernels.ROUND)
-
-
-def _inputs(**operands: Values) -> list[Array]:
-    """The operands in the format of the arrays among them, or else in FP32."""
-    arrays = {name: asarray(x) for name, x in operands.items() if not is_untyped(x)}
-    formats = [arithmetic_format(array.format) for array in arrays.values()]
-    return same_format(operands | arrays, formats or [FP32])
 
 
 def add(
@@ -77,7 +87,7 @@ def add(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `convert`.
     """
-    return ADD(_inputs(a=a, b=b), None, (rounding, flush_subnormals), (), element_flags, out)
+    return ADD.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
 def subtract(
@@ -90,7 +100,7 @@ def subtract(
     out: Any = None,
 ) -> Array:
     """a - b, rounded once. Operands and options are as for `add`."""
-    return SUBTRACT(_inputs(a=a, b=b), None, (rounding, flush_subnormals), (), element_flags, out)
+    return SUBTRACT.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
 def multiply(
@@ -103,7 +113,7 @@ def multiply(
     out: Any = None,
 ) -> Array:
     """a * b, rounded once. Operands and options are as for `add`."""
-    return MULTIPLY(_inputs(a=a, b=b), None, (rounding, flush_subnormals), (), element_flags, out)
+    return MULTIPLY.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
 def divide(
@@ -119,7 +129,7 @@ def divide(
 
     Integers divide toward zero whatever `rounding` is, and a divisor of zero is refused.
     """
-    return DIVIDE(_inputs(a=a, b=b), None, (rounding, flush_subnormals), (), element_flags, out)
+    return DIVIDE.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
 def fma(
@@ -133,7 +143,7 @@ def fma(
     out: Any = None,
 ) -> Array:
     """a * b + c, fused: only the sum is rounded. Operands and options are as for `add`."""
-    return FMA(_inputs(a=a, b=b, c=c), None, (rounding, flush_subnormals), (), element_flags, out)
+    return FMA.prepared.enter(a, b, c, None, rounding, flush_subnormals, element_flags, out)
 
 
 def maximum(
@@ -151,7 +161,7 @@ def maximum(
         nan: With "ignore", as in PTO, one NaN gives the other operand. With "propagate", as on
             Ascend, it gives NaN. Either way a signalling NaN raises NV.
     """
-    return MAXIMUM(_inputs(a=a, b=b), None, (nan, flush_subnormals), (), element_flags, out)
+    return MAXIMUM.prepared.enter(a, b, None, nan, flush_subnormals, element_flags, out)
 
 
 def minimum(
@@ -164,7 +174,7 @@ def minimum(
     out: Any = None,
 ) -> Array:
     """The smaller of a and b, -0 being below +0. Operands and options are as for `maximum`."""
-    return MINIMUM(_inputs(a=a, b=b), None, (nan, flush_subnormals), (), element_flags, out)
+    return MINIMUM.prepared.enter(a, b, None, nan, flush_subnormals, element_flags, out)
 
 
 def round(
@@ -179,4 +189,4 @@ def round(
 
     A zero keeps the sign of x. The operand and options are as for `add`.
     """
-    return ROUND(_inputs(x=x), None, (rounding, flush_subnormals), (), element_flags, out)
+    return ROUND.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)

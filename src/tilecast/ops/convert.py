@@ -21,9 +21,10 @@ from tilecast.engine import Counter, Operand
 from tilecast.formats import Codes, FormatLike
 from tilecast.kernels.convert import conversion_kernel
 from tilecast.ops.creation import Values, asarray
-from tilecast.ops.elementwise import apply, valid_codes
+from tilecast.ops.elementwise import valid_codes
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import ROUNDING, SATURATE, Option
+from tilecast.ops.prepared import Call, PreparedCall
 from tilecast.plans.conversion import Conversion, resolve_conversion
 
 _WHOLE = Counter()
@@ -73,17 +74,28 @@ def convert(
         seed: For stochastic rounding. Each element's result depends on this, on its value and
             on its index in C order, and on nothing else.
     """
-    options = rounding, saturate, profile
+    return _PREPARED.enter(x, format, rounding, saturate, profile, element_flags, out, seed)
+
+
+def _bind_arguments(x: Values, format: FormatLike, *arguments: Any) -> Call | Array:
+    options, (element_flags, out, seed) = arguments[:3], arguments[3:]
     if type(x) is not np.ndarray and "dask.array" in sys.modules:
         from tilecast.ops import dask
 
         if dask.is_lazy(x):
             run = partial(_convert_chunk, format, options, seed, element_flags)
             return cast(Array, dask.map_chunks(run, x, out, needs_index=seed is not None))
-    return _convert_chunk(format, options, seed, element_flags, x, out=out)
+    return _bind(format, options, seed, element_flags, x, out=out)
 
 
-def _convert_chunk(
+_PREPARED = PreparedCall(_bind_arguments)
+
+
+def _convert_chunk(*arguments: Any, **keywords: Any) -> Array:
+    return _bind(*arguments, **keywords).run()
+
+
+def _bind(
     format: FormatLike,
     options: tuple[Any, ...],
     seed: int | None,
@@ -91,14 +103,14 @@ def _convert_chunk(
     x: Values,
     index: Counter | Codes = _WHOLE,
     out: Any = None,
-) -> Array:
+) -> Call:
     array = asarray(x)
     conversion, kernel = CONVERT.prepare(array.format, format, *options)
     operands: list[Operand] = [valid_codes(array)]
     if seed is not None or conversion.rounding is SpecialRounding.STOCHASTIC:
         operands += get_seed(seed, conversion.rounding), index
     each = get_switch(element_flags, "element_flags")
-    return apply(kernel, operands, conversion.destination, each, out)
+    return Call(kernel, operands, conversion.destination, each, out, direct=1)
 
 
 def convert_at(array: Array, conversion: Conversion, seed: int | None, first: int) -> Array:

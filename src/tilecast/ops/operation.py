@@ -1,7 +1,7 @@
 """The record of an operation, from which its plan cache, options and generic tests follow."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,8 +10,10 @@ from tilecast.array import Array
 from tilecast.engine import Kernel, Operand
 from tilecast.formats import Format, FormatLike
 from tilecast.kernels import CACHED_KERNELS
-from tilecast.ops.elementwise import apply, valid_codes
+from tilecast.ops.creation import asarray
+from tilecast.ops.elementwise import valid_codes
 from tilecast.ops.options import Option, Parameter
+from tilecast.ops.prepared import Call, PreparedCall
 
 # Frozen and hashable, from plans/. It has `source`, `destination` and a field for each option.
 Plan = Any
@@ -35,6 +37,14 @@ class Operation:
     takes_format: bool = False  # whether the caller chooses the result's type
     parameters: tuple[Parameter, ...] = ()
     check: Callable[..., None] | None = None  # refuses operands that have no result
+    needs_check: Callable[[Plan], bool] = lambda plan: True
+    read: Callable[..., Sequence[Array]] | None = None  # the operands, by name; else `asarray`
+    # The public function calls `prepared.enter(*operands, format, *options, *parameters,
+    # element_flags, out)`, with the arguments as it got them.
+    prepared: PreparedCall = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "prepared", PreparedCall(self._bind_arguments))
 
     def prepare(self, source: Format, format: FormatLike, *options: Any) -> Prepared:
         """`options` are as the user gave them, in the record's order."""
@@ -52,14 +62,37 @@ class Operation:
         element_flags: bool = False,
         out: Any = None,
     ) -> Array:
+        return self._bind(inputs, format, options, parameters, element_flags, out).run()
+
+    def _bind_arguments(self, *arguments: Any) -> Call:
+        count = len(self.operands)
+        given, (format, *rest, element_flags, out) = arguments[:count], arguments[count:]
+        if self.read is None:
+            inputs: Sequence[Array] = [asarray(x) for x in given]
+        else:
+            inputs = self.read(**dict(zip(self.operands, given, strict=True)))
+        options, parameters = rest[: len(self.options)], rest[len(self.options) :]
+        return self._bind(inputs, format, options, parameters, element_flags, out)
+
+    def _bind(
+        self,
+        inputs: Sequence[Array],
+        format: FormatLike,
+        options: Sequence[Any],
+        parameters: Sequence[Any],
+        element_flags: bool,
+        out: Any,
+    ) -> Call:
         plan, kernel = self.prepare(inputs[0].format, format, *options)
         operands: list[Operand] = [valid_codes(array) for array in inputs]
         for parameter, values in zip(self.parameters, parameters, strict=True):
             operands.append(parameter.codes(values, plan))
-        if self.check is not None:
+        direct = len(inputs)
+        if self.check is not None and self.needs_check(plan):
             self.check(*inputs)
+            direct = 0
         each = get_switch(element_flags, "element_flags")
-        return apply(kernel, operands, plan.destination, each, out)
+        return Call(kernel, operands, plan.destination, each, out, direct)
 
 
 def _prepare(operation: Operation, source: Format, format: FormatLike, *given: Any) -> Prepared:

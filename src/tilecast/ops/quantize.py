@@ -13,7 +13,7 @@ from tilecast.formats import Codes, FormatLike, IntegerFormat
 from tilecast.formats.catalog import FP32
 from tilecast.kernels.quantize import dequantize_kernel, quantize_kernel
 from tilecast.ops.convert import convert
-from tilecast.ops.creation import Values, asarray
+from tilecast.ops.creation import Values
 from tilecast.ops.operands import first_wrong, read_parameter, whole_numbers
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import ROUNDING, SATURATE, Parameter
@@ -75,8 +75,9 @@ def quantize(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `convert`.
     """
-    parameters = multiplier, zero_point
-    return QUANTIZE([asarray(x)], format, (rounding, saturate), parameters, element_flags, out)
+    return QUANTIZE.prepared.enter(
+        x, format, rounding, saturate, multiplier, zero_point, element_flags, out
+    )
 
 
 def dequantize(
@@ -93,8 +94,7 @@ def dequantize(
     The multiplier multiplies here too: to undo `quantize`, pass the reciprocal of its multiplier.
     An overflow gives infinity in every mode. The arguments are those of `quantize`.
     """
-    parameters = multiplier, zero_point
-    return DEQUANTIZE([asarray(q)], None, (rounding,), parameters, element_flags, out)
+    return DEQUANTIZE.prepared.enter(q, None, rounding, multiplier, zero_point, element_flags, out)
 
 
 def multiplier_codes(multiplier: Values) -> Codes | int:

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from tilecast.engine.kernel import Access, FloatRoute, Kernel, Operand, Steps, Words
+from tilecast.engine.kernel import Access, FloatRoute, Halves, Kernel, Operand, Port, Steps, Words
 from tilecast.engine.llvm.avx2 import Avx2IR
 from tilecast.engine.llvm.avx512 import Avx512IR
 from tilecast.engine.llvm.ir import VectorIR
@@ -61,7 +61,9 @@ def loop_text(
     backend = Avx2IR if target.has("avx2") else VectorIR
     if target.has("avx512bw", "avx512vl", "avx512vbmi"):
         backend = Avx512IR
-    ir = backend(kernel.lanes(backend.register_bits, route and route.lane_bits))
+    ir = backend(kernel.lanes(backend.register_bits, route.lane_bits if route else None))
+    if route and isinstance(whole := kernel.inputs[0], Halves):
+        kernel = Kernel(route.body, [Port(whole.bits)], kernel.outputs)
     return trace(
         ir, kernel, route.body if route else kernel.body, accesses, element_flags
     ), ir.lanes

@@ -183,35 +183,47 @@ class VectorIR:
     def float_operation(
         self, operation: FloatOperation, operands: list[str], bits: int, new_bits: int
     ) -> str:
-        """LLVM neither folds, moves nor drops a constrained operation, so its flags are real."""
-        source, result = self._floats(bits), self._floats(new_bits)
-        name = f"{operation}.v{self.lanes}f{new_bits}"
-        if operation == "sitofp":
-            name, arguments = f"{name}.v{self.lanes}i{bits}", [(self.type(bits), operands[0])]
-        else:
-            name += f".v{self.lanes}f{bits}" * (bits != new_bits)
-            arguments = [(source, self._as_floats(x, bits)) for x in operands]
-        if operation != "fpext":
-            arguments.append(("metadata", '!"round.dynamic"'))
-        floats = self._constrained(name, result, *arguments)
-        return self.emit(f"bitcast {result} {floats} to {self.type(new_bits)}")
+        name = f"{operation}.v{{0}}f{new_bits}"
+        if operation == "sitofp" or bits != new_bits:
+            name += f".v{{0}}{'i' if operation == 'sitofp' else 'f'}{bits}"
+        source = f"i{bits}" if operation == "sitofp" else _FLOATS[bits]
+        mode = [] if operation == "fpext" else ["round.dynamic"]
+        return self._constrained(
+            name, operands, (source, bits), (_FLOATS[new_bits], new_bits), mode
+        )
 
     def is_nan(self, a: str, bits: int) -> str:
-        floats, name = (self._floats(bits), self._as_floats(a, bits)), f"fcmp.v{self.lanes}f{bits}"
-        return self._constrained(name, self.type(1), floats, floats, ("metadata", '!"uno"'))
+        name = f"fcmp.v{{0}}f{bits}"
+        return self._constrained(name, [a, a], (_FLOATS[bits], bits), ("i1", 1), ["uno"])
 
-    def _constrained(self, name: str, result: str, *arguments: tuple[str, str]) -> str:
-        strict = "metadata", '!"fpexcept.strict"'
-        value = self.call(f"llvm.experimental.constrained.{name}", result, *arguments, strict)
-        self.instructions[-1] += " strictfp"
+    def _constrained(
+        self,
+        name: str,
+        operands: list[str],
+        source: tuple[str, int],
+        result: tuple[str, int],
+        options: list[str],
+    ) -> str:
+        """LLVM neither folds, moves nor drops a constrained operation, so its flags are real.
+
+        It gets one register at a time, since it aborts on some that it would have to split.
+        """
+        (element, bits), (new_element, new_bits) = source, result
+        count = self.register_bits // max(bits, new_bits)
+        name = f"llvm.experimental.constrained.{name.format(count)}"
+        taken, given = f"<{count} x {element}>", f"<{count} x {new_element}>"
+        metadata = [("metadata", f'!"{option}"') for option in (*options, "fpexcept.strict")]
+        pieces = []
+        for start in range(0, self.lanes, count):
+            parts = [
+                self.shuffle(x, self.type(bits), range(start, start + count)) for x in operands
+            ]
+            parts = [self.emit(f"bitcast {self.type(bits, count)} {x} to {taken}") for x in parts]
+            value = self.call(name, given, *((taken, x) for x in parts), *metadata)
+            self.instructions[-1] += " strictfp"
+            pieces.append(self.emit(f"bitcast {given} {value} to {self.type(new_bits, count)}"))
         self.attributes = "nounwind strictfp"
-        return value
-
-    def _floats(self, bits: int) -> str:
-        return f"<{self.lanes} x {_FLOATS[bits]}>"
-
-    def _as_floats(self, a: str, bits: int) -> str:
-        return self.emit(f"bitcast {self.type(bits)} {a} to {self._floats(bits)}")
+        return self.concatenate(pieces, new_bits, count)
 
     def start_block(self, label: str) -> None:
         self.block = label

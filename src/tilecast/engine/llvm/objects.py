@@ -11,6 +11,8 @@ from tilecast.engine.kernel import Words
 from tilecast.engine.llvm.scalar import WORD_BYTES
 
 C_CONTIGUOUS = 1
+_KNOWN_ABIS = (0x01000009, 0x02000000)
+_NEW_FROM_DESCR = 94
 
 
 class Field(IntEnum):
@@ -54,3 +56,26 @@ LAYOUT_IS_KNOWN = _layout_is_known()
 
 def data_address(array: Words) -> int:
     return word_at(id(array), Field.DATA) if LAYOUT_IS_KNOWN else int(array.ctypes.data)
+
+
+def slot_of(kind: type, name: str) -> int:
+    """Which word of an instance holds a slot."""
+    sample: object = object.__new__(kind)
+    marker = object()
+    setattr(sample, name, marker)
+    for index in range(kind.__basicsize__ // WORD_BYTES):
+        if word_at(id(sample), index) == id(marker):
+            return index
+    raise LookupError(f"{name} is no slot of {kind.__name__}")
+
+
+def new_array_function() -> int:
+    """The address of `PyArray_NewFromDescr`, from the table that NumPy gives extension modules."""
+    for package in ("_core", "core"):
+        module = sys.modules.get(f"numpy.{package}._multiarray_umath")
+        if LAYOUT_IS_KNOWN and module is not None:
+            signature = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
+            table = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(module._ARRAY_API, None)
+            if ctypes.PYFUNCTYPE(ctypes.c_uint)(word_at(table, 0))() in _KNOWN_ABIS:
+                return word_at(table, _NEW_FROM_DESCR)
+    raise LookupError("this NumPy's binary interface is not known")

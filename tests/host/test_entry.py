@@ -1,0 +1,161 @@
+"""A call that is repeated is entered natively, and must not be told from one that is not."""
+
+import gc
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.operations import fingerprint, patterns
+from support.process import run_python
+
+import tilecast as tc
+
+pytest.importorskip("llvmlite")
+
+CALLS = {
+    "convert": lambda x: tc.convert(x, "e4m3"),
+    "stochastic": lambda x: tc.convert(x, "bf16", rounding="stochastic", seed=(1 << 64) - 1),
+    "quantize": lambda x: tc.quantize(x, "s8", multiplier=0.3, zero_point=-2),
+    "add": lambda x: tc.add(x, x, rounding="rtp"),
+    "number first": lambda x: tc.divide(0.1, x),
+    "fma": lambda x: tc.fma(x, 3, x),
+}
+
+
+@pytest.fixture(autouse=True)
+def compiled(monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "llvm")
+
+
+def learn(call, *arguments):
+    for _ in range(20):
+        call(*arguments)
+
+
+def is_native(call, *arguments):
+    """Whether the call runs no Python below the public function."""
+    names = []
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+    try:
+        call(*arguments)
+    finally:
+        sys.setprofile(None)
+    return len(names) == 2
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_any_array_gives_what_the_first_call_would(name, monkeypatch):
+    call, whole = CALLS[name], patterns("fp32", size=140_000)
+    x = whole.to_numpy()
+    arrays = [
+        *(x[1 : 1 + size] for size in (*range(70), 8191, 16_385, 65_536, 139_999)),
+        *(x[:60].reshape(3, 4, 5), x[:60].reshape(6, 10).T, x[:99:3], x[7:8].reshape(())),
+        *(x[:50].astype(">f4"), x[:50].view(np.int32), x[:50].view(np.float16)),
+        *(whole[:77], tc.from_codes(whole.codes[:77], "s32")),
+        np.frombuffer(bytes(1) + x[:40].tobytes(), np.float32, offset=1),
+    ]
+    if name == "number first":  # an integer format refuses 0.1
+        arrays = [array for array in arrays if not tc.asarray(array).format.is_integer]
+    learn(call, x[:9])
+    assert is_native(call, x[:33])
+    found = [[call(array) for _ in range(2)] for array in arrays]
+    monkeypatch.setenv("TILECAST_ENGINE", "numpy")
+    assert not is_native(call, x[:33])
+    for array, results in zip(arrays, found, strict=True):
+        expected = call(array)
+        for result in results:
+            assert (result.format, result.shape) == (expected.format, expected.shape)
+            assert fingerprint(result) == fingerprint(expected)
+
+
+def test_operands_of_different_shapes_still_broadcast_or_are_refused():
+    x = np.arange(12, dtype=np.float32)
+    learn(tc.add, x, x)
+    for a, b in ((x, x[:1]), (x[:1], x), (x.reshape(12, 1), x), (x.reshape(3, 4), x[:4])):
+        np.testing.assert_array_equal(tc.add(a, b), a + b)
+    for b in (x[:11], x.reshape(3, 4)):
+        with pytest.raises(tc.ArgumentError, match="broadcast"):
+            tc.add(x, b)
+
+
+def test_what_depends_on_the_elements_is_checked_every_time():
+    words, nibbles = np.full(40, 1 << 13, np.uint32), np.ones(40, np.uint8)
+    multipliers = np.ones(40, np.float32)
+    calls = (
+        lambda: tc.convert(tc.from_codes(words, "tf32"), "fp16"),
+        lambda: tc.convert(nibbles.view(ml_dtypes.float4_e2m1fn), "fp16"),
+        lambda: tc.divide(words, words),
+        lambda: tc.quantize(words, "s8", multiplier=multipliers),
+    )
+    for call in calls:
+        learn(call)
+    words[5], words[6], nibbles[5], multipliers[5] = 1, 0, 0x10, -1
+    for call in calls:
+        with pytest.raises(tc.Error):
+            call()
+
+
+def test_options_that_come_and_go_are_not_confused():
+    x = np.full(40, 2, np.float32)
+    for step in range(300):  # freed numbers leave their addresses to the next ones
+        assert tc.multiply(x, step + 0.5).tolist() == [2 * step + 1] * 40
+    options = [2.0]
+    learn(tc.multiply, x, options)
+    options[0] = 3.0
+    assert tc.multiply(x, options).tolist() == [6] * 40
+
+
+def test_no_reference_is_gained_or_lost():
+    x, fmt = patterns("fp32"), tc.get_format("e4m3")
+    learn(CALLS["convert"], x)
+    watched = x, x.codes, fmt, fmt.code_dtype, x.codes.dtype, tc.Array
+
+    def counts():
+        gc.collect()
+        return [sys.getrefcount(item) for item in watched], sys.getallocatedblocks()
+
+    before, blocks = counts()
+    for _ in range(2000):
+        tc.convert(x, "e4m3"), tc.convert(x[::2], "e4m3")
+    after, more_blocks = counts()
+    assert after == before and more_blocks - blocks < 500
+
+
+def test_threads_share_the_helpers_and_the_table():
+    x = patterns("fp32", size=70_000)
+    expected = {name: fingerprint(call(x)) for name, call in CALLS.items()}
+
+    def work(name):
+        for step in range(60):
+            tc.multiply(x[:9], step + 0.5)  # pushes other calls out of the table
+            assert fingerprint(CALLS[name](x)) == expected[name]
+
+    with ThreadPoolExecutor(len(CALLS)) as pool:
+        list(pool.map(work, CALLS))
+
+
+def test_helpers_sleep_when_idle():
+    program = """
+        import time, numpy as np, tilecast as tc
+        tc.convert(np.ones(1 << 20, "f4"), "fp16")
+        time.sleep(0.2)
+        start = time.process_time()
+        time.sleep(0.3)
+        print(time.process_time() - start)
+    """
+    assert float(run_python(program, TILECAST_ENGINE="llvm").stdout) < 0.03
+
+
+def test_an_interpreter_of_unknown_layout_takes_the_general_way():
+    program = """
+        import sysconfig
+        sysconfig.get_config_vars()["Py_GIL_DISABLED"] = 1
+        from support.operations import *
+        results = {fingerprint(tc.convert(patterns("fp32"), "e4m3")) for _ in range(30)}
+        from tilecast.engine.llvm.objects import LAYOUT_IS_KNOWN
+        print(*results, LAYOUT_IS_KNOWN)
+    """
+    expected = fingerprint(tc.convert(patterns("fp32"), "e4m3"))
+    assert run_python(program, TILECAST_ENGINE="llvm").stdout == f"{expected} False\n"
