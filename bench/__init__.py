@@ -1,1 +1,6 @@
 """Speed and memory, as ratios to peers measured in the same run."""
+
+import os
+
+# NumPy, and so tilecast, asks for huge pages. Without them torch would mostly time its page faults.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -1,6 +1,7 @@
 """Timing contenders side by side, and reporting a figure against its target."""
 
 import importlib
+import math
 import os
 import platform
 import random
@@ -8,15 +9,21 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
+
+import numpy as np
 
 MI = 1 << 20
 missed: list[str] = []
 
 # Thread pools spin for a while after their work, which would be charged to the next contender.
 _SETTLE_SECONDS = 0.02
+_BATCH_SECONDS = 0.004
+_WARM_UP_SECONDS = 0.15  # enough for tilecast to decide to compile
 # A process starts with its parent's peak memory, so a small go-between starts the real one.
 _PEAK_MEMORY_PROGRAM = """
 import resource, subprocess, sys
@@ -56,6 +63,50 @@ def race(
                 contender()
             seconds[name].append((time.perf_counter() - start) / calls)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def steady_race(contenders: Mapping[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:
+    """As `race`, for calls in a loop: each is warmed up, and timed in batches of some milliseconds."""
+    calls = {}
+    for name, contender in contenders.items():
+        start = time.perf_counter()
+        while time.perf_counter() - start < _WARM_UP_SECONDS:
+            contender()
+        once = min(timeit.repeat(contender, number=1, repeat=2))
+        calls[name] = math.ceil(_BATCH_SECONDS / once)
+    batches = {name: partial(timeit.Timer(x).timeit, calls[name]) for name, x in contenders.items()}
+    return {name: seconds / calls[name] for name, seconds in race(batches, rounds).items()}
+
+
+def gaussian(size: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(size, dtype=np.float32)
+
+
+class Table:
+    """Prints Markdown, row by row. A heading that ends in a colon is aligned to the left."""
+
+    def __init__(self, title: str, *headings: str) -> None:
+        self._title = title
+        print(f"\n### {title}\n")
+        self.row(*(heading.rstrip(":") for heading in headings))
+        print("".join("|---" if x.endswith(":") else "|---:" for x in headings) + "|")
+
+    def row(self, *cells: str | float) -> None:
+        line = "| " + " | ".join(x if isinstance(x, str) else _figure(x) for x in cells) + " |"
+        print(line, flush=True)
+        if "missed" in line:
+            missed.append(f"{self._title}: {line}")
+
+
+def verdict(figure: float, at_least: float | None = None, at_most: float | None = None) -> str:
+    """The cell of a table that names a target."""
+    if at_least is not None:
+        return f"≥ {at_least:.2g}" + ", **missed**" * (figure < at_least)
+    return "" if at_most is None else f"≤ {at_most:.2g}" + ", **missed**" * (figure > at_most)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
 
 
 def report(

@@ -8,8 +8,7 @@ from functools import partial
 import ml_dtypes
 
 import tilecast as tc
-from bench.harness import MI, milliseconds, peak_memory_mib, race, report
-from bench.suites.casts import gaussian
+from bench.harness import MI, gaussian, milliseconds, peak_memory_mib, race, report
 
 SMALL_JOB = """
 import sys, numpy, tilecast

@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 
 import tilecast as tc
-from bench.harness import MI, milliseconds, race, report
-from bench.suites.casts import NARROW, SIZE, gaussian
+from bench.harness import MI, gaussian, milliseconds, race, report
+from bench.suites.elementwise import NARROW
 
 
 def run() -> None:
-    usual = gaussian(SIZE)
+    usual = gaussian(16 * MI)
     codes = usual.view(np.uint32)
     nans = (codes | 0x7F800001).view(np.float32)
     subnormals = (codes & 0x807FFFFF).view(np.float32)
