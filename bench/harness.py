@@ -65,8 +65,10 @@ def race(
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
-def steady_race(contenders: Mapping[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:
-    """As `race`, for calls in a loop: each is warmed up, and timed in batches of some milliseconds."""
+def steady_race(
+    contenders: Mapping[str, Callable[[], object]], rounds: int = 7
+) -> dict[str, float]:
+    """As `race`, for calls in a loop: each is warmed up, and then timed in short batches."""
     calls = {}
     for name, contender in contenders.items():
         start = time.perf_counter()

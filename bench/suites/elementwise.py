@@ -91,7 +91,11 @@ def quantization(values: np.ndarray) -> Iterator[Case]:
     yield Case(
         "`quantize`, FP32 to S8",
         partial(tc.quantize, values, "s8", multiplier=MULTIPLIER, zero_point=ZERO_POINT),
-        {"torch": partial(torch.quantize_per_tensor, tensor, 1 / MULTIPLIER, ZERO_POINT, torch.qint8)},
+        {
+            "torch": partial(
+                torch.quantize_per_tensor, tensor, 1 / MULTIPLIER, ZERO_POINT, torch.qint8
+            )
+        },
         partial(tc.convert, values.view(np.uint32), "u8"),
         0.8,
     )

@@ -151,7 +151,7 @@ class Entry:
             result[0] = f.call(attempt, call, arrays, found[0])
             _python(f, "Py_DecRef", call)
         with f.when(result[0].equals(id(None))):
-            result[0] = _python(f, "PyObject_Vectorcall", otherwise, passed, count + 1, 0)
+            result[0] = _python(f, "PyObject_VectorcallDict", otherwise, passed, count + 1, 0)
         _python(f, "Py_DecRef", passed[0])
         f.leave(result[0])
         return f
