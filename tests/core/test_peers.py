@@ -164,6 +164,8 @@ def test_gfloat(source, destination, mode):
 @pytest.mark.parametrize("name", ML_DTYPES)
 @pytest.mark.parametrize("source", ["fp32", "fp64", "s64"])
 def test_ml_dtypes(source, name, engine):
+    if source != "fp32" and ml_dtypes.__version__.startswith(("0.5.", "0.6.")):
+        pytest.skip("before 0.7, ml_dtypes narrows through float32 and so rounds twice")
     x = inputs(source, name)
     assert_same_values(tc.convert(x, name), x.to_numpy().astype(getattr(ml_dtypes, name)))
 
