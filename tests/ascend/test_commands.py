@@ -31,6 +31,12 @@ def test_div_of_numbers():
     assert "0x7fffffff" in tilecast("div", "2^-140", "2**-145", "--algo", "intrinsic").out
 
 
+def test_div_takes_every_type_that_divide_does():
+    assert tilecast("div", "1", "3", "--from", "hif8", "--json").json["quotient"]["code"] == "0x33"
+    out = tilecast("div", "7", "-2", "--from", "s8").out
+    assert "S8 toward zero" in out and "0xfd" in out
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -103,7 +109,8 @@ def test_quant_param_reads_two_columns(folder):
         ("div x.bin y.bin", "name an OUTPUT"),
         ("div x.bin y.bin --jsn", "no such option"),
         ("div 1 3 -x", "no such option"),
-        ("div 1 3 --from s8", "X must be FP32, FP16 or BF16, not S8"),
+        ("div 1 0 --from s8", "S8 division by zero"),
+        ("div 1 3 --from e2m1", "E2M1X2 has no arithmetic"),
         ("quant-param --scale 1 --v1 --device a9", "unknown device"),
         ("quant-param 0x40003f800000 --int64", "only words"),
         ("div x.bin y.bin z.bin", "type"),

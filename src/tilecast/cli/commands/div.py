@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from tilecast._support.arguments import alternatives
 from tilecast.array import Array
 from tilecast.ascend.division import div, get_algo
 from tilecast.cli.options.files import (
@@ -25,7 +24,7 @@ from tilecast.cli.output import print_json, print_table
 from tilecast.control import get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format
-from tilecast.formats.catalog import BF16, FP16, FP32, U8
+from tilecast.formats.catalog import U8
 from tilecast.io.literals import parse_item
 from tilecast.io.options import ReadOptions
 from tilecast.io.reading import open_source
@@ -61,7 +60,7 @@ def command(
             "--from",
             "--format",
             metavar="TYPE",
-            help="fp32 (the default for numbers), fp16 or, without --algo, bf16.",
+            help="The type; fp32 for numbers by default. With --algo, fp32 or fp16.",
         ),
     ] = None,
     algo: Annotated[
@@ -114,9 +113,6 @@ def command(
     mode, chosen = get_rounding(rounding), get_algo(0 if algo is None else algo)
 
     def operate(a: Array, b: Array, lanes: Array | None = None) -> Array:
-        accepted = (FP32, FP16, BF16) if ieee else (FP32, FP16)
-        if a.format not in accepted:
-            raise ArgumentError(f"X must be {alternatives(accepted)}, not {a.format}")
         if ieee:
             return divide(a, b, rounding=mode, flush_subnormals=flush_subnormals)
         return div(a, b, chosen, mask=lanes, **switches)
@@ -142,7 +138,11 @@ def command(
             region = ReadOptions(shape=reading.shape, valid=reading.valid)
             sources.append(files.enter_context(open_source(mask, U8, region)))
         result = stream_files(operate, sources, output, writing)
-    print_summary(output, result, f"by {how}", details, json)
+    print_summary(output, result, _by(how, fmt), details, json)
+
+
+def _by(how: str, fmt: Format) -> str:
+    return "toward zero" if fmt.is_integer else f"by {how}"
 
 
 def _number_source(item: str, fmt: Format) -> ArrayReader | None:
@@ -178,5 +178,5 @@ def _divide_numbers(
     if json:
         print_json({"format": fmt.name, **details, **rows, "flags": str(quotient.flags)})
         return
-    print(f"{fmt} by {how}; flags {quotient.flags!s}")
+    print(f"{fmt} {_by(how, fmt)}; flags {quotient.flags!s}")
     print_table([(name, *row.values()) for name, row in rows.items()], indent="  ")
