@@ -1,9 +1,10 @@
-"""`verify` against cmp, and `explain` against `convert`, all as whole commands."""
+"""`verify` against cmp and against its own easy cases, and `explain` against `convert`."""
 
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,50 @@ def _verify(folder: Path) -> None:
         path.unlink()
 
 
+def _on_the_bound() -> None:
+    """Every element differs. Its error is the bound itself, or in the usual case half the bound."""
+    steps = np.random.default_rng(0).integers(1, 1 << 17, MI)
+    cases = {
+        "FP32, atol": (steps.astype(np.float32), 0.0, 0.25),
+        "FP32, rtol 0.1": (np.float32(20 * steps), 0.1, 0.0),
+        "FP64, both": (steps / 7e12, 1e-3, 1e-5),
+        "S32, rtol 0.1": (np.int32(20 * steps), 0.1, 0.0),
+    }
+    for label, (golden, rtol, atol) in cases.items():
+        actual = (golden + (atol + rtol * golden.astype(np.float64))).astype(golden.dtype)
+        check = partial(tc.golden.verify, actual, golden)
+        seconds = race(
+            {
+                "on the bound": partial(check, rtol=rtol, atol=atol),
+                "usual": partial(check, rtol=2 * rtol, atol=2 * atol),
+            },
+            rounds=5,
+        )
+        ratio, detail = seconds["on the bound"] / seconds["usual"], milliseconds(seconds)
+        report(f"verify 1 Mi on the bound over usual: {label}", ratio, at_most=2, detail=detail)
+
+
+def _text(folder: Path) -> None:
+    golden = np.random.default_rng(0).normal(size=MI // 4).astype(np.float32)
+    forms = {
+        "%.18e": map("{:.18e}".format, golden.tolist()),
+        "%.9g": map("{:.9g}".format, golden.tolist()),
+        "shortest": map(str, golden),
+        "C initialiser": ["{", *map("{:.8e}f,".format, golden.tolist()), "}"],
+    }
+    path = folder / "output.txt"
+    for label, words in forms.items():
+        path.write_text("\n".join(words))
+        assert tc.golden.verify(path, golden)
+        contenders = {
+            "verify": partial(tc.golden.verify, path, golden),
+            "load": partial(tc.load, path, "fp32"),
+        }
+        seconds = race(contenders, rounds=3)
+        ratio, detail = seconds["verify"] / seconds["load"], milliseconds(seconds)
+        report(f"verify FP32 text over reading it: {label}", ratio, at_most=3, detail=detail)
+
+
 def _explain(folder: Path) -> None:
     rng = np.random.default_rng(0)
     normal = tc.asarray(rng.normal(size=(1024, 1024)).astype(np.float32))
@@ -77,4 +122,6 @@ def _explain(folder: Path) -> None:
 def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         _verify(Path(folder))
+        _on_the_bound()
+        _text(Path(folder))
         _explain(Path(folder))

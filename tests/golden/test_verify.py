@@ -389,3 +389,35 @@ def test_the_plot_shows_a_lone_mismatch_where_it_lies(shape):
         pictures.append(np.argwhere(pixels[..., 0] - pixels[..., 2] > 0.2).mean(axis=0))
     assert pictures[1][1] > pictures[0][1] + 100
     assert Path("where.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i2", "i8", "u8"])
+def test_errors_on_and_beside_the_bound_are_judged_like_fractions(dtype):
+    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
+    bounds = [
+        (0, 0.25),
+        (0, 0.1),
+        (0.5, 0),
+        (0.1, 0),
+        (0.1, 1),
+        (2**-7, 2**-7),
+        (3, 1e-300),
+        (1e-30, 2),
+    ]
+    for rtol, atol in bounds:
+        if dtype.kind == "f":
+            golden = rng.integers(-50, 50, 200) * 10 * 2.0 ** rng.integers(-8, 4, 200)
+            golden[:100] = rng.normal(size=100) * 2.0 ** rng.choice([0, -20, -70, -1040], 100)
+            golden = golden.astype(dtype)
+            actual = golden + rng.choice([-1, 1], 200) * (atol + rtol * np.abs(golden.astype("f8")))
+            actual = actual.astype(dtype)
+            actual[::3] = np.nextafter(actual[::3], rng.choice([-9, 9], 67).astype(dtype))
+        else:
+            info = np.iinfo(dtype)
+            golden = rng.integers(info.min // 80, info.max // 80, 200, dtype) * dtype.type(10)
+            reach = [int(Fraction(atol) + Fraction(rtol) * abs(g)) for g in golden.tolist()]
+            actual = golden + np.array(reach, dtype) + rng.integers(0, 2, 200, dtype)
+        pairs = zip(*(map(Fraction, x.tolist()) for x in (actual, golden)), strict=True)
+        wrong = [abs(a - g) > Fraction(atol) + Fraction(rtol) * abs(g) for a, g in pairs]
+        comparison = verify(actual, golden, rtol=rtol, atol=atol, show=200)
+        assert [found.index[0] for found in comparison.first] == np.flatnonzero(wrong).tolist()

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from tilecast.formats import Codes, Format
 from tilecast.golden.elements import Mask, Sort, distance, place
+from tilecast.golden.verifying.closeness import is_close
 from tilecast.golden.verifying.kinds import KINDS, Kind
 from tilecast.golden.verifying.result import Comparison, Grid, Mismatch
-from tilecast.golden.verifying.tolerance import CAP_ULP, Rule, is_close
+from tilecast.golden.verifying.tolerance import CAP_ULP, Rule
 
 _PIECE = 1 << 16  # the temporaries of so many differences stay in cache
 _BUCKET_ENDS = np.array([0, *(1 << power for power in range(64))], np.uint64)

@@ -3,17 +3,11 @@
 import math
 import numbers
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tilecast._support.arguments import choose, get_switch, get_whole_number
-from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.formats import Codes, Format, catalog
-from tilecast.golden.elements import Mask
+from tilecast.formats import Format, catalog
 
 STANDARDS = ("ascend-cast", "ascend-quantize", "ascend-float")
 
@@ -110,30 +104,3 @@ def _standard_rule(standard: str, fmt: Format, equal_nan: bool) -> Rule:
         )
     tolerance, cap = _MIXED[fmt]
     return Rule(None, (tolerance, tolerance), True, name, cap)
-
-
-def is_close(
-    actual: Codes, golden: Codes, ulps: NDArray[np.uint64], fmt: Format, rtol: float, atol: float
-) -> Mask:
-    """Whether |actual - golden| <= atol + rtol * |golden|, decided exactly, for finite codes."""
-    if rtol == 0 and (fmt.is_integer or atol == 0):
-        return ulps <= min(int(atol), (1 << 64) - 1)
-    with np.errstate(all="ignore"):
-        wanted = np.asarray(Array(golden, fmt), np.float64)
-        if fmt.is_integer:
-            error = ulps.astype(np.float64)
-        else:
-            error = np.abs(np.asarray(Array(actual, fmt), np.float64) - wanted)
-        bound = atol + rtol * np.abs(wanted)
-        # Doubles settle all but the close calls, which the host's rounding or flushing could tip.
-        slack = bound * 2.0**-40 + (1 + rtol) * 2.0**-1000
-        close = (ulps == 0) | (error < bound - slack)
-        unsure = np.flatnonzero(~close & ~((error > bound + slack) & np.isfinite(error)))
-    if unsure.size:
-        pairs, back = np.unique(
-            np.stack([actual[unsure], golden[unsure]], axis=1), axis=0, return_inverse=True
-        )
-        values = ((fmt.value(got), fmt.value(want)) for got, want in pairs.tolist())
-        verdicts = [abs(a - g) <= Fraction(atol) + Fraction(rtol) * abs(g) for a, g in values]
-        close[unsure] = np.array(verdicts)[back.reshape(-1)]
-    return np.asarray(close)
