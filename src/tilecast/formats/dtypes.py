@@ -2,12 +2,13 @@
 
 import sys
 from functools import lru_cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from tilecast._support.optional import require
-from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.errors import ArgumentError, ArgumentTypeError, Error
 from tilecast.formats import catalog
 from tilecast.formats.base import Codes, Format
 from tilecast.formats.names import find_format, other_names
@@ -65,26 +66,30 @@ def library_dtype(fmt: Format, library: str) -> np.dtype[Any]:
         if hasattr(module, name):
             dtype: np.dtype[Any] = np.dtype(getattr(module, name))
             return dtype
-    raise _no_such_dtype(library, fmt)
+    raise _no_such_dtype(module, fmt)
 
 
-def _no_such_dtype(library: str, fmt: Format) -> ArgumentTypeError:
+def _no_such_dtype(library: ModuleType, fmt: Format) -> ArgumentTypeError:
+    """It names the version, since a later one may have the dtype."""
+    release = f"{library.__name__} {getattr(library, '__version__', '')}".strip()
     return ArgumentTypeError(
-        f"{library} has no dtype for {fmt}; use to_numpy() for the values or codes for the bits"
+        f"{library.__name__} has no dtype for {fmt} (this is {release}); "
+        "use to_numpy() for the values or codes for the bits"
     )
 
 
 def to_torch(codes: Codes, fmt: Format) -> Any:
     torch = require("torch", "to_torch()")
-    names = other_names(CARRIERS.get(fmt, fmt))
-    if fmt == catalog.E2M1X2:
+    is_paired = fmt == catalog.E2M1X2
+    names = [_TORCH_PAIRS] if is_paired else other_names(CARRIERS.get(fmt, fmt))
+    if (fmt.bits == 4 and not is_paired) or not names or not hasattr(torch, names[0]):
+        raise _no_such_dtype(torch, fmt)
+    if is_paired:
         if codes.ndim == 0 or codes.shape[-1] % 2:
             raise ArgumentError(
                 f"torch packs {fmt} in pairs, so the last axis of {codes.shape} must be even"
             )
-        codes, names = pack_nibbles(codes), [_TORCH_PAIRS]
-    elif fmt.bits == 4 or not names or not hasattr(torch, names[0]):
-        raise _no_such_dtype("torch", fmt)
+        codes = pack_nibbles(codes)
     if not (codes.flags.writeable and codes.flags.aligned) or min(codes.strides, default=0) < 0:
         codes = codes.copy()
     return torch.from_numpy(codes.view(f"i{codes.itemsize}")).view(getattr(torch, names[0]))
@@ -92,11 +97,34 @@ def to_torch(codes: Codes, fmt: Format) -> Any:
 
 def from_torch(tensor: Any) -> tuple[Codes, Format]:
     torch = require("torch", "reading a tensor")
-    fmt = format_of_dtype(tensor.dtype)
-    if tensor.device.type != "cpu":
-        raise ArgumentTypeError(f"the tensor is on {tensor.device}; pass tensor.cpu()")
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise ArgumentTypeError("the tensor is sparse or nested; pass a dense one")
-    carrier = getattr(torch, f"int{8 * fmt.code_dtype.itemsize}")
-    codes = tensor.detach().resolve_neg().view(carrier).numpy().view(fmt.code_dtype)
-    return (unpack_nibbles(np.atleast_1d(codes)) if fmt.bits == 4 else codes), fmt
+    try:
+        fmt = format_of_dtype(tensor.dtype)
+        if tensor.device.type != "cpu":
+            raise ArgumentTypeError(f"the tensor is on {tensor.device}; pass tensor.cpu()")
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise ArgumentTypeError("the tensor is sparse or nested; pass a dense one")
+        carrier = getattr(torch, f"int{8 * fmt.code_dtype.itemsize}")
+        codes = tensor.detach().resolve_neg().view(carrier).numpy().view(fmt.code_dtype)
+    except (Error, MemoryError):
+        raise
+    except Exception as error:  # a subclass may raise anything
+        raise ArgumentTypeError(
+            f"cannot read the memory of this {type(tensor).__name__}; pass a plain tensor, as "
+            f"from dequantize() or full_tensor() ({error!s:.200})"
+        ) from error
+    if fmt.bits > 4:
+        return codes, fmt
+    axis = _paired_axis(codes.shape, tensor.stride())
+    pairs = np.swapaxes(np.atleast_1d(codes), axis, -1)
+    return np.swapaxes(unpack_nibbles(pairs), axis, -1), fmt
+
+
+def _paired_axis(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """The two elements of a byte lie along the axis that was last before any transposing.
+
+    That is the one with the shortest stride. An axis of one byte shares it with its neighbour.
+    """
+    if not strides or not strides[-1]:
+        return -1
+    axes = [axis for axis in reversed(range(len(shape))) if strides[axis]]
+    return min(axes, key=lambda axis: (strides[axis], shape[axis] > 1))
