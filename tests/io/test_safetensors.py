@@ -126,11 +126,11 @@ def test_a_git_lfs_pointer_is_named(path):
 
 
 def test_a_header_past_the_limit_is_refused_unread(path):
-    path.write_bytes(((32 << 20) + 1).to_bytes(8, "little") + b"{}")
-    os.truncate(path, 40 << 20)
+    path.write_bytes((10**8 + 1).to_bytes(8, "little") + b"{}")
+    os.truncate(path, 10**8 + 100)
     tracemalloc.start()
     try:
-        with pytest.raises(tc.FileError, match="the limit is 32 MiB"):
+        with pytest.raises(tc.FileError, match="the limit is 100 MB"):
             read_header(path)
         assert tracemalloc.get_traced_memory()[1] < 1 << 20
     finally:

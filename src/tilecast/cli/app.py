@@ -17,6 +17,7 @@ import typer
 import tilecast
 from tilecast._support.atomic import FATAL_SIGNALS
 from tilecast._support.escaping import printable
+from tilecast._support.pipes import keeping_pipes
 from tilecast.cli import commands
 
 EXIT_BAD_USAGE = 2
@@ -66,7 +67,7 @@ def main(arguments: list[str] | None = None) -> None:
     # Only the command that runs is imported, which keeps the start quick.
     app = build_app(arguments[:1] if arguments and arguments[0] in names else names)
     try:
-        with _unwinding_on_signals(), warnings.catch_warnings():
+        with _unwinding_on_signals(), keeping_pipes(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             try:
                 app(arguments, prog_name="tilecast")

@@ -1,23 +1,23 @@
-"""Arguments that may be a file or an array."""
+"""Opening the operands of generate, verify and explain, each a file, a pipe or an array."""
 
 import math
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tilecast._support.atomic import PathLike
+from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Format
 from tilecast.formats.dtypes import carries
 from tilecast.formats.validation import check_encodings
-from tilecast.golden.printed import refuse_other_numbers
+from tilecast.io.input_file import InputFile
 from tilecast.io.options import ReadOptions, spell_option
-from tilecast.io.reading import open_source
+from tilecast.io.reading import kind_of, open_source
 from tilecast.io.source import ArrayReader, array_source
 from tilecast.ops.creation import asarray, from_codes
 from tilecast.ops.operands import exactly, is_untyped
@@ -37,11 +37,17 @@ def open_operand(
     fmt: Format | None,
     options: ReadOptions,
     fallback: Format | None = None,
+    *,
+    as_printed: bool = False,
 ) -> ArrayReader:
-    """Refuses one with no elements, since nothing could then go wrong."""
+    """Refuses one with no elements, since nothing could then go wrong.
+
+    A dump or a golden is opened `as_printed`: unlike an input, it may not be rounded on the way in.
+    """
     if is_path(operand):
-        refuse_empty_file(operand)
-        source = open_source(operand, fmt, options, fallback=fallback)
+        with keeping_pipes():
+            refuse_empty_file(operand)
+            source = open_source(operand, fmt, options, fallback=fallback, as_printed=as_printed)
     else:
         source = _array_source(typed_array(operand, role, fmt, fallback), role, options)
     if source.size == 0:
@@ -51,22 +57,7 @@ def open_operand(
     return source
 
 
-def open_result(
-    operand: PathOrValues,
-    role: str,
-    fmt: Format | None,
-    options: ReadOptions,
-    fallback: Format | None = None,
-) -> ArrayReader:
-    """A dump or a golden. Unlike an input, it may not be rounded on the way in."""
-    with ExitStack() as on_error:
-        source = on_error.enter_context(open_operand(operand, role, fmt, options, fallback))
-        if source.kind == "text":
-            refuse_other_numbers(operand, source.format, options)
-        on_error.pop_all()
-    return source
-
-
+@keeping_pipes()
 def load_operands(
     operands: Sequence[PathOrValues], fmt: Format | None, options: ReadOptions
 ) -> tuple[list[Array], Shape]:
@@ -88,8 +79,17 @@ def load_operands(
 
 def refuse_empty_file(path: PathLike) -> None:
     """Before a message about its type or shape could hide that."""
-    if os.path.isfile(path) and not os.path.getsize(path):
-        raise FileError(f"{os.fspath(path)} is empty")
+    with InputFile(path) as file:
+        if not file.size:
+            raise FileError(f"{file.name} is empty")
+
+
+def kind_of_operand(operand: PathOrValues, options: ReadOptions) -> str:
+    """A kind of file, or "array". Call it under `keeping_pipes`, or a pipe is spent."""
+    if not is_path(operand):
+        return "array"
+    with InputFile(operand) as file:
+        return kind_of(file, options)
 
 
 def typed_array(

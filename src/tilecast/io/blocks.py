@@ -136,10 +136,13 @@ def open_block_source(
     block_size: int | None,
     options: ReadOptions,
     scale_options: WriteOptions = _PLAIN,
+    as_printed: bool = False,
 ) -> Iterator[BlockSource]:
     paths, size = part_paths(path, fmt), get_block_size(block_size, fmt)
     with ExitStack() as files:
-        elements = files.enter_context(open_source(paths.pop("elements"), fmt.element, options))
+        elements = files.enter_context(
+            open_source(paths.pop("elements"), fmt.element, options, as_printed=as_printed)
+        )
         blocking = Blocking(elements.shape, get_axis(axis, elements.shape), size)
         physical = replace(blocking, shape=elements.physical_shape).part_shapes(fmt)
         parts = {"elements": elements}
@@ -149,7 +152,7 @@ def open_block_source(
             if name == "scales":
                 own = replace(own, layout=scale_options.layout, fractal=scale_options.fractal)
             try:
-                source = open_source(part_path, fmt.part_formats[name], own)
+                source = open_source(part_path, fmt.part_formats[name], own, as_printed=as_printed)
             except FileError as error:
                 raise type(error)(
                     f"{error}; that file must hold the {name} of {fmt} for the shape "

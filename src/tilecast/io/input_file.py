@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilecast._support.atomic import PathLike, reporting_os_errors
+from tilecast._support.pipes import Seekable, open_pipe
 from tilecast.errors import FileAccessError, FileError
 from tilecast.formats import Codes
 from tilecast.formats.storage import Bytes, swap_nibbles, unpack_nibbles
@@ -19,9 +20,8 @@ class InputFile:
     def __init__(self, path: PathLike) -> None:
         with reporting_os_errors("read", path):
             self.name = os.fspath(path)
-            self._stream = _open_seekable(self.name)
-            self.size = self._stream.seek(0, os.SEEK_END)
-        self._lock = threading.Lock()
+            self._stream, self._lock = _open_seekable(self.name)
+            self.size = os.fstat(self._stream.fileno()).st_size
 
     def __enter__(self) -> "InputFile":
         return self
@@ -67,21 +67,14 @@ def nibbles(read_bytes: Reader, high_first: bool) -> Reader:
     return read
 
 
-def _open_seekable(path: str) -> io.FileIO:
+def _open_seekable(path: str) -> Seekable:
     if "\0" in path:
         raise FileAccessError(f"cannot read {path!r}: a path cannot hold a null character")
-    mode = os.stat(path).st_mode
-    if stat.S_ISDIR(mode):
+    status = os.stat(path)
+    if stat.S_ISDIR(status.st_mode):
         raise FileAccessError(f"cannot read {path}: that is a folder, not a file")
-    if stat.S_ISREG(mode):
-        return io.FileIO(path)
-    if not stat.S_ISFIFO(mode):
+    if stat.S_ISREG(status.st_mode):
+        return Seekable(io.FileIO(path), threading.Lock())
+    if not stat.S_ISFIFO(status.st_mode):
         raise FileAccessError(f"cannot read {path}: that is neither a file nor a pipe")
-    import shutil
-    import tempfile
-
-    # The size of the data must be known before any of it is interpreted.
-    with open(path, "rb") as pipe, tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(pipe, copy)
-        copy.flush()
-        return io.FileIO(os.dup(copy.fileno()))
+    return open_pipe(path, status)

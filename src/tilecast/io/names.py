@@ -16,12 +16,23 @@ _KINDS = {
     ".safetensors": "safetensors",
     **dict.fromkeys((".txt", ".csv", ".tsv", *HEX_SUFFIXES), "text"),
 }
-PICKLES = "is a pickle, which is never loaded; save the tensor as safetensors or npy"
+_PICKLE = "is a pickle, which is never loaded; save the tensor as safetensors or npy"
+_ARCHIVE = "is an archive; unpack it"
+_NOT_READ = "is of a kind that is not read"
 FOREIGN_KINDS = {
-    **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle", ".ckpt"), PICKLES),
-    **dict.fromkeys((".npz", ".zip", ".gz", ".bz2", ".xz", ".zst"), "is an archive; unpack it"),
+    **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle", ".ckpt"), _PICKLE),
+    **dict.fromkeys((".npz", ".zip", ".gz", ".bz2", ".xz", ".zst"), _ARCHIVE),
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "is a workbook; save the sheet as CSV"),
-    **dict.fromkeys((".json", ".onnx", ".gguf", ".h5", ".mat"), "is of a kind that is not read"),
+    **dict.fromkeys((".json", ".onnx", ".gguf", ".h5", ".mat"), _NOT_READ),
+}
+# Each is long enough that raw data does not start with it by chance.
+_FOREIGN_STARTS = {
+    rb"PK\x03\x04.{26}[^\0]*data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF": _PICKLE,
+    rb"\x80[\x02-\x05].{0,16}numpy\._?core": _PICKLE,
+    rb"PK\x03\x04.\0..[\0\x08]\0|\xfd7zXZ\0|BZh\d1AY&SY": _ARCHIVE,
+    rb"\x1f\x8b\x08[\0\x08].{4}[\0\x02\x04][\0\x03\xff]": _ARCHIVE,
+    rb"GGUF.\0\0\0|\x89HDF\r\n\x1a\n|MATLAB \d": _NOT_READ,
+    rb"version https://git-lfs": "is a Git LFS pointer; fetch the data with git lfs pull",
 }
 _WORD = re.compile(r"[a-z0-9]+")
 _MARKED_SHAPE = re.compile(r"(?<![a-z])shape[_=-]?([0-9]+(?:x[0-9]+)*)(?![a-z0-9]|[_,-][0-9])")
@@ -47,6 +58,12 @@ def suffix_of(path: str) -> str:
 
 def kind_of_name(path: str) -> str | None:
     return _KINDS.get(suffix_of(path))
+
+
+def foreign_kind(path: str, start: bytes) -> str | None:
+    """The problem, if the suffix or the first bytes are those of a file that we do not read."""
+    found = (text for mark, text in _FOREIGN_STARTS.items() if re.match(mark, start, re.DOTALL))
+    return FOREIGN_KINDS.get(suffix_of(path)) or next(found, None)
 
 
 def read_name(path: str) -> NameFacts:

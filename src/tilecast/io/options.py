@@ -53,3 +53,7 @@ class ReadOptions(_Options):
     decimal: str | None = None
     skip_rows: int | None = None
     column: str | None = None
+
+    @property
+    def has_whole_shape(self) -> bool:
+        return self.shape is not None and -1 not in self.shape

@@ -24,7 +24,7 @@ from tilecast.io.containers.content import (
 from tilecast.io.containers.safetensors import read_header
 from tilecast.io.fitting import fit
 from tilecast.io.input_file import InputFile, nibbles
-from tilecast.io.names import FOREIGN_KINDS, PICKLES, kind_of_name, suffix_of
+from tilecast.io.names import foreign_kind, kind_of_name
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.source import ArrayReader
 from tilecast.placement.geometry import Reader
@@ -33,7 +33,10 @@ from tilecast.placement.shapes import Shape, ShapeLike, check_valid, spell_index
 from tilecast.plans.conversion import Conversion
 
 _NO_OPTIONS = ReadOptions()
-_TORCH_SAVE = re.compile(rb"PK\x03\x04.{26}[^\0]*data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF", re.DOTALL)
+_SAFETENSORS = re.compile(rb'.{4}\0{4}\s*\{\s*".*(?:data_offsets|__metadata__)"', re.DOTALL)
+_TELLING_BYTES = 4096
+# So strict that no raw data looks like it.
+_TEXT_OF_DECIMALS = re.compile(rb"(?:[ \t]*-?\d+\.\d+(?:[eE][+-]\d+)?[ \t,;\r\n]+){8}")
 _TEXT_OF_NUMBERS = re.compile(
     rb"(?=.*[0-9])(?=.*[\n ,;])(?:\xef\xbb\xbf)?[ -~\t\r\n]{4,}", re.DOTALL
 )
@@ -89,6 +92,7 @@ def open_source(
     *,
     fallback: Format | None = None,
     text_conversion: Callable[[], Conversion] | None = None,
+    as_printed: bool = False,
 ) -> ArrayReader:
     """Options that do not apply to this kind of file or type are ignored.
 
@@ -96,11 +100,12 @@ def open_source(
         fallback: The type to take if neither `format`, the file nor its name gives one.
         text_conversion: Gives the conversion that takes the decimals of a text file of no type
             straight to their destination. The source then `is_converted`.
+        as_printed: Text must be a print of values of its type, and is refused rather than rounded.
     """
     fmt = None if format is None else get_format(format)
     with ExitStack() as on_error:
         file = on_error.enter_context(InputFile(path))
-        kind = options.kind or kind_of(file)
+        kind = kind_of(file, options)
         if options.offset and kind != "raw":
             raise ArgumentError(f"an offset applies to raw files, and {file.name} is {kind}")
         if kind == "raw":
@@ -113,7 +118,7 @@ def open_source(
         else:
             from tilecast.io.containers.text.reading import text_content
 
-            content = text_content(file, fmt, options, fallback, text_conversion)
+            content = text_content(file, fmt, options, fallback, text_conversion, as_printed)
         if kind != "raw":
             options = replace(options, offset=None)
         source = replace(_source(file.name, content, options), close=file.close, kind=kind)
@@ -121,16 +126,22 @@ def open_source(
     return source
 
 
-def kind_of(file: InputFile) -> str:
-    start, named = file.head(256), kind_of_name(file.name)
+def kind_of(file: InputFile, options: ReadOptions) -> str:
+    """As the user says, or else as the content shows, or else by the suffix."""
+    if options.kind:
+        return options.kind
+    start, named = file.head(_TELLING_BYTES), kind_of_name(file.name)
     if start.startswith(npy.MAGIC):
         return "npy"
-    problem = PICKLES if _TORCH_SAVE.match(start) else FOREIGN_KINDS.get(suffix_of(file.name))
-    if problem:
+    if named == "raw" and options.offset:  # the user knows what comes before the data
+        return "raw"
+    if problem := foreign_kind(file.name, start):
         raise FileError(f"{file.name} {problem}")
-    if named is None and start[4:10] == b'\0\0\0\0{"':
+    if _SAFETENSORS.match(start) or (named is None and start[4:10] == b'\0\0\0\0{"'):
         return "safetensors"
-    if named is None and _TEXT_OF_NUMBERS.fullmatch(start):
+    if (named is None and _TEXT_OF_NUMBERS.fullmatch(start[:256])) or (
+        named == "raw" and _TEXT_OF_DECIMALS.match(start)
+    ):
         raise FileError(
             f"{file.name} looks like text, but its suffix is not .txt or .csv; "
             f"say {spell_option('kind', 'text')} or {spell_option('kind', 'raw')}"
@@ -149,7 +160,7 @@ def _source(name: str, content: Content, options: ReadOptions) -> ArrayReader:
     read = region.reader(read, fmt.code_dtype)
     if fmt.bits == 4 and options.packing == "unpacked":
         read = _one_to_a_byte(read, name, fmt, valid)
-    source = ArrayReader(name, fmt, valid, geometry.shape, read)
+    source = ArrayReader(name, fmt, valid, geometry.shape, read, own_shape=content.shape)
     if content.element_flags is None:
         return source
     each = content.element_flags

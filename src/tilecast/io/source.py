@@ -26,6 +26,7 @@ class ArrayReader:
     read: Reader
     close: Callable[[], None] = lambda: None
     kind: str = "array"
+    own_shape: Shape | None = None  # what the file records or its lines suggest, whatever was asked
     is_converted: bool = False  # decimal text that went straight to its destination
     flags: Flags = Flags.NONE  # of that conversion
 

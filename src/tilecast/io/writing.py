@@ -143,6 +143,7 @@ def _start_file(
             raise ArgumentError(f"a safetensors file holds {fmt} packed, never unpacked")
         name = _DEFAULT_TENSOR if options.tensor is None else options.tensor
         entry, note = safetensors.describe(name, fmt, shape)
+        note |= safetensors.note_definition(name, fmt)
         stream.write(safetensors.encode_header([entry], note))
     if packed:
         return _packing_sink(stream, fmt, count, options.nibble_order == "high-first")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._support.pipes import keeping_pipes
 from tilecast.control import Profile, RoundingLike
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FormatLike, get_format
@@ -77,6 +78,7 @@ def explain(
     return diagnose(inputs, actual, source, request, pad, reading, ReadOptions())
 
 
+@keeping_pipes()
 def diagnose(
     inputs: Sequence[PathOrValues],
     actual: PathOrValues,

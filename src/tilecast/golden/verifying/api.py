@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tilecast._support.pipes import keeping_pipes
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FormatLike
 from tilecast.formats.blocks import find_block_format
@@ -58,6 +59,7 @@ class BlockFiles(NamedTuple):
     scale_file: WriteOptions = WriteOptions()
 
 
+@keeping_pipes()
 def verify_sides(
     actual: Side,
     golden: Side,

@@ -6,7 +6,6 @@ from dataclasses import replace
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats.blocks import BlockFormat
 from tilecast.golden.operands import is_path, refuse_empty_file
-from tilecast.golden.printed import refuse_other_numbers
 from tilecast.golden.verifying.distinct import Side, refuse_the_same
 from tilecast.golden.verifying.opening import compare_sources
 from tilecast.golden.verifying.result import Comparison
@@ -57,12 +56,10 @@ def compare_blocks(
             if arrays and options.shape is None:
                 options = replace(options, shape=arrays[0].shape)
             along = -1 if axis is None else axis
-            opened = open_block_source(side.operand, fmt, along, block_size, options, scale_file)
-            parts = files.enter_context(opened).parts
-            for name, path in part_paths(side.operand, fmt).items():
-                if parts[name].kind == "text":
-                    refuse_other_numbers(path, parts[name].format, options)
-            return parts
+            opened = open_block_source(
+                side.operand, fmt, along, block_size, options, scale_file, as_printed=True
+            )
+            return files.enter_context(opened).parts
 
         got, wanted = sources(actual), sources(golden)
         if not wanted["elements"].size:

@@ -7,10 +7,8 @@ import numpy as np
 
 from tilecast.array import stored_codes
 from tilecast.errors import ArgumentError, FileError
-from tilecast.golden.operands import PathOrValues, is_path
-from tilecast.io.input_file import InputFile
+from tilecast.golden.operands import PathOrValues, is_path, kind_of_operand
 from tilecast.io.options import ReadOptions
-from tilecast.io.reading import kind_of
 from tilecast.ops.creation import asarray
 
 
@@ -51,8 +49,7 @@ def refuse_the_same(actual: Side, golden: Side) -> None:
 def _are_two_places(actual: Side, golden: Side) -> bool:
     """Of one file. A default, a heading and a number may all name the same place."""
     a, b = actual.options, golden.options
-    with InputFile(actual.operand) as first, InputFile(golden.operand) as second:
-        kinds = {a.kind or kind_of(first), b.kind or kind_of(second)}
+    kinds = {kind_of_operand(side.operand, side.options) for side in (actual, golden)}
     if kinds == {"raw"}:
         return (a.offset or 0) != (b.offset or 0)
     if kinds == {"safetensors"}:

@@ -8,13 +8,13 @@ from dataclasses import replace
 from tilecast._support.arguments import get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Format, FormatLike, get_format
-from tilecast.golden.operands import is_path, open_result, refuse_file_options
+from tilecast.golden.operands import is_path, kind_of_operand, open_operand, refuse_file_options
 from tilecast.golden.verifying.distinct import Side, refuse_the_same
 from tilecast.golden.verifying.equal_bytes import STRETCH_BYTES, equal_stretches
 from tilecast.golden.verifying.result import Comparison
 from tilecast.golden.verifying.tally import Tally
 from tilecast.golden.verifying.tolerance import Bounds, get_rule
-from tilecast.io.names import kind_of_name, read_name
+from tilecast.io.names import read_name
 from tilecast.io.options import ReadOptions
 from tilecast.io.source import ArrayReader
 from tilecast.ops.operands import is_untyped
@@ -102,7 +102,7 @@ def _knowledge(side: Side) -> int:
     if not is_path(side.operand):
         return 0 if is_untyped(side.operand) else 4
     name = os.fspath(side.operand)
-    kind = side.options.kind or kind_of_name(name)
+    kind = kind_of_operand(name, side.options)
     if kind in ("npy", "safetensors"):
         return 4
     facts = read_name(name)
@@ -113,8 +113,13 @@ def _open_both(
     actual: Side, golden: Side, fmt: Format | None, files: ExitStack
 ) -> tuple[ArrayReader, ArrayReader]:
     """One that does not know its type or shape takes them from the other."""
-    leader, follower = sorted((golden, actual), key=_knowledge, reverse=True)
-    first = files.enter_context(open_result(leader.operand, leader.role, fmt, leader.options))
+    # The output is opened first, as one who feeds two named pipes in turn expects.
+    leader, follower = (
+        (actual, golden) if _knowledge(actual) > _knowledge(golden) else (golden, actual)
+    )
+    first = files.enter_context(
+        open_operand(leader.operand, leader.role, fmt, leader.options, as_printed=True)
+    )
     options = follower.options
     is_shaped = _knowledge(leader) > 2 or len(first.physical_shape) > 1
     is_raw = 0 < _knowledge(follower) < 4
@@ -126,6 +131,6 @@ def _open_both(
     ):
         options = replace(options, shape=first.physical_shape)
     second = files.enter_context(
-        open_result(follower.operand, follower.role, fmt, options, first.format)
+        open_operand(follower.operand, follower.role, fmt, options, first.format, as_printed=True)
     )
     return (first, second) if leader is actual else (second, first)

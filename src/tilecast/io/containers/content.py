@@ -56,7 +56,7 @@ def raw_content(
 
 def is_excerpt(options: ReadOptions) -> bool:
     """An offset and a whole shape pick an array out of a file that may go on after it."""
-    return options.offset is not None and options.shape is not None and -1 not in options.shape
+    return options.offset is not None and options.has_whole_shape
 
 
 def npy_content(file: InputFile, fmt: Format | None, fallback: Format | None) -> Content:
@@ -84,7 +84,7 @@ def tensor_content(
     read = file.words(tensor.start, held.code_dtype.newbyteorder("<"))
     shape, words = tensor.shape, tensor.nbytes // held.code_dtype.itemsize
     if noted := header.noted(tensor.name):
-        held, shape = _noted_format(noted[0], fmt), noted[1]
+        held, shape = _noted_format(label, noted[0], header.definition(name), fmt), noted[1]
         if safetensors.describe(tensor.name, held, shape)[0][:3] != tensor[:3]:
             raise FileError(f"{label} does not fit what the metadata says about it")
     elif held.bits > 4:
@@ -94,9 +94,16 @@ def tensor_content(
     return Content(held, read, words, shape, packing="flat")
 
 
-def _noted_format(name: str, wanted: Format | None) -> Format:
+def _noted_format(label: str, name: str, definition: object, wanted: Format | None) -> Format:
     """A format that the user defined is known only if it is passed in."""
-    return wanted if wanted is not None and wanted.name == name else get_format(name)
+    is_named = wanted is not None and wanted.name == name
+    if definition is not None and not (wanted and safetensors.definition_of(wanted) == definition):
+        other = f"not the {wanted} that was given" if wanted else "which is not built in"
+        raise FileError(
+            f"{label} holds the user's format {name!r:.60}, {other}; pass one that "
+            f"tilecast.define_format made with {definition!r:.200}"
+        )
+    return wanted if wanted and (is_named or definition is not None) else get_format(name)
 
 
 def _typed_content(

@@ -9,14 +9,16 @@ from tilecast._support.atomic import PathLike
 from tilecast.errors import ArgumentError, Error, FileError
 from tilecast.formats import Format, catalog
 from tilecast.formats.dtypes import CARRIERS
+from tilecast.formats.names import find_format
 from tilecast.formats.storage import byte_count
 from tilecast.io.input_file import InputFile
 from tilecast.placement.shapes import Shape, parse_shape, spell_shape
 
-MAX_HEADER_BYTES = 32 << 20  # room for about 200,000 tensors
+MAX_HEADER_BYTES = 100_000_000  # as in the safetensors library
 
 _METADATA = "__metadata__"
 _NOTE_PREFIX = "tilecast:"
+_DEFINITION = ("exponent_bits", "fraction_bits", "bias", "specials")
 _FORMATS: dict[str, Format] = {
     "F64": catalog.FP64,
     "F32": catalog.FP32,
@@ -95,13 +97,40 @@ class Header(NamedTuple):
         type_name, _, shape = note.rpartition(" ")
         return type_name, parse_shape(shape, f"shape noted for the tensor {name!r}")
 
+    def definition(self, name: str) -> object:
+        """Of a tensor's format, if the user defined it. Early files recorded only its name."""
+        noted = self.metadata.get(_definition_key(name))
+        try:
+            return self._record(name).get("definition") if noted is None else json.loads(noted)
+        except (ValueError, RecursionError):
+            return noted
+
     def is_scaled(self, name: str) -> bool:
         """Whether a converted checkpoint's manifest gives the tensor scales."""
+        return bool(self._record(name).get("scaling", "none") != "none")
+
+    def _record(self, name: str) -> dict[str, Any]:
         try:
-            entry = json.loads(self.metadata["tilecast"])["tensors"][name]
-            return bool(entry["scaling"] != "none")
+            return dict(json.loads(self.metadata["tilecast"])["tensors"][name])
         except (LookupError, TypeError, ValueError, RecursionError):
-            return False
+            return {}
+
+
+def definition_of(fmt: Format) -> dict[str, Any] | None:
+    """The arguments of `define_format`, or None for a built-in format."""
+    if find_format(fmt.name) == fmt:
+        return None
+    return {field: getattr(fmt, field, None) for field in _DEFINITION}
+
+
+def note_definition(name: str, fmt: Format) -> dict[str, str]:
+    """The metadata that tells a user's format from another of the same name."""
+    definition = definition_of(fmt)
+    return {} if definition is None else {_definition_key(name): json.dumps(definition)}
+
+
+def _definition_key(name: str) -> str:
+    return f"{_NOTE_PREFIX}{name}:definition"
 
 
 def read_header(file: InputFile | PathLike) -> Header:
@@ -118,7 +147,7 @@ def read_header(file: InputFile | PathLike) -> Header:
     if length > MAX_HEADER_BYTES:
         raise FileError(
             f"{file.name} claims a header of {length:,} bytes; "
-            f"the limit is {MAX_HEADER_BYTES >> 20} MiB"
+            f"the limit is {MAX_HEADER_BYTES // 10**6} MB"
         )
     if 8 + length > file.size:
         raise FileError(f"{file.name} is cut short: it ends inside its header")
@@ -160,7 +189,7 @@ def encode_header(entries: Iterable[Entry], metadata: Mapping[str, str] | None =
         raise ArgumentError(f"tensor names and metadata must be Unicode text: {error}") from None
     text += b" " * (-len(text) % 8)  # aligns the data
     if len(text) > MAX_HEADER_BYTES:
-        raise ArgumentError(f"the header would pass the limit of {MAX_HEADER_BYTES >> 20} MiB")
+        raise ArgumentError(f"the header would pass the limit of {MAX_HEADER_BYTES // 10**6} MB")
     return len(text).to_bytes(8, "little") + text
 
 

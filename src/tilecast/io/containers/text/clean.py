@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilecast.control import Flags
 from tilecast.formats import Codes
 from tilecast.formats.storage import Bytes
 from tilecast.io.containers.text.dialect import Dialect
-from tilecast.io.containers.text.rounding import NotANumber, round_binary, round_numbers
-from tilecast.io.containers.text.scanning import Integers, Truths, scan
+from tilecast.io.containers.text.printed import check_prints, surely_printed
+from tilecast.io.containers.text.rounding import BadWord, round_binary, round_numbers
+from tilecast.io.containers.text.scanning import Integers, Truths, scan, to_binary
 from tilecast.io.options import ReadOptions
 from tilecast.placement.shapes import Shape
 from tilecast.plans.conversion import Conversion
@@ -29,7 +31,7 @@ class Elements(NamedTuple):
 
 
 def read_clean(
-    text: str, dialect: Dialect, conversion: Conversion, options: ReadOptions
+    text: str, dialect: Dialect, conversion: Conversion, options: ReadOptions, as_printed: bool
 ) -> Elements | None:
     if options.text_as not in (None, "values") or options.decimal == ",":
         return None
@@ -49,8 +51,8 @@ def read_clean(
         if conversion.destination.canonical_nan is None and ("a" in piece or "A" in piece):
             return None  # no flag would tell of a nan that the type cannot hold
         try:
-            results.append((*_round(piece, data, starts, stops, conversion), ends_row))
-        except NotANumber:
+            results.append((*_round(piece, data, starts, stops, conversion, as_printed), ends_row))
+        except BadWord:
             return None
     if not results:
         return None
@@ -96,12 +98,23 @@ def _find_words(data: Bytes, separator: str) -> tuple[Integers, Integers, Truths
 
 
 def _round(
-    piece: str, data: Bytes, starts: Integers, stops: Integers, conversion: Conversion
+    piece: str,
+    data: Bytes,
+    starts: Integers,
+    stops: Integers,
+    conversion: Conversion,
+    as_printed: bool,
 ) -> tuple[Codes, Bytes]:
-    codes, flags, rounded = round_binary(scan(data, starts, stops), conversion)
-    if (rest := np.flatnonzero(~rounded)).size:
+    numbers, fmt = scan(data, starts, stops), conversion.destination
+    codes, flags, settled = round_binary(to_binary(numbers), conversion)
+    if as_printed and (inexact := flags & int(Flags.NX) != 0).any():
+        settled &= ~inexact | surely_printed(numbers, codes, fmt)
+    if (rest := np.flatnonzero(~settled)).size:
         distinct: dict[str, int] = {}
         spans = zip(starts[rest].tolist(), stops[rest].tolist(), strict=True)
         which = [distinct.setdefault(piece[start:stop], len(distinct)) for start, stop in spans]
-        codes[rest], flags[rest] = (x[which] for x in round_numbers(list(distinct), conversion))
+        rounded = round_numbers(list(distinct), conversion)
+        if as_printed:
+            check_prints(list(distinct), *rounded, fmt)
+        codes[rest], flags[rest] = (x[which] for x in rounded)
     return codes, flags

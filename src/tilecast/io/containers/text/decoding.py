@@ -1,10 +1,11 @@
-"""From the bytes of a text file to lines that hold nothing but cells."""
+"""From the bytes of a text file to its lines."""
 
 import codecs
 import re
 from collections.abc import Iterator
 
 from tilecast.errors import FileError
+from tilecast.io.containers.text.code import is_list
 from tilecast.io.input_file import InputFile
 from tilecast.io.options import spell_option
 
@@ -28,15 +29,7 @@ _LOOKALIKES = str.maketrans(
     }
 )
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
-_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
-# A spreadsheet's #N/A or #DIV/0! stands for a value, and is no comment.
-_COMMENT = re.compile(r"(?<![^\s])(?:#(?!N/A|[A-Z/0]{3,8}[!?]|[,;])|//).*")
-_BRACKETED = re.compile(r"\s*[\[{]")
-# What NumPy, torch or a declaration puts around a list.
-_BEFORE_LIST = re.compile(
-    r"(\s*)(?!\s)(?:(?:np\.)?array\(|tensor\(|[\w :*\[\]]{1,200}=)(?=\s*[\[{])"
-)
-_AFTER_LIST = re.compile(r"(?:,\s*\w+=[^\n]*\)|\))?[\s;]*")
+_FENCE = re.compile(r"^```[a-z]*$", re.MULTILINE)
 _CONTROLS = "".join(map(chr, range(9)))
 _CHARACTERS_AT_ONCE = 1 << 20
 
@@ -53,23 +46,12 @@ def read_text(file: InputFile) -> str:
     # Looking for one character is many times quicker than any other search.
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = text.replace("\f", "")
+    text = text.replace("\f", " ")
     if not text.isascii():
         text = _NOT_ASCII.sub(lambda run: run[0].translate(_LOOKALIKES), text)
     if "`" in text:
         text = _FENCE.sub("", text)
-    if (last_mark := max(text.rfind("#"), text.rfind("/"))) >= 0:
-        stop = text.find("\n", last_mark) + 1 or len(text)
-        text = _COMMENT.sub("", text[:stop]) + text[stop:]
-    if before := _BEFORE_LIST.match(text):
-        stop = max(text.rfind("]"), text.rfind("}")) + 1
-        if _AFTER_LIST.fullmatch(text, stop):
-            text = before[1] + text[before.end() : stop]
     return text
-
-
-def is_list(text: str) -> bool:
-    return bool(_BRACKETED.match(text)) and text.rstrip(" \t\n;").endswith(("]", "}"))
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

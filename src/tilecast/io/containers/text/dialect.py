@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 from tilecast.errors import FileError
 from tilecast.formats import Format
-from tilecast.io.containers.text.decoding import is_list, numbered_lines
-from tilecast.io.containers.text.headings import NUMBER, Row, find_column, skip_headings
+from tilecast.io.containers.text.code import is_list
+from tilecast.io.containers.text.decoding import numbered_lines
+from tilecast.io.containers.text.headings import Row, find_column, skip_headings
+from tilecast.io.containers.text.hexdumps import refuse_lettered_heading, refuse_offsets
+from tilecast.io.containers.text.titles import NUMBER
 from tilecast.io.options import ReadOptions, spell_option
 
 _SAMPLE = 1000  # lines, and words of each
@@ -19,7 +22,7 @@ _SHORTEST_SAMPLE = 16  # lines, if they are long
 _SAMPLE_CHARACTERS = 1 << 17
 
 _ANY_SEPARATOR = re.compile(r"[\s,;|\"']+")
-_HEX = re.compile(r"[\da-f]+", re.IGNORECASE | re.ASCII)
+_HEX = re.compile(r"[\da-f]+(?:_[\da-f]+)*", re.IGNORECASE | re.ASCII)
 _TAB_BETWEEN_CELLS = re.compile(r"[^\s,] *\t[\t ]*[^\s,]")
 _SEPARATING_COMMA = re.compile(r',[ \t"]|[ \t"],')
 _SPACE_BETWEEN_NUMBERS = re.compile(r"\d +[+-]?\d")
@@ -44,7 +47,9 @@ def split(line: str, separator: str) -> list[str]:
     cells = line.split(separator)
     if '"' in line:
         with suppress(csv.Error):  # the cell with the stray quote is refused later, by its line
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            cells = next(
+                csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)
+            )
     return [cell.strip().strip("'") for cell in cells]
 
 
@@ -57,7 +62,8 @@ def find_dialect(name: str, text: str, fmt: Format, options: ReadOptions) -> Dia
     sample = _sample(lines)
     if len(sample) == 1 and options.column is None:  # a whole array on one line
         sample = [(number, line[:_SAMPLE_CHARACTERS]) for number, line in sample]
-    is_number = _number_test(sample[-1][1] if sample else "", fmt, options)
+    last_line = sample[-1][1] if sample else ""
+    is_number = _number_test(last_line, fmt, options)
     words = [_words(line) for _, line in sample]
     if not any(is_number(word) or _HEX.fullmatch(word) for line in words for word in line):
         raise FileError(f"{name} holds no numbers")
@@ -68,12 +74,19 @@ def find_dialect(name: str, text: str, fmt: Format, options: ReadOptions) -> Dia
     heading = sample[start - 1][1] if start else ""
     separator = options.separator or _separator(name, body, heading, fmt, options)
     rows = [Row(number, split(line, separator)) for number, line in sample]
+    is_hex = options.text_as == "hex" or _holds_hex_codes(last_line, fmt, options)
     if options.column is not None:
-        return Dialect(separator, *find_column(name, rows, separator, options))
+        return Dialect(separator, *find_column(name, rows, separator, options, is_hex))
+    dialect = Dialect(separator, rows[0].number, slice(None))
     all_hex = sum(bool(line) and all(map(_HEX.fullmatch, line)) for line in words[:start])
-    if options.skip_rows is not None or all_hex > 1:  # several such lines are no titles
-        return Dialect(separator, rows[0].number, slice(None))
-    return Dialect(separator, *skip_headings(name, rows, start, options))
+    if options.skip_rows is None and all_hex <= 1:  # several such lines are no titles
+        dialect = Dialect(separator, *skip_headings(name, rows, start, options, is_hex))
+    if not options.has_whole_shape:
+        refuse_offsets(name, [line for line in sample if line[0] >= dialect.first_line])
+        if is_hex and options.skip_rows is None:
+            data = [row.cells for row in rows if row.number >= dialect.first_line]
+            refuse_lettered_heading(name, dialect.first_line, data, options)
+    return dialect
 
 
 def _sample(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
@@ -92,16 +105,19 @@ def _words(line: str) -> list[str]:
 
 def _number_test(last_line: str, fmt: Format, options: ReadOptions) -> Callable[[str], object]:
     """Words such as c0 or face are numbers only in a file of hex codes."""
-    digits = fmt.bits // 4
     if options.text_as == "hex":
         return lambda word: NUMBER.fullmatch(word) or _HEX.fullmatch(word)
-
-    def is_code(word: str) -> object:
-        return len(word) == digits and _HEX.fullmatch(word)
-
-    if options.text_as is None and all(map(is_code, _words(last_line))):
-        return lambda word: NUMBER.fullmatch(word) or is_code(word)
+    if _holds_hex_codes(last_line, fmt, options):
+        return lambda word: NUMBER.fullmatch(word) or _is_code(word, fmt)
     return NUMBER.fullmatch
+
+
+def _holds_hex_codes(line: str, fmt: Format, options: ReadOptions) -> bool:
+    return options.text_as is None and all(_is_code(word, fmt) for word in _words(line))
+
+
+def _is_code(word: str, fmt: Format) -> bool:
+    return len(word) == fmt.bits // 4 and bool(_HEX.fullmatch(word))
 
 
 def _separator(

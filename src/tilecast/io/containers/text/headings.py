@@ -1,23 +1,12 @@
-"""Telling titles, headings and index columns from data."""
+"""Finding where the data starts, below any headings and right of an index column."""
 
-import re
 from typing import NamedTuple
 
 from tilecast.errors import FileError
+from tilecast.io.containers.text.titles import NUMBER, could_be_data, is_title
 from tilecast.io.options import ReadOptions, spell_option
 
-# In any notation, and loosely: this decides only which lines are read.
-NUMBER = re.compile(
-    r"[+-]?(?:[.,]?\d[\d.,]*(?:[ed][+-]?\d+)?f?|0x[\da-f.]+(?:p[+-]?\d+)?|0b[01]+|inf(?:inity)?|nan)",
-    re.IGNORECASE | re.ASCII,
-)
-# Not a number, but no heading either: a mistyped number, or what stands for a missing one.
-_FAILED_NUMBER = re.compile(
-    r"(?!@0+$)"  # Verilog's address 0 moves nothing
-    r"(?:[^\w\s]*\d\S*|n/?a|null|none|true|false|[-?.]+|[#@]\S+|[+-]?nan\(.*)",
-    re.IGNORECASE,
-)
-_DATE_OR_SHAPE = re.compile(r"\d+([-/.x])\d+\1\d+(?:T.*)?|[1-9]\d*x\d+|\d+:\d\d(?::\d\d)?")
+_ROWS_BELOW = 16
 _INDEX_HEADINGS = ("index", "idx", "id", "row", "unnamed: 0", "#")
 
 
@@ -27,13 +16,17 @@ class Row(NamedTuple):
 
 
 def skip_headings(
-    name: str, rows: list[Row], start: int, options: ReadOptions
+    name: str, rows: list[Row], start: int, options: ReadOptions, is_hex: bool
 ) -> tuple[int, slice]:
     """The line and the columns of the data. `rows[start]` is the first with only numbers."""
-    width = sum(map(bool, rows[start].cells))
+    below = [cell for row in rows[start : start + _ROWS_BELOW] for cell in row.cells if cell]
+    width = min(sum(map(bool, row.cells)) for row in rows[start:])
     for position, row in enumerate(rows[:start]):
         # An empty cell directly above the numbers is a missing one.
-        if not (_is_title(row.cells, width) if any(row.cells) else position + 1 < start):
+        is_skipped = (
+            is_title(row.cells, width, below, is_hex) if any(row.cells) else position + 1 < start
+        )
+        if not is_skipped:
             start = position
             break
     start += _is_numbered_heading(name, rows[start:], options)
@@ -42,7 +35,7 @@ def skip_headings(
 
 
 def find_column(
-    name: str, rows: list[Row], separator: str, options: ReadOptions
+    name: str, rows: list[Row], separator: str, options: ReadOptions, is_hex: bool
 ) -> tuple[int, slice]:
     """The line at which the data of `options.column` starts, and where its cells are."""
     column = (options.column or "").lower()
@@ -50,8 +43,10 @@ def find_column(
         where = slice(int(column) - 1, int(column))
         if options.skip_rows is not None:
             return rows[0].number, where
+        last = [cell for row in rows[-_ROWS_BELOW:] for cell in row.cells[where]]
+        numbers = list(filter(NUMBER.fullmatch, last))
         for start, row in enumerate(rows):
-            if any(map(_is_data, row.cells[where])):
+            if any(row.cells[where]) and not is_title(row.cells[where], 1, numbers, is_hex):
                 return _first_of_column(rows[: start + 1], where).number, where
     for start, (number, cells) in enumerate(rows):
         found = [position for position, cell in enumerate(cells) if cell and cell.lower() == column]
@@ -75,7 +70,7 @@ def _first_of_column(rows: list[Row], where: slice) -> Row:
     """The last of `rows` has the column's first number. Missing ones may come before it."""
     headed = [position for position, row in enumerate(rows[:-1]) if any(row.cells[where])]
     for row in rows[headed[-1] + 1 if headed else 0 : -1]:
-        if any(row.cells) and (headed or all(map(_is_data, filter(None, row.cells)))):
+        if any(row.cells) and (headed or all(map(could_be_data, filter(None, row.cells)))):
             return row
     return rows[-1]
 
@@ -91,26 +86,12 @@ def _refuse_shifted_cells(name: str, heading: Row, rows: list[Row], separator: s
             )
 
 
-def _is_data(cell: str) -> bool:
-    failed = _FAILED_NUMBER.fullmatch(cell) and not _DATE_OR_SHAPE.fullmatch(cell)
-    return bool(failed or NUMBER.fullmatch(cell))
-
-
-def _is_title(cells: list[str], width: int) -> bool:
-    """A line that could be data with a mistake in it is no title."""
-    is_data = [_is_data(cell) for cell in cells if cell]
-    numbers = sum(is_data)
-    if numbers == 0 or (2 * numbers < len(is_data) and numbers != width):
-        return True
-    return not is_data[0] and numbers < width and len(is_data) != width
-
-
 def _is_numbered_heading(name: str, rows: list[Row], options: ReadOptions) -> bool:
     """pandas heads unnamed columns with 0, 1, 2."""
     (number, first), below = rows[0], [row.cells for row in rows[1:]]
     if below and any(below[0][:1]) and first[:1] == [""] and _counts_from(0, first[1:]):
         return True
-    if len(first) < 2 or options.shape is not None or not _counts_from(0, first):
+    if len(first) < 2 or options.has_whole_shape or not _counts_from(0, first):
         return False
     if any("." in cell for cells in below for cell in cells):
         raise FileError(
@@ -130,7 +111,7 @@ def _has_index_column(name: str, heading: Row, rows: list[Row]) -> bool:
     if len(headings) == len(first):
         if any(above and not cell for above, cell in zip(headings, first, strict=True)):
             raise empty_cell(name, rows[0].number)
-        if not headings[0] and (counting or not any(map(_is_data, labels))):
+        if not headings[0] and (counting or not any(map(could_be_data, labels))):
             return True
         doubtful = not headings[0] or headings[0].lower() in _INDEX_HEADINGS
     else:  # R writes no heading above its row numbers

@@ -1,24 +1,44 @@
 """Whether the words of a table are values or codes, and which mark is the decimal one."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from tilecast.formats import Codes, Format
+from tilecast.io.containers.text.hexdumps import parts_of_codes
 from tilecast.io.containers.text.table import Table
-from tilecast.io.options import spell_option
+from tilecast.io.options import ReadOptions, spell_option
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _PREFIXED_CODE = re.compile(r"0x[\da-f]+|0b[01]+", _FLAGS)
 _BARE_HEX = re.compile(r"[\da-f]+", _FLAGS)
-_HEX_CODE = re.compile(r"(?:0x)?[\da-f]+", _FLAGS)
+_HEX_CODE = re.compile(r"(?:0x)?[\da-f]+(?:_[\da-f]+)*", _FLAGS)  # Verilog groups digits with _
 _DECIMAL_CODE = re.compile(r"\d{1,20}", _FLAGS)
 _ALSO_DECIMAL = re.compile(r"\d+(?:e\d+)?", _FLAGS)
 _GROUPED = re.compile(
     r"([+-]?[1-9]\d{0,2}([.,' \xa0\u2009\u202f\u2019])\d{3}(?:\2\d{3})*)((?!\2)[.,]\d*)?", _FLAGS
 )
+_SUFFIXED = re.compile(
+    r"([+-]?(?:0x[\da-f]+|0b[01]+|\d+))(?:ul{0,2}|ll?u?)"
+    r"|([+-]?(?:0x[\da-f.]+p[+-]?\d+|\d*\.\d*(?:[de][+-]?\d+)?|\d+[de][+-]\d+))(?:b?f16|f32|f64|[fhl])?",
+    _FLAGS,
+)
 _OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAMES = {".": "point", ",": "comma"}
+
+
+def without_suffixes(table: Table) -> Table:
+    """C's 0x3c00U and 1e-05f, and Fortran's 1.5D0. 1e5f stays, since it may be a hex code."""
+
+    def plain(word: str) -> str:
+        parts = _SUFFIXED.fullmatch(word)
+        number = word if parts is None else (parts[1] or parts[2]).lower()
+        return number if parts is None or "x" in number else number.replace("d", "e")
+
+    if not re.search("[dfhluDFHLU]", "".join(table.words)):
+        return table
+    return replace(table, words=list(map(plain, table.words)))
 
 
 def find_notation(table: Table, fmt: Format | None) -> str:
@@ -70,8 +90,11 @@ def _say(one: str, other: str) -> str:
     return f"say {spell_option('text_as', one)} or {spell_option('text_as', other)}"
 
 
-def read_codes(table: Table, fmt: Format, notation: str) -> Codes:
+def read_codes(table: Table, fmt: Format, notation: str, options: ReadOptions) -> Codes:
     """The code of each word."""
+    problem = parts_of_codes(table.words, table.cells.size, fmt, notation)
+    if problem and not options.has_whole_shape:
+        raise table.error(0, problem)
     codes = []
     for position, word in enumerate(table.words):
         if notation == "hex" and _HEX_CODE.fullmatch(word):
@@ -84,7 +107,8 @@ def read_codes(table: Table, fmt: Format, notation: str) -> Codes:
             raise table.error(
                 position,
                 "is not a code; write it like 0x6e or 110, or like 6e with "
-                + spell_option("text_as", "hex"),
+                f"{spell_option('text_as', 'hex')}, or skip a title with "
+                + spell_option("skip_rows"),
             )
         if code >> fmt.bits:
             raise table.error(position, f"is too wide for the {fmt.bits} bits of {fmt}")
@@ -92,12 +116,14 @@ def read_codes(table: Table, fmt: Format, notation: str) -> Codes:
     return np.array(codes, fmt.code_dtype)
 
 
-def plain_numbers(table: Table, decimal: str | None) -> list[str]:
+def plain_numbers(table: Table, decimal: str | None, is_integer: bool) -> list[str]:
     """The words with a decimal point, and without the marks that group digits."""
     together = "".join(table.words)
-    if decimal != "," and table.separator != ";" and re.fullmatch(r"[\w.+-]*", together, _FLAGS):
+    # Spreadsheets that write semicolons group with points, and whole numbers need no decimal one.
+    may_group = table.separator == ";" or (is_integer and "." in together)
+    if decimal != "," and not may_group and re.fullmatch(r"[\w.+-]*", together, _FLAGS):
         return table.words
-    mark = decimal or _decimal_mark(table)
+    mark = decimal or _decimal_mark(table, may_group)
     numbers = []
     for position, word in enumerate(table.words):
         number, grouped = word, _GROUPED.fullmatch(word)
@@ -111,7 +137,7 @@ def plain_numbers(table: Table, decimal: str | None) -> list[str]:
     return numbers
 
 
-def _decimal_mark(table: Table) -> str:
+def _decimal_mark(table: Table, point_may_group: bool) -> str:
     """1,234 alone does not tell a decimal mark from one that groups thousands."""
     mark, groups_digits = None, False
     open_words: dict[str, int] = {}
@@ -124,7 +150,7 @@ def _decimal_mark(table: Table) -> str:
             mark, groups_digits = mark or _OTHER_MARK[grouped[2]], True
         elif marks:
             mark = mark or marks[0]
-    if mark is None and table.separator != ";":
+    if mark is None and not point_may_group:
         mark = "."
     for doubtful, position in open_words.items():
         if doubtful != mark and not groups_digits:

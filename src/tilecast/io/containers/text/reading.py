@@ -14,15 +14,26 @@ from tilecast.formats.catalog import FP64
 from tilecast.formats.storage import Bytes
 from tilecast.io.containers.content import HOW_TO_GIVE_A_TYPE, Content, format_from_name
 from tilecast.io.containers.text.clean import Elements, read_clean
+from tilecast.io.containers.text.code import without_code
 from tilecast.io.containers.text.decoding import read_text
 from tilecast.io.containers.text.dialect import find_dialect
-from tilecast.io.containers.text.notation import find_notation, plain_numbers, read_codes
-from tilecast.io.containers.text.rounding import NotANumber, round_numbers
+from tilecast.io.containers.text.notation import (
+    find_notation,
+    plain_numbers,
+    read_codes,
+    without_suffixes,
+)
+from tilecast.io.containers.text.printed import check_prints
+from tilecast.io.containers.text.rounding import BadWord, round_numbers
 from tilecast.io.containers.text.table import Table, read_table
+from tilecast.io.containers.text.writing import spell_elements
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import HEX_SUFFIXES, read_name, suffix_of
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.plans.conversion import Conversion, resolve_conversion
+
+_ADDRESS_ZERO = re.compile(r"(\s*)@0+(?!\S)")  # in Verilog; any other would move the data
+_MAY_BE_THOUSANDS = re.compile(r"\.\d{3}(?![\deE])")
 
 
 def text_content(
@@ -31,6 +42,7 @@ def text_content(
     options: ReadOptions,
     fallback: Format | None,
     text_conversion: Callable[[], Conversion] | None,
+    as_printed: bool,
 ) -> Content:
     facts, conversion = read_name(file.name), None
     if fmt is None and facts.format is None and text_conversion is not None:
@@ -41,14 +53,18 @@ def text_content(
     if options.text_as is None and suffix_of(file.name) in HEX_SUFFIXES:
         options = replace(options, text_as="hex")
 
-    text = read_text(file)
+    text = without_code(file.name, read_text(file), fmt, options)
+    if address := _ADDRESS_ZERO.match(text):
+        text = address[1] + text[address.end() :]
     dialect = find_dialect(file.name, text, fmt or FP64, options)
     wanted = conversion or _nearest(fmt or FP64)
-    elements = read_clean(text, dialect, wanted, options)
+    as_printed &= not wanted.destination.is_integer  # which is never rounded
+    may_group = fmt and fmt.is_integer and not options.decimal and _MAY_BE_THOUSANDS.search(text)
+    elements = None if may_group else read_clean(text, dialect, wanted, options, as_printed)
     if elements is None or (fmt is not None and (elements.flags & _unfit(fmt)).any()):
-        table = read_table(file.name, text, dialect)
+        table = without_suffixes(read_table(file.name, text, dialect))
         del text, elements
-        elements = _read_table(table, fmt, wanted, options)
+        elements = _read_table(table, fmt, wanted, options, as_printed)
     codes = elements.codes
     return Content(
         wanted.destination,
@@ -72,18 +88,20 @@ def _unfit(fmt: Format) -> int:
 
 
 def _read_table(
-    table: Table, fmt: Format | None, conversion: Conversion, options: ReadOptions
+    table: Table, fmt: Format | None, conversion: Conversion, options: ReadOptions, as_printed: bool
 ) -> Elements:
     notation = options.text_as or find_notation(table, fmt)
     if notation == "values":
-        numbers = plain_numbers(table, options.decimal)
+        numbers = plain_numbers(table, options.decimal, fmt is not None and fmt.is_integer)
         codes, flags = _round(table, numbers, conversion)
         if fmt is not None:
             _check_values(table, numbers, codes, flags, fmt)
+        if as_printed:
+            _check_prints(table, numbers, codes, flags, conversion.destination)
     elif fmt is None:
         raise FileError(f"{table.name} holds codes of no known type; {HOW_TO_GIVE_A_TYPE}")
     else:
-        codes = read_codes(table, fmt, notation)
+        codes = read_codes(table, fmt, notation, options)
         flags = np.zeros(codes.size, np.uint8)
     return Elements(codes[table.cells], flags[table.cells], table.shape(options))
 
@@ -91,7 +109,7 @@ def _read_table(
 def _round(table: Table, numbers: list[str], conversion: Conversion) -> tuple[Codes, Bytes]:
     try:
         return round_numbers(numbers, conversion)
-    except NotANumber as error:
+    except BadWord as error:
         if re.fullmatch(r"[0-9a-fA-F]+", numbers[error.position]):
             advice = f"for hex codes say {spell_option('text_as', 'hex')}"
         else:
@@ -115,6 +133,20 @@ def _check_values(
                 f"is no {fmt} value ({_spell_range(fmt)}); for codes say "
                 f"{spell_option('text_as', 'codes')}, and to convert it give a wider type",
             )
+
+
+def _check_prints(
+    table: Table, numbers: list[str], codes: Codes, flags: Bytes, fmt: Format
+) -> None:
+    try:
+        check_prints(numbers, codes, flags, fmt)
+    except BadWord as error:
+        [nearest] = spell_elements(codes[error.position : error.position + 1], fmt, "values")
+        raise table.error(
+            error.position,
+            f"is a number which is no {fmt} value, to the digits written (the nearest is "
+            f"{nearest}); check the type, or round the file with tilecast convert",
+        ) from None
 
 
 def _is_printed_limit(number: str, code: int, fmt: Format) -> bool:

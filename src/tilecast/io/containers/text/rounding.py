@@ -24,7 +24,6 @@ from tilecast.ops.convert import convert
 from tilecast.plans.conversion import Conversion
 
 _DECIMAL = re.compile(r"([+-]?)(?=\.?\d)(\d{0,400})(?:\.(\d{0,400}))?(?:[eE]([+-]?\d{1,3}))?", re.A)
-_C_OR_FORTRAN = re.compile(r"([+-]?\d*\.\d*)(?:[de]([+-]?\d+))?f?", re.IGNORECASE | re.ASCII)
 _KEPT_BITS = 62
 _FRACTION_BITS = 52
 _STAND_IN_BITS = 50  # a double rounded to odd stands in for results of up to so many bits
@@ -32,9 +31,9 @@ _SAFE_EXPONENT = 1000  # far from a double's overflow and underflow
 _NOT_PLAIN = (0, 0)  # sends the number to the exact model
 
 
-class NotANumber(ArgumentError):
+class BadWord(ArgumentError):
     def __init__(self, position: int) -> None:
-        super().__init__(f"the word at position {position} is not a number")
+        super().__init__(f"the word at position {position} cannot be read")
         self.position = position
 
 
@@ -71,13 +70,10 @@ def round_numbers(numbers: Sequence[str], conversion: Conversion) -> tuple[Codes
         Binary(signed < 0, np.abs(signed), exponents, known=signed != 0), conversion
     )
     for position in np.flatnonzero(~rounded).tolist():
-        number = numbers[position]
-        if other := _C_OR_FORTRAN.fullmatch(number):
-            number = f"{other[1]}e{other[2] or 0}"
         try:
-            value = parse_value(number)
+            value = parse_value(numbers[position])
         except ArgumentError:
-            raise NotANumber(position) from None
+            raise BadWord(position) from None
         codes[position], flags[position] = convert_value(value, conversion)
     return codes, flags
 

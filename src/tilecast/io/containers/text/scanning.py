@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast._support.floors import bit_lengths
+from tilecast._support.wide import Words, high_product
 from tilecast.formats.storage import Bytes
 
 Integers = NDArray[np.int64]
-Words = NDArray[np.uint64]
 Truths = NDArray[np.bool_]
 
 _MOST_DIGITS = 19  # they fit 64 bits
@@ -21,7 +21,6 @@ _DECIDED_POWER = 26
 _POWERS_OF_TEN = np.array([10**n for n in range(_MOST_DIGITS + 1)], np.uint64)
 _LAST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)
 _EACH_BYTE = 0x0101010101010101
-_LOW_HALF = 0xFFFFFFFF
 
 
 class Binary(NamedTuple):
@@ -33,7 +32,16 @@ class Binary(NamedTuple):
     known: Truths  # elsewhere the other fields mean nothing
 
 
-def scan(data: Bytes, starts: Integers, stops: Integers) -> Binary:
+class Decimals(NamedTuple):
+    """Numbers as they were written: 1.50 is 150 times ten to the -2."""
+
+    negative: Truths
+    digits: Words
+    tens: Integers
+    known: Truths  # elsewhere the other fields mean nothing
+
+
+def scan(data: Bytes, starts: Integers, stops: Integers) -> Decimals:
     """The words data[start:stop]. Those like -1.5e-3, of up to 19 digits, become known.
 
     A byte must follow the last word, and no byte between words may be a point or an e.
@@ -56,8 +64,15 @@ def scan(data: Bytes, starts: Integers, stops: Integers) -> Binary:
 
     digits = whole * _POWERS_OF_TEN.take(places, mode="clip") + fraction
     tens = np.where(shrinks, -power.view(np.int64), power.view(np.int64)) - places
-    significands, exponents, decided = _times_power_of_ten(digits, tens)
-    return Binary(negative, significands, exponents, known & decided)
+    return Decimals(negative, digits, tens, known)
+
+
+def to_binary(numbers: Decimals) -> Binary:
+    """A number stays known if 128 bits of its power of ten are enough to find its bits."""
+    whole, rest, twos = wide_product(numbers.digits, numbers.tens)
+    significands = whole >> 1 | whole & 1 | (rest > 2)
+    decided = np.abs(numbers.tens) <= np.where(rest > 2, _WIDEST_POWER, _DECIDED_POWER)
+    return Binary(numbers.negative, significands.view(np.int64), twos + 1, numbers.known & decided)
 
 
 def _position_in_words(found: Truths, starts: Integers, otherwise: Integers) -> Integers:
@@ -92,8 +107,8 @@ def _digits(padded: Bytes, stops: Integers, lengths: Integers) -> tuple[Words, T
     return values, sound
 
 
-def _times_power_of_ten(digits: Words, tens: Integers) -> tuple[Integers, Integers, Truths]:
-    """Significands, exponents, and whether 128 bits of the power were enough to find them."""
+def wide_product(digits: Words, tens: Integers) -> tuple[Words, Words, Integers]:
+    """digits * 10^tens as (whole + rest / 2^64) * 2^twos, where `whole` has 63 or 64 bits."""
     rows = np.clip(tens, -_WIDEST_POWER, _WIDEST_POWER) + _WIDEST_POWER
     high, low, twos = _powers()
     high, low, twos = high[rows], low[rows], twos[rows]
@@ -103,19 +118,9 @@ def _times_power_of_ten(digits: Words, tens: Integers) -> tuple[Integers, Intege
     # Cutting the power and the product loses under 2 units of `rest`, so with 2 added a whole
     # number has a rest of 1 or 2, and a rest above 2 proves a fraction.
     partial = digits * high
-    rest = partial + (_high_product(digits, low) + 2)
-    whole = _high_product(digits, high) + (rest < partial)
-    significands = whole >> 1 | whole & 1 | (rest > 2)
-    decided = np.abs(tens) <= np.where(rest > 2, _WIDEST_POWER, _DECIDED_POWER)
-    return significands.view(np.int64), twos + 1 - zeros, decided
-
-
-def _high_product(a: Words, b: Words) -> Words:
-    a_high, a_low, b_high, b_low = a >> 32, a & _LOW_HALF, b >> 32, b & _LOW_HALF
-    middle = a_high * b_low + (a_low * b_low >> 32)
-    other = a_low * b_high + (middle & _LOW_HALF)
-    product: Words = a_high * b_high + (middle >> 32) + (other >> 32)
-    return product
+    rest = partial + (high_product(digits, low) + 2)
+    whole = high_product(digits, high) + (rest < partial)
+    return whole, rest, twos - zeros
 
 
 @cache

@@ -1,0 +1,102 @@
+"""What programs put around their numbers: comments, declarations and the calls in a repr."""
+
+import re
+
+from tilecast.errors import FileError
+from tilecast.formats import Format
+from tilecast.io.options import ReadOptions
+from tilecast.placement.options import spell_option
+
+_COMMENT = re.compile(
+    r"(?<![A-Za-z]{2})/\*(?s:.*?)(?:\*/|\Z)|(?<![^\s,;{}\[\]])//.*|(?<!\S)(#[^\s,;|\"]*)(.*)"
+)
+_PROSE = re.compile(r" +(?!nan|inf)[^\W\d]", re.IGNORECASE)
+_PLAIN_COMMENT = re.compile(r"^#+ *[a-zA-Z][a-z]", re.MULTILINE)
+# These describe an array and hold none of its values.
+_KEYWORD = (
+    r"(?:shape|size|dtype|device|requires_grad|grad_fn|format|flags|place|stop_gradient|weak_type)"
+    r" ?= ?(?:\[[\d, ]*\]|[^\s,()\[\]]*(?:\([^()]*\))?)"
+)
+_CALL = re.compile(
+    r"(?<![\w.])((?:Parameter containing:\s*)?(?:np\.|numpy\.|torch\.)?"
+    r"(?:[aA]rray|[tT]ensor|matrix|(?:b?float|u?int)\d+)\("
+    rf"(?:{_KEYWORD},\s*)*(?:value=)?)([^()=]+)((?:,\s*{_KEYWORD})*\))"
+)
+_DECLARATION = re.compile(r"\s*([A-Za-z_][^\n={]{0,200}?)(?:[=:]\s*(?=[\[{])|(?=\{))")
+_SIZES = re.compile(r"\[[\w *+]*\]|<[\w :,]*>|\(\d+\)")
+_NAMES = re.compile(r"(?:(?!nan\b|inf\b)[A-Za-z_][\w.]*(?![\w.])|[ \t*&:()])+", re.IGNORECASE)
+_FLOAT_SUFFIX = re.compile(r"(?<![\w.])(\d+e\d+)f\b", re.IGNORECASE)
+_OCTAL = re.compile(r"(?<![\w.])(?<![ep][+-])0+[1-9]\d*[ul]*(?![\w.])", re.IGNORECASE)
+_BRACKETED = re.compile(r"\s*[\[{]")
+_UNSIGNED = {8: "char", 16: "short", 32: "int", 64: "long"}
+_ENDS = 400  # characters, which hold a declaration or a dtype
+
+
+def is_list(text: str) -> bool:
+    return bool(_BRACKETED.match(text)) and text.rstrip(" \t\n;").endswith(("]", "}"))
+
+
+def without_code(name: str, text: str, fmt: Format | None, options: ReadOptions) -> str:
+    """Only cells and brackets remain, each on the line where it stood."""
+    text = _without_comments(text)
+    ends = f"{text[:_ENDS]} {text[-_ENDS:]}"
+    for _ in range(2):  # array([np.float32(1.0)])
+        if "(" in text:
+            text = _CALL.sub(lambda call: _lines(call[1]) + call[2] + _lines(call[3]), text)
+    declaration = _DECLARATION.match(text)
+    if declaration and _NAMES.fullmatch(_SIZES.sub(" ", declaration[1])):
+        rest = _lines(declaration[0]) + text[declaration.end() :]
+        text = rest if is_list(rest) else text
+    if is_list(text) and options.text_as is None and fmt is not None and "0x" not in text.lower():
+        _refuse_declared_codes(name, ends, fmt)
+    if is_list(text) and text.lstrip().startswith("{") and options.text_as != "hex":
+        if octal := _OCTAL.search(text):
+            line = text.count("\n", 0, octal.start()) + 1
+            raise FileError(
+                f"{name}, line {line}: {octal[0]!r:.60} is octal in C; write it in decimal or hex"
+            )
+        text = _FLOAT_SUFFIX.sub(r"\1", text)  # anywhere else, 1e5f may be a hex code
+    return text
+
+
+def _lines(removed: str) -> str:
+    return "\n" * removed.count("\n")
+
+
+def _without_comments(text: str) -> str:
+    # Looking for one character is many times quicker than any other search.
+    last_mark = max(text.rfind("#"), text.rfind("/"))
+    if last_mark < 0:
+        return text
+    stop = text.find("\n", last_mark) + 1 or len(text)
+    has_comments = bool(_PLAIN_COMMENT.search(text, 0, stop))
+
+    def replacement(found: re.Match[str]) -> str:
+        if found[0].startswith("/*"):
+            return _lines(found[0]) or " " if found[0][2:].endswith("*/") else found[0]
+        return found[0] if found[1] and _is_cell(found[1], found[2], has_comments) else ""
+
+    return _COMMENT.sub(replacement, text[:stop]) + text[stop:]
+
+
+def _is_cell(word: str, rest: str, has_comments: bool) -> bool:
+    """In any language, a spreadsheet's error is one word in capitals, or ends in ! or ?.
+
+    It also fills a narrow cell with ####, which among comments is a ruler.
+    """
+    if word == "#":
+        return rest.startswith((",", ";", "|"))  # the heading of an index
+    if _PROSE.match(rest):
+        return False
+    if not word.strip("#"):
+        return len(word) > 2 and (bool(rest.strip()) or not has_comments)
+    return word.isupper() or word.endswith(("!", "?")) or word.lower() in ("#n/a", "#error")
+
+
+def _refuse_declared_codes(name: str, ends: str, fmt: Format) -> None:
+    unsigned = rf"\b(?:uint{fmt.bits}(?:_t)?|unsigned {_UNSIGNED.get(fmt.bits)})\b"
+    if not fmt.is_integer and (declared := re.search(unsigned, ends)):
+        raise FileError(
+            f"{name} is declared as {declared[0]}, so its numbers may be codes of {fmt}; say "
+            f"{spell_option('text_as', 'codes')} or {spell_option('text_as', 'values')}"
+        )
