@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tilecast.ops.arithmetic import add, divide, fma, maximum, minimum, multiply, subtract
     from tilecast.ops.arithmetic import round as round
     from tilecast.ops.blocks import BlockArray, block_quantize
+    from tilecast.ops.functions import exp, log, reciprocal, rsqrt, sqrt
     from tilecast.ops.quantize import dequantize, quantize
 
 __version__ = "0.1.0"
@@ -65,6 +66,7 @@ __all__ = [
     "dequantize",
     "divide",
     "exact",
+    "exp",
     "fma",
     "from_codes",
     "frombuffer",
@@ -72,13 +74,17 @@ __all__ = [
     "golden",
     "load",
     "load_blocks",
+    "log",
     "maximum",
     "minimum",
     "multiply",
     "pto",
     "quantize",
+    "reciprocal",
+    "rsqrt",
     "save",
     "save_blocks",
+    "sqrt",
     "subtract",
     "testing",
 ]
@@ -89,6 +95,7 @@ _SUBPACKAGES = ("ascend", "checkpoint", "exact", "golden", "pto", "testing", "to
 _ARITHMETIC = ("add", "divide", "fma", "maximum", "minimum", "multiply", "round", "subtract")
 _MODULE_OF = {
     **dict.fromkeys(_ARITHMETIC, "ops.arithmetic"),
+    **dict.fromkeys(("exp", "log", "reciprocal", "rsqrt", "sqrt"), "ops.functions"),
     "BLOCK_FORMATS": "formats.blocks",
     "BlockArray": "ops.blocks",
     "BlockFormat": "formats.blocks",

@@ -17,6 +17,12 @@ _FUNCTIONS = {
     "multiply": operator.mul,
     "divide": operator.truediv,
     "fma": gmpy2.fma,
+    "sqrt": gmpy2.sqrt,
+    "rsqrt": lambda x: 1 / x if x == 0 else gmpy2.rec_sqrt(x),  # MPFR drops the sign of -0
+    "reciprocal": lambda x: 1 / x,
+    # Further out, the result would leave even MPFR's range.
+    "exp": lambda x: gmpy2.exp(gmpy2.mpfr(min(max(x, -2000), 2000)) if gmpy2.is_finite(x) else x),
+    "log": gmpy2.log,
 }
 _TO_WHOLE = {
     "rne": lambda x: x - gmpy2.remainder(x, 1),

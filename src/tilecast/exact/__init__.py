@@ -4,6 +4,7 @@ from tilecast.exact.arithmetic import add, divide, fma, maximum, minimum, multip
 from tilecast.exact.arithmetic import round as round
 from tilecast.exact.blocks import block_dequantize, block_quantize
 from tilecast.exact.conversion import convert
+from tilecast.exact.functions import exp, log, reciprocal, rsqrt, sqrt
 from tilecast.exact.postprocess import postprocess
 from tilecast.exact.quantize import dequantize, quantize
 from tilecast.exact.values import Result
@@ -16,12 +17,17 @@ __all__ = [
     "convert",
     "dequantize",
     "divide",
+    "exp",
     "fma",
+    "log",
     "maximum",
     "minimum",
     "multiply",
     "postprocess",
     "quantize",
+    "reciprocal",
+    "rsqrt",
+    "sqrt",
     "subtract",
 ]
 _SHADOWING = ("round",)  # public, but `import *` would hide the builtin

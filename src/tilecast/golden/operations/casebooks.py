@@ -2,11 +2,12 @@
 
 from tilecast._support.arguments import choose
 from tilecast.golden.job import Casebook
-from tilecast.golden.operations import convert, divide, fma, quantize
+from tilecast.golden.operations import convert, divide, fma, functions, quantize
 from tilecast.golden.operations.general import general_casebook
 from tilecast.ops.registry import OPERATIONS
 
 _OWN = {module.CASEBOOK.operation: module.CASEBOOK for module in (convert, quantize, divide, fma)}
+_OWN |= {book.operation: book for book in functions.CASEBOOKS}
 CASEBOOKS = {name: _OWN.get(x) or general_casebook(x) for name, x in OPERATIONS.items()}
 
 # The vendor's instructions have the first three letters for a name.

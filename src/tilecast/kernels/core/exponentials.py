@@ -1,0 +1,162 @@
+"""exp and log of numbers of up to 24 bits, left unrounded for `pack_float` to round once.
+
+But for exp(0) and log(1), no result is rational (Lindemann). So its first 25 bits, followed by a
+sticky 1, round as it does: in every mode, to any format of up to 24 bits. Those bits come from
+a value that is within 2**-58 (relative for exp, absolute for log), and no operand's result is that
+close to a change in them. The exceptions lie beside exp(0) and log(1), where the error shrinks
+with the result's distance from 1 or 0. proof/functions.py checks the 25 bits for every operand.
+
+Both functions reduce their argument with a table of 32 entries, and then sum a Taylor series.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache
+from math import factorial
+
+from tilecast.engine import Lanes, Mask, where
+from tilecast.kernels.core.fixed_point import (
+    HALF_BITS,
+    POINT,
+    Split,
+    exponential_of,
+    fixed,
+    logarithm_of,
+    long_times,
+    polynomial,
+)
+from tilecast.kernels.core.number import Number
+from tilecast.kernels.core.roots import only_from_zero_up
+
+OPERAND_BITS = 24
+RESULT_BITS = OPERAND_BITS + 2
+_INDEX_BITS = 5
+_ENTRIES = 1 << _INDEX_BITS
+
+# Below the first exponent every exp has the same 25 bits. From the second up, it is out of reach
+# of FP64's range, and so of any format's.
+EXP_EXPONENTS = -27, 10
+_EXP_POINT = OPERAND_BITS - 1 - EXP_EXPONENTS[0]  # holds every such operand exactly
+_EXP_REACH = 3 << EXP_EXPONENTS[1]  # a bound on the exponents of results
+# Both series are halved, to stay below 1: (exp(r) - 1) / 2r, and log(1 + r) / 2r.
+_EXP_SERIES = [Fraction(1, 2 * factorial(power + 1)) for power in range(7)]
+_LOG_SERIES = [Fraction((-1) ** power, 2 * (power + 1)) for power in range(9)]
+
+_FACTOR_POINT = 12
+_FACTORS = tuple(fixed(Fraction(_ENTRIES, _ENTRIES + j), _FACTOR_POINT) for j in range(_ENTRIES))
+_LOG_POINT = 52  # leaves room for log(2**-1074), and 25 bits for log(1 - 2**-24)
+
+
+# The significand and exponent of a `widened` operand's result, wherever that is irrational.
+Digits = Callable[[Number], tuple[Lanes, ...]]
+
+
+def exp_digits(x: Number) -> tuple[Lanes, ...]:
+    """exp(x) = 2**(n / 32) * exp(r), where n is whole and |r| is about log(2) / 64 at most."""
+    places = x.exponent.clamp(*EXP_EXPONENTS) - EXP_EXPONENTS[0]
+    signed = where(x.negative, -x.significand, x.significand)
+    value = signed.resize(64, signed=True) << (places & 63).resize(64)
+
+    step = log_of_two() / _ENTRIES
+    cut = _EXP_POINT - HALF_BITS + 24  # the point of the next product
+    steps = long_times(Split.of(value).high, fixed(1 / step, 24))
+    n = (steps + (1 << (cut - 1))).shift_right_signed(cut).resize(32)
+    # This is 64r. It is small, so the wrapping of its terms does no harm.
+    point = POINT + _INDEX_BITS + 1
+    coarse, fine = _multiple(n, step, point)
+    scaled = Split.of((value << (point - _EXP_POINT)) - coarse - fine.shift_right_signed(HALF_BITS))
+
+    excess = scaled.times(polynomial(_EXP_SERIES, scaled, _INDEX_BITS + 1, fine=3))  # 32(e^r - 1)
+    power = Split.looked_up(_halved_powers(), n & (_ENTRIES - 1))
+    half = power.joined() + power.times(excess).shift_right_signed(_INDEX_BITS)
+
+    leading = (half >> (POINT - RESULT_BITS)).resize(32)
+    carry = leading >> (RESULT_BITS - 1)  # 0 where the table gave 1, and r is negative
+    return leading + (leading & carry - 1) | 1, n.shift_right_signed(_INDEX_BITS) + carry - 1
+
+
+def log_digits(x: Number) -> tuple[Lanes, ...]:
+    """log(2**e * m) = e log(2) - log(c) + log(1 + r), where 1 + r is m * c, exactly.
+
+    The factor c comes from the table, and leaves |r| at about 1/64 at most.
+    """
+    # An m just below 2 is halved, so that e is 0 and c is 1 on both sides of x = 1.
+    cell_bits = OPERAND_BITS - 1 - _INDEX_BITS
+    nearest = x.significand + (1 << (cell_bits - 1))
+    carry = nearest >> OPERAND_BITS
+    index, e = nearest >> cell_bits & (_ENTRIES - 1), x.exponent + carry
+    m = x.significand + (x.significand & carry - 1)  # in units of 2**-24
+    scaled = Split(m * index.look_up(_FACTORS, in_range=True))  # 32r, since the 1 wraps away
+
+    series = scaled.times(polynomial(_LOG_SERIES, scaled, _INDEX_BITS, fine=4))
+    coarse, fine = _multiple(e, log_of_two(), _LOG_POINT)
+    rest = Split.looked_up(_logs_of_factors(), index).joined()
+    rest += series.shift_right_signed(_INDEX_BITS - 1)
+    rest += fine.shift_right_signed(_LOG_POINT + HALF_BITS - POINT)
+    value = coarse + rest.shift_right_signed(POINT - _LOG_POINT)
+
+    magnitude = where(value < 0, ~value, value)  # rounded down, as the value was
+    length = magnitude.bit_length(63)
+    leading = (magnitude >> (length - RESULT_BITS)).resize(32)
+    return leading | 1, length.resize(32) - 1 - _LOG_POINT
+
+
+def exponential(x: Number, digits: Digits = exp_digits) -> Number:
+    x = widened(x)
+    significand, exponent = digits(x)
+    return replace(
+        x,
+        negative=significand.never,
+        significand=where(x.infinite, 0, where(x.zero, 1 << (RESULT_BITS - 1), significand)),
+        exponent=where(x.zero, 0, exponent),
+        infinite=x.infinite & ~x.negative,
+        precision=RESULT_BITS,
+        min_exponent=-_EXP_REACH,
+        max_exponent=_EXP_REACH,
+    )
+
+
+def logarithm(x: Number, digits: Digits = log_digits) -> Number:
+    x = widened(x)
+    significand, exponent = digits(x)
+    return replace(
+        only_from_zero_up(x),
+        negative=x.zero | ((x.exponent < 0) & ~x.infinite),
+        significand=where(is_one(x), 0, significand),
+        exponent=exponent,
+        infinite=x.infinite | x.zero,
+        precision=RESULT_BITS,
+        min_exponent=-OPERAND_BITS,
+        max_exponent=POINT - _LOG_POINT,
+    )
+
+
+def is_one(x: Number) -> Mask:
+    return (x.exponent == 0) & (x.significand == 1 << (x.precision - 1))
+
+
+def widened(x: Number) -> Number:
+    assert x.precision <= OPERAND_BITS
+    return x.normalized().resized(32).with_precision(OPERAND_BITS)
+
+
+def _multiple(n: Lanes, constant: Fraction, point: int) -> tuple[Lanes, Lanes]:
+    """n * constant as two terms: one in units of 2**-point, which may wrap, and one 31 bits on."""
+    high, low = divmod(fixed(constant, point + HALF_BITS), 1 << HALF_BITS)
+    return n.resize(64, signed=True) * high, long_times(n, low)
+
+
+@cache
+def log_of_two() -> Fraction:
+    return logarithm_of(Fraction(2))
+
+
+@cache
+def _halved_powers() -> list[int]:
+    return [fixed(exponential_of(log_of_two() * j / _ENTRIES) / 2) for j in range(_ENTRIES)]
+
+
+@cache
+def _logs_of_factors() -> list[int]:
+    return [fixed(-logarithm_of(Fraction(c, 1 << _FACTOR_POINT))) for c in _FACTORS]

@@ -1,0 +1,63 @@
+"""The kernels of sqrt, rsqrt, reciprocal, exp and log."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from tilecast.control import Flags
+from tilecast.engine import FloatRoute, Kernel, Lanes, floats, where
+from tilecast.formats import FloatFormat
+from tilecast.formats.catalog import FP32, FP64
+from tilecast.kernels import CACHED_KERNELS
+from tilecast.kernels.convert import port
+from tilecast.kernels.core import doubles, exponentials, roots
+from tilecast.kernels.core.arithmetic import lane_bits, operand, rounded
+from tilecast.kernels.core.number import Number
+from tilecast.kernels.float_routes import arithmetic_route, plainly
+from tilecast.plans.arithmetic import Arithmetic
+
+Function = Callable[[Number], Number]
+FUNCTIONS: dict[str, Function] = {
+    "sqrt": roots.square_root,
+    "rsqrt": roots.reciprocal_root,
+    "reciprocal": roots.reciprocal,
+    "exp": exponentials.exponential,
+    "log": exponentials.logarithm,
+}
+# The same, by the CPU's FP64 instructions.
+IN_DOUBLES: dict[str, Function] = {
+    "sqrt": doubles.square_root,
+    "rsqrt": doubles.reciprocal_root,
+    "exp": partial(exponentials.exponential, digits=doubles.exp_digits),
+    "log": partial(exponentials.logarithm, digits=doubles.log_digits),
+}
+_ONES = {fmt.bits: fmt.bias << fmt.fraction_bits for fmt in (FP32, FP64)}
+# For the formats and modes in which the CPU can do the rounding too.
+_INSTRUCTIONS = {
+    "sqrt": plainly(floats.sqrt),
+    "reciprocal": plainly(lambda x: floats.divide(x.like(_ONES[x.bits]), x)),
+}
+
+
+@lru_cache(maxsize=CACHED_KERNELS)
+def function_kernel(name: str, plan: Arithmetic) -> Kernel:
+    fmt = plan.source
+    assert isinstance(fmt, FloatFormat)
+    route = arithmetic_route(_INSTRUCTIONS[name], plan) if name in _INSTRUCTIONS else None
+    if route is None and name in IN_DOUBLES and fmt.precision <= exponentials.OPERAND_BITS:
+        route = flagless_route(partial(function_lanes, IN_DOUBLES[name], plan))
+    body = partial(function_lanes, FUNCTIONS[name], plan)
+    return Kernel(body, [port(fmt)], [port(fmt)], lane_bits(fmt), float_route=route)
+
+
+def flagless_route(body: Callable[..., tuple[Lanes, Lanes]]) -> FloatRoute:
+    """For a body around one of `IN_DOUBLES`, which works out its own flags."""
+    return FloatRoute(body, "rne", raises=(0, 0, 0, 0, 0))
+
+
+def function_lanes(function: Function, plan: Arithmetic, codes: Lanes) -> tuple[Lanes, Lanes]:
+    fmt, flush = plan.source, plan.flush_subnormals
+    assert isinstance(fmt, FloatFormat)
+    x = operand(codes, fmt, flush)
+    y = function(x).resized(lane_bits(fmt))
+    codes, flags = rounded(y, fmt, plan.rounding, flush)
+    return codes, where(y.infinite & x.zero, Flags.DZ, flags)  # a pole: IEEE 754, 7.3

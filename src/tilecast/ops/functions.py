@@ -1,0 +1,95 @@
+"""sqrt, rsqrt, reciprocal, exp and log, correctly rounded in every mode."""
+
+from functools import partial
+from typing import Any
+
+from tilecast.array import Array
+from tilecast.control import RoundingLike
+from tilecast.formats.catalog import FP32
+from tilecast.kernels.functions import function_kernel
+from tilecast.ops.creation import Values, asarray
+from tilecast.ops.operands import is_untyped, same_format
+from tilecast.ops.operation import Operation
+from tilecast.ops.options import FLUSH_SUBNORMALS, ROUNDING
+from tilecast.plans.functions import resolve_function
+
+
+def _input(x: Values) -> list[Array]:
+    return same_format({"x": x}, [FP32]) if is_untyped(x) else [asarray(x)]
+
+
+def _record(name: str) -> Operation:
+    resolve, kernel = partial(resolve_function, name), partial(function_kernel, name)
+    options, exact = (ROUNDING, FLUSH_SUBNORMALS), f"tilecast.exact.functions:{name}"
+    return Operation(name, ("x",), options, resolve, kernel, exact, read=_input)
+
+
+SQRT = _record("sqrt")
+RSQRT = _record("rsqrt")
+RECIPROCAL = _record("reciprocal")
+EXP = _record("exp")
+LOG = _record("log")
+
+
+def sqrt(
+    x: Values,
+    *,
+    rounding: RoundingLike = "rne",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """The square root of x, rounded once, with its flags. Below -0 it is NaN, with NV.
+
+    x has a float format with a NaN; Python numbers are rounded to FP32 first. The options are as
+    for `add`.
+    """
+    return SQRT.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
+
+
+def rsqrt(
+    x: Values,
+    *,
+    rounding: RoundingLike = "rne",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """1 / sqrt(x), rounded once. A zero gives an infinity of its sign, with DZ. See `sqrt`."""
+    return RSQRT.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
+
+
+def reciprocal(
+    x: Values,
+    *,
+    rounding: RoundingLike = "rne",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """1 / x, rounded once. A zero gives an infinity of its sign, with DZ. See `sqrt`."""
+    return RECIPROCAL.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
+
+
+def exp(
+    x: Values,
+    *,
+    rounding: RoundingLike = "rne",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """e to the power x, rounded once. As `sqrt`, for formats no more precise than FP32."""
+    return EXP.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
+
+
+def log(
+    x: Values,
+    *,
+    rounding: RoundingLike = "rne",
+    flush_subnormals: bool = False,
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """The natural logarithm of x, rounded once. A zero gives -infinity, with DZ. See `exp`."""
+    return LOG.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
