@@ -3,10 +3,13 @@ import math
 import numpy as np
 import pytest
 import softfloatpy as sf
+from support.edges import edge_codes
+from support.judge import assert_equals_exact
 from support.softfloat import call
 
 import tilecast as tc
 from tilecast.ascend import cast, cast_modes
+from tilecast.exact import ascend as exact
 
 FIVE = {"CAST_RINT", "CAST_FLOOR", "CAST_CEIL", "CAST_ROUND", "CAST_TRUNC"}
 # For each source: what both families cast it to, and what the 950 adds.
@@ -52,7 +55,7 @@ def test_modes():
         ("s16", "fp16"),
         ("s32", "fp32"),
     ):
-        assert set(cast_modes(*pair)) == FIVE
+        assert set(cast_modes(*pair)) == FIVE | {"CAST_NONE"}
         assert set(cast_modes(*pair, device="a2")) == FIVE | {"CAST_NONE"}
     assert cast_modes("fp32", "e4m3") == ("CAST_RINT",)
     assert cast_modes("fp16", "hif8") == ("CAST_ROUND", "CAST_HYBRID")
@@ -96,7 +99,7 @@ def test_saturation_is_on_by_default(engine, fmt, saturated, otherwise):
 @pytest.mark.parametrize("saturate", [False, True])
 def test_what_saturation_does_not_change(saturate):
     wide = cast(SPECIAL.astype(float) * 1e100, "fp32", saturate=saturate)
-    assert wide.codes.tolist() == [0x7F800000, 0xFF800000] * 2 + [0x7FC00000]
+    assert wide.codes.tolist() == [0x7F800000, 0xFF800000] * 2 + [0x7F800001]
     special = tc.convert(SPECIAL, "bf16")
     assert cast(special, "e2m1x2", saturate=saturate).codes.tolist() == [7, 15, 7, 15, 0]
     assert cast(np.int16([-5, 5]), "u32", saturate=saturate).tolist() == [0, 5]
@@ -119,7 +122,7 @@ def test_fp32_to_fp32_equals_softfloats_rounding_to_a_whole_number(engine, mode)
     result = cast(x, "fp32", mode, element_flags=True)
     expected = [
         call(lambda v: sf.f32_round_to_int(v, sf.get_rounding_mode(), True), mode, value)
-        for value in map(sf.Float32.from_float, x.tolist())
+        for value in (sf.Float32.from_float(v or 0.0) for v in x.tolist())  # -0 counts as +0
     ]
     assert list(zip(result.codes.tolist(), result.element_flags.tolist(), strict=True)) == expected
 
@@ -180,9 +183,9 @@ def test_hif8_worked_values(engine):
         (np.float64(1), "fp32", {"device": "a3"}, "from FP64 to FP32; it casts from FP32, FP16"),
         (np.float16(1), "fp16", {}, "no cast"),
         (np.float32(1), "e4m3", {"rounding": "CAST_ROUND"}, "with CAST_RINT, not CAST_ROUND"),
-        (np.float32(1), "hif8", {"rounding": "rne"}, "CAST_ROUND or CAST_HYBRID, not rne"),
+        (np.float32(1), "hif8", {"rounding": "rne"}, "CAST_ROUND or CAST_HYBRID, not CAST_RINT"),
         (np.float32(1), "bf16", {"rounding": "CAST_ODD"}, "CAST_TRUNC, not CAST_ODD"),
-        (np.float16(1), "s8", {"rounding": "CAST_NONE"}, "not CAST_NONE"),
+        (np.float16(1), "s16", {"rounding": "CAST_NONE"}, "not CAST_NONE"),
         (np.float16(1), "fp32", {"rounding": "CAST_RINT"}, "with CAST_NONE"),
         (np.float32(1), "fp16", {"rounding": 1}, "three different ways"),
         (np.float32(1), "fp16", {"deq_scale": 2}, "for S32 to FP16"),
@@ -200,3 +203,56 @@ def test_python_floats_are_fp32_and_ints_s32():
     assert cast([7, 1 << 20], "s16").tolist() == [7, 32767]
     with pytest.raises(tc.Error, match="x must hold whole numbers"):
         cast(1 << 40, "fp32")
+
+
+@pytest.mark.parametrize("saturate", [False, True])
+def test_from_e8m0_the_code_is_shifted(engine, saturate):
+    scales = tc.from_codes([0xFF, 0xFE, 0x01, 0x00], "e8m0")
+    assert cast(scales, "bf16", saturate=saturate).codes.tolist() == [0x7FC0, 0x7F00, 0x0080, 0]
+    assert cast(tc.from_codes(0x7F80, "bf16"), "e8m0", saturate=saturate).codes == 0xFF
+
+
+def test_fp16_to_bf16_obeys_saturation():
+    x = tc.from_codes([0x7C00, 0xFC00, 0x7E00], "fp16")
+    assert cast(x, "bf16").codes.tolist() == [0x7F7F, 0xFF7F, 0]
+    assert cast(x, "bf16", saturate=False).codes.tolist() == [0x7F80, 0xFF80, 0x7FC0]
+
+
+def test_the_950_reads_none_as_rint():
+    for fmt in ("s8", "u8", "s4x2"):
+        assert cast(np.float16([3.5, 2.5]), fmt, "CAST_NONE").tolist() == [4, 2]
+    assert cast(np.int16([2051]), "fp16", "CAST_NONE").item() == 2052
+    assert cast(np.int32([2**24 + 3]), "fp32", "CAST_NONE").item() == 2**24 + 4
+
+
+@pytest.mark.parametrize("saturate", [False, True])
+def test_from_fp64_is_the_vendors_software(engine, saturate):
+    def codes(values, fmt, mode=None):
+        return cast(np.float64(values), fmt, mode, saturate=saturate).codes.tolist()
+
+    # Between 2^-127 and 2^-126 the exponent field becomes 0, which drops the leading 1.
+    small = [-0.0, 2.0**-130, -(2.0**-130), -(2.0**-127), 1.5 * 2.0**-127, 2.0**-126]
+    assert codes(small, "fp32") == [0, 0, 0, 0x80000000, 0x00400000, 0x00800000]
+    assert codes([np.nan, -np.nan, np.inf, -np.inf], "bf16") == [0x7F81, 0x7F81, 0x7F80, 0xFF80]
+    assert codes([2.0**128, 2.0**128 - 2.0**80], "fp32", "CAST_TRUNC") == [0x7F800000, 0x7F7FFFFF]
+    low_payload = np.uint64([0xFFF0000000000001]).view(np.float64)
+    assert codes(low_payload, "fp32") + codes(low_payload, "bf16") == [0xFF800000, 0x7F81]
+    assert codes([3e9, -3e9, np.nan, -1.9], "s32") == [0x7FFFFFFF, 0x80000000, 0, 0xFFFFFFFF]
+    assert codes([1e19, -np.inf], "s64") == [2**63 - 1, 2**63]
+
+
+@pytest.mark.parametrize(
+    "pair", ["fp64 fp32", "fp64 bf16", "fp64 s32", "fp32 fp32", "e8m0 bf16", "s32 fp16", "s16 u32"]
+)
+def test_the_casts_that_are_not_ieee_equal_their_twin(engine, pair):
+    source, fmt = pair.split()
+    codes = edge_codes(source, "s32" if source == fmt else fmt)
+    if source == "fp64":
+        codes = np.append(
+            codes, np.uint64([0x3800000000000001, 0xB80FFFFFFFFFFFFF, 0x7FF0 << 48 | 9])
+        )
+    for mode in cast_modes(source, fmt)[: 5 if engine == "numpy" else 1]:
+        options = {"rounding": mode, "saturate": engine == "llvm"}
+        result = cast(tc.from_codes(codes, source), fmt, element_flags=True, **options)
+        expected = [exact.cast(code, source, fmt, **options) for code in codes.tolist()]
+        assert_equals_exact(result, expected, codes, options)

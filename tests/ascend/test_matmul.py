@@ -187,7 +187,6 @@ def test_writes_to_a_strided_out():
         ({"pertoken_scale": floats(2)}, "got packed scales, a per-token"),
         ({"pertoken_scale": floats(3)}, r"shape \(2,\)"),
         ({"format": "s8", "scale": np.uint64([0x3F800000])}, "bit 46 clear"),
-        ({"scale": [0x40103F800000], "device": "a2"}, "bit 36"),
         ({"out": np.zeros((4, 2), np.float16)}, "out has the shape"),
     ],
 )

@@ -138,11 +138,10 @@ def test_writes_to_a_tensor():
         ({"scale": ones(1, 1), "offset": ones(4)}, "does not fit"),
         ({"scale": ones(2, 4), "offset": ones(4)}, "no offset"),
         ({"scale": ones(2, 4), "device": "a2"}, "needs the 950"),
-        ({"device": "310p"}, "unknown device"),
+        ({"device": "310b"}, "unknown device"),
+        ({"scale": ones(2, 4), "device": "310p"}, "needs the 950"),
         ({"round_mode": 2}, "round_mode must be 0"),
         ({"round_mode": "1"}, "round_mode must be 0"),
-        ({"scale": [1, 1, np.nan, 1]}, "scale has nan at index 2"),
-        ({"offset": [-1e39]}, "offset has -inf at index 0"),
     ],
 )
 def test_both_forms_refuse_with_161002(change, message):
@@ -153,6 +152,40 @@ def test_both_forms_refuse_with_161002(change, message):
         ascend.trans_quant_param(**arguments)
     assert caught.value.status == 161002
     assert not out.any()
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset", "message"),
+    [
+        ([1, np.nan], None, "scale has nan at index 1"),
+        ([1, 1], [-1e39], "offset has -inf at index"),
+    ],
+)
+def test_values_are_refused_by_the_second_phase(scale, offset, message):
+    out = np.zeros(2, np.uint64)
+    status, _, executor = ascend.get_workspace_size(scale, offset, 0, out)
+    assert (status, ascend.execute(executor)) == (0, 161002)
+    with pytest.raises(ascend.StatusError, match=message) as caught:
+        ascend.trans_quant_param(scale, offset, out=out)
+    assert caught.value.status == 161002
+    assert not out.any()
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("shape", [(2,), (1, 2)])
+def test_buffers_may_be_filled_between_the_phases(shape, step):
+    scale, offset = np.full((2, *shape[:-1], 2 * step), np.nan, np.float32)[..., ::step]
+    out = np.zeros(shape, np.uint64)
+    status, _, executor = ascend.get_workspace_size(scale, offset, 0, out, device="310p")
+    scale[...], offset[...] = [1, 0.5], [1, 0]
+    assert (status, ascend.execute(executor)) == (0, 0)
+    assert out.ravel().tolist() == [0x40203F800000, 0x40003F000000]
+
+
+def test_only_trans_quant_param_knows_the_310p():
+    assert ascend.trans_quant_param([1], device="Ascend310P").tolist() == [0x40003F800000]
+    with pytest.raises(tc.ArgumentError, match="only TransQuantParam"):
+        ascend.cast([1.0], "fp16", device="310p")
 
 
 def test_a_missing_argument_is_161001_and_comes_first():

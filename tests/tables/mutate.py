@@ -33,9 +33,12 @@ TABLES = (
     ("plans.prequant", "_MODES|RELU_NAMES", "test_prequant_modes.py"),
     ("pto.mx", "_SOURCES|_ALGORITHMS", "test_operators.py -k pto_mx"),
     ("ascend.mx", "_TARGETS|_ROUND_MODES", "test_operators.py -k dynamic_mx"),
-    ("ascend.affine", "_QUANTIZED", "test_operators.py -k quantized_types"),
+    ("plans.ascend.affine", r"_QUANTIZE\w+", "test_operators.py -k quantized_types"),
+    ("ascend.dynamic_blocks", "_OFFERS|_HIF8_MAXIMA", "test_operators.py -k dynamic_block"),
+    ("plans.ascend.fixpipe", r"_WITH\w+", "test_operators.py -k fixpipe"),
     ("ascend.matmul", "_COMBINATIONS", "test_operators.py -k matmul"),
-    ("ascend.casts", "_FIVE|_BOTH|_ONLY", "test_casts.py -k test_cast_"),
+    ("plans.ascend.casts", "_FIVE|_BOTH|_ONLY_950", "test_casts.py -k test_cast_"),
+    ("plans.ascend.tcvt", "_BOTH|_ONLY|WRAPPING|_STAGES", "test_casts.py -k test_tcvt_"),
 )
 
 

@@ -104,3 +104,59 @@ def test_matmul_combinations():
     formats, biases = ("S8", "FP16", "BF16", "S32"), ("S32", "FP16", "BF16", "FP32")
     scales = ("U64", "S64", "FP32", "BF16")
     assert results(run, ("a2", "950"), formats, scales, biases, (0, 1)) == expected
+
+
+def test_the_quantized_types_of_quantize():
+    def run(fmt):
+        return ascend.quantize([4], 2, 1, format=fmt).item()
+
+    expected = {(fmt,): 3 for fmt in ("S8", "U8", "S32", "E4M3", "E5M2", "HiF8")}
+    assert results(run, [fmt.name for fmt in tc.FORMATS]) == expected
+
+
+def test_fixpipe_types():
+    """The library's two tables from a pair of types to a mode. The word halves, and so shifts."""
+
+    def run(device, source, fmt, word):
+        return ascend.fixpipe(tc.convert([6], source), fmt, word, device=device).item()
+
+    half, expected = 0x40003F000000, {}
+    for devices, source, formats, word in (
+        ("a2 950", "FP32", "FP32 FP16 BF16", None),
+        ("a2 950", "S32", "S32", None),
+        ("a2 950", "FP32", "S8 U8", half),
+        ("a2 950", "S32", "S8 U8 FP16", half),
+        ("a2", "S32", "S16", half),
+        ("950", "FP32", "FP32 FP16 BF16 E4M3 HiF8", half),
+        ("950", "S32", "BF16", half),
+    ):
+        keys = itertools.product(devices.split(), [source], formats.split(), [word])
+        expected |= dict.fromkeys(keys, 3 if word else 6)
+    names = [fmt.name for fmt in tc.FORMATS]
+    assert results(run, ("a2", "950"), names, names, (None, half)) == expected
+
+
+def test_dynamic_block_quant_types_and_blocks():
+    def offered(name, choices, device, **fixed):
+        def run(choice):
+            given = {"source": "fp16", "format": "s8", "axes": 2, "rows": 1, "columns": 128}
+            given |= {**fixed, name: choice}
+            x = tc.convert(np.ones((1,) * given.pop("axes")), given.pop("source"))
+            block = given.pop("rows"), given.pop("columns")
+            return ascend.dynamic_block_quant(x, block=block, device=device, **given).y.item()
+
+        return {choice: y for (choice,), y in results(run, choices).items()}
+
+    names, sides = [fmt.name for fmt in tc.FORMATS], [1, 2, 32, *range(64, 577, 64), 65, 129]
+    assert offered("format", names, "a2") == {"S8": 127}
+    assert offered("format", names, "950") == {"S8": 127, "E4M3": 448, "E5M2": 57344, "HiF8": 32768}
+    for name, choices, on_a2, on_950 in (
+        ("source", names, {"FP16", "BF16"}, {"FP32", "FP16", "BF16"}),
+        ("axes", range(1, 5), {2}, {2, 3}),
+        ("rows", sides, {1}, {1, 64, 128, 256, 512}),
+        ("columns", sides, {128}, {64, 128, 192, 256}),
+    ):
+        assert offered(name, choices, "a2") == dict.fromkeys(on_a2, 127)
+        assert offered(name, choices, "950") == dict.fromkeys(on_950, 127)
+    tops = offered("dst_type_max", [0, 15, 16, 56, 57, 224, 225, 32768], "950", format="hif8")
+    assert tops == {0: 32768, 15: 15, 56: 56, 224: 224, 32768: 32768}

@@ -1,9 +1,11 @@
 """Operators of Ascend NPUs, in the device's order of operations and with its checks."""
 
-from tilecast.ascend.affine import anti_quant, quant
+from tilecast.ascend.accumulators import fixpipe
+from tilecast.ascend.affine import anti_quant, quant, quantize
 from tilecast.ascend.casts import cast, cast_modes
 from tilecast.ascend.division import DivAlgo, div
 from tilecast.ascend.dynamic import dynamic_quant
+from tilecast.ascend.dynamic_blocks import dynamic_block_quant
 from tilecast.ascend.matmul import quant_matmul
 from tilecast.ascend.mx import dynamic_mx_quant
 from tilecast.ascend.phases import execute, get_workspace_size
@@ -14,6 +16,7 @@ from tilecast.ascend.quant_param import (
     unpack_quant_param,
 )
 from tilecast.ascend.status import Status, StatusError
+from tilecast.ascend.tile_library import tcvt, tdequant, tquant
 
 __all__ = [
     "DivAlgo",
@@ -23,12 +26,18 @@ __all__ = [
     "cast",
     "cast_modes",
     "div",
+    "dynamic_block_quant",
     "dynamic_mx_quant",
     "dynamic_quant",
     "execute",
+    "fixpipe",
     "get_workspace_size",
     "quant",
     "quant_matmul",
+    "quantize",
+    "tcvt",
+    "tdequant",
+    "tquant",
     "trans_quant_param",
     "trans_quant_param_v1",
     "trans_quant_param_v2",

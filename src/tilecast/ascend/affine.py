@@ -1,23 +1,44 @@
-"""AscendQuant and AscendAntiQuant: a scale and an offset, in the device's order of operations."""
+"""AscendQuant, AscendAntiQuant and Quantize: a scale and an offset, in the device's order."""
 
+from dataclasses import replace
 from typing import Any
 
-from tilecast._support.arguments import alternatives, get_switch, get_whole_number, plain_name
+from tilecast._support.arguments import get_switch, get_whole_number
 from tilecast.array import Array
-from tilecast.ascend.device import Device, get_device
-from tilecast.ascend.fp32_chain import FLOATS, Step, fp32_operand, run_steps
-from tilecast.control import RoundingLike, parse_rounding
+from tilecast.ascend.routines import (
+    DEVICE,
+    FLOATS,
+    HAS_OFFSET,
+    affine_record,
+    along_axis,
+    fp32_operand,
+    run_steps,
+)
+from tilecast.control import RoundingLike
 from tilecast.errors import ArgumentError
-from tilecast.formats import Format, FormatLike, get_format
-from tilecast.formats.catalog import BF16, E4M3, E5M2, FP16, HIF8, S4X2, S8
-from tilecast.kernels.ascend.fp32_chain import Instruction
+from tilecast.formats import FormatLike, get_format
+from tilecast.formats.catalog import BF16, FP16, FP32, S8, S32, U8
 from tilecast.ops.creation import Values, asarray
-from tilecast.ops.operands import is_untyped, typed_operand
+from tilecast.ops.operands import in_fp32, is_untyped, typed_operand
+from tilecast.ops.options import ROUNDING, Option, switch
+from tilecast.plans.ascend.affine import (
+    get_precision,
+    quantized_format,
+    resolve_quant,
+    resolve_quantize,
+)
+from tilecast.plans.ascend.device import Device, get_device
+from tilecast.plans.ascend.routine import Instruction
 
-_QUANTIZED: dict[Device, tuple[Format, ...]] = {
-    Device.A2_A3: (S8, S4X2),
-    Device.ASCEND_950: (S8, S4X2, E4M3, E5M2, HIF8),
-}
+_QUANT_OPTIONS = (
+    HAS_OFFSET,
+    switch("scales_twice", False, "Multiply by the scale twice.", "scaled twice", "scaled once"),
+    replace(ROUNDING, parse=lambda given: given, default="round"),  # the format gives it meaning
+    Option("precision", get_precision, "fp32", "The type of the arithmetic.", "TYPE"),
+    DEVICE,
+)
+QUANT = affine_record("quant", _QUANT_OPTIONS, resolve_quant, takes_format=True)
+QUANTIZE = affine_record("quantize", (HAS_OFFSET, DEVICE), resolve_quantize, takes_format=True)
 
 
 def quant(
@@ -28,12 +49,13 @@ def quant(
     format: FormatLike = "s8",
     rounding: RoundingLike = "round",
     sqrt_mode: bool = False,
+    precision: FormatLike = "fp32",
     axis: int = -1,
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """AscendQuant and AscendQuantV2: `x * scale + offset`, each step in FP32, then saturated.
+    """AscendQuant: `x * scale + offset`, with each step rounded to `precision`, then saturated.
 
     Args:
         x: FP32, FP16 or BF16, as `scale` and `offset` are. Python numbers count as FP32.
@@ -43,21 +65,51 @@ def quant(
         rounding: "round" is RNE, but RNA for HiF8. Integers also take "floor", "ceil" and
             "trunc", and HiF8 "hybrid".
         sqrt_mode: Apply the scale twice.
+        precision: FP32 for aclnnAscendQuant, AscendQuantV2 and the 950's graph operator. FP16 for
+            the kernel API AscendC::AscendQuant to S8 or HiF8, and the graph operator on A2/A3.
         device: "950", "a2" or "a3".
         element_flags: Also return the flags of each element.
         out: Where to write, as for `tilecast.convert`.
     """
     array, target = typed_operand(x, "x", FLOATS), get_device(device)
-    fmt = quantized_format(format, target)
-    factor = _parameter(scale, "scale", array, axis)
-    steps = [(Instruction.MULTIPLY, factor)]
-    if get_switch(sqrt_mode, "sqrt_mode"):
-        per_head = any(length > 1 for length in factor.shape[:-1])
-        steps = steps * 2 if target is Device.A2_A3 or per_head else _squared(factor)
-    if offset is not None:
-        steps.append((Instruction.ADD, _parameter(offset, "offset", array, axis)))
-    mode = _legal_rounding(rounding, fmt)
-    return run_steps(array, steps, fmt, rounding=mode, element_flags=element_flags, out=out)
+    factor, twice = _parameter(scale, "scale", array, axis), get_switch(sqrt_mode, "sqrt_mode")
+    per_head = any(length > 1 for length in factor.shape[:-1])
+    if twice and target is Device.ASCEND_950 and get_precision(precision) == FP32 and not per_head:
+        factor, twice = _squared(factor), False
+    offsets = None if offset is None else _parameter(offset, "offset", array, axis)
+    options = offset is not None, twice, rounding, precision, target
+    return QUANT([array], format, options, (factor, offsets), element_flags, out)
+
+
+def quantize(
+    x: Values,
+    scale: Values,
+    zero_point: Values = None,
+    *,
+    format: FormatLike = "s8",
+    axis: int | None = None,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """The 950's Quantize: `x / scale + zero_point` in FP32, then rounded to nearest and saturated.
+
+    The division flushes subnormals, and is modelled as correctly rounded.
+
+    Args:
+        x: FP32, FP16 or BF16, as `scale` is. Python numbers count as FP32.
+        scale: One number, a vector along `axis`, or an array that broadcasts to `x`.
+        zero_point: Likewise, or None. It may also be S8, U8 or S32, and is added before rounding.
+        format: S8, U8, S32, E4M3, E5M2, or HiF8, whose ties go away from zero.
+        axis: 1 by default, as the operator has it; 0 for a vector.
+    """
+    array, zeros = typed_operand(x, "x", FLOATS), None
+    axis = int(array.ndim > 1) if axis is None else axis
+    if zero_point is not None:
+        zeros = in_fp32(typed_operand(zero_point, "zero_point", (*FLOATS, S8, U8, S32)))
+        zeros = along_axis(zeros, "zero_point", array, axis)
+    parameters = _parameter(scale, "scale", array, axis), zeros
+    return QUANTIZE([array], format, (zeros is not None, device), parameters, element_flags, out)
 
 
 def anti_quant(
@@ -93,49 +145,15 @@ def anti_quant(
     factor = _parameter(scale, "scale", array, axis)
     steps = [(Instruction.MULTIPLY, factor)]
     if get_switch(sqrt_mode, "sqrt_mode"):
-        steps = steps * 2 if version == 1 else _squared(factor)
+        steps = steps * 2 if version == 1 else [(Instruction.MULTIPLY, _squared(factor))]
     if offset is not None:
         steps.insert(0, (Instruction.ADD, _parameter(offset, "offset", array, axis)))
     return run_steps(array, steps, fmt, saturate=saturate, element_flags=element_flags, out=out)
 
 
-def quantized_format(format: FormatLike, device: Device, name: str = "format") -> Format:
-    fmt = get_format(format)
-    if fmt not in _QUANTIZED[device]:
-        raise ArgumentError(
-            f"on the {device} {name} must be {alternatives(_QUANTIZED[device])}, not {fmt}"
-        )
-    return fmt
-
-
-def _squared(factor: Array) -> list[Step]:
-    return [(Instruction.MULTIPLY, run_steps(factor, [(Instruction.MULTIPLY, factor)]))]
+def _squared(factor: Array) -> Array:
+    return run_steps(factor, [(Instruction.MULTIPLY, factor)])
 
 
 def _parameter(values: Values, name: str, x: Array, axis: int) -> Array:
-    """In FP32, with a shape that broadcasts to that of `x`."""
-    array, axes = fp32_operand(values, name), max(x.ndim, 1)
-    axis = get_whole_number(axis, "axis", -axes, axes - 1)
-    if array.size == 1:
-        return array.reshape(())
-    placed = array.reshape(array.size, *[1] * (~axis % axes)) if array.ndim == 1 else array
-    lengths = zip(placed.shape[::-1], x.shape[::-1], strict=False)
-    if placed.ndim > x.ndim or any(own not in (1, whole) for own, whole in lengths):
-        raise ArgumentError(
-            f"{name} has the shape {array.shape}; it must be one number, a vector along axis "
-            f"{axis} of x {x.shape}, or an array that broadcasts to x"
-        )
-    return placed
-
-
-def _legal_rounding(rounding: RoundingLike, fmt: Format) -> str:
-    modes = {"round": "rna", "hybrid": "hybrid"} if fmt == HIF8 else {"round": "rne"}
-    if fmt.is_integer:
-        modes |= {"floor": "rtm", "ceil": "rtp", "trunc": "rtz"}
-    is_round = isinstance(rounding, str) and plain_name(rounding) == "round"
-    wanted = None if is_round else parse_rounding(rounding)
-    for mode in modes.values():
-        if wanted in (None, parse_rounding(mode)):
-            return mode
-    offered = alternatives([f"{name} ({mode.upper()})" for name, mode in modes.items()])
-    raise ArgumentError(f"{fmt} takes the rounding {offered}, not {rounding}")
+    return along_axis(fp32_operand(values, name), name, x, axis)

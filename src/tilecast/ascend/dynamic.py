@@ -1,33 +1,39 @@
-"""DynamicQuant: a scale, and perhaps an offset, from each row's own range."""
+"""DynamicQuant: a scale, and perhaps an offset, from the data's own range.
+
+Source: hicann/ops-nn, quant/dynamic_quant/ (op_kernel/ and docs/aclnnDynamicQuantV3.md).
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilecast._support.arguments import get_switch
+from tilecast._support.arguments import choose, get_switch
 from tilecast.array import Array
-from tilecast.ascend.affine import quantized_format
-from tilecast.ascend.device import Device, get_device
-from tilecast.ascend.fp32_chain import (
+from tilecast.ascend.routines import (
     FLOATS,
-    Step,
+    Steps,
     fp32_operand,
     run_steps,
     with_earlier_flags,
 )
 from tilecast.errors import ArgumentError
-from tilecast.formats import Format, FormatLike
-from tilecast.formats.catalog import FP32, HIF8
-from tilecast.kernels.ascend.fp32_chain import Instruction
+from tilecast.formats import Codes, Format, FormatLike
+from tilecast.formats.catalog import FP32, HIF8, S32
 from tilecast.ops.creation import Values
-from tilecast.ops.operands import in_fp32, typed_operand
+from tilecast.ops.operands import exactly, first_wrong, in_fp32, read_parameter, typed_operand
+from tilecast.plans.ascend.affine import quantized_format
+from tilecast.plans.ascend.device import Device, get_device
+from tilecast.plans.ascend.routine import Instruction
 
 _SMALLEST_SCALE = 0x2B8CBCCC  # 1e-12 in FP32
 _MAGNITUDE = 0x7FFFFFFF
+_MOST_EXPERTS = 1024
+# The axis along which elements share a scale; None for all axes.
+_QUANT_MODES = {"pertoken": -1, "pertensor": None, "perchannel": -2}
 
 
 class DynamicQuantized(NamedTuple):
-    """`x` is about `(y - offset) * scale`. The last two are FP32, with one value for each row."""
+    """`x` is about `(y - offset) * scale`. The last two are FP32, and lack the axis they serve."""
 
     y: Array
     scale: Array
@@ -40,19 +46,25 @@ def dynamic_quant(
     *,
     format: FormatLike = "s8",
     symmetric: bool = True,
+    quant_mode: str = "pertoken",
+    group_index: Values = None,
     dst_type_max: Values = None,
     scale_by_reciprocal: bool = False,
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
 ) -> DynamicQuantized:
-    """DynamicQuant over the last axis. Its divisions are modelled as correctly rounded.
+    """DynamicQuant, V1 to V3. Its divisions are modelled as correctly rounded.
 
     Args:
         x: FP16, BF16 or FP32.
-        smooth_scales: A vector as long as a row, which multiplies `x` first.
+        smooth_scales: A vector that multiplies `x` first. It lies along the last axis, or for
+            "perchannel" along the last but one. With `group_index`, one such row for each expert.
         format: S8 or S4; on the 950 also E4M3, E5M2 or HiF8.
         symmetric: Scale by the largest magnitude. False maps each row's range onto the format's.
+        quant_mode: A scale for each row ("pertoken"); on the 950 also one for all of `x`
+            ("pertensor"), or one for each column of each matrix ("perchannel").
+        group_index: For "pertoken": the row at which each expert's rows end, counted over all.
         dst_type_max: For HiF8, the value that the largest element becomes. By default 32768.
         scale_by_reciprocal: Symmetric A2/A3 only: follow the kernels that report `1 / (D / amax)`
             as the scale, not `amax * (1 / D)`.
@@ -65,18 +77,22 @@ def dynamic_quant(
     reciprocal = get_switch(scale_by_reciprocal, "scale_by_reciprocal")
     if reciprocal and not (symmetric and target is Device.A2_A3):
         raise ArgumentError("scale_by_reciprocal is for symmetric quantization on A2/A3 only")
-    if array.ndim == 0 or array.shape[-1] == 0:
-        raise ArgumentError(f"x needs rows of at least one element, not the shape {array.shape}")
+    axis = choose(quant_mode, _QUANT_MODES, "quant_mode")
+    if axis != -1 and (target is Device.A2_A3 or group_index is not None):
+        raise ArgumentError(f"quant_mode {quant_mode} needs the 950, and takes no group_index")
+    if array.ndim < -(axis or -1) or not (array.shape[axis] if axis else array.size):
+        raise ArgumentError(
+            f"x needs {'columns' if axis == -2 else 'rows'} of at least one element, "
+            f"not the shape {array.shape}"
+        )
     top = _largest_target(fmt, dst_type_max)
     if smooth_scales is not None:
-        smooth = fp32_operand(smooth_scales, "smooth_scales")
-        if smooth.shape != array.shape[-1:]:
-            raise ArgumentError(
-                f"smooth_scales must have the shape {array.shape[-1:]}, not {smooth.shape}"
-            )
+        smooth = _smoothing(smooth_scales, group_index, array, axis or -1)
         array = run_steps(array, [(Instruction.MULTIPLY, smooth)], element_flags=element_flags)
+    elif group_index is not None:
+        raise ArgumentError("group_index chooses among rows of smooth_scales, which is missing")
 
-    lowest, highest = _row_range(array)
+    lowest, highest = _range(array, axis)
     offset = None
     if symmetric:
         amax = Array(np.maximum(lowest.codes & _MAGNITUDE, highest.codes & _MAGNITUDE), FP32)
@@ -87,12 +103,40 @@ def dynamic_quant(
     y = run_steps(array, steps, fmt, element_flags=element_flags, out=out)
     if smooth_scales is not None:
         y = with_earlier_flags(y, array.flags, array.element_flags)
-    return DynamicQuantized(y, scale[..., 0], None if offset is None else offset[..., 0])
+    shape = scale.codes.squeeze(axis).shape if axis else (1,)
+    return DynamicQuantized(
+        y, scale.reshape(shape), None if offset is None else offset.reshape(shape)
+    )
 
 
-def _symmetric(
-    amax: Array, top: Array, device: Device, reciprocal: bool
-) -> tuple[Array, list[Step]]:
+def _smoothing(smooth_scales: Values, group_index: Values, x: Array, axis: int) -> Array:
+    """In FP32, in a shape that broadcasts to `x`."""
+    smooth, shape = fp32_operand(smooth_scales, "smooth_scales"), (x.shape[axis],)
+    rows = None if group_index is None else _rows_of_each_expert(group_index, x.size // shape[0])
+    wanted = shape if rows is None else (len(rows), *shape)
+    if smooth.shape != wanted:
+        raise ArgumentError(f"smooth_scales must have the shape {wanted}, not {smooth.shape}")
+    if rows is None:
+        return smooth.reshape(-1, 1) if axis == -2 else smooth
+    return Array(np.repeat(smooth.codes, rows, axis=0).reshape(x.shape), FP32)
+
+
+def _rows_of_each_expert(group_index: Values, rows: int) -> Codes:
+    given = read_parameter(group_index, "group_index")
+    ends = exactly(given, S32, "group_index must hold row numbers").to_numpy().astype(np.int64)
+    if ends.ndim != 1 or not 1 <= ends.size <= _MOST_EXPERTS:
+        raise ArgumentError(
+            f"group_index must be a vector for 1 to {_MOST_EXPERTS} experts, not {ends.shape}"
+        )
+    counts = np.diff(ends, prepend=0)
+    if found := first_wrong(ends, counts < 0):
+        raise ArgumentError(f"group_index holds cumulative row ends, and cannot fall to {found}")
+    if ends[-1] != rows:
+        raise ArgumentError(f"group_index must end at the {rows} rows of x, not at {ends[-1]}")
+    return counts
+
+
+def _symmetric(amax: Array, top: Array, device: Device, reciprocal: bool) -> tuple[Array, Steps]:
     scale = _step(Instruction.MULTIPLY, amax, _inverse(top))
     if device is Device.ASCEND_950:
         return scale, [(Instruction.FLUSHING_DIVIDE, scale)]
@@ -102,7 +146,7 @@ def _symmetric(
 
 def _asymmetric(
     lowest: Array, highest: Array, top: Array, span: Array, device: Device
-) -> tuple[Array, Array, list[Step]]:
+) -> tuple[Array, Array, Steps]:
     width = _step(Instruction.SUBTRACT, highest, lowest)
     if device is Device.ASCEND_950:
         scale = _step(Instruction.MULTIPLY, width, _inverse(span))
@@ -115,14 +159,14 @@ def _asymmetric(
     return scale, offset, [scaling, (Instruction.ADD, offset)]
 
 
-def _row_range(x: Array) -> tuple[Array, Array]:
-    """Each row's least and greatest element, in FP32. A NaN lies beyond the infinity of its sign.
+def _range(x: Array, axis: int | None) -> tuple[Array, Array]:
+    """The least and greatest elements, in FP32. A NaN lies beyond the infinity of its sign.
 
     Codes are compared, since a host that flushes would take subnormal floats for equal.
     """
     codes = x.codes
-    least, greatest = codes.min(-1, keepdims=True), codes.max(-1, keepdims=True)
-    signed = codes.view(f"i{codes.itemsize}").max(-1, keepdims=True)
+    least, greatest = codes.min(axis, keepdims=True), codes.max(axis, keepdims=True)
+    signed = codes.view(f"i{codes.itemsize}").max(axis, keepdims=True)
     lowest = np.where(greatest >> (x.format.bits - 1), greatest, least)
     highest = np.where(signed >= 0, signed.view(codes.dtype), least)
     return in_fp32(Array(lowest, x.format)), in_fp32(Array(highest, x.format))

@@ -10,22 +10,21 @@ from numpy.typing import NDArray
 
 from tilecast._support.arguments import alternatives, get_switch
 from tilecast.array import Array
-from tilecast.ascend.device import Device, get_device
-from tilecast.ascend.fp32_chain import Step, run_steps, with_earlier_flags
+from tilecast.ascend.accumulators import FIXPIPE
 from tilecast.ascend.integer_product import integer_product
 from tilecast.ascend.quant_param import unpack_quant_param
+from tilecast.ascend.routines import run_steps, with_earlier_flags
 from tilecast.ascend.status import as_status, require
 from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.formats import Format, FormatLike, get_format
+from tilecast.formats import Codes, Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, FP16, FP32, S4X2, S8, S32, S64, U64
 from tilecast.formats.storage import unpack_nibbles
-from tilecast.kernels.ascend.fp32_chain import Instruction
-from tilecast.kernels.ascend.quant_param import MULTIPLIER_MASK, requantization_kernel
 from tilecast.kernels.core.number import OVERFLOW
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
-from tilecast.ops.elementwise import apply
-from tilecast.ops.operands import in_fp32, is_untyped, typed_operand
+from tilecast.ops.operands import first_wrong, in_fp32, is_untyped, typed_operand
+from tilecast.plans.ascend.device import Device, get_device
+from tilecast.plans.ascend.routine import Instruction
 
 _PACKED = (U64, S64)
 _MAX_AXES = 6
@@ -107,16 +106,21 @@ def quant_matmul(
         )
 
         early = biases.to_numpy() if biases is not None and biases.format == S32 else None
+        late = biases if early is None else None
         total = integer_product(a, b, a_bits, early)
         accumulator = asarray(total.astype(np.int32, copy=False))
         if fmt == S32:
             result = convert(accumulator, S32, element_flags=each, out=out)
-        elif fmt == S8:
-            result = _requantized(accumulator, scales, target, each, out)
+        elif (words := _words(scales, tokens is None and late is None, target)) is not None:
+            if fmt == S8:
+                _refuse_unsigned(words)
+            options = True, False, saturate, target
+            result = FIXPIPE([accumulator], fmt, options, (words,), each, out)
         else:
-            steps = _float_steps(scales, tokens, biases if early is None else None, target)
+            steps = (Instruction.MULTIPLY, scales), (Instruction.MULTIPLY, tokens)
+            given = [(step, x) for step, x in (*steps, (Instruction.ADD, late)) if x is not None]
             result = run_steps(
-                accumulator, steps, fmt, saturate=saturate, element_flags=each, out=out
+                accumulator, given, fmt, saturate=saturate, element_flags=each, out=out
             )
     if total.dtype == np.int32:
         return result
@@ -197,33 +201,18 @@ def _check_combination(
         )
 
 
-def _multipliers(words: Array, device: Device) -> Array:
-    fields = unpack_quant_param(words)
-    if device is Device.A2_A3 and fields.shift.any():
-        raise ArgumentError(
-            "a scale word has bit 36 set, with which A2/A3 first shift and narrow the accumulator; "
-            "that is not modelled, and trans_quant_param never sets it"
-        )
-    return asarray(fields.scale)
+def _words(scale: Array, is_alone: bool, device: Device) -> Codes | None:
+    """The fixpipe's words, or None if the vector unit scales the sums."""
+    if scale.format in _PACKED:
+        return scale.codes
+    if device is Device.ASCEND_950 and scale.size == 1 and is_alone:
+        return in_fp32(scale).codes.astype(np.uint64)
+    return None
 
 
-def _requantized(accumulator: Array, words: Array, device: Device, each: bool, out: Any) -> Array:
-    fields = unpack_quant_param(words)
-    if not fields.signed.all():
+def _refuse_unsigned(words: Codes) -> None:
+    if found := first_wrong(words, ~unpack_quant_param(words).signed, hex):
         raise ArgumentError(
-            f"scale[{np.argmin(fields.signed)}] has bit 46 clear, which asks for a U8 result; "
+            f"the scale {found} has bit 46 clear, which asks for a U8 result; "
             "S8 needs it set, as trans_quant_param does"
         )
-    operands = [accumulator.codes, _multipliers(words, device).codes, fields.offset.view(np.uint16)]
-    return apply(requantization_kernel(), operands, S8, each, out)
-
-
-def _float_steps(
-    scale: Array, tokens: Array | None, bias: Array | None, device: Device
-) -> list[Step]:
-    if scale.format in _PACKED:
-        scale = _multipliers(scale, device)
-    elif device is Device.ASCEND_950 and scale.size == 1 and tokens is None and bias is None:
-        scale = Array(in_fp32(scale).codes & MULTIPLIER_MASK, FP32)  # it goes through Fixpipe
-    steps = ((Instruction.MULTIPLY, scale), (Instruction.MULTIPLY, tokens), (Instruction.ADD, bias))
-    return [(operation, operand) for operation, operand in steps if operand is not None]

@@ -31,7 +31,7 @@ def get_workspace_size(
     storage_format: str | Sequence[str] = "ND",
     allow_nonfinite: bool = False,
 ) -> Prepared:
-    """aclnnTransQuantParamV3GetWorkspaceSize: checks the arguments, and writes nothing.
+    """aclnnTransQuantParamV3GetWorkspaceSize: checks shapes and types, and touches no data.
 
     They are those of `trans_quant_param`, whose error says in words why a call is refused.
     """
@@ -39,14 +39,13 @@ def get_workspace_size(
         require(scale=scale, out=out)
         with as_status():
             packing = plan(scale, offset, round_mode, out, device, storage_format, allow_nonfinite)
-            packing.check_values()
     except StatusError as error:
         return Prepared(error.status, 0, None)
     return Prepared(Status.SUCCESS, 0, Executor(packing))
 
 
 def execute(executor: Executor | None) -> Status:
-    """The second phase: reads the arrays as they are now, and fills `out`."""
+    """The second phase: reads the arrays as they are now, checks their values, and fills `out`."""
     if executor is None:
         return Status.PARAM_NULLPTR
     if not isinstance(executor, Executor) or not executor._pending:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from tilecast._support.arguments import get_switch, plain_name
 from tilecast.array import Array, stored_codes
-from tilecast.ascend.device import Device, get_device
 from tilecast.ascend.spelling import DefaultName, DefaultNumber, uses_ours
 from tilecast.ascend.status import StatusError, as_status, require
 from tilecast.control import Rounding, RoundingLike, get_rounding
@@ -24,6 +23,7 @@ from tilecast.kernels.ascend import quant_param as word
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply
 from tilecast.ops.operands import first_wrong, typed_operand
+from tilecast.plans.ascend.device import Device, get_packing_device
 
 _MAGNITUDE = 0x7FFFFFFF
 _TWO_TO_THE_31 = 0x4F000000
@@ -52,14 +52,11 @@ class Packing:
     words: Codes
     allow_nonfinite: bool
 
-    def check_values(self) -> None:
+    def run(self) -> None:
         if not self.allow_nonfinite:
             _refuse_nonfinite(self.scale, "scale")
             if self.offset is not None:
                 _refuse_nonfinite(self.offset, "offset")
-
-    def run(self) -> None:
-        self.check_values()
         scale = np.broadcast_to(stored_codes(self.scale), self.words.shape)
         offset = 0 if self.offset is None else stored_codes(self.offset).reshape(-1)
         apply(word.packing_kernel(self.round_mode), [scale, offset], U64, out=self.words)
@@ -89,7 +86,7 @@ def trans_quant_param(
         format: U64 (the default) or S64, for a call without `out`. `dtype` is its other name.
         out: A uint64 or int64 array or tensor of the result's shape, with any strides. The array
             that is returned shares its memory.
-        device: "950", "a2" or "a3".
+        device: "950", "a2", "a3" or "310p".
         storage_format: The vendor's format of all three tensors, or of each. Only ND is legal.
         allow_nonfinite: Give the kernel's result for NaN and infinity, which the vendor forbids.
     """
@@ -196,7 +193,7 @@ def plan(
     scales = _tensor(scale, "scale")
     offsets = None if offset is None else _vector(offset, "offset")
     _check_storage(storage_format)
-    shape = _result_shape(scales, offsets, get_device(device))
+    shape = _result_shape(scales, offsets, get_packing_device(device))
     if not isinstance(round_mode, int | np.integer) or round_mode not in (0, 1):
         raise ArgumentError(
             f"round_mode must be 0 (cut to 19 bits) or 1 (nearest even), not {round_mode!r}"

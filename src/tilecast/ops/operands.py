@@ -11,6 +11,7 @@ from tilecast.array import Array
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format
+from tilecast.formats.base import integer_array
 from tilecast.formats.catalog import FP32, S32
 from tilecast.formats.validation import describe_index, first_index
 from tilecast.ops.convert import convert
@@ -115,3 +116,12 @@ def first_wrong(values: Array | Codes, wrong: Codes, show: Callable[[Any], str] 
         return ""
     index = first_index(np.asarray(wrong), np.asarray) or ()
     return show(values[index].item()) + (f" at {describe_index(index)}" if index else "")
+
+
+def as_words(values: Values, name: str) -> Codes:
+    """As uint64. An int64 array, in which torch keeps words, is read as its bits."""
+    words = integer_array(values, name)
+    is_bits = words.itemsize == 8 and not isinstance(values, int | list | tuple)
+    if not is_bits and words.size and words.min() < 0:
+        raise ArgumentError(f"{name} cannot be negative; got {words.min()}")
+    return words.astype(np.uint64)

@@ -12,7 +12,7 @@ from tilecast.pto.faults import (
 from tilecast.pto.fields import decode_rounding
 from tilecast.pto.info import Location
 from tilecast.pto.machine import Machine, Outcome
-from tilecast.pto.mx import hif4_cube_scales, mx_quantize
+from tilecast.pto.mx import hif4_cube_scales, mx_maxima, mx_quantize
 from tilecast.pto.padding import Pad, pad_code
 from tilecast.pto.postprocessing import postprocess
 from tilecast.pto.profiles import Profile
@@ -47,6 +47,7 @@ __all__ = [
     "from_fp19",
     "from_trans_quant_param",
     "hif4_cube_scales",
+    "mx_maxima",
     "mx_quantize",
     "pad_code",
     "postprocess",

@@ -10,10 +10,13 @@ import numpy as np
 from tilecast._support.arguments import choose
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import Format
 from tilecast.formats.blocks import HIF4, MXFP4, MXFP8_E4M3, BlockFormatLike, get_block_format
 from tilecast.formats.catalog import BF16, FP16, FP32, U8
 from tilecast.ops.blocks import BlockArray
+from tilecast.ops.blocks.blocking import get_axis
 from tilecast.ops.blocks.quantize import quantize_blocks
+from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import typed_operand
 from tilecast.plans.blocks import MxDialect, ScaleRule, resolve_block_conversion
@@ -44,12 +47,32 @@ def mx_quantize(
     if fmt not in _SOURCES:
         hint = '; block_quantize(x, "hif4", scale_rule="pto") is its HiF4' if fmt == HIF4 else ""
         raise ArgumentError(f"PTO's MX formats are {MXFP8_E4M3} and {MXFP4}, not {fmt}{hint}")
-    rule = choose(algorithm, _ALGORITHMS, "algorithm")
-    array = typed_operand(x, "x", _SOURCES[fmt])
-    if array.ndim != 2:
-        raise ArgumentError(f"a tile has rows and columns, but x has the shape {array.shape}")
+    rule, array = choose(algorithm, _ALGORITHMS, "algorithm"), _tile(x, _SOURCES[fmt])
     request = replace(resolve_block_conversion(array.format, fmt, None, rule), device=MxDialect.PTO)
     return quantize_blocks(array, request, axis, element_flags=element_flags)
+
+
+def mx_maxima(x: Values, *, algorithm: str = "ocp", axis: int = -1) -> Array:
+    """The tile of maxima that `mx_quantize`'s TQUANT also writes: one magnitude for each scale.
+
+    It has the type of `x`, but "ocp" stores those of FP16 as BF16, cut toward zero.
+    Magnitudes are compared as codes, so a NaN beats infinity.
+    """
+    rule, array = choose(algorithm, _ALGORITHMS, "algorithm"), _tile(x, _SOURCES[MXFP8_E4M3])
+    fmt, axis = array.format, get_axis(axis, array.shape)
+    magnitudes = array.codes & fmt.code_dtype.type((1 << fmt.bits - 1) - 1)
+    starts = np.arange(0, array.shape[axis], MXFP8_E4M3.block_size)
+    maxima = Array(np.maximum.reduceat(magnitudes, starts, axis), fmt)
+    if fmt == FP16 and rule is ScaleRule.FLOOR:
+        return Array(convert(maxima, BF16, rounding="rtz").codes, BF16)
+    return maxima
+
+
+def _tile(x: Values, accepted: tuple[Format, ...]) -> Array:
+    array = typed_operand(x, "x", accepted)
+    if array.ndim != 2:
+        raise ArgumentError(f"a tile has rows and columns, but x has the shape {array.shape}")
+    return array
 
 
 def hif4_cube_scales(blocks: BlockArray) -> Array:

@@ -14,7 +14,7 @@ from tilecast.formats.catalog import FP32, S32, U64
 from tilecast.kernels.pto.postprocess import COPY_KERNEL, SHIFT_KERNEL, scaling_kernel
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply, valid_codes
-from tilecast.ops.operands import exactly, is_untyped
+from tilecast.ops.operands import as_words, exactly, is_untyped
 from tilecast.placement.layouts import Layout
 from tilecast.plans.prequant import RELU_NAMES, PreQuantMode
 from tilecast.pto import words
@@ -142,7 +142,7 @@ def _read(given: Values, name: str) -> Codes:
             raise TileLegality("word-tile", f"a tile of words is U64 and ND, unlike {given!r}")
         given = read_source(given)
     try:
-        return words.as_words(given, name)
+        return as_words(given, name)
     except ArgumentTypeError as error:
         raise ArgumentTypeError(f"{error}; tilecast.pto.{name} builds words from numbers") from None
 

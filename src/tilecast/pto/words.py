@@ -11,11 +11,10 @@ from tilecast.array import Array
 from tilecast.control import RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
-from tilecast.formats.base import integer_array
-from tilecast.formats.catalog import TF32
+from tilecast.formats.catalog import S8, TF32
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values
-from tilecast.ops.operands import first_wrong, read_parameter, whole_numbers
+from tilecast.ops.operands import as_words, first_wrong, read_parameter, whole_numbers
 from tilecast.plans.prequant import PREQUANT_MODES, PreQuantMode
 from tilecast.pto.faults import TileLegality, as_fault
 from tilecast.pto.fields import read_field
@@ -118,20 +117,18 @@ def from_trans_quant_param(word: Values, mode: ModeLike) -> Any:
     found, words = _mode_with_word(mode), as_words(word, "words")
     if found.parameter != "scale":
         raise ArgumentError(f"{found} takes a shift, which TransQuantParam's words do not hold")
+    is_unsigned = words & np.uint64(_ASCEND_MARK) == 0
+    if found.destination == S8 and (word := first_wrong(words, is_unsigned, hex)):
+        raise TileLegality(
+            "word-bit-46",
+            f"the word {word} has bit 46 clear, which on the device asks for U8, but {found} gives "
+            "S8 only; tilecast.ascend.fixpipe takes the word as it is",
+        )
     offset = offsets(words, _ASCEND_OFFSET_BITS)
     rest = words & ~np.uint64(_ASCEND_MARK | _offset_mask(_ASCEND_OFFSET_BITS))
     # Checked before the offset goes back in, so that no stray bit passes for a part of it.
     checked_quant_words(rest, found, allowed=_FP19_MASK << _SCALE_AT)
     return _plain(_with_offset(rest, offset, found))
-
-
-def as_words(values: Values, name: str) -> Codes:
-    """As uint64. An int64 array, in which torch keeps words, is read as its bits."""
-    words = integer_array(values, name)
-    is_bits = words.itemsize == 8 and not isinstance(values, int | list | tuple)
-    if not is_bits and words.size and words.min() < 0:
-        raise ArgumentError(f"{name} cannot be negative; got {words.min()}")
-    return words.astype(np.uint64)
 
 
 def checked_quant_words(values: Values, mode: PreQuantMode, allowed: int | None = None) -> Codes:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from tilecast._support.arguments import parse_integer
 from tilecast.array import Array
-from tilecast.ascend.device import get_device
 from tilecast.ascend.quant_param import (
     round_mode_of,
     trans_quant_param,
@@ -34,6 +33,7 @@ from tilecast.io.reading import open_source
 from tilecast.io.source import array_source
 from tilecast.io.writing import refuse_overwriting
 from tilecast.ops.creation import asarray, from_codes
+from tilecast.plans.ascend.device import get_packing_device
 
 EXAMPLES = """
 tilecast quant-param --scale 0.3 --offset -1 --round-mode 1
@@ -70,7 +70,9 @@ def command(
         str | None, typer.Option("--rounding", metavar="MODE", help="rtz or rne, for 0 or 1.")
     ] = None,
     v1: Annotated[bool, typer.Option("--v1", help="Pack as V1, a different function.")] = False,
-    device: Annotated[str, typer.Option("--device", metavar="NAME", help="950, a2 or a3.")] = "950",
+    device: Annotated[
+        str, typer.Option("--device", metavar="NAME", help="950, a2, a3 or 310p.")
+    ] = "950",
     allow_nonfinite: Annotated[
         bool, typer.Option("--allow-nonfinite", help="Give the kernel's result for NaN and inf.")
     ] = False,
@@ -86,7 +88,7 @@ def command(
     ],
 ) -> None:
     """Pack scales and offsets into words as aclnnTransQuantParamV3 does, or explain words."""
-    get_device(device)  # also where it makes no difference
+    get_packing_device(device)  # also where it makes no difference
     if rounding is not None:
         if getattr(context.get_parameter_source("round_mode"), "name", "") != "DEFAULT":
             raise ArgumentError("--rounding and --round-mode are one option; give only one of them")

@@ -1,15 +1,12 @@
-"""Ascend's 64-bit quantization word: packing it, and requantizing with it."""
+"""Ascend's 64-bit quantization word: its fields, and packing it."""
 
 from functools import cache
 
 from tilecast.control import Rounding
 from tilecast.engine import Kernel, Lanes, Port, where
 from tilecast.formats import IntegerFormat
-from tilecast.formats.catalog import FP32, S8, S32
-from tilecast.kernels.core.arithmetic import multiply
-from tilecast.kernels.core.floats import pack_float
+from tilecast.formats.catalog import FP32
 from tilecast.kernels.core.integers import pack_integer
-from tilecast.kernels.core.number import OVERFLOW
 from tilecast.kernels.core.rounding import round_off
 from tilecast.kernels.core.unpack import unpack
 
@@ -46,19 +43,3 @@ def _rounded(scale: Lanes) -> Lanes:
     finite = round_off(kept, lost, scale < 0, Rounding.RNE)
     magnitude = where(exponent == 0, 0, where(exponent == _EXPONENT, kept, finite))
     return scale & _SIGN | magnitude << UNUSED_BITS
-
-
-@cache
-def requantization_kernel() -> Kernel:
-    """From an accumulator, an FP32 multiplier and a 16-bit offset to S8, with both clamps."""
-
-    def body(accumulator: Lanes, multiplier: Lanes, offset: Lanes) -> tuple[Lanes, Lanes]:
-        value, first = pack_float(unpack(accumulator, S32, 32), FP32, Rounding.RNE)
-        value, second = multiply(value, multiplier, FP32)
-        field, third = pack_integer(unpack(value, FP32, 32), OFFSET_FORMAT, Rounding.RNE, True)
-        spare = 32 - OFFSET_FORMAT.bits
-        shifted = (field << spare).shift_right_signed(spare) + offset.resize(32, signed=True)
-        result = shifted.clamp(S8.min, S8.max)
-        return result, first | second | third | where(result != shifted, OVERFLOW, 0)
-
-    return Kernel(body, [Port(32), Port(32), Port(16)], [Port(8)])

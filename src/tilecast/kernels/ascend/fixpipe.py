@@ -1,0 +1,89 @@
+"""The fixpipe's kernel: shift, ReLU, scale, and the cast with its offset.
+
+Source: hicann/asc-devkit, its pages on quantizing on the way out of L0C, and on boundary values.
+The two roundings and the two clamps are those of its example fixpipe_l0c2gm.
+"""
+
+from functools import lru_cache
+
+from tilecast.control import Rounding
+from tilecast.engine import Kernel, Lanes, Port, where
+from tilecast.formats import BinaryFormat
+from tilecast.formats.catalog import FP32, HIF8, S8, S16, S32, U8
+from tilecast.kernels import CACHED_KERNELS
+from tilecast.kernels.ascend import quant_param as word_of
+from tilecast.kernels.convert import convert_lanes, port
+from tilecast.kernels.core.arithmetic import multiply
+from tilecast.kernels.core.integers import pack_integer
+from tilecast.kernels.core.number import OVERFLOW
+from tilecast.kernels.core.unpack import unpack, unpack_integer
+from tilecast.plans.ascend.device import Device
+from tilecast.plans.ascend.fixpipe import Fixpipe
+from tilecast.plans.ascend.routine import device_cast
+
+_INFINITY = FP32.max_code + 1
+_MAGNITUDE = 0x7FFFFFFF
+
+
+@lru_cache(maxsize=CACHED_KERNELS)
+def fixpipe_kernel(plan: Fixpipe) -> Kernel:
+    """Takes accumulators and 64-bit words."""
+    source, fmt = plan.source, plan.destination
+
+    def body(acc: Lanes, word: Lanes) -> tuple[Lanes, Lanes]:
+        fields, flags = (word >> word_of.SHIFT_POSITION).resize(32), acc.like(0)
+        multiplier = word.resize(32) & word_of.MULTIPLIER_MASK
+        if plan.relu:
+            cut = acc < 0 if source == S32 else (acc < 0) & (acc & _MAGNITUDE <= _INFINITY)
+            acc, multiplier = where(cut, 0, acc), where(cut, 0, multiplier)
+        if fmt == source and not plan.has_words:
+            return acc, flags
+        if source == S32 and plan.device is Device.A2_A3:
+            acc, flags = _shifted(acc, fields, always=fmt == S16)
+        if fmt == S16:
+            return acc, flags
+        if source == S32:
+            acc, raised = convert_lanes(acc, device_cast(S32, FP32))
+            flags |= raised
+        if plan.has_words:
+            acc, raised = multiply(acc, multiplier, FP32)
+            flags |= raised
+        result, raised = _to_byte(acc, fields) if fmt.is_integer else _to_float(acc, plan)
+        return result, flags | raised
+
+    return Kernel(body, [Port(32), Port(64)], [port(fmt)])
+
+
+def _field(fields: Lanes, position: int) -> Lanes:
+    return fields >> position - word_of.SHIFT_POSITION
+
+
+def _shifted(acc: Lanes, fields: Lanes, always: bool) -> tuple[Lanes, Lanes]:
+    enabled = (_field(fields, word_of.SHIFT_ENABLE_POSITION) | always) & 1 != 0
+    shifted = acc.shift_right_signed((fields & 0xF) + 1)
+    clamped = shifted.clamp(S16.min, S16.max)
+    return where(enabled, clamped, acc), where(enabled & (clamped != shifted), OVERFLOW, 0)
+
+
+def _to_byte(product: Lanes, fields: Lanes) -> tuple[Lanes, Lanes]:
+    """The word, and not the result's type, says whether the byte is signed."""
+    nine_bits = word_of.OFFSET_FORMAT
+    whole, flags = pack_integer(unpack(product, FP32, 32), nine_bits, Rounding.RNE, saturate=True)
+    offset = _field(fields, word_of.OFFSET_POSITION)
+    total = unpack_integer(whole, nine_bits, 32) + unpack_integer(offset, nine_bits, 32)
+    signed = _field(fields, word_of.SIGNED_POSITION) & 1 != 0
+    clamped = total.clamp(where(signed, S8.min, U8.min), where(signed, S8.max, U8.max))
+    return clamped, flags | where(clamped != total, OVERFLOW, 0)
+
+
+def _to_float(product: Lanes, plan: Fixpipe) -> tuple[Lanes, Lanes]:
+    fmt, is_nan = plan.destination, product & _MAGNITUDE > _INFINITY
+    result, flags = product, product.like(0)
+    if fmt != FP32:  # HiF8 overflows to infinity even when saturating
+        cast = device_cast(FP32, fmt, saturate=plan.saturate and fmt != HIF8)
+        result, flags = convert_lanes(product, cast)
+    if plan.saturate and fmt != FP32:
+        return where(is_nan, 0, result), flags
+    if isinstance(fmt, BinaryFormat):
+        return where(is_nan, (1 << fmt.sign_bit) - 1, result), flags
+    return result, flags

@@ -1,0 +1,37 @@
+"""The two families of devices whose operators differ."""
+
+import enum
+
+from tilecast._support.arguments import choose, plain_name
+from tilecast.errors import ArgumentError
+
+
+class Device(enum.Enum):
+    A2_A3 = "A2/A3"
+    ASCEND_950 = "950"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+_NAMES = {
+    **dict.fromkeys(("a2", "a3", "a2a3", "a2/a3", "910b", "910c", "2201"), Device.A2_A3),
+    **dict.fromkeys(("950", "950pr", "950dt", "a5", "3510"), Device.ASCEND_950),
+}
+_INFERENCE = "310p"  # the Atlas inference products
+
+
+def get_device(device: Device | str | int) -> Device:
+    if _model(device) == _INFERENCE:
+        raise ArgumentError("of the 310P only TransQuantParam is modelled; use 950, a2 or a3")
+    return choose(_model(device), _NAMES, "device", "950 (or a5), a2 or a3")
+
+
+def get_packing_device(device: Device | str | int) -> Device:
+    """For TransQuantParam, which the 310P has too, with the shapes of A2/A3."""
+    names = _NAMES | {_INFERENCE: Device.A2_A3}
+    return choose(_model(device), names, "device", "950 (or a5), a2, a3 or 310p")
+
+
+def _model(device: object) -> str:
+    return plain_name(str(device)).removeprefix("ascend").lstrip("_")
