@@ -1,0 +1,82 @@
+"""A traced, exported or compiled graph computes on new inputs what a plain call does."""
+
+import io
+from functools import partial
+
+import pytest
+
+import tilecast as tc
+
+torch = pytest.importorskip("torch")
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+
+E3M4 = tc.define_format("E3M4", exponent_bits=3, fraction_bits=4)
+
+
+def sample(seed, rows=3):
+    return torch.randn(rows, 40, generator=torch.Generator().manual_seed(seed))
+
+
+@pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
+@pytest.mark.parametrize("executor", ["host", "torch"])
+def test_make_fx_freezes_nothing(mode, executor):
+    def quantize(x):
+        return tc.torch.fake_quantize(x, "nvfp4", executor=executor)
+
+    graph = make_fx(quantize, tracing_mode=mode)(sample(0))
+    assert torch.equal(
+        graph(sample(1)), tc.block_quantize(sample(1), "nvfp4").dequantize().to_torch()
+    )
+
+
+def test_an_exported_model_can_be_saved_and_trained():
+    model = torch.nn.Sequential(torch.nn.Linear(40, 4))
+    tc.torch.quantize_linears(model, "hif4", tc.torch.FakeQuantize(E3M4, scaling="token"))
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(model, (sample(0),)), file)
+    file.seek(0)
+    results = []
+    for module in (model, torch.export.load(file).module()):
+        x = sample(1).requires_grad_()
+        y = module(x)
+        results.append((y.tolist(), torch.autograd.grad(y.sum(), x)[0].tolist()))
+    assert results[0] == results[1]
+
+
+def compiled(function, **options):
+    """With the operators of each graph that it needed."""
+    from functorch.compile import make_boxed_func
+    from torch._dynamo.backends.common import aot_autograd
+
+    torch._dynamo.reset()
+    graphs = []
+
+    def record(graph, _):
+        graphs.append({str(node.target) for node in graph.graph.nodes})
+        return make_boxed_func(graph)
+
+    backend = aot_autograd(fw_compiler=record, bw_compiler=lambda graph, _: make_boxed_func(graph))
+    return torch.compile(function, fullgraph=True, backend=backend, **options), graphs
+
+
+def test_one_full_graph_serves_every_seed_and_length():
+    def loss(x, seed):
+        y = tc.torch.fake_quantize(x, "mxfp4", rounding="stochastic", seed=seed)
+        return tc.torch.fake_quantize(y, E3M4, scaling="token").square().sum()
+
+    function, graphs = compiled(loss, dynamic=True)
+    for rows in (3, 5):
+        x, seed = sample(rows, rows).requires_grad_(), torch.tensor(rows)
+        got, expected = function(x, seed), loss(x, rows)
+        assert got == expected
+        assert torch.equal(*(torch.autograd.grad(total, x)[0] for total in (got, expected)))
+    assert len(graphs) == 1 and "tilecast.fake_quantize.default" in graphs[0]
+
+
+@pytest.mark.parametrize(("block_size", "is_whole"), [(8, True), (32, False)])
+def test_a_compiler_sees_the_executors_steps_if_no_block_is_short(block_size, is_whole):
+    quantize = partial(tc.torch.fake_quantize, format="mxfp4", block_size=block_size)
+    function, graphs = compiled(lambda x: quantize(x, executor="torch"))
+    assert torch.equal(function(sample(0)), quantize(sample(0)))
+    sees_steps = "tilecast.fake_quantize.default" not in graphs[0]
+    assert sees_steps == (is_whole and hasattr(torch.compiler, "is_exporting"))
