@@ -25,6 +25,8 @@ _CALL = re.compile(
 _DECLARATION = re.compile(r"\s*([A-Za-z_][^\n={]{0,200}?)(?:[=:]\s*(?=[\[{])|(?=\{))")
 _SIZES = re.compile(r"\[[\w *+]*\]|<[\w :,]*>|\(\d+\)")
 _NAMES = re.compile(r"(?:(?!nan\b|inf\b)[A-Za-z_][\w.]*(?![\w.])|[ \t*&:()])+", re.IGNORECASE)
+_TUPLE = re.compile(r"(\s*)\(([^()]*,\s[^()]*)\)\s*")  # (1,5) is a spreadsheet's -1.5
+_CAST = re.compile(r"\((?:half|float|double)\)(?= ?[-+.\d])")
 _FLOAT_SUFFIX = re.compile(r"(?<![\w.])(\d+e\d+)f\b", re.IGNORECASE)
 _OCTAL = re.compile(r"(?<![\w.])(?<![ep][+-])0+[1-9]\d*[ul]*(?![\w.])", re.IGNORECASE)
 _BRACKETED = re.compile(r"\s*[\[{]")
@@ -43,6 +45,8 @@ def without_code(name: str, text: str, fmt: Format | None, options: ReadOptions)
     for _ in range(2):  # array([np.float32(1.0)])
         if "(" in text:
             text = _CALL.sub(lambda call: _lines(call[1]) + call[2] + _lines(call[3]), text)
+    if items := _TUPLE.fullmatch(text):
+        text = f"{items[1]}[{items[2]}]"
     declaration = _DECLARATION.match(text)
     if declaration and _NAMES.fullmatch(_SIZES.sub(" ", declaration[1])):
         rest = _lines(declaration[0]) + text[declaration.end() :]
@@ -55,6 +59,7 @@ def without_code(name: str, text: str, fmt: Format | None, options: ReadOptions)
             raise FileError(
                 f"{name}, line {line}: {octal[0]!r:.60} is octal in C; write it in decimal or hex"
             )
+        text = _CAST.sub("", text) if "(" in text else text
         text = _FLOAT_SUFFIX.sub(r"\1", text)  # anywhere else, 1e5f may be a hex code
     return text
 

@@ -29,6 +29,8 @@ _LOOKALIKES = str.maketrans(
     }
 )
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
+_LONE_NO_BREAK_SPACE = re.compile(r"\xa0(?:(?!\d)|(?<!\d\xa0))")  # between digits it groups them
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # of a terminal's log
 _FENCE = re.compile(r"^```[a-z]*$", re.MULTILINE)
 _CONTROLS = "".join(map(chr, range(9)))
 _CHARACTERS_AT_ONCE = 1 << 20
@@ -49,6 +51,9 @@ def read_text(file: InputFile) -> str:
     text = text.replace("\f", " ")
     if not text.isascii():
         text = _NOT_ASCII.sub(lambda run: run[0].translate(_LOOKALIKES), text)
+        text = _LONE_NO_BREAK_SPACE.sub(" ", text)
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
     if "`" in text:
         text = _FENCE.sub("", text)
     return text

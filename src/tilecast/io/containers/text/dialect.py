@@ -66,7 +66,8 @@ def find_dialect(name: str, text: str, fmt: Format, options: ReadOptions) -> Dia
     is_number = _number_test(last_line, fmt, options)
     words = [_words(line) for _, line in sample]
     if not any(is_number(word) or _HEX.fullmatch(word) for line in words for word in line):
-        raise FileError(f"{name} holds no numbers")
+        first = f"; line {sample[0][0]} is {sample[0][1].strip()!r:.60}" if sample else ""
+        raise FileError(f"{name} holds no numbers{first}")
 
     numeric = [bool(line) and all(map(is_number, line)) for line in words]
     start = numeric.index(True) if True in numeric else min(1, len(sample) - 1)
@@ -81,11 +82,10 @@ def find_dialect(name: str, text: str, fmt: Format, options: ReadOptions) -> Dia
     all_hex = sum(bool(line) and all(map(_HEX.fullmatch, line)) for line in words[:start])
     if options.skip_rows is None and all_hex <= 1:  # several such lines are no titles
         dialect = Dialect(separator, *skip_headings(name, rows, start, options, is_hex))
-    if not options.has_whole_shape:
-        refuse_offsets(name, [line for line in sample if line[0] >= dialect.first_line])
-        if is_hex and options.skip_rows is None:
-            data = [row.cells for row in rows if row.number >= dialect.first_line]
-            refuse_lettered_heading(name, dialect.first_line, data, options)
+    refuse_offsets(name, [line for line in sample if line[0] >= dialect.first_line], fmt, options)
+    if is_hex and options.skip_rows is None and not options.has_whole_shape:
+        data = [row.cells for row in rows if row.number >= dialect.first_line]
+        refuse_lettered_heading(name, dialect.first_line, data, options)
     return dialect
 
 

@@ -1,6 +1,7 @@
 """Hex text in which not every word is an element: offsets, bytes and lettered headings.
 
-A whole shape settles each of these doubts, since the count of the words must then fit it.
+A whole shape settles each of these doubts, since the count of the words must then fit it. Only
+an offset that is longer than any code stays refused.
 """
 
 import re
@@ -19,12 +20,17 @@ _LETTERED = re.compile(r"[a-f][\da-f]*", _FLAGS)
 _IF_ELEMENTS = f"if every word is an element, give the whole {spell_option('shape')}"
 
 
-def refuse_offsets(name: str, lines: list[tuple[int, str]]) -> None:
+def refuse_offsets(
+    name: str, lines: list[tuple[int, str]], fmt: Format, options: ReadOptions
+) -> None:
     """As hexdump, od and xxd write them. `lines` are the first of the data."""
     rows = [line.split(None, 64) for _, line in lines]
     if not rows[0][1:] or not _OFFSET.fullmatch(rows[0][0]):
         return
     offsets = [found[1] for row in rows if row and (found := _OFFSET.fullmatch(row[0]))]
+    is_too_long = options.text_as == "hex" and 4 * len(offsets[0]) > fmt.bits
+    if options.has_whole_shape and not is_too_long:
+        return
     is_padded = offsets[0].startswith("00")
     stands_out = is_padded and any(len(word) != len(rows[0][0]) for word in rows[0][1:])
     steps = [int(b, 16) - int(a, 16) for a, b in pairwise(offsets)]
@@ -33,7 +39,9 @@ def refuse_offsets(name: str, lines: list[tuple[int, str]]) -> None:
     if stands_out or counts_bytes:
         raise FileError(
             f"{name}, line {lines[0][0]}: {rows[0][0]!r} looks like the offset of a hex dump; "
-            f"read the raw file, or dump it with od -An -v; {_IF_ELEMENTS}"
+            f"read the raw file, or dump it with od -An -v"
+            + f"; {_IF_ELEMENTS}"
+            * (not is_too_long)
         )
 
 

@@ -26,6 +26,7 @@ _COUNT = re.compile(r"\d{1,9}[.,]?", _FLAGS)
 _VERILOG = re.compile(r"[\da-fxz?][\da-fxz?_]*", _FLAGS)
 _UNDEFINED = re.compile(r"[xz]+", _FLAGS)
 _LONG_CODE = re.compile(r"(?=.*(?:\d|xx|zz))(?:[\da-fxz]{4}_?)+|[xz_]{4,}", _FLAGS)
+_LETTERS_OF_CODE = re.compile(r"ff|(?:[a-f]{4})+", _FLAGS)
 _WHOLE = re.compile(r"[+-]?\d+|0x[\da-f]+", _FLAGS)
 
 
@@ -71,6 +72,8 @@ def _is_value(mark: str, word: str) -> bool:
 def _may_be_codes(cells: list[str], below: list[str], is_hex: bool) -> bool:
     if all(map(_UNDEFINED.fullmatch, cells)):
         return is_hex or len(cells[0]) > 1 or all(map(_WHOLE.fullmatch, below))
+    if all(map(_LETTERS_OF_CODE.fullmatch, cells)) and all(map(_WHOLE.fullmatch, below)):
+        return True  # ffff above 12, as %x prints them
     lengths = set(map(len, below))
     mistyped = any(len(cell) in lengths and re.search(r"\d", cell) for cell in cells)
     return is_hex and (mistyped or all(map(_VERILOG.fullmatch, cells)))
