@@ -31,13 +31,16 @@ if TYPE_CHECKING:
     from tilecast.ops.arithmetic import round as round
     from tilecast.ops.blocks import BlockArray, block_quantize
     from tilecast.ops.functions import exp, log, reciprocal, rsqrt, sqrt
+    from tilecast.ops.matmul import matmul, matmul_enclosure
     from tilecast.ops.quantize import dequantize, quantize
+    from tilecast.plans.accumulation import Accumulation
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BLOCK_FORMATS",
     "FORMATS",
+    "Accumulation",
     "ArgumentError",
     "ArgumentTypeError",
     "Array",
@@ -75,6 +78,8 @@ __all__ = [
     "load",
     "load_blocks",
     "log",
+    "matmul",
+    "matmul_enclosure",
     "maximum",
     "minimum",
     "multiply",
@@ -96,6 +101,7 @@ _ARITHMETIC = ("add", "divide", "fma", "maximum", "minimum", "multiply", "round"
 _MODULE_OF = {
     **dict.fromkeys(_ARITHMETIC, "ops.arithmetic"),
     **dict.fromkeys(("exp", "log", "reciprocal", "rsqrt", "sqrt"), "ops.functions"),
+    "Accumulation": "plans.accumulation",
     "BLOCK_FORMATS": "formats.blocks",
     "BlockArray": "ops.blocks",
     "BlockFormat": "formats.blocks",
@@ -104,6 +110,8 @@ _MODULE_OF = {
     "dequantize": "ops.quantize",
     "load": "io",
     "load_blocks": "io.blocks",
+    "matmul": "ops.matmul",
+    "matmul_enclosure": "ops.matmul",
     "quantize": "ops.quantize",
     "save": "io",
     "save_blocks": "io.blocks",

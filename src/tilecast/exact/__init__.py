@@ -5,6 +5,7 @@ from tilecast.exact.arithmetic import round as round
 from tilecast.exact.blocks import block_dequantize, block_quantize
 from tilecast.exact.conversion import convert
 from tilecast.exact.functions import exp, log, reciprocal, rsqrt, sqrt
+from tilecast.exact.matmul import matmul
 from tilecast.exact.postprocess import postprocess
 from tilecast.exact.quantize import dequantize, quantize
 from tilecast.exact.values import Result
@@ -20,6 +21,7 @@ __all__ = [
     "exp",
     "fma",
     "log",
+    "matmul",
     "maximum",
     "minimum",
     "multiply",

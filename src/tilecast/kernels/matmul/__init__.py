@@ -1,0 +1,1 @@
+"""The kernels of matrix products, one module for each kind of accumulation."""

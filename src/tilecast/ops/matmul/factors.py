@@ -1,0 +1,120 @@
+"""The operands of a product: their values as one float format, and their shapes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tilecast.array import Array, stored_codes
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import Codes, FloatFormat
+from tilecast.formats.blocks import Family
+from tilecast.formats.catalog import FP32, FP64
+from tilecast.ops.blocks import BlockArray
+from tilecast.ops.convert import convert
+from tilecast.ops.creation import Values, asarray
+from tilecast.ops.elementwise import valid_codes
+from tilecast.ops.operands import is_untyped, same_format
+from tilecast.plans.matmul import Matmul
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Factor:
+    codes: Codes
+    format: FloatFormat
+    precision: int  # no value has more significant bits
+    scales: Codes | None = None  # an E8M0 code for each element
+
+    @property
+    def planes(self) -> list[Codes]:
+        return [self.codes] if self.scales is None else [self.codes, self.scales]
+
+    def rearranged(self, change: Callable[[Codes], Codes]) -> "Factor":
+        scales = None if self.scales is None else change(self.scales)
+        return replace(self, codes=change(self.codes), scales=scales)
+
+
+class Operands(NamedTuple):
+    """Of the shapes (..., m, k), (..., k, n) and (..., m, n), with the same batch axes."""
+
+    a: Factor
+    b: Factor
+    c: Factor
+    shape: Shape  # that the result is to have in the end
+
+
+def read_operand(values: Values, name: str) -> Array | BlockArray:
+    if isinstance(values, BlockArray):
+        return values
+    return same_format({name: values}, [FP32])[0] if is_untyped(values) else asarray(values)
+
+
+def as_factor(operand: Array | BlockArray, plan: Matmul, keep_scales: bool) -> Factor:
+    """With `keep_scales`, MX floats stay apart from their scales, and so keep their exponents."""
+    if isinstance(operand, BlockArray):
+        if not plan.casts:
+            return _of_blocks(operand, keep_scales)
+        operand = operand.dequantize(FP64)
+    for fmt, mode in plan.casts:
+        operand = convert(operand, fmt, rounding=mode)
+    return _of_array(operand)
+
+
+def _of_array(array: Array) -> Factor:
+    assert isinstance(array.format, FloatFormat)
+    return Factor(valid_codes(array), array.format, array.format.precision)
+
+
+def _of_blocks(blocks: BlockArray, keep_scales: bool) -> Factor:
+    fmt, element = blocks.format, blocks.format.element
+    if keep_scales and fmt.family is Family.MX and isinstance(element, FloatFormat):
+        block_of = np.arange(blocks.shape[blocks.axis]) // blocks.block_size
+        scales = blocks.scales.codes.take(block_of, blocks.axis)
+        return replace(_of_array(blocks.elements), scales=scales)
+    # FP64 holds every value exactly, and none as a subnormal.
+    if keep_scales or (values := blocks.dequantize(FP32)).flags:
+        values = blocks.dequantize(FP64)
+    scale_bits = {Family.MX: 0, Family.HIF4: 3, Family.NVFP4: FP32.precision}[fmt.family]
+    element_bits = element.precision if isinstance(element, FloatFormat) else element.bits
+    return replace(_of_array(values), precision=element_bits + scale_bits)
+
+
+def as_start(c: Values) -> Factor:
+    start = read_operand(0.0 if c is None else c, "c")
+    if not (isinstance(start, Array) and isinstance(start.format, FloatFormat)):
+        raise ArgumentTypeError(f"c holds {start.format}; it must hold a float type such as FP32")
+    return _of_array(start)
+
+
+def converted(factor: Factor, fmt: FloatFormat) -> Codes:
+    """To nearest even."""
+    return stored_codes(convert(Array(factor.codes, factor.format), fmt))
+
+
+def as_matrices(a: Factor, b: Factor, c: Factor) -> Operands:
+    """By the rules of `numpy.matmul`: batch axes broadcast, and a vector is a row or a column."""
+    left, right = a.codes.shape, b.codes.shape
+    given = f"a has the shape {left} and b has {right}"
+    if not left or not right or left[-1] != right[-min(len(right), 2)]:
+        raise ArgumentError(f"{given}; they must be (..., m, k) and (..., k, n)")
+    try:
+        batch = np.broadcast_shapes(left[:-2], right[:-2])
+    except ValueError:
+        raise ArgumentError(f"{given}; their batch axes do not broadcast") from None
+    rows, columns = left[-2:-1], right[-1:] if len(right) > 1 else ()
+    shape, (m,), k, (n,) = batch + rows + columns, rows or (1,), left[-1], columns or (1,)
+    try:
+        c = c.rearranged(lambda x: np.broadcast_to(x, shape))
+    except ValueError:
+        raise ArgumentError(
+            f"c has the shape {c.codes.shape}, which does not broadcast to the product's {shape}"
+        ) from None
+    if len(right) <= 2:  # a batch that shares b is one tall product
+        batch, m = (), int(np.prod(left[:-1]))
+        a = a.rearranged(lambda x: x.reshape(m, k))
+    a = a.rearranged(lambda x: np.broadcast_to(x, (*batch, m, k)))
+    b = b.rearranged(lambda x: np.broadcast_to(x if columns else x[:, None], (*batch, k, n)))
+    return Operands(a, b, c.rearranged(lambda x: x.reshape(*batch, m, n)), shape)
