@@ -84,11 +84,12 @@ def _scale(above: Value, below: Value, plan: ScaledConversion) -> Value:
 
 
 def _quotient(value: Value, scale: Value, plan: ScaledConversion) -> Value:
+    def step(exact: Value) -> Value:
+        return _held(_held(exact, FP32), plan.quotient_format)
+
     if plan.preset is Preset.TORCHAO and plan.format.is_integer:
-        return _step(product(value, _step(ratio(finite(1), scale), plan)), plan)
-    if plan.preset is Preset.TORCHAO:
-        return _held(ratio(value, scale), FP32)
-    return _step(ratio(value, scale), plan)
+        return step(product(value, step(ratio(finite(1), scale))))
+    return step(ratio(value, scale))
 
 
 def _shifted(

@@ -129,12 +129,10 @@ def _zero_point(below: Lanes, scale: Lanes, plan: ScaledConversion) -> Lanes:
 
 
 def _quotient(value: Lanes, scale: Lanes, plan: ScaledConversion) -> Lanes:
-    if plan.preset is not Preset.TORCHAO:
-        return _held(divide(value, scale, FP32)[0], plan.step_format)
-    if not plan.format.is_integer:
-        return divide(value, scale, FP32)[0]
-    reciprocal = _held(divide(value.like(_ONE), scale, FP32)[0], plan.step_format)
-    return _held(multiply(value, reciprocal, FP32)[0], plan.step_format)
+    if plan.preset is not Preset.TORCHAO or not plan.format.is_integer:
+        return _held(divide(value, scale, FP32)[0], plan.quotient_format)
+    reciprocal = _held(divide(value.like(_ONE), scale, FP32)[0], plan.quotient_format)
+    return _held(multiply(value, reciprocal, FP32)[0], plan.quotient_format)
 
 
 def _shifted(

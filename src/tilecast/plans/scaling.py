@@ -1,6 +1,6 @@
 """Elements that share a float scale, and maybe a zero point. docs/baselines.md has the formulas."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -67,14 +67,25 @@ class ScaledConversion:
     def format(self) -> Format:
         return self.element.destination
 
+    def reading(self, source: Format) -> "ScaledConversion":
+        """The same for values of another type. A preset's scales follow that type."""
+        held = next((each for each in SCALE_FORMATS if each == source), FP32)
+        return replace(self, source=held, scale_format=held if self.preset else self.scale_format)
+
     @property
     def step_format(self) -> BinaryFormat:
         """What each FP32 step is then rounded to. The tools compute in the tensor's own type."""
         return FP32 if self.preset is None else self.source
 
     @property
+    def quotient_format(self) -> BinaryFormat:
+        """The same for the elements' steps. torchao's Int8Tensor and Float8Tensor widen first."""
+        return FP32 if self.preset is Preset.TORCHAO and self.format.bits == 8 else self.step_format
+
+    @property
     def least_scale(self) -> float:
-        if self.preset is Preset.MSMODELSLIM and self.format.is_integer:
+        is_int8_tensor = self.preset is Preset.TORCHAO and self.format == S8
+        if is_int8_tensor or (self.preset is Preset.MSMODELSLIM and self.format.is_integer):
             return 2.0**-23
         has_floor = self.preset is None or (
             self.preset is Preset.TORCHAO and self.format.is_integer
@@ -115,7 +126,6 @@ def resolve_scaled_conversion(
     if not (zero_point or can_be_scaled(fmt)):
         advice = "it needs a zero point" if can_have_zero_point(fmt) else "it is unsigned or wide"
         raise ArgumentError(f"{fmt} cannot be scaled: {advice}")
-    held = next((each for each in SCALE_FORMATS if each == source), FP32)
     tool = None if preset is None else get_preset(preset)
     if tool is not None:
         refuse_beside_preset(rounding=rounding, scale_to=scale_to, scale_format=scale_format)
@@ -123,13 +133,13 @@ def resolve_scaled_conversion(
             raise ArgumentError(f"the preset {tool} scales {alternatives(known)}, not {fmt}")
     mode = parse_rounding(rounding) or (Rounding.RNE if fmt.is_integer else None)
     return ScaledConversion(
-        held,
+        FP32,
         resolve_conversion(FP32, fmt, mode, True, profile),
         _usual_scale_to(fmt, zero_point, tool) if scale_to is None else _get_scale_to(scale_to),
         zero_point,
-        _get_scale_format(scale_format) if tool is None else held,
+        _get_scale_format(scale_format),
         tool,
-    )
+    ).reading(source)
 
 
 def _usual_scale_to(fmt: Format, zero_point: bool, preset: Preset | None) -> float:
