@@ -1,5 +1,5 @@
 import pytest
-from support import checkpoints
+from support import checkpoints, layouts
 
 
 @pytest.fixture
@@ -21,3 +21,8 @@ def folder(tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out.safetensors"
+
+
+@pytest.fixture
+def llama(tmp_path):
+    return layouts.save_llama(tmp_path / "llama")

@@ -1,4 +1,4 @@
-"""Version 1 of the layout, built byte by byte from its description. Never change these bytes."""
+"""Our own layout, built byte by byte from its description. Never change these bytes."""
 
 import contextlib
 import json
@@ -99,6 +99,41 @@ def test_version_1_is_written(tmp_path, out, name, fmt):
     assert metadata == {key: x for key, x in NOTES.items() if key.startswith(f"tilecast:{name}")}
 
 
+@pytest.mark.parametrize(
+    "fmt, weights, record, parts",
+    [
+        (
+            "uint4:group:block_size=2:zero_point:scale_format=bf16",
+            [[-2, 28, 0, 7.5]],
+            {"format": "U4X2", "scaling": "group", "axis": 1, "block_size": 2}
+            | {"scale_format": "BF16", "zero_point": True},
+            {
+                "w": ("U8", (1, 2), bytes([0xF0, 0xF0])),
+                "w.scales": ("BF16", (1, 2), struct.pack("<2H", 0x4000, 0x3F00)),
+                "w.zero_points": ("U8", (1, 1), bytes([0x01])),
+            },
+        ),
+        (
+            "e4m3:tile:block_size=2",
+            [[448, 1, -224], [2, 0, 1]],
+            {"format": "E4M3", "scaling": "tile", "block_size": 2},
+            {
+                "w": ("F8_E4M3", (2, 3), bytes([0x7E, 0x38, 0xFE, 0x40, 0x00, 0x40])),
+                "w.scales": ("F32", (1, 2), struct.pack("<2f", 1, 0.5)),
+            },
+        ),
+    ],
+)
+def test_version_2_is_written_and_read(tmp_path, out, fmt, weights, record, parts):
+    values = tc.convert(weights, "fp32").to_numpy()
+    tc.checkpoint.convert(save(tmp_path / "in.safetensors", {"w": values}), out, fmt)
+    description = json.loads(metadata_of(out)["tilecast"])
+    del description["tensors"]["w"]["made_with"]
+    assert description == {"version": 2, "tensors": {"w": record | {"shape": list(values.shape)}}}
+    assert stored(out) == parts
+    assert tc.checkpoint.load(out)["w"].tolist() == weights
+
+
 def test_nvfp4_rounds_the_product_of_its_scales_to_fp32(out):
     scales = {
         "nv.scales": ("F8_E4M3", [1, 1], bytes([0x39])),  # 1 + 1/8
@@ -139,8 +174,8 @@ def test_the_stored_names_and_dtypes(tmp_path, out, dtype):
 
 
 def test_a_newer_version_is_refused(out):
-    with pytest.raises(tc.FileError, match="version 2 .* up to version 1; upgrade"):
-        tc.checkpoint.load(build(out, {"version": 2, "of another form": []}))
+    with pytest.raises(tc.FileError, match="version 3 .* up to version 2; upgrade"):
+        tc.checkpoint.load(build(out, {"version": 3, "of another form": []}))
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"version": 1}', '{"version": 0, "tensors": {}}'])

@@ -1,6 +1,5 @@
 """Converting a checkpoint's weights."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,22 +7,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilecast._support.atomic import PathLike, reporting_os_errors, write_atomically
+from tilecast._support.atomic import PathLike, write_atomically
+from tilecast.checkpoint.layouts.config import model_dtype
+from tilecast.checkpoint.layouts.layers import is_mask, is_usually_quantized
+from tilecast.checkpoint.layouts.opening import open_model
+from tilecast.checkpoint.layouts.target import Target, find_target, get_layout, usual_options
+from tilecast.checkpoint.output import Output, check_destination
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
-from tilecast.checkpoint.recipe import Recipe, make_recipes
+from tilecast.checkpoint.recipe import Plan, Recipe, make_recipe
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
-from tilecast.checkpoint.selection import Patterns, select
-from tilecast.checkpoint.store import folders
-from tilecast.checkpoint.store.encoding import Scaling, can_be_scaled
-from tilecast.checkpoint.store.manifest import part_name
-from tilecast.checkpoint.store.shards import SUFFIX, Checkpoint, open_checkpoint
+from tilecast.checkpoint.selection import Patterns, select, some
+from tilecast.checkpoint.specs import make_recipes
+from tilecast.checkpoint.store.shards import Checkpoint
 from tilecast.checkpoint.store.tensors import Tensor
-from tilecast.checkpoint.store.writing import FilePlan, FileWriter, Piece, check_names, piece_of
+from tilecast.checkpoint.store.writing import FilePlan, FileWriter, Piece, Storage, in_own_layout
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError
 from tilecast.formats import FloatFormat, Format, FormatLike
-from tilecast.io.writing import refuse_overwriting
+from tilecast.formats.catalog import FP32
 from tilecast.ops.blocks.slabs import Slab
+from tilecast.plans.conversion import Conversion
+from tilecast.plans.scaling import Scaling, can_be_scaled
 
 _COARSE = 2**-4  # the least step of an integer, FP4 or FP6 type
 
@@ -33,12 +37,17 @@ class Summary:
     """What `convert` did."""
 
     format: str
-    scaling: str  # none, tensor, channel or block
+    scaling: str  # none, tensor, channel, group, tile or block
     options: Mapping[str, Any]  # all, with the defaults filled in
     converted: Mapping[str, Flags]  # the flags that each tensor's elements raised
     copied: tuple[str, ...]
     bytes_before: int  # of all tensors, without headers
     bytes_after: int
+    target: str = "tilecast"
+    scheme: str | None = None  # as the target calls it
+    needs_tilecast: bool = False  # no framework can load the output
+    restored: tuple[str, ...] = ()  # not chosen, but the output cannot hold them as they were
+    dropped: tuple[str, ...] = ()  # the source's scales for activations
 
 
 class _Outcome(NamedTuple):
@@ -57,12 +66,14 @@ def convert(
     min_ndim: int | None = None,
     scheduler: Scheduler = None,
     progress: Progress = None,
+    target: str | None = None,
+    activation_bits: int | None = None,
     **options: Any,
 ) -> Summary:
     """Writes a checkpoint with its weights in `format`, and all else as it was.
 
     Args:
-        source: A safetensors file, a model's folder or its index.
+        source: A safetensors file, a model's folder or its index. It may be quantized already.
         destination: A .safetensors file, or a new folder if the source is a folder or an index.
         format: An element type or a block format. The bare name "hif4" is the block format.
         include: Patterns such as "*.mlp.*", of which a tensor's name must match one.
@@ -71,47 +82,97 @@ def convert(
             but 0 for a float type of 16 bits or more without a scale.
         scheduler: A Dask scheduler's address or a `distributed.Client`; by default, threads.
         progress: Is called with the number of weights done and the number of all.
-        options: `scaling` ("none", "tensor" or "channel"), the channels' `axis` and `scale_to`;
+        target: "compressed-tensors" or "msmodelslim" quantizes the linear layers in a layout
+            that frameworks load. By default the layout is tilecast's own.
+        activation_bits: What the target's runtime is to quantize activations to; 16 for not at all.
+        options: `scaling` ("none", "tensor", "channel", "group" or "tile") with its `axis`,
+            `block_size`, `scale_to`, `scale_format` and `zero_point`; another tool's `preset`;
             `rounding`, `seed`, `saturate` and `profile` as for `tilecast.convert`; `axis`,
             `block_size` and `scale_rule` as for `tilecast.block_quantize`.
     """
-    [recipe] = make_recipes([format], options, saturate=False)
-    checkpoint = open_checkpoint(source)
-    target, is_file = _check_destination(destination, checkpoint)
+    layout = get_layout(target)
+    if layout is None and activation_bits is not None:
+        raise ArgumentError("activation_bits goes with a target, whose configuration states it")
+    checkpoint = open_model(source)
+    dtype = model_dtype(checkpoint)
+    [recipe] = make_recipes(
+        [format], options, False, usual_options(layout, dtype) if layout else {}
+    )
+    goal = None if layout is None else find_target(layout, recipe, activation_bits)
+    path = check_destination(destination, checkpoint, goal)
+
+    is_spared = _sparing(checkpoint, recipe, goal, min_ndim)
     if min_ndim is None:
         min_ndim = 0 if _is_wide_float(recipe) else 2
-    chosen = select(checkpoint.tensors, include, exclude, min_ndim)
-    jobs = {tensor.name: TensorPlan(tensor, [recipe]) for tensor in chosen}
-    groups = [checkpoint.shards] if is_file else [[shard] for shard in checkpoint.shards]
-    encodings = {name: job.encodings[0] for name, job in jobs.items()}
-    plans = {shards[0].name: FilePlan(shards, encodings, recipe.options) for shards in groups}
-    check_names(list(plans.values()))
-    size = sum(plan.data_bytes for plan in plans.values())
+    tensors = checkpoint.tensors
+    chosen = {
+        tensor.name: TensorPlan(tensor, [recipe])
+        for tensor in select(tensors, include, exclude, min_ndim, is_spared)
+    }
+    plain = make_recipe(dtype, Scaling.NONE, {})
+    restored = {
+        tensor.name: TensorPlan(tensor, [plain])
+        for tensor in tensors
+        if tensor.name not in chosen and not _can_be_copied(tensor, goal)
+    }
+    storages = _own_storages(chosen) if goal is None else goal.storages(checkpoint, chosen)
+    storages |= _own_storages(restored)
+    output = Output(path, checkpoint, storages, goal)
 
+    plans = chosen | restored
+    jobs = {tensor.name: plans[tensor.name] for tensor in tensors if tensor.name in plans}
     with running_on(scheduler) as runner:
-        outcomes = runner.map(_convert_slab, tasks_of(list(jobs.values()), runner))
-        run = _Run(checkpoint, jobs, outcomes, counting(progress, sum(t.size for t in chosen)))
-        if is_file:
-            run.write(target, *plans.values())
-        else:
-            with folders.write_folder_atomically(target) as draft:
-                for name, plan in plans.items():
-                    os.makedirs(os.path.dirname(os.path.join(draft, name)), exist_ok=True)
-                    run.write(os.path.join(draft, name), plan)
-                homes = {entry.name: name for name, plan in plans.items() for entry in plan.entries}
-                folders.write_index(checkpoint, draft, homes, size)
-                folders.copy_companions(checkpoint, draft)
+        tasks = ((*task, storages[task[0].name]) for task in tasks_of(list(jobs.values()), runner))
+        advance = counting(progress, sum(job.tensor.size for job in jobs.values()))
+        run = _Run(checkpoint, jobs, storages, runner.map(_convert_slab, tasks), advance)
+        output.write(run.write)
 
-    _warn_of_losses(recipe, run)
+    _warn_of_losses(recipe, {name: run.flags[name] for name in chosen}, list(run.non_finite))
+    if restored:
+        warnings.warn(
+            f"{some(list(restored))} could not stay quantized as before, and became {dtype}",
+            stacklevel=2,
+        )
     return Summary(
         recipe.format.name,
         recipe.scaling.value,
         dict(recipe.options),
-        run.flags,
-        tuple(tensor.name for tensor in checkpoint.tensors if tensor.name not in jobs),
-        sum(tensor.nbytes for tensor in checkpoint.tensors),
-        size,
+        {name: run.flags[name] for name in chosen},
+        tuple(x.name for x in tensors if x.name not in jobs and not x.is_calibration),
+        sum(tensor.nbytes for tensor in tensors),
+        output.size,
+        "tilecast" if goal is None else goal.layout.name,
+        None if goal is None else goal.scheme.name,
+        output.needs_tilecast,
+        tuple(restored),
+        tuple(tensor.name for tensor in tensors if tensor.is_calibration),
     )
+
+
+def _sparing(
+    checkpoint: Checkpoint, recipe: Recipe, goal: Target | None, min_ndim: int | None
+) -> Callable[[Tensor], bool]:
+    """What is converted only if it is asked for by its very name."""
+    if goal is not None:
+        return lambda tensor: not is_usually_quantized(tensor)
+    if not _is_wide_float(recipe):
+        return is_mask
+    # A quantized model's FP32 vectors, such as the biases of its routers, are wide on purpose.
+    keeps_vectors = checkpoint.layout is not None and min_ndim is None
+    return lambda x: keeps_vectors and len(x.shape) < 2 and x.stored.format == FP32
+
+
+def _can_be_copied(tensor: Tensor, goal: Target | None) -> bool:
+    """A model has one layout, so a quantized tensor of another cannot stay as it is."""
+    is_ours = tensor.encoding is not None and tensor.encoding.is_opaque and tensor.holds_weights
+    return tensor.scheme is None and not (is_ours and goal is not None)
+
+
+def _own_storages(jobs: Mapping[str, TensorPlan]) -> dict[str, Storage]:
+    return {
+        name: in_own_layout(name, job.encodings[0], job.recipes[0].options)
+        for name, job in jobs.items()
+    }
 
 
 class _Run:
@@ -121,10 +182,11 @@ class _Run:
         self,
         checkpoint: Checkpoint,
         jobs: Mapping[str, TensorPlan],
+        storages: Mapping[str, Storage],
         outcomes: Iterator[_Outcome],
         advance: Callable[[int], None],
     ) -> None:
-        self._checkpoint, self._jobs = checkpoint, jobs
+        self._checkpoint, self._jobs, self._storages = checkpoint, jobs, storages
         self._outcomes, self._advance = outcomes, advance
         self.flags = dict.fromkeys(jobs, Flags.NONE)
         self.non_finite: dict[str, None] = {}
@@ -140,6 +202,7 @@ class _Run:
             self._checkpoint.check_unchanged()
 
     def _write_converted(self, writer: FileWriter, name: str) -> None:
+        writer.write_constants(self._storages[name])
         for slab in self._jobs[name].slabs():
             outcome = next(self._outcomes)
             for piece in outcome.pieces:
@@ -150,17 +213,14 @@ class _Run:
             self._advance(slab.size)
 
 
-def _convert_slab(tensor: Tensor, slab: Slab, quantizers: list[Quantizer]) -> _Outcome:
+def _convert_slab(
+    tensor: Tensor, slab: Slab, quantizers: list[Quantizer], storage: Storage
+) -> _Outcome:
     [quantize] = quantizers
-    encoding, weights = quantize.encoding, tensor.read(slab)
+    weights = tensor.read(slab)
     parts = quantize(weights)
-    # A scale that several slabs share is written by each of them, to the same place.
-    pieces = [
-        piece_of(part_name(tensor.name, part), values, encoding.part_slab(part, slab).first)
-        for part, values in parts.items()
-    ]
-    loses = not _keeps_non_finite(quantize.recipe) and not np.isfinite(weights.to_numpy()).all()
-    return _Outcome(pieces, parts["elements"].flags, loses)
+    loses = not _keeps_non_finite(quantize.plan) and not np.isfinite(weights.to_numpy()).all()
+    return _Outcome(storage.pieces(parts, slab), parts["elements"].flags, loses)
 
 
 def _is_wide_float(recipe: Recipe) -> bool:
@@ -168,39 +228,24 @@ def _is_wide_float(recipe: Recipe) -> bool:
     return isinstance(fmt, FloatFormat) and fmt.bits >= 16 and recipe.scaling is Scaling.NONE
 
 
-def _keeps_non_finite(recipe: Recipe) -> bool:
-    fmt = recipe.format
-    return isinstance(fmt, Format) and fmt.descriptor.has_infinity and not recipe.saturates
+def _keeps_non_finite(plan: Plan) -> bool:
+    if not isinstance(plan, Conversion):
+        return False
+    return plan.destination.descriptor.has_infinity and not plan.saturate
 
 
-def _check_destination(destination: PathLike, checkpoint: Checkpoint) -> tuple[str, bool]:
-    with reporting_os_errors("write", destination):
-        target = os.fspath(destination)
-    if not target or "\0" in target:
-        raise ArgumentError(f"the output needs a name, not {target!r}")
-    if target.lower().endswith(SUFFIX):
-        refuse_overwriting(target, checkpoint.paths)
-        if os.path.exists(target) and not os.path.isfile(target):
-            raise ArgumentError(f"{target} exists and is not a regular file")
-        return target, True
-    if checkpoint.folder is None:
-        raise ArgumentError(f"the output for one file must end in {SUFFIX}; got {target}")
-    folders.check_free(target)
-    return target, False
-
-
-def _warn_of_losses(recipe: Recipe, run: _Run) -> None:
+def _warn_of_losses(recipe: Recipe, raised: Mapping[str, Flags], non_finite: list[str]) -> None:
     """Of those that the user has not asked for, and would not see before the model runs."""
-    if run.non_finite:
+    if non_finite:
         warnings.warn(
-            f"{_some(list(run.non_finite))} had NaN or infinite weights, which {recipe.format} "
+            f"{some(non_finite)} had NaN or infinite weights, which {recipe.format} "
             "does not keep as they were",
             stacklevel=3,
         )
-    overflowed = [name for name, flags in run.flags.items() if Flags.OF in flags]
+    overflowed = [name for name, flags in raised.items() if Flags.OF in flags]
     if overflowed and not recipe.saturates:
         warnings.warn(
-            f"{_some(overflowed)} overflowed {recipe.format}; saturate, or choose a scaling",
+            f"{some(overflowed)} overflowed {recipe.format}; saturate, or choose a scaling",
             stacklevel=3,
         )
     fmt = recipe.format
@@ -209,14 +254,10 @@ def _warn_of_losses(recipe: Recipe, run: _Run) -> None:
         and recipe.scaling is Scaling.NONE
         and can_be_scaled(fmt)
         and fmt.smallest_positive >= _COARSE
-        and any(Flags.NX in flags for flags in run.flags.values())
+        and any(Flags.NX in flags for flags in raised.values())
     ):
         warnings.warn(
             f"without a scale, {fmt} has no value between 0 and {fmt.smallest_positive:g}, where "
             "most trained weights lie; choose a scaling",
             stacklevel=3,
         )
-
-
-def _some(names: list[str]) -> str:
-    return repr(names[0]) + (f" and {len(names) - 1} more tensors" if names[1:] else "")

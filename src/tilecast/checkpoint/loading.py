@@ -6,13 +6,13 @@ import numpy as np
 
 from tilecast._support.atomic import PathLike
 from tilecast.array import Array
+from tilecast.checkpoint.layouts.opening import open_model
 from tilecast.checkpoint.quantizing import TensorPlan
-from tilecast.checkpoint.store.shards import Checkpoint, open_checkpoint
+from tilecast.checkpoint.store.shards import Checkpoint
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FloatFormat, Format, FormatLike, get_format
 from tilecast.formats.catalog import FP32
-from tilecast.ops.convert import convert
 
 
 class UnknownTensorError(ArgumentError, KeyError):
@@ -22,7 +22,8 @@ class UnknownTensorError(ArgumentError, KeyError):
 def load(path: PathLike, format: FormatLike = None) -> Mapping[str, Array]:
     """The tensors of a safetensors file or a model's folder. Each is read when it is looked up.
 
-    Scales are applied, and the exact product is rounded once, to nearest even.
+    Scales are applied, also those of other tools' layouts, and the exact product is rounded once,
+    to nearest even. A quantized checkpoint in an unknown layout is refused.
 
     Args:
         format: The float type for all weights. By default scaled tensors come as FP32, and the
@@ -31,15 +32,14 @@ def load(path: PathLike, format: FormatLike = None) -> Mapping[str, Array]:
     fmt = None if format is None else get_format(format)
     if fmt is not None and not isinstance(fmt, FloatFormat):
         raise ArgumentError(f"weights are loaded as a float type such as FP32, not as {fmt}")
-    return _Tensors(open_checkpoint(path), fmt)
+    return _Tensors(open_model(path), fmt)
 
 
 class _Tensors(Mapping[str, Array]):
     def __init__(self, checkpoint: Checkpoint, fmt: Format | None) -> None:
         self._format = fmt
-        self._tensors = {
-            tensor.name: (tensor, shard) for shard in checkpoint.shards for tensor in shard.tensors
-        }
+        self._tensors = {tensor.name: tensor for tensor in checkpoint.tensors}
+        self._shards = {shard.path: shard for shard in checkpoint.shards}
 
     def __len__(self) -> int:
         return len(self._tensors)
@@ -58,20 +58,20 @@ class _Tensors(Mapping[str, Array]):
             raise UnknownTensorError(
                 f"there is no tensor {name!r}; the first is {next(iter(self))!r}"
             )
-        tensor, shard = self._tensors[name]
+        tensor = self._tensors[name]
         if tensor.encoding is None:
             raise FileError(
-                f"the tensor {name!r} has the dtype {tensor.parts['elements'].dtype} and no type "
+                f"the tensor {name!r} has the dtype {tensor.stored.dtype} and no type "
                 "that tilecast models; read it with the safetensors package"
             )
         stored = tensor.encoding.part_formats["elements"]
         is_float = tensor.holds_weights or isinstance(stored, FloatFormat)
         fmt = (self._format if is_float else None) or (FP32 if tensor.is_scaled else stored)
         codes, flags = np.empty(tensor.shape, fmt.code_dtype), Flags.NONE
-        for slab in TensorPlan(tensor, []).slabs():
-            values = tensor.read(slab)
-            values = values if values.format == fmt else convert(values, fmt)
+        for slab in TensorPlan(tensor).slabs():
+            values = tensor.read(slab, fmt)
             codes[slab.box] = values.codes
             flags |= values.flags
-        shard.check_unchanged()  # or the header that we hold describes other bytes
+        for part in tensor.parts.values():
+            self._shards[part.path].check_unchanged()  # or our header describes other bytes
         return Array(codes, fmt, flags)

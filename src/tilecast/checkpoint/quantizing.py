@@ -8,11 +8,12 @@ from math import lcm
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.checkpoint.recipe import Recipe
+from tilecast.checkpoint.recipe import Plan, Recipe
 from tilecast.checkpoint.scheduling import Runner
-from tilecast.checkpoint.store.encoding import Encoding, Parts, Scaling
+from tilecast.checkpoint.store.encoding import Encoding, Parts
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.formats import Codes
+from tilecast.formats.blocks import NVFP4
 from tilecast.formats.catalog import FP32
 from tilecast.kernels.core.thresholds import seed_from
 from tilecast.ops.arithmetic import divide
@@ -20,44 +21,67 @@ from tilecast.ops.blocks.quantize import quantize_slab
 from tilecast.ops.blocks.slabs import Slab, cut
 from tilecast.ops.blocks.tensor_scale import largest_finite, tensor_scale_of
 from tilecast.ops.convert import convert
+from tilecast.ops.operands import exactly
+from tilecast.ops.scaled import extents_of, quantize_scaled, scales_for
 from tilecast.plans.blocks import BlockConversion
+from tilecast.plans.scaling import ScaledConversion, Scaling
 
 SLAB_ELEMENTS = 1 << 20
-_ONE = 0x3F800000
-_SMALLEST_NORMAL = 0x00800000
+
+# What a scale follows from: those of `extents_of`, or NVFP4's largest magnitude in FP32.
+Extents = list[Codes]
 
 
 @dataclass(frozen=True)
 class Quantizer:
     """One recipe, ready for one slab."""
 
-    recipe: Recipe
+    plan: Plan
     encoding: Encoding
     slab: Slab
-    shared: Parts  # scales that depend on more than the slab
     seed: int | None  # of the tensor
+    extents: Extents | None = None  # where they depend on more than the slab
 
     def __call__(self, weights: Array, element_flags: bool = False) -> Parts:
         """The slab's parts; its elements carry the flags."""
-        plan, axis = self.recipe.plan, self.encoding.axis
+        plan = self.plan
         if isinstance(plan, BlockConversion):
-            scale = self.shared.get("tensor_scale")
-            return quantize_slab(
-                weights, self.slab, plan, axis, self.seed, scale, element_flags
-            ).parts
-        if self.shared:
-            wide = weights if weights.format == FP32 else convert(weights, FP32)
-            weights = divide(wide, self.shared["scales"])
+            return self._in_blocks(weights, plan, element_flags)
+        seed = None if self.seed is None else seed_from(self.seed, self.slab.first)
+        if isinstance(plan, ScaledConversion):
+            return self._scaled(weights, plan, seed, element_flags)
         elements = convert(
             weights,
             plan.destination,
             rounding=plan.rounding,
             saturate=plan.saturate,
             profile=plan.profile,
-            seed=None if self.seed is None else seed_from(self.seed, self.slab.first),
+            seed=seed,
             element_flags=element_flags,
         )
-        return {"elements": elements, **self.shared}
+        return {"elements": elements}
+
+    def _in_blocks(self, weights: Array, plan: BlockConversion, element_flags: bool) -> Parts:
+        scale = None if self.extents is None else tensor_scale_of([Array(self.extents[0], FP32)])
+        axis = self.encoding.axis
+        parts = quantize_slab(weights, self.slab, plan, axis, self.seed, scale, element_flags).parts
+        if self.encoding.is_divided:
+            parts["divisor"] = divide(1, parts.pop("tensor_scale"))
+        return parts
+
+    def _scaled(
+        self, weights: Array, plan: ScaledConversion, seed: int | None, element_flags: bool
+    ) -> Parts:
+        encoding = self.encoding
+        scales = scales_for(self.extents or extents_of(weights, plan, encoding.spans), plan)
+        shape = encoding.part_slab("scales", self.slab).shape
+        parts = {
+            "elements": quantize_scaled(weights, plan, scales, encoding.spans, seed, element_flags),
+            "scales": exactly(Array(scales.scales.reshape(shape), FP32), encoding.scale_format),
+        }
+        if scales.zero_points is not None:
+            parts["zero_points"] = Array(scales.zero_points.reshape(shape), plan.format)
+        return parts
 
 
 Task = tuple[Tensor, Slab, list[Quantizer]]
@@ -66,76 +90,92 @@ Task = tuple[Tensor, Slab, list[Quantizer]]
 class TensorPlan:
     """A tensor and the recipes to put it in. Making one checks that they fit."""
 
-    def __init__(self, tensor: Tensor, recipes: Sequence[Recipe]) -> None:
+    def __init__(self, tensor: Tensor, recipes: Sequence[Recipe] = ()) -> None:
         self.tensor, self.recipes = tensor, recipes
+        self.plans = [recipe.plan_for(tensor) for recipe in recipes]
         self.encodings = [recipe.encoding_for(tensor) for recipe in recipes]
+        self.fused: Sequence[TensorPlan] = [self]  # all that share its NVFP4 tensor scale
         self._units: dict[int, int] = {}
-        for encoding in filter(None, [tensor.encoding, *self.encodings]):
-            self._units[encoding.axis] = lcm(self._units.get(encoding.axis, 1), encoding.block_size)
+        for encoding in [tensor.encoding, *self.encodings]:
+            self.keep_whole(encoding)
+
+    def keep_whole(self, encoding: Encoding | None) -> None:
+        """Lets no slab part a block, a group or a tile. A channel may be too large for that."""
+        if encoding is not None and encoding.scaling not in (Scaling.TENSOR, Scaling.CHANNEL):
+            self.align(dict(enumerate(encoding.spans)))
+
+    def align(self, units: Mapping[int, int]) -> None:
+        """Makes slabs start at multiples of these, by axis."""
+        self._units |= {axis: lcm(self._units.get(axis, 1), n) for axis, n in units.items()}
 
     def slabs(self) -> Iterator[Slab]:
         return cut(self.tensor.shape, self._units, SLAB_ELEMENTS)
 
     @property
-    def surveyed(self) -> list[Encoding]:
-        return [encoding for encoding in self.encodings if shared_part(encoding)]
-
-
-def shared_part(encoding: Encoding) -> str | None:
-    if encoding.scaling in (Scaling.TENSOR, Scaling.CHANNEL):
-        return "scales"
-    return "tensor_scale" if "tensor_scale" in encoding.part_formats else None
+    def surveyed(self) -> dict[int, tuple[Plan, Encoding]]:
+        """The recipes, by number, with scales that depend on more than one slab."""
+        sides = list(zip(next(self.slabs()).shape, self.tensor.shape, strict=True))
+        return {
+            number: (plan, encoding)
+            for number, (plan, encoding) in enumerate(zip(self.plans, self.encodings, strict=True))
+            if encoding.format == NVFP4
+            or any(x < end and x % n for (x, end), n in zip(sides, encoding.spans, strict=True))
+        }
 
 
 def tasks_of(jobs: Sequence[TensorPlan], runner: Runner) -> Iterator[Task]:
     """A task for each slab of each job, in order. The first pass runs a little ahead of them."""
+    in_need = dict.fromkeys(peer for job in jobs for peer in job.fused if peer.surveyed)
     surveys = runner.map(
-        _find_peaks,
-        ((job.tensor, slab, job.surveyed) for job in jobs if job.surveyed for slab in job.slabs()),
+        _find_extents, ((job.tensor, x, job.surveyed) for job in in_need for x in job.slabs())
     )
+    known: dict[TensorPlan, dict[int, Extents]] = {}
     for job in jobs:
-        whole = Slab.whole(job.tensor.shape)
-        peaks = {each: np.zeros(_peak_slab(each, whole).shape, np.uint32) for each in job.surveyed}
-        for slab in job.slabs() if peaks else ():
-            for encoding, found in next(surveys).items():
-                place = _peak_slab(encoding, slab).box
-                peaks[encoding][place] = np.maximum(peaks[encoding][place], found)
-        pairs = list(zip(job.recipes, job.encodings, strict=True))
-        scales = [_shared_scales(recipe, encoding, peaks) for recipe, encoding in pairs]
+        if job not in known:
+            known |= dict.fromkeys(job.fused, _joined(job.fused, surveys))
+        extents = known.pop(job)
+        seeds = [_seed(recipe, job.tensor) for recipe in job.recipes]
         for slab in job.slabs():
-            quantizers = [
-                Quantizer(
-                    recipe,
-                    encoding,
-                    slab,
-                    {part: own[encoding.part_slab(part, slab).box] for part, own in shared.items()},
-                    _seed(recipe, job.tensor),
-                )
-                for (recipe, encoding), shared in zip(pairs, scales, strict=True)
-            ]
+            quantizers = []
+            for n, (plan, encoding) in enumerate(zip(job.plans, job.encodings, strict=True)):
+                box = _extent_slab(encoding, slab).box
+                own = [np.asarray(side[box]) for side in extents[n]] if n in extents else None
+                quantizers.append(Quantizer(plan, encoding, slab, seeds[n], own))
             yield job.tensor, slab, quantizers
 
 
-def _peak_slab(encoding: Encoding, slab: Slab) -> Slab:
-    return encoding.part_slab(shared_part(encoding) or "", slab)
-
-
-def _find_peaks(tensor: Tensor, slab: Slab, encodings: list[Encoding]) -> dict[Encoding, Codes]:
-    """The largest finite magnitudes, as FP32 codes, which are in the order of their values."""
+def _find_extents(
+    tensor: Tensor, slab: Slab, surveyed: Mapping[int, tuple[Plan, Encoding]]
+) -> dict[int, Extents]:
     weights = tensor.read(slab)
-    kept = {each: each.axis if each.scaling is Scaling.CHANNEL else None for each in encodings}
-    peaks = {axis: largest_finite(weights, axis).codes for axis in set(kept.values())}
-    return {encoding: peaks[axis] for encoding, axis in kept.items()}
+    return {
+        number: extents_of(weights, plan, encoding.spans)
+        if isinstance(plan, ScaledConversion)
+        else [largest_finite(weights).codes]
+        for number, (plan, encoding) in surveyed.items()
+    }
 
 
-def _shared_scales(recipe: Recipe, encoding: Encoding, peaks: Mapping[Encoding, Codes]) -> Parts:
-    if encoding not in peaks:
-        return {}
-    peak = Array(peaks[encoding], FP32)
-    if encoding.scaling is Scaling.BLOCK:
-        return {"tensor_scale": tensor_scale_of([peak])}
-    scales = divide(peak, recipe.scale_to).codes.clip(_SMALLEST_NORMAL, FP32.max_code)
-    return {"scales": Array(np.where(peak.codes == 0, np.uint32(_ONE), scales), FP32)}
+def _joined(
+    jobs: Sequence[TensorPlan], surveys: Iterator[dict[int, Extents]]
+) -> dict[int, Extents]:
+    """The extents of all slabs of the jobs. Their codes are in the order of their values."""
+    joined: dict[int, Extents] = {}
+    for job in jobs:
+        for slab in job.slabs() if job.surveyed else ():
+            for number, found in next(surveys).items():
+                box, shape = _extent_slab(job.encodings[number], slab)
+                if number not in joined:
+                    joined[number] = [np.zeros(shape, side.dtype) for side in found]
+                for whole, side in zip(joined[number], found, strict=True):
+                    whole[box] = np.maximum(whole[box], side)
+    return joined
+
+
+def _extent_slab(encoding: Encoding, slab: Slab) -> Slab:
+    if encoding.format == NVFP4:
+        return Slab.whole(())
+    return slab.grouped(dict(enumerate(encoding.spans)))
 
 
 def _seed(recipe: Recipe, tensor: Tensor) -> int | None:

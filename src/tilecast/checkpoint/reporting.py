@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from tilecast._support.atomic import PathLike
+from tilecast.checkpoint.layouts.layers import is_mask
+from tilecast.checkpoint.layouts.opening import open_model
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
-from tilecast.checkpoint.recipe import make_recipes
 from tilecast.checkpoint.results import Report, Result
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
 from tilecast.checkpoint.selection import Patterns, select
+from tilecast.checkpoint.specs import make_recipes
 from tilecast.checkpoint.statistics import Reference, Statistics
-from tilecast.checkpoint.store.shards import open_checkpoint
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.control import Flags
 from tilecast.formats import FormatLike
@@ -47,8 +48,8 @@ def report(
     recipes = make_recipes(
         list(listed) if isinstance(listed, Iterable) else [listed], options, True
     )
-    checkpoint = open_checkpoint(path)
-    tensors = select(checkpoint.tensors, include, exclude, min_ndim)
+    checkpoint = open_model(path)
+    tensors = select(checkpoint.tensors, include, exclude, min_ndim, is_mask)
     jobs = [TensorPlan(tensor, recipes) for tensor in tensors]
     advance = counting(progress, sum(tensor.size for tensor in tensors))
 

@@ -34,7 +34,7 @@ class Result:
 
     format: str
     label: str  # the format, with the options that are not its defaults
-    scaling: str  # none, tensor, channel or block
+    scaling: str  # none, tensor, channel, group, tile or block
     options: Mapping[str, Any]  # all, with the defaults filled in
     tensors: Mapping[str, Statistics]
 

@@ -1,7 +1,7 @@
 """Choosing tensors by name and by shape."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from tilecast._support.arguments import get_whole_number
@@ -12,13 +12,20 @@ Patterns = str | Iterable[str]
 
 
 def select(
-    tensors: Sequence[Tensor], include: Patterns, exclude: Patterns, min_ndim: int
+    tensors: Sequence[Tensor],
+    include: Patterns,
+    exclude: Patterns,
+    min_ndim: int,
+    is_spared: Callable[[Tensor], bool],
 ) -> list[Tensor]:
-    """The floating-point tensors with enough axes that match `include` and not `exclude`."""
+    """The floating-point tensors with enough axes that match `include` and not `exclude`.
+
+    One that `is_spared` is taken only if `include` has its very name.
+    """
     min_ndim = get_whole_number(min_ndim, "min_ndim", 0)
-    wanted, unwanted = _patterns(include, "include"), _patterns(exclude, "exclude")
+    wanted, unwanted = get_patterns(include, "include"), get_patterns(exclude, "exclude")
     for pattern in (*wanted, *unwanted):
-        if not any(_matches(tensor.name, [pattern]) for tensor in tensors):
+        if not any(matches(tensor.name, [pattern]) for tensor in tensors):
             problem = (
                 f"no tensor matches {pattern!r}; a pattern covers the whole name, with * for any "
                 f"text, and the first name is {tensors[0].name!r}"
@@ -30,20 +37,23 @@ def select(
     named = [
         tensor
         for tensor in tensors
-        if (not wanted or _matches(tensor.name, wanted)) and not _matches(tensor.name, unwanted)
+        if (not wanted or matches(tensor.name, wanted)) and not matches(tensor.name, unwanted)
     ]
     floats = [tensor for tensor in named if tensor.holds_weights]
-    chosen = [tensor for tensor in floats if len(tensor.shape) >= min_ndim]
+    large = [tensor for tensor in floats if len(tensor.shape) >= min_ndim]
+    chosen = [tensor for tensor in large if tensor.name in wanted or not is_spared(tensor)]
     if chosen:
         return chosen
-    if floats:
+    if large:
+        reason = f"none is the weight of a layer; to take {large[0].name!r}, include that very name"
+    elif floats:
         reason = f"none has {min_ndim} axes; lower min_ndim (--min-ndim) to take them"
     else:
         reason = "none holds floating-point weights" if named else "all are excluded"
     raise ArgumentError(f"no tensor is selected: {reason}")
 
 
-def _patterns(patterns: Patterns, name: str) -> list[str]:
+def get_patterns(patterns: Patterns, name: str) -> list[str]:
     is_many = isinstance(patterns, Iterable) and not isinstance(patterns, str)
     listed = list(patterns) if is_many else [patterns]
     texts = [pattern for pattern in listed if isinstance(pattern, str)]
@@ -52,6 +62,11 @@ def _patterns(patterns: Patterns, name: str) -> list[str]:
     return texts
 
 
-def _matches(name: str, patterns: list[str]) -> bool:
+def matches(name: str, patterns: list[str]) -> bool:
     # A name matches itself even if it has brackets in it.
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def some(names: Sequence[str]) -> str:
+    """For a message."""
+    return repr(names[0]) + (f" and {len(names) - 1} more tensors" if names[1:] else "")

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from tilecast.checkpoint.selection import Patterns, _matches, _patterns
+from tilecast.checkpoint.selection import Patterns, get_patterns, matches
 from tilecast.control import SpecialRounding, parse_rounding
 from tilecast.engine.torch_executor import Tensor, torch
 from tilecast.errors import ArgumentError, ArgumentTypeError
@@ -70,7 +70,7 @@ def quantize_linears(
     if not isinstance(model, nn.Module):
         raise ArgumentTypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     quantizers = {"weight_quantizer": _module(weights), "input_quantizer": _module(activations)}
-    layers = _select(model, _patterns(include, "include"), _patterns(exclude, "exclude"))
+    layers = _select(model, get_patterns(include, "include"), get_patterns(exclude, "exclude"))
     for layer in layers.values():
         if type(layer) is FakeQuantizedLinear:
             del layer.weight_quantizer, layer.input_quantizer
@@ -102,7 +102,7 @@ def _select(model: Any, wanted: list[str], unwanted: list[str]) -> dict[str, Any
         raise ArgumentError(f"the model, a {type(model).__name__}, has no torch.nn.Linear layer")
 
     def matching(patterns: list[str]) -> Iterator[str]:
-        return (x for x in linears if _matches(x, patterns) or _matches(f"{x}.weight", patterns))
+        return (x for x in linears if matches(x, patterns) or matches(f"{x}.weight", patterns))
 
     for pattern in (*wanted, *unwanted):
         if not list(matching([pattern])):

@@ -1,12 +1,12 @@
-"""Writing a model's folder so that its name never stands for half of it."""
+"""What a model's folder has besides its weights."""
 
 import json
 import os
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from tilecast._support.atomic import reporting_os_errors, write_atomically
 from tilecast.checkpoint.store.shards import Checkpoint, is_the_models_own
@@ -35,38 +35,24 @@ def check_free(folder: str) -> None:
             )
 
 
-@contextmanager
-def write_folder_atomically(folder: str) -> Iterator[str]:
-    """Yields a draft, which takes the folder's name only if the block ends without an error."""
-    final = os.path.realpath(folder)
-    draft = os.path.join(os.path.dirname(final), f".tilecast-{os.urandom(6).hex()}.part")
-    with reporting_os_errors("write", folder):
-        try:
-            os.mkdir(draft)
-            yield draft
-            if os.path.isdir(final):
-                shutil.copymode(final, draft)
-                os.rmdir(final)
-            os.rename(draft, final)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+def write_json(folder: str, name: str, content: object) -> None:
+    with write_atomically(os.path.join(folder, name)) as stream:
+        stream.write(json.dumps(content, indent=2).encode() + b"\n")
 
 
-def write_index(checkpoint: Checkpoint, draft: str, homes: Mapping[str, str], size: int) -> None:
-    if checkpoint.index is None or checkpoint.index_name is None:
-        return
-    facts = checkpoint.index.get("metadata")
+def index_of(checkpoint: Checkpoint, homes: Mapping[str, str], size: int) -> dict[str, Any]:
+    """The checkpoint's index, if it has one, brought up to date."""
+    index = checkpoint.index or {}
+    facts = index.get("metadata")
     facts = (facts if isinstance(facts, dict) else {}) | {"total_size": size}
-    index = checkpoint.index | {"metadata": facts, "weight_map": dict(sorted(homes.items()))}
-    with write_atomically(os.path.join(draft, checkpoint.index_name)) as stream:
-        stream.write(json.dumps(index, indent=2).encode() + b"\n")
+    return index | {"metadata": facts, "weight_map": dict(sorted(homes.items()))}
 
 
-def copy_companions(checkpoint: Checkpoint, draft: str) -> None:
+def copy_companions(checkpoint: Checkpoint, draft: str, but: Iterable[str]) -> None:
     """The configuration, the tokenizer and whatever else lies beside the weights or below them."""
     assert checkpoint.folder is not None
     root = Path(checkpoint.folder).resolve()
-    names = [checkpoint.index_name, *(shard.name for shard in checkpoint.shards)]
+    names = [*but, checkpoint.index_name, *(shard.name for shard in checkpoint.shards)]
     own = {root / name for name in names if name}
     for path in _companions(root, root, own):
         target = Path(draft, path.relative_to(root))

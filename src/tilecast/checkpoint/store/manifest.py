@@ -1,4 +1,4 @@
-"""The metadata that ties elements to their scales. docs/models.md describes it.
+"""The metadata that ties elements to their scales. docs/stored-layout.md describes it.
 
 Files of every version that was ever written must stay readable. A change that an older reader
 would misread needs a new version; a key that it may ignore does not.
@@ -10,22 +10,26 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tilecast._support.arguments import get_whole_number
-from tilecast.checkpoint.store.encoding import Encoding, Scaling, can_be_scaled
-from tilecast.checkpoint.store.tensors import Tensor
+from tilecast._support.arguments import choose, get_switch, get_whole_number
+from tilecast.checkpoint.store.encoding import Encoding
+from tilecast.checkpoint.store.tensors import Part, Tensor
 from tilecast.errors import Error, FileError
 from tilecast.formats import BinaryFormat, Format, get_format
 from tilecast.formats.blocks import get_block_format
+from tilecast.formats.catalog import FP32
 from tilecast.formats.custom import define_format
 from tilecast.formats.names import find_format
 from tilecast.formats.storage import byte_count
 from tilecast.io.containers import safetensors
 from tilecast.placement.shapes import parse_shape, spell_shape
 from tilecast.plans.blocks import get_block_size
+from tilecast.plans.scaling import SCALE_FORMATS, Scaling, can_be_scaled, can_have_zero_point
 
-VERSION = 1
+VERSION = 2
 KEY = "tilecast"
 _DEFINITION = ("exponent_bits", "fraction_bits", "bias", "specials")
+_WITH_AXIS = (Scaling.CHANNEL, Scaling.GROUP, Scaling.BLOCK)
+_WITH_SIZE = (Scaling.GROUP, Scaling.TILE, Scaling.BLOCK)
 
 Record = Mapping[str, Any]
 
@@ -44,17 +48,30 @@ def record_of(encoding: Encoding, options: Record) -> Record:
     if isinstance(fmt, BinaryFormat) and find_format(fmt.name) != fmt:
         record["definition"] = {field: getattr(fmt, field) for field in _DEFINITION}
     record |= {"shape": list(encoding.shape), "scaling": encoding.scaling.value}
-    if encoding.scaling in (Scaling.CHANNEL, Scaling.BLOCK):
+    if encoding.scaling in _WITH_AXIS:
         record["axis"] = encoding.axis
-    if encoding.scaling is Scaling.BLOCK:
+    if encoding.scaling in _WITH_SIZE:
         record["block_size"] = encoding.block_size
+    if encoding.scale_format != FP32:
+        record["scale_format"] = encoding.scale_format.name
+    if encoding.zero_format is not None:
+        record["zero_point"] = True
     told = {key: x for key, x in options.items() if key not in ("axis", "block_size")}
     return record | {"made_with": {key: x for key, x in told.items() if x is not None}}
 
 
 def metadata_of(records: Mapping[str, Record]) -> dict[str, str]:
-    description = {"version": VERSION, "tensors": records}
+    """With the lowest version that will do, which more readers know."""
+    description = {
+        "version": max(map(_version_of, records.values()), default=1),
+        "tensors": records,
+    }
     return {KEY: json.dumps(description, separators=(",", ":"))} if records else {}
+
+
+def _version_of(record: Record) -> int:
+    is_new = record["scaling"] in (Scaling.GROUP, Scaling.TILE)
+    return 2 if is_new or record.keys() & {"scale_format", "zero_point"} else 1
 
 
 def read_tensors(header: safetensors.Header, path: str, file_size: int) -> list[Tensor]:
@@ -67,7 +84,12 @@ def read_tensors(header: safetensors.Header, path: str, file_size: int) -> list[
             parts = _parts(header, name, encoding)
         except Error as error:
             raise FileError(f"{path} describes the tensor {name!r} wrongly: {error}") from None
-        tensors[name] = Tensor(name, path, file_size, parts, encoding, records.get(name))
+        tensors[name] = Tensor(
+            name,
+            {part: Part(x, path, file_size) for part, x in parts.items()},
+            encoding,
+            records.get(name),
+        )
         scales |= {stored.name for stored in parts.values()} - {name}
     if both := scales & records.keys():
         raise FileError(f"{path} describes {min(both)!r} both as a tensor and as another's scales")
@@ -87,7 +109,7 @@ def _read_records(header: safetensors.Header, path: str) -> dict[str, Record]:
                 f"{path} has version {version} of tilecast's layout, and this tilecast reads up "
                 f"to version {VERSION}; upgrade it"
             )
-        case {"version": 1, "tensors": dict(records)}:
+        case {"version": 1 | 2, "tensors": dict(records)}:
             return records
     raise FileError(f'the metadata {KEY!r} of {path} must be JSON with "version" and "tensors"')
 
@@ -104,17 +126,23 @@ def _encoding(record: Any) -> Encoding:
             shape, scaling = parse_shape(axes, "shape"), Scaling(name)
         case _:
             raise FileError(f"it needs a format, a shape and a scaling ({', '.join(Scaling)})")
-    axis = 0
-    if scaling in (Scaling.CHANNEL, Scaling.BLOCK):
+    axis, size = 0, 1
+    if scaling in _WITH_AXIS:
         axis = get_whole_number(record.get("axis"), "axis", 0, len(shape) - 1)
+    if scaling in _WITH_SIZE:
+        size = get_whole_number(record.get("block_size"), "block_size", 1)
     if scaling is Scaling.BLOCK:
         blocks = get_block_format(record["format"])
-        size = get_whole_number(record.get("block_size"), "block_size", 1)
         return Encoding(blocks, shape, scaling, axis, get_block_size(size, blocks))
     fmt = _element_format(record)
-    if scaling is not Scaling.NONE and not can_be_scaled(fmt):
-        raise FileError(f"{fmt} takes no scales")
-    return Encoding(fmt, shape, scaling, axis)
+    if scaling is Scaling.NONE:
+        return Encoding(fmt, shape)
+    shifted = get_switch(record.get("zero_point", False), "zero_point")
+    if not (can_have_zero_point(fmt) if shifted else can_be_scaled(fmt)):
+        raise FileError(f"{fmt} takes no {'zero points' if shifted else 'scales'}")
+    names = {each.name: each for each in SCALE_FORMATS}
+    scales = choose(record.get("scale_format", FP32.name), names, "scale_format")
+    return Encoding(fmt, shape, scaling, axis, size, scales, fmt if shifted else None)
 
 
 def _element_format(record: Record) -> Format:

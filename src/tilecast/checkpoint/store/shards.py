@@ -17,7 +17,7 @@ from tilecast.io.input_file import InputFile
 SUFFIX = ".safetensors"
 INDEX_SUFFIX = ".safetensors.index.json"
 _USUAL_INDEX = f"model{INDEX_SUFFIX}"
-_MAX_INDEX_BYTES = 64 << 20
+_MAX_JSON_BYTES = 64 << 20
 _NUMBERED = re.compile(r"(?P<stem>.*-)(?P<number>\d{1,6})-of-(?P<count>\d{1,6})\.safetensors", re.S)
 
 
@@ -31,7 +31,7 @@ class Shard:
 
     @property
     def stored_names(self) -> list[str]:
-        return [part.name for tensor in self.tensors for part in tensor.parts.values()]
+        return [part.stored.name for tensor in self.tensors for part in tensor.parts.values()]
 
     def check_unchanged(self) -> None:
         if _stamp(self.path) != self.stamp:
@@ -44,6 +44,8 @@ class Checkpoint:
     folder: str | None = None  # None for a single file
     index_name: str | None = None
     index: dict[str, Any] | None = None
+    config: dict[str, Any] | None = None  # the folder's config.json
+    layout: str | None = None  # its name, if it is another tool's
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -60,7 +62,10 @@ class Checkpoint:
 
 
 def open_checkpoint(path: PathLike) -> Checkpoint:
-    """Reads every header, so that a damaged checkpoint is refused before any work is done."""
+    """Reads every header, so that a damaged checkpoint is refused before any work is done.
+
+    Other tools' scales are still tensors of their own here; `layouts.open_model` joins them.
+    """
     with reporting_os_errors("read", path):
         # Workers have other working folders. Links stay: a snapshot's lead away from its files.
         place = os.path.join(os.getcwd(), path)
@@ -154,15 +159,21 @@ def _from_index(folder: str, index_name: str) -> Checkpoint:
     return Checkpoint(shards, folder, index_name, index)
 
 
-def _read_index(path: str) -> dict[str, Any]:
+def read_json(path: str) -> Any:
     with InputFile(path) as file:
-        if file.size > _MAX_INDEX_BYTES:
-            raise FileError(f"{path} is too large for an index: {file.size:,} bytes")
+        if file.size > _MAX_JSON_BYTES:
+            raise FileError(
+                f"{path} is too large for an index or a configuration: {file.size:,} bytes"
+            )
         text = file.head(file.size)
     try:
-        index = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise FileError(f"{path} is not sound JSON: {error}") from None
+
+
+def _read_index(path: str) -> dict[str, Any]:
+    index = read_json(path)
     if not (isinstance(index, dict) and isinstance(index.get("weight_map"), dict)):
         raise FileError(f'{path} is not an index of shards: it has no "weight_map"')
     return index

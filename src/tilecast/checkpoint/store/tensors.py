@@ -3,51 +3,27 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilecast.array import Array
-from tilecast.checkpoint.store.encoding import Encoding, Scaling
-from tilecast.errors import EncodingError, FileError
-from tilecast.formats import FloatFormat
+from tilecast.checkpoint.store.encoding import Encoding, Parts
+from tilecast.checkpoint.store.packing import Packing
+from tilecast.errors import ArgumentError, EncodingError, FileError
+from tilecast.formats import FloatFormat, Format
 from tilecast.formats.validation import check_encodings
-from tilecast.io.containers import safetensors
+from tilecast.io.containers.safetensors import StoredTensor
 from tilecast.io.input_file import InputFile, nibbles
 from tilecast.ops.blocks.slabs import Slab
+from tilecast.plans.scaling import Scaling
 
 
-@dataclass(frozen=True)
-class Tensor:
-    """A tensor as its user sees it, with its scales. A worker needs nothing else to read it."""
+class Part(NamedTuple):
+    """Where a tensor's elements lie, or its scales, which may be in another file."""
 
-    name: str
+    stored: StoredTensor
     path: str
     file_size: int
-    parts: Mapping[str, safetensors.StoredTensor]
-    encoding: Encoding | None  # None for a dtype such as BOOL, which can only be copied
-    record: Mapping[str, Any] | None = None  # what the file's metadata says of it
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.parts["elements"].shape if self.encoding is None else self.encoding.shape
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in self.parts.values())
-
-    @property
-    def is_scaled(self) -> bool:
-        return self.encoding is not None and self.encoding.scaling is not Scaling.NONE
-
-    @property
-    def holds_weights(self) -> bool:
-        """Plain integers are indices or masks, unless we made them from weights."""
-        if self.encoding is None or not self.size:
-            return False
-        return self.record is not None or isinstance(self.encoding.format, FloatFormat)
+    packing: Packing | None = None  # None for device bytes
 
     def open(self) -> InputFile:
         file = InputFile(self.path)
@@ -59,22 +35,79 @@ class Tensor:
             )
         return file
 
-    def read(self, slab: Slab) -> Array:
-        """The exact values of a slab."""
-        assert self.encoding is not None
+    def read(self, fmt: Format, slab: Slab) -> Array:
+        stored = self.stored
         with self.open() as file:
-            parts = {part: self._read_part(file, part, slab) for part in self.parts}
-        return self.encoding.decode(parts)
-
-    def _read_part(self, file: InputFile, part: str, slab: Slab) -> Array:
-        assert self.encoding is not None
-        stored, fmt = self.parts[part], self.encoding.part_formats[part]
-        slab = self.encoding.part_slab(part, slab)
-        start, shape = slab.first, slab.shape
-        read = file.words(stored.start, fmt.code_dtype.newbyteorder("<"))
-        codes = (nibbles(read, False) if fmt.bits == 4 else read)(start, start + slab.size)
+            if self.packing is None:
+                read = file.words(stored.start, fmt.code_dtype.newbyteorder("<"))
+                read = nibbles(read, False) if fmt.bits == 4 else read
+                codes = read(slab.first, slab.first + slab.size)
+            else:
+                codes = self.packing.unpack(
+                    lambda start, stop: file.read(stored.start + start, stored.start + stop),
+                    stored.nbytes // stored.size,
+                    fmt,
+                    slab,
+                )
         try:
-            check_encodings(codes, fmt, start)
+            check_encodings(codes, fmt, slab.first)
         except EncodingError as error:
             raise FileError(f"the tensor {stored.name!r} of {self.path}: {error}") from None
-        return Array(codes.reshape(shape), fmt)
+        return Array(codes.reshape(slab.shape), fmt)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor as its user sees it, with its scales. A worker needs nothing else to read it."""
+
+    name: str
+    parts: Mapping[str, Part]
+    encoding: Encoding | None  # None for a dtype such as BOOL, which can only be copied
+    record: Mapping[str, Any] | None = None  # what the file's metadata says of it
+    scheme: str | None = None  # its name, if another tool's layout holds the tensor
+    is_calibration: bool = False  # it serves that layout's quantization of activations
+
+    @property
+    def stored(self) -> StoredTensor:
+        """Its elements."""
+        return self.parts["elements"].stored
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stored.shape if self.encoding is None else self.encoding.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.stored.nbytes for part in self.parts.values())
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.encoding is not None and self.encoding.scaling is not Scaling.NONE
+
+    @property
+    def holds_weights(self) -> bool:
+        """Plain integers are indices or masks, unless they were made from weights."""
+        if self.encoding is None or not self.size or self.is_calibration:
+            return False
+        is_converted = self.record is not None or self.is_scaled
+        return is_converted or isinstance(self.encoding.format, FloatFormat)
+
+    def read_parts(self, slab: Slab) -> Parts:
+        assert self.encoding is not None
+        return {
+            part: self.parts[part].read(fmt, self.encoding.part_slab(part, slab))
+            for part, fmt in self.encoding.part_formats.items()
+        }
+
+    def read(self, slab: Slab, fmt: Format | None = None) -> Array:
+        """The values of a slab: exact, or else rounded once to the float `fmt`."""
+        assert self.encoding is not None
+        try:
+            return self.encoding.decode(self.read_parts(slab), fmt)
+        except ArgumentError as error:  # such as a negative tensor scale
+            path = self.parts["elements"].path
+            raise FileError(f"the tensor {self.name!r} of {path}: {error}") from None

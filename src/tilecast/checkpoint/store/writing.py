@@ -2,69 +2,94 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from tilecast.array import Array
 from tilecast.checkpoint.store import manifest
-from tilecast.checkpoint.store.encoding import Encoding
+from tilecast.checkpoint.store.encoding import Encoding, Parts
+from tilecast.checkpoint.store.packing import Packing
 from tilecast.checkpoint.store.shards import Shard
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import ArgumentError
 from tilecast.formats.storage import Bytes, byte_count, to_device_bytes
 from tilecast.io.containers import safetensors
+from tilecast.io.containers.safetensors import Entry
+from tilecast.ops.blocks.slabs import Slab
 
 _COPIED_BYTES = 4 << 20
 
 
 class Piece(NamedTuple):
-    """Device bytes of a stored tensor."""
+    """Bytes of a stored tensor."""
 
     name: str
     offset: int
     data: Bytes
-    shares_a_byte: bool  # its first element is the high nibble of the last piece's last byte
+    shares_a_byte: bool = False  # its first element is the high nibble of the last piece's end
 
 
-def piece_of(name: str, values: Array, first: int) -> Piece:
-    """`first` is the index of the first of `values` in the stored tensor."""
-    fmt, codes = values.format, values.codes.reshape(-1)
-    shares_a_byte = fmt.bits == 4 and first % 2 == 1
-    if shares_a_byte:
-        codes = np.concatenate([np.zeros(1, np.uint8), codes])
-    return Piece(name, first * fmt.bits // 8, to_device_bytes(codes, fmt), shares_a_byte)
+@dataclass(frozen=True)
+class Storage:
+    """How a converted tensor is written. The keys are the names of its parts."""
+
+    encoding: Encoding
+    entries: Mapping[str, Entry]
+    packings: Mapping[str, Packing] = field(default_factory=dict)  # the rest are device bytes
+    constants: Mapping[str, bytes] = field(default_factory=dict)  # repeated to fill their entry
+    notes: Mapping[str, str] = field(default_factory=dict)  # for the file's metadata
+    record: manifest.Record | None = None
+
+    def pieces(self, parts: Parts, slab: Slab) -> list[Piece]:
+        """A scale that several slabs share is written by each of them, to the same place."""
+        return [
+            self._piece(part, values, self.encoding.part_slab(part, slab))
+            for part, values in parts.items()
+        ]
+
+    def _piece(self, part: str, values: Array, slab: Slab) -> Piece:
+        name, fmt = self.entries[part].name, values.format
+        if packing := self.packings.get(part):
+            return Piece(name, *packing.pack(values.codes, fmt, slab))
+        codes, shares_a_byte = values.codes.reshape(-1), fmt.bits == 4 and slab.first % 2 == 1
+        if shares_a_byte:
+            codes = np.concatenate([np.zeros(1, np.uint8), codes])
+        return Piece(name, slab.first * fmt.bits // 8, to_device_bytes(codes, fmt), shares_a_byte)
+
+
+def in_own_layout(name: str, encoding: Encoding, options: manifest.Record) -> Storage:
+    entries, notes = {}, dict[str, str]()
+    for part, fmt in encoding.part_formats.items():
+        shape = encoding.part_shape(part)
+        entry, note = safetensors.describe(manifest.part_name(name, part), fmt, shape)
+        entries[part] = entry._replace(nbytes=byte_count(fmt, math.prod(shape)))
+        notes |= note
+    return Storage(encoding, entries, notes=notes, record=manifest.record_of(encoding, options))
 
 
 class FilePlan:
-    """The file that holds the tensors of `shards`, some of them in new `encodings`."""
+    """The file that holds the tensors of `shards`, some of them `converted`."""
 
-    def __init__(
-        self, shards: Sequence[Shard], encodings: Mapping[str, Encoding], options: manifest.Record
-    ) -> None:
-        self.tensors = [tensor for shard in shards for tensor in shard.tensors]
+    def __init__(self, shards: Sequence[Shard], converted: Mapping[str, Storage]) -> None:
+        self.tensors = [x for shard in shards for x in shard.tensors if not x.is_calibration]
         merged = {key: text for shard in shards[::-1] for key, text in shard.metadata.items()}
         metadata = {key: text for key, text in merged.items() if not manifest.is_ours(key)}
         # A note describes a tensor of its own shard only.
         notes = {tensor.name: shard.metadata for shard in shards for tensor in shard.tensors}
-        entries, records = [], {}
+        entries: list[Entry] = []
+        records = {}
         for tensor in self.tensors:
-            if encoding := encodings.get(tensor.name):
-                records[tensor.name] = manifest.record_of(encoding, options)
-                for part, fmt in encoding.part_formats.items():
-                    shape = encoding.part_shape(part)
-                    entry, note = safetensors.describe(
-                        manifest.part_name(tensor.name, part), fmt, shape
-                    )
-                    entries.append(entry._replace(nbytes=byte_count(fmt, math.prod(shape))))
-                    metadata |= note
-                continue
-            if tensor.record is not None:
-                records[tensor.name] = tensor.record
-            for stored in tensor.parts.values():
+            if storage := converted.get(tensor.name):
+                entries += storage.entries.values()
+                metadata |= storage.notes
+            for stored in () if storage else (part.stored for part in tensor.parts.values()):
                 entries.append(stored.entry)
                 if (key := f"{manifest.KEY}:{stored.name}") in notes[tensor.name]:
                     metadata[key] = notes[tensor.name][key]
+            if (record := (storage or tensor).record) is not None:
+                records[tensor.name] = record
 
         # With the widest elements first, all are aligned, as readers that map the file need.
         self.entries = sorted(entries, key=lambda entry: -_element_bytes(entry))
@@ -105,14 +130,21 @@ class FileWriter:
         self._stream.write(data.data)
         self._last_bytes[piece.name] = int(data[-1])
 
+    def write_constants(self, storage: Storage) -> None:
+        for part, pattern in storage.constants.items():
+            entry = storage.entries[part]
+            data = pattern * ((entry.nbytes or 0) // len(pattern))
+            self.write(Piece(entry.name, 0, np.frombuffer(data, np.uint8)))
+
     def copy(self, tensor: Tensor) -> None:
-        with tensor.open() as file:
-            for stored in tensor.parts.values():
+        for part in tensor.parts.values():
+            stored = part.stored
+            with part.open() as file:
                 for start in range(stored.start, stored.stop, _COPIED_BYTES):
                     data = file.read(start, min(start + _COPIED_BYTES, stored.stop))
-                    self.write(Piece(stored.name, start - stored.start, data, False))
+                    self.write(Piece(stored.name, start - stored.start, data))
 
 
-def _element_bytes(entry: safetensors.Entry) -> int:
+def _element_bytes(entry: Entry) -> int:
     size = math.prod(entry.shape)
     return max((entry.nbytes or 0) // size, 1) if size else 8

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tilecast._support.atomic import all_or_nothing
 from tilecast.checkpoint import Report, Result, Statistics, report
 from tilecast.checkpoint.plot import picture_kind
 from tilecast.checkpoint.store.shards import open_checkpoint
@@ -13,9 +14,12 @@ from tilecast.cli.options.checkpoint import (
     ExcludeOption,
     IncludeOption,
     MinNdimOption,
+    PresetOption,
+    ScaleFormatOption,
     ScaleToOption,
     ScalingOption,
     SchedulerOption,
+    ZeroPointOption,
     share_done,
 )
 from tilecast.cli.options.numeric import (
@@ -34,6 +38,7 @@ EXAMPLES = """
 tilecast report model.safetensors --formats hif8,mxfp4,hif4
 tilecast report model/ --formats hif8,hif8:tensor,e4m3:channel --summary --plot snr.png
 tilecast report model/ --formats mxfp4,mxfp4:scale_rule=even --include '*.mlp.*' --csv mlp.csv
+tilecast report model/ --formats int4:group,int4:group:zero_point,e4m3:tile --preset torchao
 tilecast report model/ --json --scheduler tcp://127.0.0.1:8786
 """
 
@@ -58,6 +63,9 @@ def command(
     ] = None,
     scaling: ScalingOption = None,
     scale_to: ScaleToOption = None,
+    scale_format: ScaleFormatOption = None,
+    zero_point: ZeroPointOption = None,
+    preset: PresetOption = None,
     axis: AxisOption = None,
     block_size: BlockSizeOption = None,
     scale_rule: ScaleRuleOption = None,
@@ -104,6 +112,9 @@ def command(
             progress=show,
             scaling=scaling,
             scale_to=scale_to,
+            scale_format=scale_format,
+            zero_point=zero_point,
+            preset=preset,
             axis=axis,
             block_size=block_size,
             scale_rule=scale_rule,
@@ -112,10 +123,11 @@ def command(
             saturate=saturate,
             profile=profile,
         )
-    if csv is not None:
-        measured.save_csv(csv)
-    if plot is not None:
-        measured.save_plot(plot, title=title)
+    with all_or_nothing():
+        if csv is not None:
+            measured.save_csv(csv)
+        if plot is not None:
+            measured.save_plot(plot, title=title)
     if json:
         facts = measured.to_dict()
         for result in facts["formats"] if summary else ():

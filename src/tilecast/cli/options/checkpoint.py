@@ -15,8 +15,9 @@ ScalingOption = Annotated[
     typer.Option(
         "--scaling",
         metavar="HOW",
-        help="Of a checkpoint's weights in an element type: none (the default), or an FP32 scale "
-        "for each tensor or each channel.",
+        help="Of a checkpoint's weights in an element type: none (the default), or a float scale "
+        "for each tensor, channel, group or tile. --block-size is a group's length or a tile's "
+        "side, by default 128.",
     ),
 ]
 ScaleToOption = Annotated[
@@ -25,6 +26,47 @@ ScaleToOption = Annotated[
         "--scale-to",
         metavar="X",
         help="What --scaling makes of the largest weight: the type's largest value, or 15 in HiF8.",
+    ),
+]
+ScaleFormatOption = Annotated[
+    str | None,
+    typer.Option(
+        "--scale-format",
+        metavar="TYPE",
+        help="Of the scales of --scaling: fp32, bf16 or fp16. By default fp32, or with --target "
+        "the model's type.",
+    ),
+]
+ZeroPointOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--zero-point",
+        help="Give each scale of 4-bit or 8-bit integers a zero point.",
+    ),
+]
+PresetOption = Annotated[
+    str | None,
+    typer.Option(
+        "--preset",
+        metavar="TOOL",
+        help="Scale and round as torchao, compressed-tensors or msmodelslim does.",
+    ),
+]
+TargetOption = Annotated[
+    str | None,
+    typer.Option(
+        "--target",
+        metavar="LAYOUT",
+        help="Quantize the linear layers for a framework: compressed-tensors (transformers, vLLM) "
+        "or msmodelslim (vllm-ascend). By default the layout is one that only tilecast reads.",
+    ),
+]
+ActivationBitsOption = Annotated[
+    int | None,
+    typer.Option(
+        "--activation-bits",
+        metavar="N",
+        help="What the runtime of --target is to quantize activations to; 16 for not at all.",
     ),
 ]
 IncludeOption = Annotated[

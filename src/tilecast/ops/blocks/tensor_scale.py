@@ -1,7 +1,6 @@
 """NVFP4's FP32 scale for a whole tensor."""
 
 from collections.abc import Iterable
-from functools import partial
 
 import numpy as np
 
@@ -18,17 +17,15 @@ _LARGEST_PRODUCT = 0x45280000  # 448 * 6
 _LOWEST, _HIGHEST = 7 << FP32.fraction_bits, 244 << FP32.fraction_bits
 
 
-def largest_finite(array: Array, keep: int | None = None) -> Array:
-    """The largest finite magnitude as FP32: of all, or of each index along the axis `keep`."""
+def largest_finite(array: Array) -> Array:
+    """The largest finite magnitude, as FP32."""
     fmt = array.format if array.format in (BF16, FP16) else FP32
     assert isinstance(fmt, BinaryFormat)
     # Without their signs, codes are in the order of their values.
     codes = stored_codes(array if array.format == fmt else convert(array, fmt))
     magnitudes = np.asarray(codes & fmt.code_dtype.type((1 << fmt.sign_bit) - 1))
-    others = tuple(axis for axis in range(array.ndim) if axis != keep)
-    reduce = partial(magnitudes.max, others, keepdims=keep is not None, initial=0)
-    if (top := reduce()).max() > fmt.max_code:
-        top = reduce(where=magnitudes <= fmt.max_code)
+    if (top := magnitudes.max(initial=0)) > fmt.max_code:
+        top = magnitudes.max(where=magnitudes <= fmt.max_code, initial=0)
     return convert(Array(np.asarray(top), fmt), FP32)
 
 

@@ -23,6 +23,8 @@ tilecast convert x.bin w.bin --from bf16 --to mxfp4 --shape 64x256
 tilecast convert w.bin y.npy --from mxfp4 --to fp32 --shape 64x256
 tilecast convert model/ model-mxfp4/ --to mxfp4 --exclude '*embed*'
 tilecast convert model.safetensors small.safetensors --to hif8 --scaling channel
+tilecast convert model/ model-nvfp4/ --to nvfp4 --target compressed-tensors
+tilecast convert model-fp8/ model-ascend/ --to mxfp8 --target msmodelslim
 """
 
 _FOR_CHECKPOINTS = (

@@ -1,6 +1,7 @@
 """`tilecast convert` on a whole checkpoint."""
 
 import os
+import sys
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -13,6 +14,10 @@ from tilecast.formats.blocks import find_block_format
 from tilecast.io.containers.safetensors import read_header
 
 _SUFFIX = ".safetensors"
+_OWN_LAYOUT = (
+    "is in a layout that only tilecast reads. A framework needs --target compressed-tensors or "
+    "--target msmodelslim."
+)
 
 
 def is_checkpoint(request: Request) -> bool:
@@ -54,6 +59,8 @@ def convert_checkpoint(request: Request) -> None:
     input, output = request.input, request.output
     with share_done(output) as show:
         done = convert(input, output, request.to, progress=show, **options)
+    if done.needs_tilecast:
+        print(f"Note: {printable(output)} {_OWN_LAYOUT}", file=sys.stderr)
     flags = str(reduce(or_, done.converted.values()))
     if request.json:
         each = {name: str(raised) for name, raised in done.converted.items()}
@@ -62,11 +69,14 @@ def convert_checkpoint(request: Request) -> None:
         )
         return
     count = len(done.converted)
+    total = count + len(done.copied) + len(done.restored)
+    layout = f" ({done.target}, {done.scheme})" if done.scheme else ""
+    dropped = f"; {len(done.dropped)} tensors for activations dropped" * bool(done.dropped)
     print(
         printable(
-            f"{output}: {count} of {count + len(done.copied)} tensors in {done.format}, scaling: "
+            f"{output}: {count} of {total} tensors in {done.format}{layout}, scaling: "
             f"{describe_scaling(done.scaling, done.options)}, {done.options['rounding'].upper()}; "
-            f"{done.bytes_before:,} to {done.bytes_after:,} bytes; flags {flags}"
+            f"{done.bytes_before:,} to {done.bytes_after:,} bytes; flags {flags}{dropped}"
         )
     )
 

@@ -14,12 +14,17 @@ from tilecast.cli.options.blocks import (
     TensorScaleOption,
 )
 from tilecast.cli.options.checkpoint import (
+    ActivationBitsOption,
     ExcludeOption,
     IncludeOption,
     MinNdimOption,
+    PresetOption,
+    ScaleFormatOption,
     ScaleToOption,
     ScalingOption,
     SchedulerOption,
+    TargetOption,
+    ZeroPointOption,
 )
 from tilecast.cli.options.files import Reading, Writing
 from tilecast.cli.options.numeric import (
@@ -63,6 +68,11 @@ class Request:
     tensor_scale: TensorScaleOption = None
     scaling: ScalingOption = None
     scale_to: ScaleToOption = None
+    scale_format: ScaleFormatOption = None
+    zero_point: ZeroPointOption = None
+    preset: PresetOption = None
+    target: TargetOption = None
+    activation_bits: ActivationBitsOption = None
     include: IncludeOption = None
     exclude: ExcludeOption = None
     min_ndim: MinNdimOption = None
@@ -78,7 +88,10 @@ class Request:
     @property
     def checkpoint_options(self) -> dict[str, Any]:
         """Those that nothing but a whole checkpoint takes."""
-        return self.some("scaling", "scale_to", "include", "exclude", "min_ndim", "scheduler")
+        return self.some(
+            *("scaling", "scale_to", "scale_format", "zero_point", "preset", "target"),
+            *("activation_bits", "include", "exclude", "min_ndim", "scheduler"),
+        )
 
     @property
     def array_options(self) -> dict[str, object]:

@@ -1,0 +1,1 @@
+"""Other tools' layouts of quantized models. docs/interchange.md lists them."""

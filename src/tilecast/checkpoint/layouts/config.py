@@ -1,0 +1,73 @@
+"""A model's config.json: what it says of quantization, and what it must say after a conversion."""
+
+import os
+import warnings
+from typing import Any
+
+from tilecast.checkpoint.layouts.scheme import Json
+from tilecast.checkpoint.store.shards import Checkpoint, is_the_models_own, read_json
+from tilecast.errors import FileAccessError, FileError
+from tilecast.formats import Format
+from tilecast.formats.catalog import BF16, FP16, FP32
+
+CONFIG = "config.json"
+KEY = "quantization_config"
+# It has no quant_method on purpose: transformers refuses that, but only warns of an unknown one.
+OWN_MARK = {
+    "tilecast": "Only tilecast reads these weights. For a framework, convert them to bf16, or "
+    "with --target compressed-tensors or --target msmodelslim."
+}
+DTYPES = {"bfloat16": BF16, "float16": FP16, "float32": FP32}
+
+_KEYS = (KEY, "compression_config", "quantization")  # the others are older, and MLX's
+_DTYPE_KEYS = ("dtype", "torch_dtype")
+
+
+def read_beside(folder: str, name: str) -> Any:
+    """A JSON file of the model, or None."""
+    path = os.path.join(folder, name)
+    return read_json(path) if os.path.isfile(path) and is_the_models_own(folder, name) else None
+
+
+def read_config(folder: str) -> dict[str, Any] | None:
+    """A model whose configuration is no JSON can still be read, if no tensor looks quantized."""
+    try:
+        config = read_beside(folder, CONFIG)
+    except FileAccessError:
+        raise
+    except FileError as error:
+        warnings.warn(f"{error}; it is left as it is", stacklevel=1)
+        return None
+    return config if isinstance(config, dict) else None
+
+
+def quantization_in(config: Json | None) -> Json | None:
+    found = (level.get(key) for level in _levels(config or {}) for key in _KEYS)
+    return next((each for each in found if each and isinstance(each, dict)), None)
+
+
+def model_dtype(checkpoint: Checkpoint) -> Format:
+    """The float type that a loader gives the model: as configured, or else as stored."""
+    names = (level.get(key) for level in _levels(checkpoint.config or {}) for key in _DTYPE_KEYS)
+    named = [DTYPES[name] for name in map(str, names) if name in DTYPES]
+    stored = [x.stored.format for x in checkpoint.tensors if not x.is_calibration]
+    return next((fmt for fmt in (*named, *stored) if fmt and fmt in DTYPES.values()), BF16)
+
+
+def updated(config: Json, quantization: Json | None, dtype: Format | None) -> dict[str, Any]:
+    """With `quantization` in place of what it said, and `dtype` wherever it names one."""
+    names = [name for name, fmt in DTYPES.items() if fmt == dtype]
+
+    def cleaned(level: Json) -> dict[str, Any]:
+        kept = {key: x for key, x in level.items() if not (key in _KEYS and isinstance(x, dict))}
+        return kept | {key: name for key in _DTYPE_KEYS if key in level for name in names}
+
+    result = cleaned(config)
+    for text_config in _levels(config)[1:]:
+        result["text_config"] = cleaned(text_config)
+    return result if quantization is None else result | {KEY: quantization}
+
+
+def _levels(config: Json) -> list[Json]:
+    """A model of text and images keeps its language model's settings apart."""
+    return [level for level in (config, config.get("text_config")) if isinstance(level, dict)]

@@ -1,0 +1,151 @@
+"""Opening a model in any layout, and refusing one that is quantized in a way we do not know."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from tilecast._support.arguments import alternatives
+from tilecast._support.atomic import PathLike
+from tilecast.checkpoint.layouts import compressed_tensors, msmodelslim, published
+from tilecast.checkpoint.layouts.config import OWN_MARK, quantization_in, read_beside, read_config
+from tilecast.checkpoint.layouts.layers import is_mask
+from tilecast.checkpoint.layouts.scheme import Json, Layout
+from tilecast.checkpoint.store.shards import Checkpoint, open_checkpoint
+from tilecast.checkpoint.store.tensors import Tensor
+from tilecast.errors import FileAccessError, FileError
+
+# Their names are those of quant_method in config.json.
+LAYOUTS = {
+    layout.name: layout
+    for layout in (
+        compressed_tensors.LAYOUT,
+        msmodelslim.LAYOUT,
+        published.FP8,
+        published.MODELOPT,
+        published.GPT_OSS,
+    )
+}
+_SCALE = re.compile(r"scale|absmax|SCB|qzeros", re.I)
+_PACKED = re.compile(r"weight|W_q|qdata|codes")
+# Whose scales have such names, for the message.
+_SIGNS = {
+    "scale_inv": "block FP8",
+    "weight_scale_2": "ModelOpt NVFP4",
+    "weight_packed": "compressed-tensors",
+    "_blocks": "gpt-oss MXFP4",
+    "deq_scale": "msModelSlim",
+    "weight_offset": "msModelSlim",
+    "qweight": "GPTQ or AWQ",
+    "absmax": "bitsandbytes",
+    "SCB": "bitsandbytes",
+    "biases": "MLX",
+    "qdata": "torchao",
+    "W_q": "HQQ",
+}
+
+
+def open_model(path: PathLike) -> Checkpoint:
+    """The checkpoint, with each quantized weight as one tensor that has its scales."""
+    checkpoint = open_checkpoint(path)
+    folder = checkpoint.folder or os.path.dirname(checkpoint.shards[0].path)
+    # A lone file need not belong to the model beside it, and then has no use for its configuration.
+    if checkpoint.folder is not None or any(map(_is_narrow, checkpoint.tensors)):
+        checkpoint = replace(checkpoint, config=read_config(folder))
+        if found := _find_layout(os.fspath(path), folder, checkpoint.config):
+            checkpoint = _joined(os.fspath(path), checkpoint, *found)
+    _refuse_stray_scales(os.fspath(path), checkpoint.tensors)
+    return checkpoint
+
+
+def _find_layout(path: str, folder: str, config: Json | None) -> tuple[Layout, Json] | None:
+    for layout in LAYOUTS.values():
+        if layout.file and (description := read_beside(folder, layout.file)) is not None:
+            return layout, description
+    quantization = quantization_in(config)
+    if quantization is None or quantization.keys() == OWN_MARK.keys():
+        return None
+    method = str(quantization.get("quant_method", "a scheme that its config.json does not name"))
+    if method not in LAYOUTS:
+        raise FileError(
+            f"{path} is quantized with {method}, and tilecast reads {alternatives(LAYOUTS)}; "
+            "let the tool that made it restore float weights first"
+        )
+    return LAYOUTS[method], quantization
+
+
+def _joined(path: str, checkpoint: Checkpoint, layout: Layout, settings: Json) -> Checkpoint:
+    stored = {tensor.name: tensor for tensor in checkpoint.tensors if not tensor.is_scaled}
+    calibration = re.compile(rf"(.*\.)?({layout.calibration})", re.S)
+    try:
+        weights = {tensor.stored.name: tensor for tensor in layout.read(settings, stored)}
+        taken = {part.stored.name for tensor in weights.values() for part in tensor.parts.values()}
+        rest = {
+            tensor.name: replace(tensor, is_calibration=bool(calibration.fullmatch(tensor.name)))
+            for tensor in checkpoint.tensors
+            if tensor.name not in taken
+        }
+        _check_rest(rest.values(), {tensor.name for tensor in weights.values()})
+    except FileAccessError:
+        raise
+    except (FileError, AttributeError, TypeError, re.error) as error:
+        # The last three come of JSON that has another structure than the tool writes.
+        reason = error if isinstance(error, FileError) else f"its settings are malformed ({error})"
+        advice = "; if it is a shard, name the model's folder" * (checkpoint.folder is None)
+        raise FileError(
+            f"{path} is quantized with {layout.name} in a way that tilecast does not read: "
+            f"{reason}{advice}"
+        ) from None
+    known = weights | rest
+    shards = [
+        replace(shard, tensors=[known[x.name] for x in shard.tensors if x.name in known])
+        for shard in checkpoint.shards
+    ]
+    return replace(checkpoint, shards=shards, layout=layout.name)
+
+
+def _check_rest(rest: Iterable[Tensor], weights: set[str]) -> None:
+    """Whatever else a quantized layer has, such as an order of columns, would change its values."""
+    layers = {name.removesuffix(".weight") for name in weights if name.endswith(".weight")}
+    for tensor in rest:
+        if tensor.is_calibration:
+            continue
+        layer, _, word = tensor.name.rpartition(".")
+        if tensor.name in weights or (layer in layers and word != "bias"):
+            raise FileError(f"a quantized layer also has the tensor {tensor.name!r}")
+        if _is_narrow(tensor):
+            raise FileError(f"{tensor.name!r} holds {tensor.stored.dtype}, and has no scales")
+
+
+def _is_narrow(tensor: Tensor) -> bool:
+    """Whether it could be the elements of a quantized matrix, and is not ours."""
+    dtype = tensor.stored.dtype
+    if tensor.record is not None or len(tensor.shape) < 2 or is_mask(tensor):
+        return False
+    is_packed = dtype[0] in "IU" and bool(_PACKED.search(tensor.name.rpartition(".")[2]))
+    return is_packed or dtype.startswith(("F4", "F6", "F8", "I8", "U8"))
+
+
+def _refuse_stray_scales(path: str, tensors: list[Tensor]) -> None:
+    """Without a configuration, narrow elements beside something like scales give a model away."""
+    layers: dict[str, list[str]] = {}
+    for tensor in tensors:
+        if not tensor.is_calibration:
+            layers.setdefault(tensor.name.rpartition(".")[0], []).append(tensor.name)
+    for tensor in filter(_is_narrow, tensors):
+        near = _neighbours(tensor.name, layers)
+        if scales := [name for name in near if _SCALE.search(name.rpartition(".")[2])]:
+            signs = (
+                x for sign, x in _SIGNS.items() if any(sign in y for y in (tensor.name, *near))
+            )
+            raise FileError(
+                f"{path} looks quantized with {next(signs, 'an unknown scheme')}: "
+                f"{tensor.name!r} holds {tensor.stored.dtype} and has {scales[0]!r} beside it. "
+                f"tilecast reads {alternatives(LAYOUTS)}, from a folder whose configuration says so"
+            )
+
+
+def _neighbours(name: str, layers: Mapping[str, list[str]]) -> list[str]:
+    layer = name.rpartition(".")[0]
+    beside = [x for x in layers.get(layer, ()) if layer or x.startswith(name.partition("_")[0])]
+    return [other for other in (*beside, *layers.get(name, ())) if other != name]

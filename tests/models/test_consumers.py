@@ -1,0 +1,161 @@
+"""transformers and compressed-tensors load what we write, and we read what they write."""
+
+import numpy as np
+import pytest
+from support import layouts
+from support.layouts import LINEAR, LLAMA, llama_tensors, save_model
+
+import tilecast as tc
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+pytest.importorskip("compressed_tensors")
+
+CT = "compressed-tensors"
+TOKENS = torch.arange(1, 9)[None]
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """torch's threads spin on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with torch.no_grad():
+        yield
+    torch.set_num_threads(threads)
+
+
+def load(folder):
+    """The model after a forward pass, by which its weights are decompressed, and its logits."""
+    model, notes = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, output_loading_info=True
+    )
+    assert not any(notes.values()), notes
+    return model, model(TOKENS).logits
+
+
+def assert_weights_equal(model, folder):
+    ours = tc.checkpoint.load(folder, "bf16")
+    for name in ours:
+        assert torch.equal(model.get_parameter(name), ours[name].to_torch()), name
+
+
+@pytest.mark.parametrize(
+    "fmt, activation_bits",
+    [
+        ("mxfp4", 16),
+        ("mxfp4", 4),
+        ("mxfp8", 16),
+        ("mxfp8", 8),
+        ("nvfp4", 16),
+        ("e4m3", 16),
+        ("e4m3", 8),
+        ("e4m3:tensor", 16),
+        ("e4m3:tile", 16),
+        ("e4m3:tile", 8),
+        ("int8", 16),
+        ("int8", 8),
+        ("int8:group:zero_point", 16),
+        ("int4", 16),
+        ("int4:channel", 16),
+        ("int4:block_size=32:zero_point", 16),
+    ],
+)
+def test_transformers_loads_our_weights(llama, tmp_path, fmt, activation_bits):
+    new = tmp_path / "new"
+    tc.checkpoint.convert(llama, new, fmt, target=CT, activation_bits=activation_bits)
+    model, logits = load(new)
+    assert_weights_equal(model, new)
+    tc.checkpoint.convert(new, tmp_path / "back", "bf16")
+    assert logits.isfinite().all()
+    assert torch.equal(logits, load(tmp_path / "back")[1]) == (activation_bits == 16)
+
+
+def test_a_head_that_is_tied_to_the_embedding_stays_so(tmp_path):
+    tensors = {name: x for name, x in llama_tensors().items() if name != "lm_head.weight"}
+    source = save_model(tmp_path / "tied", tensors, LLAMA | {"tie_word_embeddings": True})
+    tc.checkpoint.convert(source, tmp_path / "new", "mxfp4", target=CT)
+    model, _ = load(tmp_path / "new")
+    assert torch.equal(model.lm_head.weight, model.model.embed_tokens.weight)
+
+
+def test_transformers_refuses_our_own_layout(llama, tmp_path):
+    tc.checkpoint.convert(llama, tmp_path / "own", "e4m3:channel")
+    with pytest.raises(ValueError, match="quant_method"):
+        load(tmp_path / "own")
+
+
+def quantize_with_the_library(source, folder, scheme):
+    """Rounds to nearest with its own scales, as llm-compressor does without calibration."""
+    from compressed_tensors import ModelCompressor, quantization
+    from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(source)
+    config = quantization.QuantizationConfig(config_groups={scheme: ["Linear"]}, ignore=["lm_head"])
+    quantization.apply_quantization_config(model, config)
+    for name in LINEAR:
+        layer = model.get_submodule(name.removesuffix(".weight"))
+        arguments, w = layer.quantization_scheme.weights, layer.weight
+        rows, columns = (*layer.weight_scale.shape, 1)[:2]
+        groups = w.reshape(rows, len(w) // rows, columns, -1)
+        overall = None
+        if hasattr(layer, "weight_global_scale"):
+            overall = layer.weight_global_scale.copy_(generate_gparam(w.min(), w.max()))
+        found = calculate_qparams(groups.amin((1, 3)), groups.amax((1, 3)), arguments, overall)
+        layer.weight_scale.copy_(found[0].reshape(layer.weight_scale.shape))
+        if not arguments.symmetric:
+            layer.weight_zero_point.copy_(found[1])
+        if hasattr(layer, "input_scale"):
+            layer.input_scale.fill_(0.1)
+    compressor = ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    model.save_pretrained(folder)
+    compressor.update_config(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "scheme, same",
+    [
+        ("MXFP4A16", "mxfp4"),
+        ("MXFP8A16", None),
+        ("NVFP4A16", None),
+        ("FP8", "e4m3:tensor"),
+        ("FP8_DYNAMIC", "e4m3"),
+        ("FP8_BLOCK", "e4m3:tile"),
+        ("W8A8", "int8"),
+        ("W8A16", "int8:group"),
+        ("W4A16", "int4"),
+        ("W4A16_ASYM", "int4:zero_point"),
+        ("W4A8", "int4"),
+    ],
+)
+def test_we_read_what_the_library_wrote_and_its_preset_gives_the_same(
+    llama, tmp_path, scheme, same
+):
+    theirs = quantize_with_the_library(llama, tmp_path / "theirs", scheme)
+    model, _ = load(theirs)
+    assert_weights_equal(model, theirs)
+    if same is not None:
+        tc.checkpoint.convert(llama, ours := tmp_path / "ours", same, target=CT, preset=CT)
+        one, other = tc.checkpoint.load(ours), tc.checkpoint.load(theirs)
+        assert all(np.array_equal(one[name], other[name]) for name in LINEAR)
+
+
+def test_block_fp8_is_read_as_transformers_reads_it(tmp_path):
+    from transformers.integrations.finegrained_fp8 import Fp8Dequantize
+
+    arguments, [name] = layouts.block_fp8((256, 384))  # it takes whole tiles only
+    keys = ("weight", "weight_scale_inv")
+    parts = {key: tc.asarray(arguments["tensors"][f"up.{key}"]).to_torch() for key in keys}
+    ours = tc.checkpoint.load(save_model(tmp_path / "model", **arguments))[name]
+    assert torch.equal(Fp8Dequantize(None).convert(parts)["weight"], ours.to_torch())
+
+
+def test_gpt_oss_is_read_as_transformers_reads_it(tmp_path):
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    arguments, [name] = layouts.gpt_oss()
+    parts = [torch.tensor(arguments["tensors"][f"{name}_{x}"]) for x in ("blocks", "scales")]
+    ours = tc.checkpoint.load(save_model(tmp_path / "model", **arguments), "bf16")[name]
+    assert torch.equal(convert_moe_packed_tensors(*parts), ours.to_torch())
