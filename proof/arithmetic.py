@@ -75,26 +75,38 @@ def sweep(
     a_nan = np.argmax(np.isnan(rest_values[-1]))
     mixed = np.insert(rng.permutation(rest.shape[1]), gaps, a_nan)
     mixed_rest = rest.take(mixed, axis=1)
-    tables, count = {mode: _tables(fmt, mode, flush) for mode in MODES}, 0
+    modes, count = list(tc.Rounding), 0
+    options = [{"rounding": mode, "flush_subnormals": flush} for mode in modes]
+    # An entry is a code with its flags above it. The last ones change from row to row.
+    tables = np.pad([_table(fmt, x, flush) for x in MODES], ((0, 0), (0, rest_classes.max() + 1)))
+    by_classes: dict[tuple[int, int], list[int]] = {}
+    plain = _table(fmt, "rne", flush).size
+
+    def exactly(first: int, case: int) -> list[int]:
+        answers = (exact(first, *rest[:, case].tolist(), fmt, **x) for x in options)
+        return [code | int(flags) << 16 for code, flags in answers]
 
     for first in firsts or range(1 << fmt.bits):
         with np.errstate(all="ignore"):
             results = IN_DOUBLES[name](values[first], *rest_values)
         keys = _keys(results, fmt)
         special = np.flatnonzero(~np.isfinite(results) | (results == 0))
-        _, examples, example_of = np.unique(rest_classes[special], True, True)
-        asked = rest[:, [*special[examples], sampled := rng.integers(keys.size)]].T.tolist()
+        found = rest_classes[special]
+        keys[special] = plain + found
+        for classes in np.flatnonzero(np.bincount(found)).tolist():
+            if (known := (class_of[first], classes)) not in by_classes:
+                by_classes[known] = exactly(first, special[np.argmax(found == classes)])
+            tables[:, plain + classes] = by_classes[known]
+        sampled = rng.integers(keys.size)
+        if tables[:, keys[sampled]].tolist() != exactly(first, sampled):
+            raise MismatchError(f"the judges differ on {name} of {first}, {rest[:, sampled]}")
         in_order, shuffled = (_operands(first, x, fmt) for x in (rest, mixed_rest))
-        for mode in MODES:
-            options = {"rounding": mode, "flush_subnormals": flush}
-            answers = np.array([exact(first, *case, fmt, **options) for case in asked])
-            codes, flags = (table.take(keys) for table in tables[mode])
-            codes[special], flags[special] = answers[example_of].T
-            if (codes[sampled], flags[sampled]) != tuple(answers[-1]):
-                raise MismatchError(f"the judges differ on {name} of {first}, {asked[-1]}, {mode}")
-            _check(name, in_order, options, (codes, flags))
-            _check(name, shuffled, options, (codes.take(mixed), flags.take(mixed)))
-            count += keys.size
+        for table, chosen in zip(tables, options, strict=True):
+            row = table.take(keys, mode="wrap")
+            for operands, entries in ((in_order, row), (shuffled, row.take(mixed, mode="wrap"))):
+                expected = entries.astype(fmt.code_dtype), (entries >> 16).astype(np.uint8)
+                _check(name, operands, chosen, expected)
+        count += keys.size * len(modes)
     return count
 
 
@@ -151,8 +163,8 @@ def _keys(results: np.ndarray, fmt: tc.Format) -> np.ndarray:
 
 
 @lru_cache(maxsize=len(MODES))
-def _tables(fmt: tc.Format, mode: str, flush: bool) -> Expected:
-    """The code and flags for each key."""
+def _table(fmt: tc.Format, mode: str, flush: bool) -> np.ndarray:
+    """For each key the code, and from bit 16 the flags."""
     exponents = np.arange(1 << _EXPONENT_BITS) - (1 << (_EXPONENT_BITS - 1))
     significands = 1 + np.arange(2 << fmt.precision) / (2 << fmt.precision)
     magnitudes = np.ldexp(significands, exponents[:, None].astype(np.int32)).ravel()
@@ -162,4 +174,4 @@ def _tables(fmt: tc.Format, mode: str, flush: bool) -> Expected:
         subnormal = _is_subnormal(codes, fmt)
         codes[subnormal] &= fmt.descriptor.has_signed_zero << fmt.sign_bit
         flags[subnormal] = doubles.UF | doubles.NX
-    return codes, flags
+    return codes | flags.astype(np.uint32) << 16

@@ -4,6 +4,8 @@ It works on FP64 values, by steps that are all exact: scaling by a power of two,
 a fraction. It shares nothing with the kernels, and the sweeps compare it with the exact model.
 """
 
+from functools import cache
+
 import numpy as np
 
 import tilecast as tc
@@ -14,10 +16,13 @@ NX, UF, OF = int(tc.Flags.NX), int(tc.Flags.UF), int(tc.Flags.OF)
 
 def values_of(codes: np.ndarray, fmt: tc.Format) -> np.ndarray:
     """FP64 values, read from the codes' fields by `Format.decompose`."""
-    _, _, significand, exponent = fmt.decompose(codes)
+    if fmt.name == "FP64":
+        return codes.view(np.float64)
+    finite, _, significand, exponent = fmt.decompose(codes)
     magnitude = np.ldexp(significand.astype(np.float64), exponent.astype(np.int32))
-    magnitude[fmt.is_infinite(codes)] = np.inf
-    magnitude[fmt.is_nan(codes)] = np.nan
+    if not finite.all():
+        magnitude[fmt.is_infinite(codes)] = np.inf
+        magnitude[fmt.is_nan(codes)] = np.nan
     return np.where(codes.astype(np.uint64) >> np.uint64(fmt.sign_bit) != 0, -magnitude, magnitude)
 
 
@@ -25,7 +30,7 @@ def rounded(values: np.ndarray, fmt: tc.Format, mode: str, saturate: bool = Fals
     """The codes and flags of finite values in a float format."""
     negative, magnitude = np.signbit(values), np.abs(values)
     if fmt.name == "HiF8":
-        grid = np.append(values_of(fmt.from_ordinal(np.arange(fmt.max_rank + 1)), fmt), 49152)
+        grid = _hif8_grid()
         below = np.minimum(np.searchsorted(grid, magnitude, "right") - 1, fmt.max_rank + 1)
         step = np.append(np.diff(grid), 16384)[below]
         past = np.minimum(magnitude, 49152) - grid[below]
@@ -57,6 +62,12 @@ def encoded(
     if fmt.canonical_nan is not None and not fmt.descriptor.has_infinity:
         codes[beyond] = fmt.canonical_nan
     return codes
+
+
+@cache
+def _hif8_grid() -> np.ndarray:
+    fmt = tc.get_format("hif8")
+    return np.append(values_of(fmt.from_ordinal(np.arange(fmt.max_rank + 1)), fmt), 49152)
 
 
 def _rounded_steps(steps: np.ndarray, negative: np.ndarray, mode: str) -> Expected:

@@ -21,7 +21,6 @@ CHUNK = 1 << 19
 CHUNKS = range((1 << 32) // CHUNK)
 _SIGN = 1 << 31
 _FP32 = tc.get_format("fp32")
-_OFFSETS = np.arange(CHUNK, dtype=np.uint32)
 # The code of 2**40, from where all 24 significant bits lie above the 16 that are kept.
 _ONLY_ZEROS_IN_LOW_BITS = (127 + 40) << 23
 
@@ -38,14 +37,14 @@ def sweep(destination: str, rounding: str, saturate: bool, chunks: Iterable[int]
     if np.any(changes := (flags != last_flags) | ((results != last_results) & ~wrapped)):
         raise MismatchError(f"the exact model changes after FP32 {starts[changes][0]:#010x}")
 
-    codes, lengths = np.empty(CHUNK, np.uint32), lasts - starts + 1
+    codes, lengths = np.arange(CHUNK, dtype=np.uint32), lasts - starts + 1
     options = {"format": destination, "rounding": rounding, "saturate": saturate}
     operation = partial(tc.convert, tc.from_codes(codes, "fp32"), **options)
     rng, samples = np.random.default_rng(0), []
     for first, *bounds in zip(
         firsts.tolist(), *starts.searchsorted([firsts, firsts + CHUNK]), strict=True
     ):
-        np.add(_OFFSETS, np.uint32(first), out=codes)
+        codes += np.uint32(first - int(codes[0]))
         runs = slice(*bounds)
         expected = [_spread(part[runs], lengths[runs]) for part in (results, flags)]
         if wrapped[runs].any():
@@ -70,12 +69,14 @@ def _runs(firsts: np.ndarray, destination: str) -> tuple[np.ndarray, np.ndarray]
 
 
 def _spread(answers: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    return answers if answers.size == 1 else answers.repeat(lengths)
+    return answers[:1] if (answers == answers[0]).all() else answers.repeat(lengths)
 
 
 def _low_bits(codes: np.ndarray, fmt: tc.Format, rounding: str) -> np.ndarray:
-    whole = _ROUND[rounding](codes.view(np.float32).astype(np.float64)).astype(np.int64)
-    return (whole & ((1 << fmt.bits) - 1)).astype(fmt.code_dtype)
+    low = np.empty(codes.size, fmt.code_dtype)
+    for part, values in zip(np.split(low, 32), np.split(codes.view(np.float32), 32), strict=True):
+        part[:] = _ROUND[rounding](values.astype(np.float64)).astype(np.int64)  # stays in cache
+    return low & low.dtype.type((1 << fmt.bits) - 1)
 
 
 def _round_to_odd(x: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the sweeps share: asking the exact model, and comparing an operation with its answers."""
 
+import ctypes
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -8,11 +9,13 @@ import numpy as np
 import tilecast as tc
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.values import Value
+from tilecast.ops.registry import OPERATIONS
 from tilecast.plans.conversion import resolve_conversion
 
 Expected = tuple[np.ndarray, np.ndarray]  # codes and flags; length 1 if all elements are alike
 MODES = [mode.value for mode in tc.Rounding]
 _TWO_VECTORS = 64
+_memcmp = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * 3)(("memcmp", ctypes.CDLL(None)))
 
 
 class MismatchError(AssertionError):
@@ -25,6 +28,17 @@ def exact_results(
     conversion = resolve_conversion(source, destination, rounding, saturate)
     codes, flags = zip(*(convert_value(value, conversion) for value in values), strict=True)
     return np.array(codes, conversion.destination.code_dtype), np.array(flags, np.uint8)
+
+
+def try_operation(
+    name: str, source: tc.Format | str, modes: Iterable[str] = (), **options: object
+) -> None:
+    """Asks for the loops that `check` runs, in each of the modes if any are given."""
+    fmt = tc.get_format(source)
+    operands = [tc.from_codes([1 << max(fmt.bits - 3, 0)] * 2, fmt)] * len(OPERATIONS[name].operands)
+    for more in [{"rounding": mode} for mode in modes] or [{}]:
+        for each in (False, True):
+            getattr(tc, name)(*operands, **options, **more, element_flags=each)
 
 
 def check(
@@ -74,6 +88,11 @@ def check_rearranged(x: tc.Array, expected: Expected, **options: object) -> None
 
 
 def _equal(actual: np.ndarray, wanted: np.ndarray) -> bool:
-    if wanted.size == 1:
-        return bool(actual.min() == wanted[0] == actual.max())
-    return np.array_equal(actual, wanted)
+    """Large arrays are compared as bytes, in a third of NumPy's time."""
+    contiguous = actual.flags.c_contiguous and wanted.flags.c_contiguous
+    if actual.size < 1 << 12 or actual.dtype != wanted.dtype or not contiguous:
+        return bool((actual == wanted).all())
+    start, step = actual.ctypes.data, actual.itemsize
+    if wanted.size == 1:  # each element equals the next
+        return actual[0] == wanted[0] and not _memcmp(start, start + step, actual.nbytes - step)
+    return actual.shape == wanted.shape and not _memcmp(start, wanted.ctypes.data, actual.nbytes)

@@ -9,7 +9,7 @@ FP64 has too many codes. `_chosen_doubles` says which are checked.
 
 import itertools
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -24,7 +24,8 @@ NAMED_FORMATS = (*tc.FORMATS, *OTHER_FORMATS)
 BLOCK = 1 << 24  # FP32 codes that are judged together
 BLOCKS = range((1 << 32) // BLOCK)
 _GROUP = 1 << 10
-_PIECE = 1 << 17  # codes that are converted together, and stay in cache
+_PIECE = 1 << 19  # codes that are converted together
+_JUDGED = 1 << 14  # and judged together, so that the judge's temporaries stay in cache
 _MOST_RANKS = 1 << 19
 _PUT_TO_THE_EXACT_MODEL = 1000
 
@@ -54,8 +55,8 @@ def sweep(conversion: Conversion, blocks: Iterable[int] = BLOCKS, stride: int = 
 
 def _sweep_fp32(conversion: Conversion, blocks: Iterable[int]) -> int:
     assert conversion.destination == FP32 or conversion.destination.precision <= 12
-    offsets, codes = np.arange(_PIECE, dtype=np.uint32), np.empty(_PIECE, np.uint32)
-    operation = partial(tc.convert, tc.from_codes(codes, FP32), **_options(conversion))
+    codes = np.arange(_PIECE, dtype=np.uint32)
+    operation = partial(tc.convert, tc.from_codes(codes, FP32), **options_of(conversion))
     rng, samples, count = np.random.default_rng(0), [], 0
     for block in blocks:
         starts = np.arange(block * BLOCK, (block + 1) * BLOCK, _GROUP)
@@ -66,7 +67,7 @@ def _sweep_fp32(conversion: Conversion, blocks: Iterable[int]) -> int:
             raise MismatchError(f"the judge changes inside a group after FP32 {starts[0]:#010x}")
         for first in range(0, starts.size, _PIECE // _GROUP):
             groups = slice(first, first + _PIECE // _GROUP)
-            np.add(offsets, asked[first, 0], out=codes)
+            codes += np.uint32((int(asked[first, 0]) - int(codes[0])) % (1 << 32))
             expected = codes if kept[groups].all() else _spread(results[groups])
             check(operation, (expected, _spread(flags[groups])), lambda i: f"FP32 {codes[i]:#010x}")
             count += _PIECE
@@ -86,6 +87,7 @@ def _spread(answers: np.ndarray) -> np.ndarray:
     return spread
 
 
+@lru_cache(maxsize=1)
 def _chosen_doubles(fmt: tc.Format) -> np.ndarray:
     """FP64 codes of both signs, for all that the route looks at: exponent, kept bits, lost bits.
 
@@ -115,11 +117,11 @@ def _chosen_doubles(fmt: tc.Format) -> np.ndarray:
 
 def _judged(codes: np.ndarray, conversion: Conversion) -> Expected:
     source, fmt = conversion.source, conversion.destination
-    values = doubles.values_of(codes, source)
+    options, cuts = (conversion.rounding.value, conversion.saturate), range(0, codes.size, _JUDGED)
+    parts = [doubles.values_of(codes[cut : cut + _JUDGED], source) for cut in cuts]
+    rounded = [doubles.rounded(np.where(np.isfinite(x), x, 0), fmt, *options) for x in parts]
+    values, results, flags = map(np.concatenate, (parts, *zip(*rounded, strict=True)))
     special = ~np.isfinite(values)
-    results, flags = doubles.rounded(
-        np.where(special, 0, values), fmt, conversion.rounding.value, conversion.saturate
-    )
     # What is not finite has a result for each sign, with and without the quiet bit and a payload.
     at = np.flatnonzero(special)
     sign, quiet = source.sign_bit, source.fraction_bits + source.low_zero_bits - 1
@@ -132,7 +134,7 @@ def _judged(codes: np.ndarray, conversion: Conversion) -> Expected:
 
 
 def _exactly(codes: np.ndarray, conversion: Conversion) -> Expected:
-    options = _options(conversion)
+    options = options_of(conversion)
     fmt = options.pop("format")
     answers = (tc.exact.convert(code, conversion.source, fmt, **options) for code in codes.tolist())
     results, flags = zip(*answers, strict=True)
@@ -144,10 +146,10 @@ def _check_rearranged(codes: np.ndarray, expected: Expected, conversion: Convers
     for ours, exact in zip(expected, _exactly(codes[picked], conversion), strict=True):
         if np.any(differs := ours[picked] != exact):
             raise MismatchError(f"the judges differ on {codes[picked][differs][0]:#x}")
-    check_rearranged(tc.from_codes(codes, conversion.source), expected, **_options(conversion))
+    check_rearranged(tc.from_codes(codes, conversion.source), expected, **options_of(conversion))
 
 
-def _options(conversion: Conversion) -> dict:
+def options_of(conversion: Conversion) -> dict:
     return {
         "format": conversion.destination,
         "rounding": conversion.rounding,

@@ -3,23 +3,31 @@
 A call with element flags always takes the integer body, which the other sweeps compare with the
 exact model. A call without takes the route, and sums the flags. So inputs that raise the same flags
 run together, which shows any flag too many, and then each alone, which shows any that is missing.
+The route runs under each of `_HOSTS`, and must leave the host's control word as it found it.
 """
 
+import ctypes
 import itertools
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 
 import numpy as np
 
 import tilecast as tc
 from proof.judge import MismatchError
+from tilecast.engine.llvm.scalar import Function, module_text
+from tilecast.engine.llvm.target import MachineCode, host_target
 
 MODES = ("rne", "rtm", "rtp", "rtz")
 Operation = Callable[..., tc.Array]
 _SAMPLE = 1 << 18
+# MXCSR: as usual; flushing results and operands; rounding upward; both, with every flag raised.
+_HOSTS = (0x1F80, 0x9FC0, 0x5F80, 0xDFFF)
+_STATUS = 0x3F
 
 
-def sweeps(size: int = _SAMPLE, modes: tuple[str, ...] = MODES) -> dict[str, Callable[[], int]]:
+def sweeps(size: int = _SAMPLE, modes: tuple[str, ...] = MODES) -> dict[str, partial]:
     """Each returns how many inputs it checked, which is a few times `size`."""
     found = {}
     for mode in modes:
@@ -49,7 +57,11 @@ def compare(operation: Operation, *operands: tc.Array) -> int:
     codes, flags = integer.codes, integer.element_flags
 
     def check(places: np.ndarray | slice) -> None:
-        result = operation(*(x[places] for x in operands))
+        for word in _HOSTS:
+            with _host(word):
+                check_result(operation(*(x[places] for x in operands)), places)
+
+    def check_result(result: tc.Array, places: np.ndarray | slice) -> None:
         wrong = np.flatnonzero(result.codes != codes[places])
         if wrong.size or result.flags != np.bitwise_or.reduce(flags[places]):
             first = int(wrong[0]) if wrong.size else 0
@@ -60,11 +72,44 @@ def compare(operation: Operation, *operands: tc.Array) -> int:
     check(slice(None))
     for raised in np.unique(flags):
         check(np.flatnonzero(flags == raised))
-    columns = [[tc.Array(one, x.format) for one in x.codes.reshape(-1, 1)] for x in operands]
-    for place, (wanted, *alone) in enumerate(zip(flags.tolist(), *columns, strict=True)):
-        if operation(*alone).flags != wanted:
-            check(slice(place, place + 1))
+    for turn, word in enumerate(_HOSTS):
+        places = range(turn, codes.size, len(_HOSTS))
+        columns = [_singles(x, places) for x in operands]
+        with _host(word):
+            results = zip(places, map(operation, *columns), flags[places].tolist(), strict=True)
+            for place, result, wanted in results:
+                if result.flags != wanted:
+                    check_result(result, slice(place, place + 1))
     return codes.size
+
+
+def _singles(x: tc.Array, places: range) -> Iterator[tc.Array]:
+    return map(tc.Array, x.codes[places, None], itertools.repeat(x.format))
+
+
+@contextmanager
+def _host(word: int) -> Iterator[None]:
+    if not host_target(baseline=True).is_x86:  # no route is taken there
+        yield
+        return
+    exchange = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)(_mxcsr().address("exchange"))
+    before = exchange(word)
+    try:
+        yield
+    finally:
+        after = exchange(before)
+    if after | _STATUS != word | _STATUS:  # Python's own arithmetic may raise a flag
+        raise MismatchError(f"the control word {word:#x} has become {after:#x}")
+
+
+@cache
+def _mxcsr() -> MachineCode:
+    f = Function("exchange", 1)
+    old, new = f.variable(), f.variable(*f.parameters)
+    f.write(f"call void @llvm.x86.sse.stmxcsr(ptr {old.pointer()})")
+    f.write(f"call void @llvm.x86.sse.ldmxcsr(ptr {new.pointer()})")
+    f.leave(old[0])
+    return MachineCode(module_text(f), host_target(baseline=True))
 
 
 def hard_codes(name: str, size: int, seed: int = 0) -> tc.Array:
@@ -122,7 +167,7 @@ def _affine(function: Operation, **options: object) -> Operation:
 
 
 def _quantize(source: str, mode: str, size: int) -> int:
-    size, count = max(size // 16, 64), 0
+    size, count = max(size // 16, min(size, 64)), 0
     rng, k = np.random.default_rng(7), _multipliers(size)
     halves = np.rint(rng.standard_normal(size) * 2.0 ** rng.integers(0, 25, size)) / 2
     aimed = _nudged(tc.convert(tc.divide(halves.astype(np.float32), k), source), 8)
@@ -134,7 +179,7 @@ def _quantize(source: str, mode: str, size: int) -> int:
 
 
 def _dequantize(mode: str, size: int) -> int:
-    size = max(size // 8, 64)
+    size = max(size // 8, min(size, 64))
     q, z = np.random.default_rng(9).integers(0, 256, (2, size), np.uint8)
     operation, k = _affine(tc.dequantize, rounding=mode), _multipliers(size)
     return sum(

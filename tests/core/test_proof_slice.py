@@ -7,7 +7,7 @@ import pytest
 
 import tilecast as tc
 from proof import arithmetic, fp32, narrowing, sixteen
-from proof.__main__ import conversion_name, sweeps
+from proof.catalog import conversion_name, sweeps
 from proof.judge import MismatchError
 
 MODES = [mode.value for mode in tc.Rounding]

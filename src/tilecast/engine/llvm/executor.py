@@ -53,6 +53,15 @@ def float_route(kernel: Kernel, element_flags: bool, target: Target) -> FloatRou
     return None if element_flags and any(route.raises) else route
 
 
+def control_words(route: FloatRoute | None) -> tuple[int, int]:
+    """`Header.CONTROL` and `Header.RAISES`."""
+    invalid, *others = route.raises if route else (0,) * 5
+    return (
+        _MASK_ALL_EXCEPTIONS | _ROUNDING_CONTROL[route.rounding if route else "rne"],
+        int.from_bytes(bytes((invalid, 0, *others)), "little"),  # bit 1: a subnormal operand
+    )
+
+
 def loop_text(
     kernel: Kernel, accesses: Sequence[Access], element_flags: bool, target: Target
 ) -> tuple[str, int]:
@@ -79,14 +88,12 @@ class Compiled:
         self._runtime, target = runtime(), host_target(baseline)
         text, self._width = loop_text(kernel, accesses, element_flags, target)
         self._code = MachineCode(text, target)
-        self.route = route = float_route(kernel, element_flags, target)
-        invalid, *others = route.raises if route else (0,) * 5
+        self.route = float_route(kernel, element_flags, target)
         self._header = [
             self._code.address(FUNCTION),
             self._width.bit_length() - 1,
             kernel.group,
-            _MASK_ALL_EXCEPTIONS | _ROUNDING_CONTROL[route.rounding if route else "rne"],
-            int.from_bytes(bytes((invalid, 0, *others)), "little"),  # bit 1: a subnormal operand
+            *control_words(self.route),
         ]
         self._ports = kernel.inputs + kernel.output_ports(element_flags)
         self._records: list[int] = []
