@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import tilecast as tc
-from proof import arithmetic, fp32, narrowing, routes, sixteen
+from proof import arithmetic, fp32, functions, narrowing, routes, sixteen
 from proof.journal import Sweep
 from proof.judge import MODES, try_operation
 from tilecast.ops.registry import OPERATIONS
@@ -20,6 +20,7 @@ def sweeps() -> dict[str, Sweep]:
     return {
         **{f"arithmetic {name}": x for name, x in arithmetic_sweeps()},
         **dict(route_sweeps()),
+        **dict(function_sweeps()),
         **{f"narrowing {name}": x for name, x in narrowing_sweeps() if name not in conversions},
         **conversions,
     }
@@ -83,6 +84,16 @@ def arithmetic_sweeps() -> Named:
 def route_sweeps() -> Named:
     trials = routes.sweeps(size=4)
     return ((name, Sweep(run, trials[name])) for name, run in routes.sweeps().items())
+
+
+def function_sweeps() -> Named:
+    for name, run in functions.sweeps().items():
+        if run.func is functions.sweep_fp32:
+            yield name, Sweep(run, partial(try_operation, *run.args, "fp32"))
+        elif run.func is functions.sweep_sixteen:
+            yield name, Sweep(run, partial(try_operation, *run.args[:2], run.args[2:]))
+        else:
+            yield name, Sweep(run, partial(run, stride=1 << 30))
 
 
 def _judges(operation: str) -> tuple[str, ...]:

@@ -44,7 +44,7 @@ def sweep(destination: str, rounding: str, saturate: bool, chunks: Iterable[int]
     for first, *bounds in zip(
         firsts.tolist(), *starts.searchsorted([firsts, firsts + CHUNK]), strict=True
     ):
-        codes += np.uint32(first - int(codes[0]))
+        np.add(codes, np.uint32(first - int(codes[0])), out=codes)
         runs = slice(*bounds)
         expected = [_spread(part[runs], lengths[runs]) for part in (results, flags)]
         if wrapped[runs].any():

@@ -14,6 +14,7 @@ import gmpy2
 import numpy as np
 
 import tilecast as tc
+from proof.doubles import values_of
 from proof.judge import Expected, MismatchError, check, exact_results
 from tilecast.engine import Counter, Kernel, Lanes, Port, run, where
 from tilecast.exact.values import Kind, Value
@@ -194,8 +195,7 @@ def _sixteen(
     """The operands, their distinct results, which of those each has, and where the poles are."""
     codes = np.random.default_rng(0).permutation(np.arange(0, 1 << 16, stride, dtype=np.uint16))
     x = tc.from_codes(codes, fmt)
-    with np.errstate(invalid="ignore"):
-        doubles = x.to_numpy().astype(np.float64)
+    doubles = values_of(codes, x.format)
     operands = _tamed(doubles) if name == "exp" else doubles
     y = np.array([_to_odd(name, gmpy2.mpfr(operand)) for operand in operands])
     is_quiet = np.asarray(x.format.classify(codes)) == tc.ValueClass.QUIET_NAN

@@ -17,6 +17,7 @@ from unittest import mock
 import llvmlite.binding as llvm
 import numpy as np
 
+from proof.judge import MismatchError
 from proof.sources import source_digest
 from tilecast.engine import dispatch
 from tilecast.engine.llvm.executor import control_words, float_route, loop_text
@@ -62,7 +63,7 @@ def run_with_key(sweep: Sweep) -> tuple[int, str]:
     with mock.patch.dict(os.environ, TILECAST_ENGINE="llvm"), _recording() as ran:
         count = sweep.run()
     if not ran <= tried and not _texts(ran) <= _texts(tried):
-        raise RuntimeError(f"the trial of {sweep.run} leaves out a loop that it runs")
+        raise MismatchError("its trial leaves out a loop that it runs")
     return count, key
 
 

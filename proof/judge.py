@@ -35,7 +35,9 @@ def try_operation(
 ) -> None:
     """Asks for the loops that `check` runs, in each of the modes if any are given."""
     fmt = tc.get_format(source)
-    operands = [tc.from_codes([1 << max(fmt.bits - 3, 0)] * 2, fmt)] * len(OPERATIONS[name].operands)
+    operands = [tc.from_codes([1 << max(fmt.bits - 3, 0)] * 2, fmt)] * len(
+        OPERATIONS[name].operands
+    )
     for more in [{"rounding": mode} for mode in modes] or [{}]:
         for each in (False, True):
             getattr(tc, name)(*operands, **options, **more, element_flags=each)

@@ -67,7 +67,7 @@ def _sweep_fp32(conversion: Conversion, blocks: Iterable[int]) -> int:
             raise MismatchError(f"the judge changes inside a group after FP32 {starts[0]:#010x}")
         for first in range(0, starts.size, _PIECE // _GROUP):
             groups = slice(first, first + _PIECE // _GROUP)
-            codes += np.uint32((int(asked[first, 0]) - int(codes[0])) % (1 << 32))
+            np.add(codes, np.uint32((int(asked[first, 0]) - int(codes[0])) % (1 << 32)), out=codes)
             expected = codes if kept[groups].all() else _spread(results[groups])
             check(operation, (expected, _spread(flags[groups])), lambda i: f"FP32 {codes[i]:#010x}")
             count += _PIECE

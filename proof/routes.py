@@ -1,16 +1,18 @@
 """The routes through the CPU's float instructions, against the integer bodies.
 
-A call with element flags always takes the integer body, which the other sweeps compare with the
-exact model. A call without takes the route, and sums the flags. So inputs that raise the same flags
+The NumPy executor always takes the integer body, which the other sweeps compare with the exact
+model. A compiled call takes the route, and sums the flags. So inputs that raise the same flags
 run together, which shows any flag too many, and then each alone, which shows any that is missing.
 The route runs under each of `_HOSTS`, and must leave the host's control word as it found it.
 """
 
 import ctypes
 import itertools
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from unittest import mock
 
 import numpy as np
 
@@ -36,6 +38,10 @@ def sweeps(size: int = _SAMPLE, modes: tuple[str, ...] = MODES) -> dict[str, par
         ):
             if (name, fmt) != ("fma", "fp16"):
                 found[f"route {fmt} {name} {mode}"] = partial(_arithmetic, name, fmt, mode, size)
+        for name, fmt in itertools.product(("sqrt", "reciprocal"), ("fp16", "fp32", "fp64")):
+            found[f"route {fmt} {name} {mode}"] = partial(_function, name, fmt, mode, size)
+        for name in ("rsqrt", "exp", "log"):  # these only estimate in FP64, whatever the format
+            found[f"route fp32 {name} {mode}"] = partial(_function, name, "fp32", mode, size)
         for (source, fmt), (saturate, profile) in itertools.product(
             (("fp32", "fp16"), ("fp16", "fp32"), ("fp64", "fp32"), ("fp32", "fp64")),
             ((False, "pto"), (True, "pto"), (True, "ocp")),
@@ -53,7 +59,8 @@ def sweeps(size: int = _SAMPLE, modes: tuple[str, ...] = MODES) -> dict[str, par
 
 
 def compare(operation: Operation, *operands: tc.Array) -> int:
-    integer = operation(*operands, element_flags=True)
+    with mock.patch.dict(os.environ, TILECAST_ENGINE="numpy"):
+        integer = operation(*operands, element_flags=True)
     codes, flags = integer.codes, integer.element_flags
 
     def check(places: np.ndarray | slice) -> None:
@@ -144,10 +151,23 @@ def _arithmetic(name: str, fmt: str, mode: str, size: int) -> int:
     return sum(compare(operation, *triple) for triple in triples)
 
 
+def _function(name: str, fmt: str, mode: str, size: int) -> int:
+    operation, y = partial(getattr(tc, name), rounding=mode), hard_codes(fmt, size, 1)
+    if fmt == "fp16":
+        return compare(operation, _every_fp16(size))
+    # Operands next to those whose result is a hard code, or is exact.
+    short = tc.from_codes(y.codes >> y.format.bits // 2 << y.format.bits // 2, fmt)
+    aimed = tc.multiply(short, short) if name == "sqrt" else tc.divide(1, y)
+    return compare(operation, hard_codes(fmt, size)) + compare(operation, _nudged(aimed, 2))
+
+
+def _every_fp16(size: int) -> tc.Array:
+    return tc.from_codes(np.arange(0, 1 << 16, max((1 << 16) // size, 1) | 1, np.uint16), "fp16")
+
+
 def _cast(cast: Operation, source: str, fmt: str, size: int) -> int:
     if source == "fp16":
-        every = np.arange(0, 1 << 16, max((1 << 16) // size, 1) | 1, np.uint16)
-        return compare(cast, tc.from_codes(every, source)) + compare(cast, hard_codes(source, size))
+        return compare(cast, _every_fp16(size)) + compare(cast, hard_codes(source, size))
     # The destination's values, and the points a quarter, a half and three quarters of a step on.
     values = tc.convert(hard_codes(fmt, size), source, element_flags=True)
     quarter = max(values.format.precision - tc.get_format(fmt).precision - 2, 0)

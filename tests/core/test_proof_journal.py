@@ -8,7 +8,7 @@ import pytest
 import tilecast as tc
 from proof import catalog, sixteen, sources
 from proof.journal import Journal, Sweep, key_of, run_with_key
-from proof.judge import try_operation
+from proof.judge import MismatchError, try_operation
 from tilecast.engine.llvm import executor, loop
 
 TRIAL = partial(try_operation, "convert", "fp16", ["rtp"], format="fp32", saturate=False)
@@ -45,7 +45,7 @@ def test_generated_code_and_arguments_count(monkeypatch):
 def test_a_trial_that_misses_a_loop_is_an_error():
     sweep = partial(sixteen.sweep, "fp16", "tf32", "rto", True, 1001)
     trial = partial(tc.convert, tc.from_codes([1], "fp16"), "tf32", rounding="rto", saturate=True)
-    with pytest.raises(RuntimeError, match="leaves out a loop"):
+    with pytest.raises(MismatchError, match="leaves out a loop"):
         run_with_key(Sweep(sweep, trial))
 
 
