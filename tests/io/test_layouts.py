@@ -61,7 +61,7 @@ def test_zn_is_the_nz_of_the_transpose_only_with_square_fractals(bits):
 @pytest.mark.parametrize(
     ("shape", "options", "message"),
     [
-        ((4, 4), {"layout": "NN"}, "use ND, DN, NZ, ZN, ZZ, NZT"),
+        ((4, 4), {"layout": "NX"}, "use ND, DN, NZ, ZN, ZZ, NZT"),
         ((16,), {"layout": "NZ"}, "needs a shape of rows and columns"),
         ((4, 4), {"fractal": 16}, "ND has no fractals"),
         ((4, 4), {"layout": "NZ", "fractal": 0}, "a width such as 16"),

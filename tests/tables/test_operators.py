@@ -160,3 +160,14 @@ def test_dynamic_block_quant_types_and_blocks():
         assert offered(name, choices, "950") == dict.fromkeys(on_950, 127)
     tops = offered("dst_type_max", [0, 15, 16, 56, 57, 224, 225, 32768], "950", format="hif8")
     assert tops == {0: 32768, 15: 15, 56: 56, 224: 224, 32768: 32768}
+
+
+def test_tdiv_types():
+    def run(device, fmt):
+        operands = [tc.convert([x], fmt) for x in (6, 2)]
+        return tc.golden.generate(operation="divide", inputs=operands, device=device).golden.item()
+
+    offered = {"a2": "FP32 FP16", "950": "FP32 FP16 S64 U64 S32 U32 S16 U16"}
+    assert results(run, offered, [fmt.name for fmt in tc.FORMATS]) == {
+        (device, fmt): 3 for device, formats in offered.items() for fmt in formats.split()
+    }

@@ -19,7 +19,9 @@ from tilecast.plans.ascend.device import get_device
 from tilecast.plans.ascend.routine import Instruction
 
 MODE = replace(ROUNDING, parse=parse_mode)
-_KEEP_NAN = switch("keep_nan", False, "A NaN survives saturation.", "keeping NaN", "zeroing NaN")
+_KEEP_NAN = switch(
+    "keep_nan", False, "A NaN survives saturation to FP8.", "keeping NaN", "zeroing NaN"
+)
 CAST = Operation(
     "cast",
     ("x",),

@@ -19,14 +19,13 @@ from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply
 from tilecast.ops.operands import in_fp32, typed_operand
 from tilecast.ops.operation import Operation
+from tilecast.ops.options import DEVICE as DEVICE
 from tilecast.ops.options import Option, Parameter, switch
-from tilecast.plans.ascend.device import get_device
 from tilecast.plans.ascend.routine import Instruction, Routine, Step, arithmetic_routine
 
 FLOATS = (FP32, FP16, BF16)
 Steps = Sequence[tuple[Instruction, Array]]
 
-DEVICE = Option("device", get_device, "950", "950, a2 or a3.", "NAME", lambda x: f"on the {x}")
 HAS_OFFSET = switch("has_offset", False, "Add the offset.", "with an offset", "with no offset")
 
 

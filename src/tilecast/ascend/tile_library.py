@@ -17,6 +17,7 @@ from tilecast.ops.operands import typed_operand
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import Option
 from tilecast.plans.ascend.affine import resolve_tdequant, resolve_tquant
+from tilecast.plans.ascend.routine import Cast
 from tilecast.plans.ascend.tcvt import resolve_tcvt
 
 
@@ -24,12 +25,20 @@ def _switch_or_none(value: object, name: str) -> bool | None:
     return None if value is None else get_switch(value, name)
 
 
+def _refuse_lost_column(plan: Cast, shape: tuple[int, ...]) -> None:
+    if _loses_last_column(plan.source, plan.destination, shape):
+        raise ArgumentError(
+            f"TCVT to {plan.destination} loses the last element of a row of odd length; "
+            "make the valid rows even, or call tilecast.ascend.tcvt, which gives it as 0"
+        )
+
+
 _SATURATE = Option("saturate", partial(_switch_or_none, name="saturate"), None, "Ask to clamp.")
 STAGED = Option(
     "staged",
     partial(_switch_or_none, name="staged"),
     None,
-    "With --device: TCVT takes its longer route, as it does by default on the 950.",
+    "With --device: TCVT's longer route, which is the default on the 950.",
     describe=lambda staged: "staged" if staged else "not staged",
 )
 TCVT = Operation(
@@ -40,6 +49,7 @@ TCVT = Operation(
     routine_kernel,
     "tilecast.exact.ascend:tcvt",
     takes_format=True,
+    check_shape=_refuse_lost_column,
     read=lambda x: [cast_operand(x)],
 )
 TQUANT = affine_record("tquant", (DEVICE,), resolve_tquant, takes_format=True)
@@ -73,14 +83,14 @@ def tcvt(
         out: Where to write, as for `tilecast.convert`.
     """
     fmt = get_format(format)
-    if fmt.bits == 4 and loses_last_column((x := cast_operand(x)).format, fmt, x.shape):
+    if fmt.bits == 4 and _loses_last_column((x := cast_operand(x)).format, fmt, x.shape):
         codes = x.codes.copy()
         codes[(..., -1) if codes.ndim else ()] = 0
         x = Array(codes, BF16)
     return TCVT.prepared.enter(x, format, rounding, saturate, staged, device, element_flags, out)
 
 
-def loses_last_column(source: Format, fmt: Format, shape: tuple[int, ...]) -> bool:
+def _loses_last_column(source: Format, fmt: Format, shape: tuple[int, ...]) -> bool:
     """TCVT to FP4 stores only whole bytes, over a row of zeros."""
     return source == BF16 and fmt.bits == 4 and (shape or (1,))[-1] % 2 == 1
 

@@ -38,10 +38,22 @@ class Casebook:
     roles: tuple[str, ...] = ("input",)  # what a report calls each operand
     command: str | None = None  # the one that computes it, other than `generate --input`
     variants: tuple[Variant, ...] = ()
+    on_device: Operation | None = None  # the record that computes once a device is named
+    device_only: bool = False  # whether the book goes by that record's name, and implies a device
+
+    @property
+    def name(self) -> str:
+        return (self.on_device if self.on_device and self.device_only else self.operation).name
+
+    @property
+    def general_options(self) -> tuple[Option, ...]:
+        return (*self.operation.options, *(variant.option for variant in self.variants))
 
     @property
     def options(self) -> tuple[Option, ...]:
-        return (*self.operation.options, *(variant.option for variant in self.variants))
+        names = [option.name for option in self.general_options]
+        added = self.on_device.options if self.on_device else ()
+        return (*self.general_options, *(option for option in added if option.name not in names))
 
     @property
     def setting_names(self) -> list[str]:
@@ -74,8 +86,13 @@ class Job:
         return self.settings.get("rounding", Rounding.RNE)
 
     @property
+    def operation(self) -> Operation:
+        """The record in force. Only a job on a device has the device's settings too."""
+        return ("device" in self.settings and self.book.on_device) or self.book.operation
+
+    @property
     def parameters(self) -> dict[str, Array]:
-        return {each.name: self[each.name] for each in self.book.operation.parameters}
+        return {each.name: self[each.name] for each in self.operation.parameters}
 
     @property
     def variant(self) -> Variant | None:
@@ -99,14 +116,29 @@ class Job:
         return self.with_inputs(part).but(**parameters)
 
     def plan(self) -> Plan:
-        operation = self.book.operation
-        options = (self[option.name] for option in operation.options)
-        return operation.prepare(self.source, self.destination, *options).plan
+        options = (self[option.name] for option in self.operation.options)
+        return self.operation.prepare(self.source, self.destination, *options).plan
+
+    def is_offered(self) -> bool:
+        """Whether the job's device, if it has one, takes these types and settings."""
+        if self.operation is self.book.operation:
+            return True
+        try:
+            plan = self.plan()
+            for parameter in self.operation.parameters:
+                parameter.codes(self[parameter.name], plan)
+        except Error:
+            return False
+        return True
 
     def needs(self, option: Option) -> bool:
         """Whether leaving the option out would change the result."""
-        if option not in self.book.operation.options:
+        if option in (variant.option for variant in self.book.variants):
             return self[option.name] is not None
+        own = {each.name: each for each in self.operation.options}
+        if option.name not in own or option.name == "device":
+            return option.name in own
+        option = own[option.name]
         try:
             return bool(self.but(**{option.name: option.default}).plan() != self.plan())
         except Error:  # another option depends on it
@@ -117,7 +149,7 @@ class Job:
         options = [option for option in self.book.options if option.name != "rounding"]
         words = [option.describe(self[option.name]) for option in options if self.needs(option)]
         if self.variant is None:
-            words.insert(0, str(self.settings.get("rounding", self.book.operation.name)))
+            words.insert(0, str(self.settings.get("rounding", self.book.name)))
         for name, value in self.parameters.items():
             shown = "by channel" if value.ndim else shortest_decimal(value)
             words.append(f"{name.replace('_', ' ')} {shown}")
@@ -131,7 +163,8 @@ def run(job: Job) -> Array:
         return Array(outermost.compute(replace(job, quirks=tuple(inner))).codes, job.destination)
     if job.variant:
         return job.variant.compute(job)
-    operation = job.book.operation
+    # A cause may go through types that the device's instruction lacks, and so by other means.
+    operation = job.operation if job.is_offered() else job.book.operation
     options = tuple(job[option.name] for option in operation.options)
     return _compute(operation, job.destination, options, *job.inputs, *job.parameters.values())
 

@@ -9,13 +9,15 @@ import numpy as np
 
 from tilecast._support.arguments import alternatives, get_switch, get_whole_number
 from tilecast.array import Array
-from tilecast.control import SpecialRounding
+from tilecast.ascend.records import refuse_idle_options
+from tilecast.control import ASCEND, SpecialRounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format, FormatLike, get_format
 from tilecast.golden.job import Casebook, Job
 from tilecast.golden.operations.casebooks import CASEBOOKS, get_casebook
 from tilecast.golden.operations.quirks import with_quirks
 from tilecast.io.channels import Channels
+from tilecast.ops.operation import Operation
 from tilecast.placement.shapes import Shape
 
 
@@ -44,7 +46,7 @@ class Request:
 
         named = self.operation is not None
         book = get_casebook(self.operation) if named else min(CASEBOOKS.values(), key=misfit)
-        operation = book.operation.name
+        operation = book.name
         for name in (name for name in asked if name not in book.setting_names):
             owners = [key for key, other in CASEBOOKS.items() if name in other.setting_names]
             if not owners:
@@ -60,23 +62,30 @@ class Request:
     def job(self, inputs: Sequence[Array], physical: Shape) -> Job:
         """`inputs` hold the valid region; parameters may also be those of the physical shape."""
         book, x = self.casebook(len(inputs)), inputs[0]
-        operation = book.operation
+        operation = self._record(book)
         if operation.takes_format and self.format is None:
-            raise ArgumentError(f"{operation.name} needs the type of its result (format, or --to)")
-        settings = {o.name: o.parse(self.settings.get(o.name, o.default)) for o in book.options}
+            raise ArgumentError(f"{book.name} needs the type of its result (format, or --to)")
+        settings = {
+            option.name: option.parse(self.settings.get(option.name, option.default))
+            for option in (*book.general_options, *operation.options)
+        }
         if settings.get("rounding") is SpecialRounding.STOCHASTIC:
             raise ArgumentError("stochastic rounding has no one golden; use another mode")
         options = [settings[option.name] for option in operation.options]
         plan = operation.prepare(x.format, self.format, *options).plan
-        for option in (option for option in operation.options if settings[option.name] is None):
-            settings[option.name] = getattr(plan, option.name)
+        operation.check_shape(plan, x.shape)
+        # A device may also overrule what was given.
+        is_general = operation is book.operation
+        for name in (option.name for option in operation.options):
+            if settings[name] is None or not is_general:
+                settings[name] = getattr(plan, name, settings[name])
+        if "profile" in settings and not is_general:
+            settings["profile"] = ASCEND
 
         if self.format is not None and (asked := get_format(self.format)) != plan.destination:
-            raise ArgumentError(
-                f"{operation.name} of {x.format} gives {plan.destination}, not {asked}"
-            )
+            raise ArgumentError(f"{book.name} of {x.format} gives {plan.destination}, not {asked}")
         for other in (other.format for other in inputs if other.format != x.format):
-            raise ArgumentError(f"{operation.name} takes one type, not {x.format} and {other}")
+            raise ArgumentError(f"{book.name} takes one type, not {x.format} and {other}")
         operands = tuple(
             Array(_spread(operand.codes, x.shape, role), x.format)
             for operand, role in zip(inputs, book.roles, strict=True)
@@ -92,6 +101,17 @@ class Request:
             role = parameter.name.replace("_", " ")
             settings[parameter.name] = Array(_in_region(codes, x.shape, physical, role), fmt)
         return with_quirks(Job(book, operands, plan.destination, settings), self.quirks)
+
+    def _record(self, book: Casebook) -> Operation:
+        """The general record or the device's, which must have each option that was given."""
+        given = {name: x for name, x in self.settings.items() if not _is_off(name, x)}
+        if book.on_device is None or not ("device" in given or book.device_only):
+            for option in book.options[len(book.general_options) :]:
+                if option.name in given:
+                    raise ArgumentError(f"{option.name} needs a device (device, or --device)")
+            return book.operation
+        refuse_idle_options(book.operation, book.on_device, self.settings)
+        return book.on_device
 
 
 def get_pad(code: int, fmt: Format) -> int:

@@ -70,7 +70,7 @@ def load(
         valid: The corner of the shape that holds data; only that is returned.
         row_stride: Elements from the start of one stored row to the next.
         offset: Bytes to skip in a raw file. With a whole `shape`, more may follow the array.
-        layout: "ND" (the default), "DN", "NZ", "ZN", "ZZ" or "NZT". The result is always ND.
+        layout: "ND" (the default), "DN", "NZ", "ZN", "ZZ", "NZT" or "NN". The result is ND.
         fractal: The width of a fractal (16 for an accumulator), or its rows and columns.
         packing: Of a 4-bit type: "flat" (the default), "rows" or "unpacked".
         nibble_order: "low-first" (the default) or "high-first".

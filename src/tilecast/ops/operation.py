@@ -38,6 +38,8 @@ class Operation:
     parameters: tuple[Parameter, ...] = ()
     check: Callable[..., None] | None = None  # refuses operands that have no result
     needs_check: Callable[[Plan], bool] = lambda plan: True
+    # Refuses a plan and a shape for which taking each element alone would give wrong results.
+    check_shape: Callable[[Plan, tuple[int, ...]], None] = lambda plan, shape: None
     read: Callable[..., Sequence[Array]] | None = None  # the operands, by name; else `asarray`
     # The public function calls `prepared.enter(*operands, format, *options, *parameters,
     # element_flags, out)`, with the arguments as it got them.

@@ -9,6 +9,7 @@ from tilecast._support.arguments import get_switch
 from tilecast.control import get_rounding
 from tilecast.formats import Codes, Format
 from tilecast.plans.arithmetic import get_nan_rule
+from tilecast.plans.ascend.device import get_device
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,14 @@ SATURATE = switch(
 )
 FLUSH_SUBNORMALS = switch(
     "flush_subnormals", False, "Subnormal operands and results become zero.", "flushing", "gradual"
+)
+DEVICE = Option(
+    "device",
+    get_device,
+    "950",
+    "Follow the vendor's tile library on this chip, not the specification: 950, a2 or a3.",
+    "NAME",
+    "on the {}".format,
 )
 NAN = Option(
     "nan",

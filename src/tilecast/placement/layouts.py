@@ -19,6 +19,7 @@ class Layout(StrEnum):
     ZN = "ZN"  # fractals by rows, their contents by columns
     ZZ = "ZZ"  # both by rows
     NZT = "NZT"  # NZ of the transpose: ZN with the fractal turned, which is Ascend C's ZN
+    NN = "NN"  # both by columns, as the MX scales of a product's right operand lie
 
     @property
     def has_fractals(self) -> bool:
@@ -35,6 +36,7 @@ _AXIS_ORDER = {
     Layout.ZN: (0, 2, 3, 1),
     Layout.ZZ: (0, 2, 1, 3),
     Layout.NZT: (0, 2, 3, 1),
+    Layout.NN: (2, 0, 3, 1),
 }
 _BY_NAME = {layout.name: layout for layout in Layout} | {
     "RowMajor": Layout.ND,
@@ -44,6 +46,7 @@ _BY_NAME = {layout.name: layout for layout in Layout} | {
 }
 _FRACTAL_ROWS = 16
 _FRACTAL_ROW_BITS = 256
+_SCALE_FRACTAL_ROWS = 2  # hw-native-sys/pto-isa, MX_B_NN
 
 
 def get_layout(layout: LayoutLike) -> Layout:
@@ -56,16 +59,18 @@ def fractal_shape(layout: LayoutLike, bits: int, fractal: ShapeLike | None = Non
     layout = get_layout(layout)
     if not layout.has_fractals:
         if fractal is not None:
-            raise ArgumentError(f"the layout {layout} has no fractals; NZ, ZN, ZZ and NZT do")
+            raise ArgumentError(f"the layout {layout} has no fractals; NZ, ZN, ZZ, NZT and NN do")
         return (1, 1)
-    sides = parse_shape(_FRACTAL_ROW_BITS // bits if fractal is None else fractal, "fractal")
+    width = _SCALE_FRACTAL_ROWS if layout is Layout.NN else _FRACTAL_ROW_BITS // bits
+    sides = parse_shape(width if fractal is None else fractal, "fractal")
     if len(sides) not in (1, 2) or 0 in sides:
         raise ArgumentError(
             f"a fractal is a width such as 16, or rows and columns such as 16x2; got {fractal!r}"
         )
     if len(sides) == 2:
         return sides
-    return (sides[0], _FRACTAL_ROWS) if layout is Layout.NZT else (_FRACTAL_ROWS, sides[0])
+    is_turned = layout in (Layout.NZT, Layout.NN)
+    return (sides[0], _FRACTAL_ROWS) if is_turned else (_FRACTAL_ROWS, sides[0])
 
 
 def stored_shape(

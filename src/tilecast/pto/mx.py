@@ -12,17 +12,16 @@ from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format
 from tilecast.formats.blocks import HIF4, MXFP4, MXFP8_E4M3, BlockFormatLike, get_block_format
-from tilecast.formats.catalog import BF16, FP16, FP32, U8
+from tilecast.formats.catalog import BF16, FP16, U8
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.blocking import get_axis
 from tilecast.ops.blocks.quantize import quantize_blocks
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import typed_operand
+from tilecast.plans.ascend.blocks import MX_ALGORITHMS, MX_SOURCES
 from tilecast.plans.blocks import MxDialect, ScaleRule, resolve_block_conversion
 
-_SOURCES = {MXFP8_E4M3: (FP32, BF16, FP16), MXFP4: (BF16, FP16)}
-_ALGORITHMS = {"ocp": ScaleRule.FLOOR, "nv": ScaleRule.ASCEND}
 _CUBE_BLOCKS = 16
 
 
@@ -44,10 +43,10 @@ def mx_quantize(
         algorithm: "ocp", or "nv", which rounds the scale up.
     """
     fmt = get_block_format(format)
-    if fmt not in _SOURCES:
+    if fmt not in MX_SOURCES:
         hint = '; block_quantize(x, "hif4", scale_rule="pto") is its HiF4' if fmt == HIF4 else ""
         raise ArgumentError(f"PTO's MX formats are {MXFP8_E4M3} and {MXFP4}, not {fmt}{hint}")
-    rule, array = choose(algorithm, _ALGORITHMS, "algorithm"), _tile(x, _SOURCES[fmt])
+    rule, array = choose(algorithm, MX_ALGORITHMS, "algorithm"), _tile(x, MX_SOURCES[fmt])
     request = replace(resolve_block_conversion(array.format, fmt, None, rule), device=MxDialect.PTO)
     return quantize_blocks(array, request, axis, element_flags=element_flags)
 
@@ -58,7 +57,7 @@ def mx_maxima(x: Values, *, algorithm: str = "ocp", axis: int = -1) -> Array:
     It has the type of `x`, but "ocp" stores those of FP16 as BF16, cut toward zero.
     Magnitudes are compared as codes, so a NaN beats infinity.
     """
-    rule, array = choose(algorithm, _ALGORITHMS, "algorithm"), _tile(x, _SOURCES[MXFP8_E4M3])
+    rule, array = choose(algorithm, MX_ALGORITHMS, "algorithm"), _tile(x, MX_SOURCES[MXFP8_E4M3])
     fmt, axis = array.format, get_axis(axis, array.shape)
     magnitudes = array.codes & fmt.code_dtype.type((1 << fmt.bits - 1) - 1)
     starts = np.arange(0, array.shape[axis], MXFP8_E4M3.block_size)

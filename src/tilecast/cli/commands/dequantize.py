@@ -3,7 +3,7 @@
 from tilecast.cli.options import affine
 from tilecast.cli.options.files import Reading, Writing
 from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption
+from tilecast.cli.options.numeric import DeviceOption, FromOption, JsonOption, RoundingOption
 from tilecast.io.reading import open_source
 from tilecast.ops.quantize import DEQUANTIZE
 
@@ -21,6 +21,7 @@ def command(
     source: FromOption = None,
     given: affine.AffineOptions,
     rounding: RoundingOption = None,
+    device: DeviceOption = None,
     json: JsonOption = False,
     reading: Reading,
     writing: Writing,
@@ -28,7 +29,8 @@ def command(
     """Write (q - zero point) * multiplier as FP32, from S8 or U8, rounded once.
 
     The default rounding is RNE. To undo quantize, give the reciprocal of its multiplier.
+    With --device it is the tile library's TDEQUANT, from S8 or S16, which rounds twice.
     """
-    options = {"rounding": rounding}
+    options = {"rounding": rounding, "device": device}
     with open_source(input, source, reading) as q:
         affine.write_affine(DEQUANTIZE, q, None, options, given, output, writing, json)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tilecast.array import Array
-from tilecast.ascend.division import div, get_algo
+from tilecast.ascend.division import TDIV, div, get_algo
 from tilecast.cli.options.files import (
     FileOptions,
     Reading,
@@ -19,18 +19,20 @@ from tilecast.cli.options.files import (
     stream_files,
 )
 from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import JsonOption, RoundingOption
+from tilecast.cli.options.numeric import DeviceOption, JsonOption, RoundingOption
 from tilecast.cli.output import print_json, print_table
 from tilecast.control import get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format
-from tilecast.formats.catalog import U8
+from tilecast.formats.catalog import FORMATS, U8
 from tilecast.io.literals import parse_item
 from tilecast.io.options import ReadOptions
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader, array_source
 from tilecast.ops.arithmetic import divide
 from tilecast.ops.creation import from_codes
+from tilecast.ops.operands import same_format
+from tilecast.plans.ascend.device import Device, get_device
 
 EXAMPLES = """
 tilecast div 2^-130 2 --algo PRECISION_1ULP_FTZ_FALSE
@@ -67,6 +69,7 @@ def command(
         str | None,
         typer.Option("--algo", metavar="NAME", help="Divide as the device does, by this DivAlgo."),
     ] = None,
+    device: DeviceOption = None,
     no_ftz: Annotated[
         bool, typer.Option("--no-ftz", help="As compiled with --cce-ftz=false.")
     ] = False,
@@ -106,13 +109,18 @@ def command(
     ieee = algo is None
     if ieee and any((mask, no_ftz, precision_mode, saturate, revised_wrapper)):
         raise ArgumentError("the device's options need --algo, such as --algo INTRINSIC")
-    if not ieee and (rounding or flush_subnormals):
+    target = None if device is None else get_device(device)
+    if (target or not ieee) and (rounding or flush_subnormals):
         raise ArgumentError(
-            "--rounding and --flush-subnormals are for IEEE division, not for --algo"
+            "--rounding and --flush-subnormals are for IEEE division, not for --algo or --device"
         )
+    if target is Device.A2_A3 and not ieee:
+        raise ArgumentError("only the 950's Div has algos")
     mode, chosen = get_rounding(rounding), get_algo(0 if algo is None else algo)
 
     def operate(a: Array, b: Array, lanes: Array | None = None) -> Array:
+        if ieee and target:
+            return TDIV(same_format({"x": a, "y": b}, FORMATS), None, (target,))
         if ieee:
             return divide(a, b, rounding=mode, flush_subnormals=flush_subnormals)
         return div(a, b, chosen, mask=lanes, **switches)
@@ -120,7 +128,9 @@ def command(
     details: dict[str, object] = {"algo": chosen.name, **switches}
     how = chosen.name + ", ftz off" * no_ftz + ", precision mode" * precision_mode
     how += ", saturating" * saturate + ", revised wrapper" * revised_wrapper
-    if ieee:
+    if ieee and target:
+        details, how = {"algo": "TDIV", "device": str(target)}, f"TDIV on the {target}"
+    elif ieee:
         details = {"algo": "IEEE", "rounding": mode.name, "flush_subnormals": flush_subnormals}
         how = f"IEEE 754, {mode}{', flushing' * flush_subnormals}"
     if output is None:

@@ -7,7 +7,13 @@ import typer
 from tilecast.cli.options import affine
 from tilecast.cli.options.files import Reading, Writing
 from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import FromOption, JsonOption, RoundingOption, SaturateOption
+from tilecast.cli.options.numeric import (
+    DeviceOption,
+    FromOption,
+    JsonOption,
+    RoundingOption,
+    SaturateOption,
+)
 from tilecast.io.reading import open_source
 from tilecast.ops.quantize import QUANTIZE
 
@@ -28,6 +34,7 @@ def command(
     given: affine.AffineOptions,
     rounding: RoundingOption = None,
     saturate: SaturateOption = True,
+    device: DeviceOption = None,
     json: JsonOption = False,
     reading: Reading,
     writing: Writing,
@@ -35,7 +42,8 @@ def command(
     """Write round(x * multiplier + zero point) as S8 or U8, rounded once.
 
     The default rounding is RNE. NaN gives 0, and an infinity the end of the range.
+    With --device it is the tile library's TQUANT, which rounds each step to FP32.
     """
-    options = {"rounding": rounding, "saturate": saturate}
+    options = {"rounding": rounding, "saturate": saturate, "device": device}
     with open_source(input, source, reading) as x:
         affine.write_affine(QUANTIZE, x, to, options, given, output, writing, json)

@@ -1,5 +1,6 @@
 """The multiplier and the zero point on the command line, as numbers or per channel."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
 
@@ -32,7 +33,7 @@ _NUMBERS = {
         "K",
         "A positive number, rounded to FP32, or an FP32 code such as 0x3f800000. Default: 1.",
     ),
-    "zero_point": (int, "Z", "It must fit the 8-bit type. Default: 0."),
+    "zero_point": (str, "Z", "It must fit the 8-bit type; with --device, any FP32. Default: 0."),
 }
 
 
@@ -61,8 +62,10 @@ class _AffineGroup(Group):
 
     def collect(self, kind: Any, given: dict[str, Any]) -> Affine:
         parameters = {name: given[name] for name in _NUMBERS if given[name] is not None}
-        if "multiplier" in parameters:
-            parameters["multiplier"] = read_multiplier(given["multiplier"])
+        for name, text in parameters.items():
+            with naming(f"{_flag(name)} {text[:40]!r}"):
+                is_whole = name == "zero_point" and re.fullmatch(r"[+-]?\d{1,9}", text)
+                parameters[name] = int(text) if is_whole else _fp32(text)
         for name in (name for name in _NUMBERS if given[f"{name}_file"] is not None):
             if name in parameters:
                 raise ArgumentError(f"give {_flag(name)} or {_flag(name)}-file, not both")
@@ -73,9 +76,16 @@ class _AffineGroup(Group):
 AffineOptions = Annotated[Affine, _AffineGroup()]
 
 
+def _fp32(text: str) -> Array:
+    number = from_codes(parse_item(text, FP32), FP32)
+    if int(number.codes) & 0x7FFFFFFF > FP32.max_code:
+        raise ArgumentError(f"it must be finite in FP32, not {number.item()}")
+    return number
+
+
 def read_multiplier(text: str) -> Array:
     with naming(f"--multiplier {text[:40]!r}"):
-        multiplier = from_codes(parse_item(text, FP32), FP32)
+        multiplier = _fp32(text)
         multiplier_codes(multiplier)
     return multiplier
 
@@ -93,6 +103,10 @@ def write_affine(
     """Writes the result of quantize or dequantize, and prints its summary."""
     given.refuse_idle_axis()
     refuse_overwriting(output, given.files)
+    if options["device"] is not None:
+        from tilecast.ascend.records import device_record
+
+        operation = device_record(operation, options)
     values = [options[option.name] for option in operation.options]
     plan = operation.prepare(source.format, format, *values).plan
     details: dict[str, object] = {"input": source.name, "from": source.format.name}
@@ -113,8 +127,9 @@ def write_affine(
             details[f"{name}_code"] = fmt.hex(int(number.codes))
             words[-1] += f" ({details[f'{name}_code']})"
     for option in operation.options:
-        value = getattr(plan, option.name)
-        details[option.name] = getattr(value, "name", value)
+        value = getattr(plan, option.name, None)
+        value = option.parse(options[option.name]) if value is None else value
+        details[option.name] = value if isinstance(value, bool) else str(value)
         words.append(option.describe(value))
 
     def compute(x: Array, *parameters: Array) -> Array:

@@ -27,7 +27,7 @@ _HELP = {
     "valid": ("SHAPE", "The corner of the shape that holds data, such as 4x65."),
     "row_stride": ("N", "Elements from the start of one stored row to the next."),
     "offset": ("BYTES", "Where the data starts in a raw file."),
-    "layout": ("NAME", "ND (the default), DN, NZ, ZN, ZZ or NZT."),
+    "layout": ("NAME", "ND (the default), DN, NZ, ZN, ZZ, NZT or NN."),
     "fractal": ("SIZE", "A fractal's width (16 for an accumulator), or its shape, such as 16x2."),
     "packing": ("HOW", "Of 4-bit types: flat (the default), rows or unpacked."),
     "nibble_order": ("ORDER", "low-first (the default) or high-first."),

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from tilecast.ops.convert import PROFILE
-from tilecast.ops.options import ROUNDING, SATURATE, Option
+from tilecast.ops.options import DEVICE, ROUNDING, SATURATE, Option
 
 
 def declare(option: Option, note: str = "") -> Any:
@@ -36,4 +36,5 @@ ProfileOption = Annotated[str, declare(PROFILE)]
 # Blocks and scaled types refuse these two, and so need to know whether they were given.
 OptionalSaturateOption = Annotated[bool | None, declare(SATURATE)]
 OptionalProfileOption = Annotated[str | None, declare(PROFILE)]
+DeviceOption = Annotated[str | None, declare(DEVICE)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

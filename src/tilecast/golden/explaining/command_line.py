@@ -42,7 +42,7 @@ def changed_options(before: Job, after: Job, storage: Settings) -> tuple[str, ..
 
 
 def reproducing_command(job: Job, origin: Origin, storage: Settings, pad: int) -> str:
-    operation, settings = job.book.operation, _settings(job)
+    operation, settings = job.operation, _settings(job)
     unneeded = [option.name for option in job.book.options if not job.needs(option)]
     unneeded += [x.name for x in operation.parameters if _is_default(job[x.name], x.default)]
     settings = {name: value for name, value in settings.items() if name not in unneeded}
@@ -52,7 +52,7 @@ def reproducing_command(job: Job, origin: Origin, storage: Settings, pad: int) -
     paths = ["./" * path.startswith("-") + path for path in origin.paths]
     if job.quirks or pad or job.book.command is None:
         start = ["generate", _unused_name("reproduced", paths), *_words({"input": paths})]
-        start += ["--op", operation.name] * (operation.name not in ("convert", "divide"))
+        start += ["--op", job.book.name] * (job.book.name not in ("convert", "divide"))
         settings["quirk"] = [cause.name for cause in job.quirks]
         files |= {"pad": job.destination.hex(pad)} if pad else {}
     else:

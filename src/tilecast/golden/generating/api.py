@@ -60,7 +60,8 @@ def generate(
         quirks: Departures from the reference that the golden should have, as `explain` names them.
         pad: The code that the golden has outside the valid region.
         block_options: axis, block_size, scale_rule and tensor_scale, as for `block_quantize`; and
-            any other option of the operation, such as `nan` for maximum.
+            any other option of the operation, such as `nan` for maximum. With `device` ("950",
+            "a2" or "a3") the golden is that of the vendor's tile library, block formats included.
     """
     options = {"rounding": rounding, "saturate": saturate, "profile": profile, "algo": algo}
     options |= {"multiplier": multiplier, "zero_point": zero_point, **block_options}

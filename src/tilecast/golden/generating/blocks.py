@@ -14,11 +14,13 @@ from tilecast.golden.operations.streams import Dice
 from tilecast.golden.request import Request
 from tilecast.io.blocks import open_block_sink
 from tilecast.io.options import WriteOptions
-from tilecast.ops.blocks import BlockArray, block_quantize
+from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.blocking import Blocking, get_axis
+from tilecast.ops.blocks.quantize import quantize_blocks
+from tilecast.plans.ascend.blocks import blocks_on_device
 from tilecast.plans.blocks import resolve_block_conversion
 
-_OPTIONS = ("rounding", "axis", "block_size", "scale_rule", "tensor_scale")
+_OPTIONS = ("rounding", "axis", "block_size", "scale_rule", "tensor_scale", "device")
 _IMPLIED = (("operation", "convert"), ("saturate", True))
 
 
@@ -33,6 +35,7 @@ def block_case(
     request = resolve_block_conversion(
         x.format, fmt, options.get("block_size"), options.get("scale_rule"), options.get("rounding")
     )
+    request = blocks_on_device(request, x.format, options.get("device"))
     if request.rounding is SpecialRounding.STOCHASTIC:
         raise ArgumentError("stochastic rounding has no one golden; use another mode")
     if seed is not None:
@@ -42,8 +45,10 @@ def block_case(
         axis = get_axis(options.get("axis", -1), x.shape)
         size = request.block_size
         x = Array(block_inputs(x.format, fmt, x.shape, axis, size, Dice(seed)), x.format)
-    how = f"{request.rounding} (blocks of {request.block_size}, scale rule {request.scale_rule})"
-    return x, block_quantize(x, fmt, **options), how
+    how = f"blocks of {request.block_size}, scale rule {request.scale_rule}"
+    how = f"{request.rounding} ({how}{', on the 950' * bool(request.device)})"
+    blocks = quantize_blocks(x, request, options.get("axis", -1), None, options.get("tensor_scale"))
+    return x, blocks, how
 
 
 def write_blocks(

@@ -65,6 +65,9 @@ def setting(name: str, text: str, topics: str, applies: Test = always, **changes
 
     def is_new(job: Job) -> bool:
         present = {**job.settings, "destination": job.destination}
+        if job.operation is not job.book.operation:  # a device has options of its own
+            present = {x.name: job[x.name] for x in job.operation.options if x.name != "device"}
+            present |= {"destination": job.destination}
         if not (changes.keys() <= present.keys() and applies(job)):
             return False
         return any(present[key] != new for key, new in changes.items())
@@ -76,7 +79,10 @@ def causes_for(job: Job) -> list[Cause]:
     """Those that are not in force, and that do not contradict a quirk that is."""
     listed = job.book.causes
     taken = {topic for cause in job.quirks if cause in listed for topic in cause.topics.split()}
-    return [c for c in listed if c.applies(job) and not taken.intersection(c.topics.split())]
+    found = [c for c in listed if c.applies(job) and not taken.intersection(c.topics.split())]
+    if job.operation is job.book.operation:
+        return found
+    return [c for c in found if c.change is None or c.change(job).is_offered()]
 
 
 def loses(hop: Format, job: Job) -> bool:

@@ -240,6 +240,8 @@ _CAUSES = (
             and job.source in (catalog.FP32, catalog.FP16),
             rounding=SpecialRounding.HYBRID, profile=ASCEND),
     *causes.SATURATION,
+    setting("staged", "TCVT takes its longer route", "route", staged=True),
+    setting("no-staged", "TCVT is one instruction", "route", staged=False),
     *(setting(f"profile-{name}", f"the profile {name}'s rules for NaN and infinity", "profile",
               _has_plain_mode, profile=profile)
       for name, profile in PROFILES.items()),

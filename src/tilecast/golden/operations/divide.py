@@ -19,6 +19,7 @@ from tilecast.golden.operations.points import special_codes
 from tilecast.golden.operations.streams import BATCH, Dice, Integers, crossed, interleaved, take
 from tilecast.ops.arithmetic import DIVIDE
 from tilecast.ops.options import Option
+from tilecast.plans.ascend.device import Device
 
 
 def _inputs(job: Job, dice: Dice) -> Codes:
@@ -128,6 +129,8 @@ def _by_algo(job: Job) -> Array:
 
     if job["flush_subnormals"] or job.rounding is not Rounding.RNE:
         raise ArgumentError("an algo decides rounding and flushing itself; drop those options")
+    if job.settings.get("device") is Device.A2_A3:
+        raise ArgumentError("only the 950's Div has algos")
     return div(job.inputs[0], job.inputs[1], algo=job["algo"])
 
 

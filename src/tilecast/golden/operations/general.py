@@ -60,7 +60,8 @@ def _under_each_cause(job: Job, pool: Codes) -> list[Array]:
     """The right results first. The job's own options play no part."""
     if job.source.is_integer and job.destination.is_integer:
         return []
-    defaults = {option.name: option.parse(option.default) for option in job.book.options}
+    options = (*job.book.general_options, *job.operation.options)
+    defaults = {x.name: x.parse(x.default) for x in options if x.name != "device"}
     inputs = tuple(Array(column, job.source) for column in pool.T.copy())
     plain = job.select(lambda values: np.resize(values, len(pool))).but(**defaults)
     plain = replace(plain, inputs=inputs, quirks=())

@@ -5,6 +5,7 @@ an input for each element.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tilecast.array import Array
 from tilecast.control import Rounding
 from tilecast.formats import Codes, Format
 from tilecast.formats.catalog import BF16, FP16, FP32, S8, S16, TF32, U8
-from tilecast.golden.elements import Mask
+from tilecast.golden.elements import Mask, differs
 from tilecast.golden.job import Casebook, Job, run
 from tilecast.golden.memo import add, convert, divide, multiply
 from tilecast.golden.operations import causes
@@ -36,15 +37,38 @@ _ONE = Array(np.array(0x3F800000, np.uint32), FP32)
 
 def _inputs(job: Job, dice: Dice) -> Codes:
     source = job.source
+    aimed = _in_general(job)
     multipliers, zero_points = (
         np.broadcast_to(each, job.x.shape).reshape(-1)
-        for each in (job["multiplier"].codes, _offsets(job))
+        for each in (aimed["multiplier"].codes, _offsets(aimed))
     )
     aims = take(_aims(source, job.destination, dice), multipliers.size)
     pieces = (slice(start, start + _PIECE) for start in range(0, len(aims), _PIECE))
     return np.concatenate(
         [_solve(aims[at], source, multipliers[at], zero_points[at]) for at in pieces]
     )
+
+
+def _in_general(job: Job) -> Job:
+    """With the nearest parameters that `quantize` takes. A device takes any FP32 values."""
+    if job.operation is QUANTIZE:
+        return job
+    factors = np.clip(job["multiplier"].codes & 0x7FFFFFFF, 1, FP32.max_code).astype(np.uint32)
+    offsets = convert(job["zero_point"], job.destination, saturate=True)
+    return job.but(multiplier=Array(np.asarray(factors), FP32), zero_point=offsets)
+
+
+def _if_general(cause: Cause) -> Cause:
+    """Faults in the parameters are modelled for those that `quantize` takes."""
+
+    def applies(job: Job) -> bool:
+        if job.operation is not QUANTIZE:
+            for name, nearest in _in_general(job).parameters.items():
+                if differs(rounded(FP32, nearest), rounded(FP32, job[name]).codes).any():
+                    return False
+        return bool(cause.applies(job))
+
+    return replace(cause, applies=applies)
 
 
 def _aims(source: Format, destination: Format, dice: Dice) -> Iterator[Integers]:
@@ -213,14 +237,11 @@ def _has_offset(job: Job) -> bool:
 
 
 def _offset_has_top_bit(job: Job) -> bool:
-    return job["saturate"] and bool((job["zero_point"].codes & 0x80).any())
+    return job["saturate"] and bool((_offsets(job) & 0x80).any())
 
 
 # fmt: off
-_CAUSES = (
-    *causes.MODES,
-    *causes.SATURATION,
-    *causes.FLUSHES,
+_OWN_CAUSES = (
     Cause("narrow-range", "the lowest code is not used, as in a clamp to -127..127", "saturation",
           lambda job: job["saturate"], _narrow_range),
     Cause("unsigned-result", "the result has the other signedness, with the same zero point byte",
@@ -262,4 +283,5 @@ _CAUSES = (
           lambda job: _offset_has_top_bit(job) and job.destination == S8, _misread_zero_point(9)),
 )
 # fmt: on
+_CAUSES = (*causes.MODES, *causes.SATURATION, *causes.FLUSHES, *map(_if_general, _OWN_CAUSES))
 CASEBOOK = Casebook(QUANTIZE, _inputs, _CAUSES, _is_tie, command="quantize")

@@ -46,6 +46,6 @@ def _find(name: str, job: Job) -> Cause:
     accepted = [key for key, cause in known.items() if cause.step and cause.applies(job)]
     accepted += [f"nan={fmt.hex(fmt.canonical_nan)}"] if fmt.canonical_nan else []
     raise ArgumentError(
-        f"{job.book.operation.name} from {job.source} to {fmt} with these settings has no quirk "
+        f"{job.book.name} from {job.source} to {fmt} with these settings has no quirk "
         f"{name!r}; it has {', '.join(accepted) or 'none'}"
     )

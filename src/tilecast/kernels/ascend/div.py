@@ -12,6 +12,7 @@ from tilecast.control import Flags, Rounding
 from tilecast.engine import Kernel, Lanes, Mask, Port, where
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import FP16
+from tilecast.kernels.arithmetic import DIVIDE, arithmetic_kernel
 from tilecast.kernels.convert import port
 from tilecast.kernels.core.arithmetic import divide
 from tilecast.kernels.core.floats import pack_float
@@ -20,6 +21,7 @@ from tilecast.kernels.core.number import UNDERFLOW, Number
 from tilecast.kernels.core.rounding import round_off
 from tilecast.kernels.core.unpack import unpack
 from tilecast.kernels.core.unrounded import ratio
+from tilecast.plans.arithmetic import Arithmetic
 
 
 class DivPath(enum.Enum):
@@ -47,6 +49,15 @@ def reg_div_kernel(fmt: BinaryFormat, path: DivPath, saturate: bool) -> Kernel:
         return where(inactive, 0, codes), where(inactive, 0, flags)
 
     return Kernel(body, [port(fmt), port(fmt), Port(8)], [port(fmt)])
+
+
+@cache
+def tdiv_kernel(plan: Arithmetic) -> Kernel:
+    fmt = plan.source
+    if not plan.flush_subnormals:
+        return arithmetic_kernel(DIVIDE, plan)
+    masked = reg_div_kernel(fmt, DivPath.CORE, False)
+    return Kernel(lambda a, b: masked.body(a, b, a.like(1)), [port(fmt)] * 2, [port(fmt)])
 
 
 def _as_device_writes(codes: Lanes, fmt: BinaryFormat, saturate: bool) -> Lanes:

@@ -1,5 +1,6 @@
 """Quantizing an array in blocks."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ def quantize_slab(
 ) -> BlockArray:
     """Quantizes the values of one slab as they would be in the whole array."""
     options = request.format, request.block_size, request.scale_rule, request.rounding
-    request = resolve_block_conversion(values.format, *options)
+    request = replace(request, source=resolve_block_conversion(values.format, *options).source)
     seed = None if seed is None else seed_from(seed, slab.first)
     return quantize_blocks(values, request, axis, seed, tensor_scale, element_flags)
 

@@ -4,7 +4,7 @@ from tilecast._support.arguments import alternatives, choose, plain_name
 from tilecast.control import RoundingLike, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
-from tilecast.formats.catalog import E4M3, E5M2, FP16, FP32, HIF8, S4X2, S8, S16, S32, U8
+from tilecast.formats.catalog import BF16, E4M3, E5M2, FP16, FP32, HIF8, S4X2, S8, S16, S32, U8
 from tilecast.plans.ascend.device import Device
 from tilecast.plans.ascend.routine import Instruction, Routine, Step, arithmetic_routine
 
@@ -79,9 +79,10 @@ def resolve_tquant(source: Format, format: FormatLike, device: Device) -> Routin
     """Source: hw-native-sys/pto-isa, include/pto/npu/a2a3/TQuant.hpp and a5/TQuant.hpp.
 
     The library goes on from S32 through FP16, which changes only values that are clamped anyway.
+    FP16 and BF16 are widened first, as a kernel has to.
     """
     fmt = get_format(format)
-    if source != FP32 or fmt not in (S8, U8):
+    if source not in (FP32, FP16, BF16) or fmt not in (S8, U8):
         raise ArgumentError(f"the {device}'s TQUANT takes FP32 to S8 or U8, not {source} to {fmt}")
     return arithmetic_routine(source, [_TIMES_SCALE, *[_PLUS_OFFSET] * (fmt == U8)], 2, fmt)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilecast._support.escaping import printable
-from tilecast.cli.commands.convert.request import Request
+from tilecast.cli.commands.convert.request import Request, refuse
 from tilecast.cli.output import print_json, progress
 from tilecast.control import Flags, get_rounding, get_seed
 from tilecast.errors import ArgumentError, FileError
@@ -18,6 +18,7 @@ from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink, refuse_overwriting
 from tilecast.ops.blocks.blocking import Blocking, get_axis
 from tilecast.placement.shapes import spell_shape
+from tilecast.plans.ascend.blocks import blocks_on_device
 from tilecast.plans.blocks import resolve_block_conversion
 from tilecast.plans.conversion import TEXT_TO_FP64
 
@@ -31,6 +32,9 @@ def convert_blocks(request: Request) -> None:
         )
     if request.profile is not None:
         raise ArgumentError("block formats take no --profile; --scale-rule chooses the algorithm")
+    refuse(request.some("staged"), "goes with an element type")
+    if source:
+        refuse(request.some("device"), f"does not apply to reading {source}, which has one meaning")
     if destination and request.saturate is False:
         raise ArgumentError(
             f"--no-saturate does not apply to {destination}, which always saturates"
@@ -51,6 +55,7 @@ def convert_blocks(request: Request) -> None:
         print_json({"output": request.output, "files": files, "input": request.input, **facts})
         return
     rule = f", scale rule {facts['scale_rule']}" if destination else ""
+    rule += ", on the 950" * ("device" in facts)
     print(
         printable(
             f"{', '.join(map(str, outputs))}: {spell_shape(facts['shape'])} {facts['format']} from "
@@ -67,6 +72,7 @@ def _quantize(request: Request, fmt: BlockFormat, axis: int) -> dict[str, Any]:
         conversion = resolve_block_conversion(
             source.format, fmt, request.block_size, request.scale_rule, request.rounding
         )
+        conversion = blocks_on_device(conversion, source.format, request.device)
         get_seed(request.seed, conversion.rounding)
         _refuse_empty(source)
         blocking = Blocking(source.shape, get_axis(axis, source.shape), conversion.block_size)
@@ -83,6 +89,7 @@ def _quantize(request: Request, fmt: BlockFormat, axis: int) -> dict[str, Any]:
     facts.update(
         scale_rule=conversion.scale_rule, rounding=conversion.rounding.name, seed=request.seed
     )
+    facts |= {"device": "950"} if conversion.device else {}
     return {**facts, "tensor_scale": None if tensor_scale is None else tensor_scale.item()}
 
 

@@ -9,6 +9,8 @@ from tilecast.formats.blocks import ACCEPTED_BLOCK_FORMATS
 from tilecast.formats.catalog import FP64
 from tilecast.io.converting import piece_converter
 from tilecast.io.reading import open_source
+from tilecast.ops.convert import CONVERT
+from tilecast.plans.ascend.device import get_device
 from tilecast.plans.conversion import TEXT_TO_FP64, Conversion, resolve_conversion
 
 
@@ -20,6 +22,10 @@ def convert_elements(request: Request) -> None:
     of_blocks = request.some("axis", "block_size", "scale_rule", "tensor_scale")
     of_blocks |= {f"scale_{name}": x for name, x in vars(request.scale_file).items()}
     refuse(of_blocks, "goes with a block format, such as mxfp4")
+    if request.device is not None:
+        _convert_on_device(request, destination)
+        return
+    refuse(request.some("staged"), "goes with --device")
 
     def plan(origin: Format) -> Conversion:
         profile = "pto" if request.profile is None else request.profile
@@ -47,4 +53,24 @@ def convert_elements(request: Request) -> None:
     }
     how = f"from {origin}, {conversion.rounding}{', saturating' * conversion.saturate}"
     how += f", profile {conversion.profile.name}"
+    print_summary(request.output, result, how, details, request.json)
+
+
+def _convert_on_device(request: Request, destination: Format) -> None:
+    from tilecast.ascend.records import device_record
+
+    refuse(request.some("seed"), "goes with stochastic rounding, which no device has")
+    record = device_record(CONVERT, request.some("profile"))
+    options = [getattr(request, option.name) for option in record.options]
+    with open_source(request.input, request.source, request.reading) as source:
+        plan = record.prepare(source.format, destination, *options).plan
+        record.check_shape(plan, source.shape)
+        result = stream_files(
+            lambda x: record([x], destination, options), [source], request.output, request.writing
+        )
+    device, is_staged = str(get_device(str(request.device))), len(plan.steps) > 1
+    details = {"input": request.input, "from": source.format.name, "rounding": plan.rounding.name}
+    details |= {"saturate": plan.saturate, "device": device, "staged": is_staged}
+    how = f"from {source.format}, {plan.rounding}{', saturating' * plan.saturate}"
+    how += f"{', staged' * is_staged}, on the {device}"
     print_summary(request.output, result, how, details, request.json)

@@ -29,6 +29,7 @@ from tilecast.cli.options.checkpoint import (
 from tilecast.cli.options.files import Reading, Writing
 from tilecast.cli.options.numeric import (
     AxisOption,
+    DeviceOption,
     FromOption,
     JsonOption,
     OptionalProfileOption,
@@ -61,6 +62,11 @@ class Request:
     rounding: RoundingOption = None
     saturate: OptionalSaturateOption = None
     profile: OptionalProfileOption = None
+    device: DeviceOption = None
+    staged: Annotated[
+        bool | None,
+        typer.Option("--staged/--no-staged", help="With --device: TCVT's longer route."),
+    ] = None
     seed: SeedOption = None
     axis: AxisOption = None
     block_size: BlockSizeOption = None
@@ -100,7 +106,7 @@ class Request:
         of_files = {
             prefix + name: x for prefix, group in groups.items() for name, x in vars(group).items()
         }
-        return {"from": self.source, "tensor_scale": self.tensor_scale, **of_files}
+        return {"from": self.source, **self.some("tensor_scale", "device", "staged"), **of_files}
 
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:
