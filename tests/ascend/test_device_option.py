@@ -33,6 +33,7 @@ CASES = {
         lambda q: ascend.tdequant(q, 0.3, 0.1)
     ),
     "divide --from fp32 --device 950": ascend.div,
+    "divide --from fp16 --device 950 --high-precision": lambda a, b: ascend.div(a, b, ftz=False),
     "divide --from fp16 --device a2": tc.divide,
     "divide --from s32 --device 950": tc.divide,
 }

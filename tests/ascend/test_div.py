@@ -8,6 +8,7 @@ from support.softfloat import hard_pairs
 import tilecast as tc
 from tilecast.ascend import DivAlgo, div
 from tilecast.exact import ascend as exact
+from tilecast.exact.ascend import tdiv as tdiv_twin
 
 WRAPPED, FLUSHED = "PRECISION_1ULP_FTZ_FALSE", "PRECISION_1ULP_FTZ_TRUE"
 
@@ -180,3 +181,26 @@ def test_only_fp16_saturates():
 def test_refuses(x, options, message):
     with pytest.raises(tc.Error, match=message):
         div(x, 1, **options)
+
+
+def test_tdiv_worked_values():
+    tiny = np.float16([2**-14]), np.float16([4])
+    assert tc.ascend.tdiv(*tiny).item() == 0
+    assert tc.ascend.tdiv(*tiny, high_precision=True).item() == 2**-16
+    assert tc.ascend.tdiv(*tiny, device="a2").item() == 2**-16
+    assert tc.ascend.tdiv([2.0**-126], 4, high_precision=True).item() == 0
+    a, b = np.int64([-(2**63), -7, 7]), np.int64([-1, 3, 0])
+    assert tc.ascend.tdiv(a, b).tolist() == [-(2**63), -2, 0]
+    with pytest.raises(tc.ArgumentError, match="zero"):
+        tc.ascend.tdiv(np.int32([7]), np.int32([0]))
+
+
+@pytest.mark.parametrize("request_", ["fp32 950", "fp16 950", "fp16 a2", "u64 950", "s16 950"])
+def test_tdiv_equals_its_twin(engine, request_):
+    fmt, device = request_.split()
+    a, b = tc.golden.generate(fmt, operation="divide", shape=200).inputs
+    b.codes[:2] *= fmt == "s16"
+    options = {"high_precision": True, "device": device}
+    rows = zip(a.codes.tolist(), b.codes.tolist(), strict=True)
+    expected = [tdiv_twin(*row, fmt, **options) for row in rows]
+    assert tc.ascend.tdiv(a, b, **options).codes.tolist() == expected

@@ -164,8 +164,7 @@ def test_dynamic_block_quant_types_and_blocks():
 
 def test_tdiv_types():
     def run(device, fmt):
-        operands = [tc.convert([x], fmt) for x in (6, 2)]
-        return tc.golden.generate(operation="divide", inputs=operands, device=device).golden.item()
+        return ascend.tdiv(tc.convert(6, fmt), tc.convert(2, fmt), device=device).item()
 
     offered = {"a2": "FP32 FP16", "950": "FP32 FP16 S64 U64 S32 U32 S16 U16"}
     assert results(run, offered, [fmt.name for fmt in tc.FORMATS]) == {

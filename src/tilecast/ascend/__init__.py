@@ -16,7 +16,7 @@ from tilecast.ascend.quant_param import (
     unpack_quant_param,
 )
 from tilecast.ascend.status import Status, StatusError
-from tilecast.ascend.tile_library import tcvt, tdequant, tquant
+from tilecast.ascend.tile_library import tcvt, tdequant, tdiv, tquant
 
 __all__ = [
     "DivAlgo",
@@ -37,6 +37,7 @@ __all__ = [
     "quantize",
     "tcvt",
     "tdequant",
+    "tdiv",
     "tquant",
     "trans_quant_param",
     "trans_quant_param_v1",

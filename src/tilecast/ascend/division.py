@@ -4,24 +4,20 @@ Source: hicann/asc-devkit, dav_3510/kernel_reg_compute_vec_binary_impl.h, and it
 """
 
 import enum
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tilecast._support.arguments import alternatives, choose, get_switch
 from tilecast.array import Array, stored_codes
-from tilecast.ascend.routines import DEVICE
 from tilecast.engine import Operand
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import FP16, FP32
-from tilecast.kernels.ascend.div import DivPath, reg_div_kernel, tdiv_kernel
-from tilecast.ops.arithmetic import DIVIDE
+from tilecast.kernels.ascend.div import DivPath, reg_div_kernel
 from tilecast.ops.creation import Values
 from tilecast.ops.elementwise import apply
 from tilecast.ops.operands import same_format
-from tilecast.plans.ascend.division import resolve_tdiv
 
 
 class DivAlgo(enum.IntEnum):
@@ -36,8 +32,6 @@ class DivAlgo(enum.IntEnum):
 
 
 _ONE_ULP = (DivAlgo.INTRINSIC, DivAlgo.PRECISION_1ULP_FTZ_TRUE, DivAlgo.PRECISION_1ULP_FTZ_FALSE)
-# What the tile library's TDIV issues by default.
-TDIV = replace(DIVIDE, options=(DEVICE,), resolve=resolve_tdiv, kernel=tdiv_kernel)
 
 
 def div(

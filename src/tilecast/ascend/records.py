@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilecast.ascend.casts import CAST
-from tilecast.ascend.division import TDIV
-from tilecast.ascend.tile_library import TCVT, TDEQUANT, TQUANT
+from tilecast.ascend.tile_library import TCVT, TDEQUANT, TDIV, TQUANT
 from tilecast.errors import ArgumentError
 from tilecast.ops.operation import Operation
 

@@ -1,5 +1,6 @@
-"""TCVT, TQUANT and TDEQUANT as PTO's tile library computes them, which is not as PTO specifies."""
+"""TCVT, TQUANT, TDEQUANT and TDIV as PTO's tile library computes them, not as PTO specifies."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,15 @@ from tilecast.control import RoundingLike
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, FP32, S8, S16, U8
+from tilecast.kernels.ascend.div import tdiv_kernel
 from tilecast.kernels.ascend.routine import routine_kernel
+from tilecast.ops.arithmetic import DIVIDE
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import typed_operand
 from tilecast.ops.operation import Operation
-from tilecast.ops.options import Option
+from tilecast.ops.options import Option, switch
 from tilecast.plans.ascend.affine import resolve_tdequant, resolve_tquant
+from tilecast.plans.ascend.division import TileDivision
 from tilecast.plans.ascend.routine import Cast
 from tilecast.plans.ascend.tcvt import resolve_tcvt
 
@@ -54,6 +58,17 @@ TCVT = Operation(
 )
 TQUANT = affine_record("tquant", (DEVICE,), resolve_tquant, takes_format=True)
 TDEQUANT = affine_record("tdequant", (DEVICE,), resolve_tdequant, takes_format=False)
+_HIGH_PRECISION = switch(
+    "high_precision", False, "With --device: TDIV's HIGH_PRECISION.", "high precision", "default"
+)
+TDIV = replace(
+    DIVIDE,
+    options=(_HIGH_PRECISION, DEVICE),
+    resolve=TileDivision,
+    kernel=tdiv_kernel,
+    exact="tilecast.exact.ascend:tdiv",
+    needs_check=lambda plan: plan.source.is_integer and plan.source.bits < 64,
+)
 
 
 def tcvt(
@@ -136,6 +151,26 @@ def tdequant(
     array = typed_operand(q, "q", (S16, S8))
     parameters = _per_row(scale, "scale", array), _per_row(offset, "offset", array)
     return TDEQUANT([array], None, (device,), parameters, element_flags, out)
+
+
+def tdiv(
+    a: Values,
+    b: Values,
+    *,
+    high_precision: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """The library's TDIV, with the hardware's division taken as correctly rounded.
+
+    Args:
+        a, b: FP32 or FP16, whose subnormals the 950 flushes. On the 950 also integers of 16 to 64
+            bits, whose quotient is truncated; a 64-bit one divided by zero gives 0.
+        high_precision: DivAlgorithm::HIGH_PRECISION, with which the 950 keeps FP16 subnormals.
+        device: "950", "a2" or "a3".
+    """
+    return TDIV.prepared.enter(a, b, None, high_precision, device, element_flags, out)
 
 
 def _per_row(values: Values, name: str, x: Array) -> Array:

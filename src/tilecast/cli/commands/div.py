@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from tilecast.array import Array
-from tilecast.ascend.division import TDIV, div, get_algo
+from tilecast.ascend.division import div, get_algo
+from tilecast.ascend.tile_library import tdiv
 from tilecast.cli.options.files import (
     FileOptions,
     Reading,
@@ -24,14 +25,13 @@ from tilecast.cli.output import print_json, print_table
 from tilecast.control import get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format
-from tilecast.formats.catalog import FORMATS, U8
+from tilecast.formats.catalog import U8
 from tilecast.io.literals import parse_item
 from tilecast.io.options import ReadOptions
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader, array_source
 from tilecast.ops.arithmetic import divide
 from tilecast.ops.creation import from_codes
-from tilecast.ops.operands import same_format
 from tilecast.plans.ascend.device import Device, get_device
 
 EXAMPLES = """
@@ -70,6 +70,9 @@ def command(
         typer.Option("--algo", metavar="NAME", help="Divide as the device does, by this DivAlgo."),
     ] = None,
     device: DeviceOption = None,
+    high_precision: Annotated[
+        bool, typer.Option("--high-precision", help="With --device: TDIV's HIGH_PRECISION.")
+    ] = False,
     no_ftz: Annotated[
         bool, typer.Option("--no-ftz", help="As compiled with --cce-ftz=false.")
     ] = False,
@@ -114,13 +117,15 @@ def command(
         raise ArgumentError(
             "--rounding and --flush-subnormals are for IEEE division, not for --algo or --device"
         )
+    if high_precision and not (ieee and target):
+        raise ArgumentError("--high-precision is for TDIV: it needs --device, and no --algo")
     if target is Device.A2_A3 and not ieee:
         raise ArgumentError("only the 950's Div has algos")
     mode, chosen = get_rounding(rounding), get_algo(0 if algo is None else algo)
 
     def operate(a: Array, b: Array, lanes: Array | None = None) -> Array:
         if ieee and target:
-            return TDIV(same_format({"x": a, "y": b}, FORMATS), None, (target,))
+            return tdiv(a, b, high_precision=high_precision, device=str(target))
         if ieee:
             return divide(a, b, rounding=mode, flush_subnormals=flush_subnormals)
         return div(a, b, chosen, mask=lanes, **switches)
@@ -129,7 +134,8 @@ def command(
     how = chosen.name + ", ftz off" * no_ftz + ", precision mode" * precision_mode
     how += ", saturating" * saturate + ", revised wrapper" * revised_wrapper
     if ieee and target:
-        details, how = {"algo": "TDIV", "device": str(target)}, f"TDIV on the {target}"
+        details = {"algo": "TDIV", "device": str(target), "high_precision": high_precision}
+        how = f"TDIV on the {target}{', high precision' * high_precision}"
     elif ieee:
         details = {"algo": "IEEE", "rounding": mode.name, "flush_subnormals": flush_subnormals}
         how = f"IEEE 754, {mode}{', flushing' * flush_subnormals}"

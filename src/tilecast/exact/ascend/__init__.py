@@ -5,7 +5,7 @@ Each takes codes, and gives what its namesake for arrays must give.
 
 from tilecast.exact.ascend.affine import anti_quant, quant, quantize, tdequant, tquant
 from tilecast.exact.ascend.casts import cast, tcvt
-from tilecast.exact.ascend.division import div
+from tilecast.exact.ascend.division import div, tdiv
 from tilecast.exact.ascend.dynamic import dynamic_block_quant, dynamic_quant, mx_maximum
 from tilecast.exact.ascend.words import fixpipe, scale_accumulator, trans_quant_param
 
@@ -22,6 +22,7 @@ __all__ = [
     "scale_accumulator",
     "tcvt",
     "tdequant",
+    "tdiv",
     "tquant",
     "trans_quant_param",
 ]

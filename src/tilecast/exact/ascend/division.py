@@ -7,6 +7,8 @@ from tilecast.exact.floats import to_float
 from tilecast.exact.values import Value, decode, power_of_two
 from tilecast.formats import BinaryFormat, FormatLike, get_format
 from tilecast.formats.catalog import FP16, FP32
+from tilecast.plans.ascend.device import Device, get_device
+from tilecast.plans.ascend.division import TileDivision
 
 
 def div(a: int, b: int, format: FormatLike, *, wrapped: bool) -> int:
@@ -16,6 +18,16 @@ def div(a: int, b: int, format: FormatLike, *, wrapped: bool) -> int:
         raise ArgumentError(f"format must be FP32 or FP16, not {fmt}")
     assert isinstance(fmt, BinaryFormat)
     return _wrapper(int(a), int(b), fmt) if wrapped else _core(int(a), int(b), fmt)
+
+
+def tdiv(
+    a: int, b: int, format: FormatLike, *, high_precision: bool = False, device: str = "950"
+) -> int:
+    """The code of the tile library's a / b."""
+    plan = TileDivision(get_format(format), high_precision, get_device(device))
+    if plan.device is Device.ASCEND_950 and plan.source in (FP32, FP16):
+        return div(a, b, format, wrapped=high_precision and plan.source == FP16)
+    return 0 if plan.source.bits == 64 and not b else arithmetic.divide(a, b, format).code
 
 
 def _core(a: int, b: int, fmt: BinaryFormat) -> int:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from tilecast.control import Flags, Rounding
-from tilecast.engine import Kernel, Lanes, Mask, Port, where
+from tilecast.engine import Kernel, Lanes, Mask, Port, Signal, where
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import FP16
 from tilecast.kernels.arithmetic import DIVIDE, arithmetic_kernel
@@ -22,6 +22,8 @@ from tilecast.kernels.core.rounding import round_off
 from tilecast.kernels.core.unpack import unpack
 from tilecast.kernels.core.unrounded import ratio
 from tilecast.plans.arithmetic import Arithmetic
+from tilecast.plans.ascend.device import Device
+from tilecast.plans.ascend.division import TileDivision
 
 
 class DivPath(enum.Enum):
@@ -52,12 +54,21 @@ def reg_div_kernel(fmt: BinaryFormat, path: DivPath, saturate: bool) -> Kernel:
 
 
 @cache
-def tdiv_kernel(plan: Arithmetic) -> Kernel:
+def tdiv_kernel(plan: TileDivision) -> Kernel:
     fmt = plan.source
-    if not plan.flush_subnormals:
-        return arithmetic_kernel(DIVIDE, plan)
-    masked = reg_div_kernel(fmt, DivPath.CORE, False)
-    return Kernel(lambda a, b: masked.body(a, b, a.like(1)), [port(fmt)] * 2, [port(fmt)])
+    ports, plain = [port(fmt)] * 2, arithmetic_kernel(DIVIDE, Arithmetic(fmt))
+    if plan.device is Device.A2_A3:  # assumed to keep subnormals, as its Reciprocal does
+        return plain
+    if fmt.is_integer:
+
+        def body(a: Lanes, b: Lanes) -> tuple[Lanes | list[Signal], ...]:
+            return plain.body(where(b == 0, 0, a), where(b == 0, 1, b))  # as Int64Div.hpp has it
+
+        return Kernel(body, ports, [port(fmt)], plain.lane_bits)
+    # In FP32 high precision only corrects the core's last bit.
+    path = DivPath.WRAPPER if plan.high_precision and fmt == FP16 else DivPath.CORE
+    masked = reg_div_kernel(fmt, path, False)
+    return Kernel(lambda a, b: masked.body(a, b, a.like(1)), ports, [port(fmt)])
 
 
 def _as_device_writes(codes: Lanes, fmt: BinaryFormat, saturate: bool) -> Lanes:
