@@ -1,9 +1,24 @@
-"""Whole models in safetensors files: measuring formats on them, converting and reading them."""
+"""Whole models in safetensors files: measuring, converting, reading and comparing them."""
 
+from tilecast.checkpoint.comparing.explaining import explain
+from tilecast.checkpoint.comparing.findings import Explanation
+from tilecast.checkpoint.comparing.verifying import Comparison, verify
 from tilecast.checkpoint.converting import Summary, convert
 from tilecast.checkpoint.loading import load
 from tilecast.checkpoint.reporting import report
 from tilecast.checkpoint.results import Report, Result
 from tilecast.checkpoint.statistics import Statistics
 
-__all__ = ["Report", "Result", "Statistics", "Summary", "convert", "load", "report"]
+__all__ = [
+    "Comparison",
+    "Explanation",
+    "Report",
+    "Result",
+    "Statistics",
+    "Summary",
+    "convert",
+    "explain",
+    "load",
+    "report",
+    "verify",
+]

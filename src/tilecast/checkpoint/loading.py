@@ -29,10 +29,15 @@ def load(path: PathLike, format: FormatLike = None) -> Mapping[str, Array]:
         format: The float type for all weights. By default scaled tensors come as FP32, and the
             others in the type that they are stored in.
     """
+    fmt = get_float_format(format)
+    return _Tensors(open_model(path), fmt)
+
+
+def get_float_format(format: FormatLike) -> Format | None:
     fmt = None if format is None else get_format(format)
     if fmt is not None and not isinstance(fmt, FloatFormat):
         raise ArgumentError(f"weights are loaded as a float type such as FP32, not as {fmt}")
-    return _Tensors(open_model(path), fmt)
+    return fmt
 
 
 class _Tensors(Mapping[str, Array]):

@@ -1,7 +1,7 @@
 """A format to put weights in, with its scaling and every option checked and filled in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilecast._support.arguments import get_whole_number
@@ -40,6 +40,14 @@ class Recipe:
     block_size: int | None = None
     preset: Preset | None = None
     label: str = ""  # the format, and the options that are not the defaults
+    given: Options = field(default_factory=dict)  # what it was made from
+
+    @property
+    def spec(self) -> str:
+        """The label with the scaling, which as a format's name gives the recipe again."""
+        name, *options = self.label.split(":")
+        is_implied = self.scaling in (Scaling.NONE, Scaling.BLOCK)
+        return ":".join([name, *[self.scaling.value] * (not is_implied), *options])
 
     @property
     def format(self) -> Format | BlockFormat:
@@ -98,7 +106,8 @@ def describe_scaling(scaling: str, options: Options) -> str:
     if scaling in (Scaling.BLOCK, Scaling.GROUP):
         return f"{scaling} of {options['block_size']}"
     if scaling == Scaling.TILE:
-        return "tile of {0}x{0}".format(options["block_size"])
+        width = options["block_size"]
+        return f"tile of {options.get('tile_height') or width}x{width}"
     return "none" if scaling == Scaling.NONE else f"per {scaling}"
 
 
@@ -117,7 +126,7 @@ def make_recipe(
     defaults |= {"zero_point": None, "rounding": without("rounding", "seed")["rounding"]}
     options = recipe.options
     changed = [f"{x}={options[x]}" for x in given if options.get(x) != defaults.get(x)]
-    return replace(recipe, label=":".join([fmt.name, *map(str.lower, changed)]))
+    return replace(recipe, label=":".join([fmt.name, *map(str.lower, changed)]), given=given)
 
 
 def _resolve(fmt: Format | BlockFormat, scaling: Scaling, given: Options, saturate: bool) -> Recipe:

@@ -1,7 +1,6 @@
 """Measuring what formats do to a checkpoint's weights."""
 
 import os
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +10,7 @@ from tilecast.checkpoint.layouts.opening import open_model
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
 from tilecast.checkpoint.results import Report, Result
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
-from tilecast.checkpoint.selection import Patterns, select
+from tilecast.checkpoint.selection import Patterns, natural_order, select
 from tilecast.checkpoint.specs import make_recipes
 from tilecast.checkpoint.statistics import Reference, Statistics
 from tilecast.checkpoint.store.tensors import Tensor
@@ -65,7 +64,7 @@ def report(
             sums[job.tensor.name] = totals
     checkpoint.check_unchanged()
 
-    shapes = {tensor.name: tensor.shape for tensor in sorted(tensors, key=_natural_order)}
+    shapes = {tensor.name: tensor.shape for tensor in sorted(tensors, key=natural_order)}
     results = tuple(
         Result(
             recipe.format.name,
@@ -92,9 +91,3 @@ def _measure(tensor: Tensor, slab: Slab, quantizers: list[Quantizer]) -> list[St
         return reference.compare(values, flags & Flags.OF.value)
 
     return [measure(quantize) for quantize in quantizers]
-
-
-def _natural_order(tensor: Tensor) -> list[tuple[int, str]]:
-    """Layer 2 comes before layer 10."""
-    pieces = re.split(r"([0-9]+)", tensor.name)
-    return [(len(piece) * (place % 2), piece) for place, piece in enumerate(pieces)]

@@ -59,8 +59,7 @@ class Report:
         """Fit for strict JSON: an infinite figure is the text "inf" or "-inf"."""
 
         def figures(statistics: Statistics) -> dict[str, Any]:
-            values = {name: getattr(statistics, name) for name in _FIGURES}
-            return {name: x if math.isfinite(x) else str(x) for name, x in values.items()}
+            return for_json({name: getattr(statistics, name) for name in _FIGURES})
 
         formats = [
             {
@@ -103,6 +102,10 @@ class Report:
     def save_plot(self, path: PathLike, *, title: str | None = None) -> None:
         """A PNG, SVG or PDF picture of every tensor's signal-to-noise ratio. Needs matplotlib."""
         save_plot(self, path, self.checkpoint if title is None else title)
+
+
+def for_json(facts: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: str(x) if x in (math.inf, -math.inf) else x for name, x in facts.items()}
 
 
 def _as_text(name: str) -> str:

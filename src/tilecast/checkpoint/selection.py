@@ -1,5 +1,6 @@
 """Choosing tensors by name and by shape."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -23,22 +24,8 @@ def select(
     One that `is_spared` is taken only if `include` has its very name.
     """
     min_ndim = get_whole_number(min_ndim, "min_ndim", 0)
-    wanted, unwanted = get_patterns(include, "include"), get_patterns(exclude, "exclude")
-    for pattern in (*wanted, *unwanted):
-        if not any(matches(tensor.name, [pattern]) for tensor in tensors):
-            problem = (
-                f"no tensor matches {pattern!r}; a pattern covers the whole name, with * for any "
-                f"text, and the first name is {tensors[0].name!r}"
-            )
-            if pattern in wanted:
-                raise ArgumentError(problem)
-            warnings.warn(problem, stacklevel=3)
-
-    named = [
-        tensor
-        for tensor in tensors
-        if (not wanted or matches(tensor.name, wanted)) and not matches(tensor.name, unwanted)
-    ]
+    wanted = get_patterns(include, "include")
+    named = by_name(tensors, wanted, exclude)
     floats = [tensor for tensor in named if tensor.holds_weights]
     large = [tensor for tensor in floats if len(tensor.shape) >= min_ndim]
     chosen = [tensor for tensor in large if tensor.name in wanted or not is_spared(tensor)]
@@ -51,6 +38,31 @@ def select(
     else:
         reason = "none holds floating-point weights" if named else "all are excluded"
     raise ArgumentError(f"no tensor is selected: {reason}")
+
+
+def by_name(tensors: Sequence[Tensor], include: Patterns, exclude: Patterns) -> list[Tensor]:
+    wanted, unwanted = get_patterns(include, "include"), get_patterns(exclude, "exclude")
+    for pattern in (*wanted, *unwanted):
+        if not any(matches(tensor.name, [pattern]) for tensor in tensors):
+            problem = (
+                f"no tensor matches {pattern!r}; a pattern covers the whole name, with * for any "
+                f"text, and the first name is {tensors[0].name!r}"
+            )
+            if pattern in wanted:
+                raise ArgumentError(problem)
+            warnings.warn(problem, stacklevel=4)
+
+    return [
+        tensor
+        for tensor in tensors
+        if (not wanted or matches(tensor.name, wanted)) and not matches(tensor.name, unwanted)
+    ]
+
+
+def natural_order(tensor: Tensor) -> list[tuple[int, str]]:
+    """Layer 2 comes before layer 10."""
+    pieces = re.split(r"([0-9]+)", tensor.name)
+    return [(len(piece) * (place % 2), piece) for place, piece in enumerate(pieces)]
 
 
 def get_patterns(patterns: Patterns, name: str) -> list[str]:

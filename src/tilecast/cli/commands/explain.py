@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tilecast._support.escaping import printable
+from tilecast.cli.checkpoints import or_checkpoints
 from tilecast.cli.options import affine
 from tilecast.cli.options import golden as shared
 from tilecast.cli.options.files import FileOptions, Reading
@@ -21,9 +22,11 @@ tilecast explain x.bin output.bin --from fp32 --to bf16
 tilecast explain x.bin output.bin --from fp32 --to hif8 --shape 4x128 --valid 4x65
 tilecast explain x.bin q.bin --from fp16 --to s8 --multiplier 0.1 --zero-point -3
 tilecast explain x.bin y.bin product.bin --op multiply --from fp16
+tilecast explain model/ model-quantized/
 """
 
 
+@or_checkpoints("explain")
 @with_groups
 def command(
     files: Annotated[
@@ -47,6 +50,8 @@ def command(
     Give the options that the kernel was meant to follow. It tries other rounding modes,
     saturation, flushing, hops through other types, faults in the parameters, layouts and padding,
     alone and in pairs. Exits with 0 if the output matches as it is, and with 1 if not.
+
+    Given a model and a quantized one, it finds the scale rule and the rounding between them.
     """
     if len(files) < 2:
         raise ArgumentError("explain takes each input of the operation, and then its output")

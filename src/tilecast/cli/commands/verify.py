@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tilecast.cli.checkpoints import or_checkpoints
 from tilecast.cli.options.blocks import BlockSizeOption, ScaleFileOptions
 from tilecast.cli.options.files import FileOptions, Reading, overlay
 from tilecast.cli.options.groups import with_groups
@@ -23,10 +24,12 @@ tilecast verify output.bin golden.bin --format fp16 --shape 4x128 --valid 4x65 -
 tilecast verify output.bin golden.npy --standard ascend-float
 tilecast verify output.bin golden.bin --format s8 --shape 32x64 --out-layout nz --max-ulp 1
 tilecast verify output.bin golden.bin --format mxfp4 --shape 16x128
+tilecast verify model-ascend/ model-mxfp4/ --include "*.mlp.*"
 """
 _STEPS = 1 << 20  # of the progress bar
 
 
+@or_checkpoints("verify")
 @with_groups
 def command(
     output: Annotated[str, typer.Argument(metavar="OUTPUT", help="What the device wrote.")],
@@ -78,6 +81,8 @@ def command(
 
     Exits with 0 if they match and with 1 if not. A file that is missing, empty, of the wrong size,
     or the same as the other exits with 2. No bound lets a NaN or an infinity pass for a number.
+
+    Two checkpoints, in any layouts, are compared by the values of their tensors.
     """
     if plot is not None:
         picture_kind(plot)

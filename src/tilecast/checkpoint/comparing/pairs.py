@@ -1,0 +1,98 @@
+"""The tensors of two checkpoints, paired by name, and their values slab by slab."""
+
+import os
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecast._support.atomic import PathLike, reporting_os_errors
+from tilecast.array import Array
+from tilecast.checkpoint.layouts.opening import open_model
+from tilecast.checkpoint.recipe import describe_scaling
+from tilecast.checkpoint.selection import Patterns, by_name, natural_order
+from tilecast.checkpoint.store.encoding import Encoding
+from tilecast.checkpoint.store.shards import Checkpoint
+from tilecast.checkpoint.store.tensors import Tensor
+from tilecast.errors import ArgumentError
+from tilecast.formats.catalog import U8
+from tilecast.placement.shapes import spell_shape
+
+UNREACHABLE = np.uint64(2**64 - 1)
+
+
+class Pair(NamedTuple):
+    tensor: Tensor
+    reference: Tensor
+
+
+class Pairing(NamedTuple):
+    checkpoints: tuple[Checkpoint, Checkpoint]
+    pairs: list[Pair]
+    unpaired: dict[str, str]  # why each of the other tensors cannot be compared
+
+    def check_unchanged(self) -> None:
+        for checkpoint in self.checkpoints:
+            checkpoint.check_unchanged()
+
+
+def pair_up(path: PathLike, reference: PathLike, include: Patterns, exclude: Patterns) -> Pairing:
+    sides = open_model(path), open_model(reference)
+    with reporting_os_errors("read", path):
+        files = [[os.path.realpath(shard.path) for shard in side.shards] for side in sides]
+    if files[0] == files[1]:
+        raise ArgumentError(f"{os.fspath(path)} and {os.fspath(reference)} are the same files")
+    own, other = ({x.name: x for x in side.tensors if not x.is_calibration} for side in sides)
+    named = by_name(sorted((own | other).values(), key=natural_order), include, exclude)
+    if not named:
+        raise ArgumentError("no tensor is selected: all are excluded")
+    pairs, unpaired = [], {}
+    for name in (tensor.name for tensor in named):
+        if name not in own or name not in other:
+            unpaired[name] = f"only in {os.fspath(path if name in own else reference)}"
+            continue
+        pair = Pair(own[name], other[name])
+        is_typed = all(side.encoding for side in pair)
+        if pair.tensor.shape != pair.reference.shape:
+            unpaired[name] = "has the shapes {} and {}".format(
+                *(spell_shape(x.shape) for x in pair)
+            )
+        elif not is_typed and pair.tensor.stored.dtype != pair.reference.stored.dtype:
+            unpaired[name] = "holds {} and {}".format(*map(describe, pair))
+        else:
+            pairs.append(pair if is_typed else Pair(*map(_as_bytes, pair)))
+    return Pairing(sides, pairs, unpaired)
+
+
+def describe(tensor: Tensor) -> str:
+    """Such as "E4M3, tile of 128x128 (block FP8)"."""
+    encoding = tensor.encoding
+    if encoding is None or not tensor.is_scaled:
+        return tensor.stored.dtype if encoding is None else encoding.format.name
+    sides = {"block_size": encoding.block_size, "tile_height": encoding.tile_height}
+    scheme = f" ({tensor.scheme})" if tensor.scheme else ""
+    return f"{encoding.format}, {describe_scaling(encoding.scaling, sides)}{scheme}"
+
+
+def steps_between(one: Array, other: Array) -> NDArray[Any]:
+    """In the order of their type's values. Zeros are alike, and so are NaNs.
+
+    A NaN or an infinity is further from any other value than a bound can reach.
+    """
+    fmt = one.format
+    steps = np.zeros(one.size, np.uint64)
+    where = np.flatnonzero(one.codes != other.codes)
+    sides = [side.codes.reshape(-1)[where] for side in (one, other)]
+    nans = [fmt.is_nan(x) for x in sides]
+    first, second = (fmt.ordinal(np.where(nan, 0, x)) for nan, x in zip(nans, sides, strict=True))
+    apart = np.maximum(first, second).view(np.uint64) - np.minimum(first, second).view(np.uint64)
+    for codes, nan in zip(sides, nans, strict=True):
+        apart[fmt.is_infinite(codes) | nan] = UNREACHABLE
+    apart[nans[0] & nans[1]] = 0
+    steps[where] = apart
+    return steps
+
+
+def _as_bytes(tensor: Tensor) -> Tensor:
+    return replace(tensor, encoding=Encoding(U8, (tensor.nbytes,)))

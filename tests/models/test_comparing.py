@@ -1,0 +1,180 @@
+"""`verify` and `explain` on two checkpoints."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import layouts
+from support.checkpoints import model, save, weights
+from support.command import tilecast
+from support.layouts import BF16, E4M3, save_model
+
+import tilecast as tc
+
+CT, ASCEND = "compressed-tensors", "msmodelslim"
+
+
+@pytest.fixture
+def small(tmp_path):
+    names = ("q_proj", "k_proj", "o_proj")
+    tensors = {f"{x}.weight": weights((24, 128), BF16, seed) for seed, x in enumerate(names)}
+    return save_model(tmp_path / "small", tensors | {"norm.weight": weights(9, BF16)}, {})
+
+
+def test_the_same_values_match_across_layouts(small, tmp_path, small_slabs):
+    for target in ("tilecast", CT, ASCEND):
+        tc.checkpoint.convert(small, tmp_path / target, "mxfp4", target=target)
+    tc.checkpoint.convert(tmp_path / CT, tmp_path / "plain.safetensors", "bf16")
+    for other in (CT, ASCEND, "plain.safetensors"):
+        result = tilecast("verify", tmp_path / "tilecast", tmp_path / other)
+        assert result.status == 0 and "all 9,225 values of 4 tensors" in result.out
+
+
+@pytest.mark.parametrize("build", [layouts.block_fp8, layouts.gpt_oss])
+def test_a_quantized_model_is_rounded_to_the_type_of_a_plain_one(tmp_path, out, small_slabs, build):
+    source = save_model(tmp_path / "model", **build()[0])
+    tc.checkpoint.convert(source, out, "bf16")
+    assert tc.checkpoint.verify(out, source)
+    assert bool(tc.checkpoint.verify(out, source, format="fp32")) == (build is layouts.gpt_oss)
+
+
+def test_each_difference_is_counted_and_placed(source, out, small_slabs):
+    tensors, name = model(), "layers.10.mlp.weight"
+    tensors[name][[11, 16], [3, 74]] += np.float32([0.5, 0.25])
+    tensors["mask"], tensors["extra"] = ~tensors["mask"], weights(2)
+    tensors["positions"] = tensors["positions"].T.copy()
+    del tensors["norm.weight"]
+    result = tilecast("verify", save(out, tensors), source, "--json")
+    assert result.status == 1 and not result.json["matches"]
+    assert result.json["unpaired"] == {
+        "extra": f"only in {out}",
+        "norm.weight": f"only in {source}",
+        "positions": "has the shapes 3x2 and 2x3",
+    }
+    wrong = {x["name"]: x for x in result.json["tensors"] if x["mismatches"]}
+    assert {key: (x["mismatches"], x["first"]) for key, x in wrong.items()} == {
+        name: (2, [11, 3]),
+        "mask": (3, [0]),
+    }
+    signal = (model()[name].astype("f8") ** 2).sum()
+    assert wrong[name]["snr_db"] == pytest.approx(10 * np.log10(signal / 0.3125))
+    assert (
+        "2 of 1,275 values differ in FP32, the first at [11, 3]"
+        in tilecast("verify", out, source).out
+    )
+    assert tilecast("verify", out, source, "--include", "lay*", "--atol", 0.51).status == 0
+
+
+@pytest.mark.parametrize(
+    "got, wanted, bounds, matches",
+    [
+        (-0.0, 0.0, {}, True),
+        (-np.nan, np.nan, {}, True),
+        (1e-45, -1e-45, {"max_ulp": 1}, False),
+        (1e-45, -1e-45, {"max_ulp": 2}, True),
+        (1.001, 1, {"format": "bf16"}, True),
+        (1.5, 1, {"rtol": 0.25, "atol": 0.25}, True),
+        (1.5, 1, {"rtol": 0.4}, False),
+        (1.5, 1, {"rtol": 1, "max_ulp": 9}, False),
+        (np.inf, np.inf, {"rtol": 1}, True),
+        (3.4028235e38, np.inf, {"max_ulp": 2**63}, False),
+        (1, np.inf, {"rtol": 1}, False),
+        (np.nan, 0, {"atol": 1e300}, False),
+    ],
+)
+def test_bounds(tmp_path, out, got, wanted, bounds, matches):
+    reference = save(tmp_path / "in.safetensors", {"w": np.float32([wanted])})
+    comparison = tc.checkpoint.verify(save(out, {"w": np.float32([got])}), reference, **bounds)
+    assert bool(comparison) == matches
+
+
+def test_two_plain_types_are_compared_exactly(source, out):
+    tc.checkpoint.convert(source, out, "bf16")
+    tensors = tc.checkpoint.verify(out, source).tensors
+    assert not tensors["embed.weight"].mismatches and tensors["norm.weight"].mismatches == 9
+
+
+@pytest.mark.parametrize(
+    "command, words",
+    [
+        ("verify A A", "the same files"),
+        ("verify A B --shape 4x4", "--shape goes with one array"),
+        ("verify A B --format int8", "float type"),
+        ("verify A B --atol -1", "atol must be"),
+        ("verify A B --exclude *", "all are excluded"),
+        ("verify x.bin y.bin --include *", "--include goes with"),
+        ("explain A B --to hif8", "--to goes with one array"),
+        ("explain A B --include norm*", "no quantization to explain"),
+    ],
+)
+def test_bad_usage(small, out, command, words):
+    tc.checkpoint.convert(small, out, "mxfp4")
+    result = tilecast(*({"A": small, "B": out}.get(word, word) for word in command.split()))
+    assert result.status == 2 and words in result.err
+
+
+@pytest.mark.parametrize(
+    "fmt, target",
+    [
+        ("mxfp4:scale_rule=even:rounding=rna", ASCEND),
+        ("mxfp8_e4m3:scale_rule=ceil:rounding=rtz", CT),
+        ("nvfp4:scale_rule=ceil", CT),
+        ("S4X2:group:zero_point=true:preset=torchao:block_size=32", CT),
+        ("S8:channel:scale_format=bf16", ASCEND),
+        ("E4M3:tile:scale_to=240:block_size=16", None),
+        ("hif4:scale_rule=pto", None),
+        ("HiF8:tensor:rounding=stochastic:seed=3", None),
+        ("E5M2:rounding=rto", None),
+    ],
+)
+def test_explain_names_the_recipe(small, tmp_path, fmt, target):
+    tc.checkpoint.convert(small, tmp_path / "new", fmt, target=target)
+    result = tilecast("explain", small, tmp_path / "new", "--json")
+    [finding] = result.json["findings"]
+    assert (result.status, finding["recipe"], len(finding["tensors"])) == (0, fmt, 3)
+    assert finding["shares_tensor_scales"] == fmt.startswith("nvfp4")
+
+
+def test_explain_tells_two_recipes_apart_and_names_the_tools(small, tmp_path, out):
+    first = tmp_path / "first.safetensors"
+    tc.checkpoint.convert(small, first, "mxfp4:preset=msmodelslim", include="o_*")
+    tc.checkpoint.convert(first, out, "mxfp4", exclude="o_*")
+    explanation = tc.checkpoint.explain(small, out)
+    assert explanation and [x.tensors for x in explanation.findings] == [
+        ("k_proj.weight", "q_proj.weight"),
+        ("o_proj.weight",),
+    ]
+    assert "gives all 3,072 weights: scale rule even, rounding rna" in str(explanation)
+    assert "mxfp4:preset=msmodelslim" in explanation.findings[1].alternatives
+
+
+@pytest.mark.parametrize(
+    "noise, words",
+    [
+        (None, "With the stored scales, RNE of the FP32 quotient gives every element"),
+        ("rounding", "Each is the other neighbour"),
+        ("weights", "the weights were changed"),
+    ],
+)
+def test_explain_on_a_calibrated_model(tmp_path, small_slabs, noise, words):
+    rng, w = np.random.default_rng(0), weights((40, 64))
+    scales = rng.uniform(1e-3, 2e-3, (40, 1)).astype("f4")
+    shift = {None: 0, "rounding": 0.45, "weights": 3}[noise] * rng.uniform(-1, 1, w.shape)
+    elements = np.rint(w / scales + shift).clip(-128, 127).astype("i1")
+    parts = {"up.weight": elements, "up.weight_scale": scales, "up.weight_offset": 0 * scales}
+    labels = dict.fromkeys(parts, "W8A8_DYNAMIC")
+    tensors = parts | {"norm.weight": weights(4, seed=1)}
+    quantized = save_model(tmp_path / "model", tensors, {}, quant_model_description=labels)
+    original = save(tmp_path / "in.safetensors", {"up.weight": w, "norm.weight": weights(4)})
+    result = tilecast("explain", original, quantized)
+    assert result.status == 1 and "comes nearest" in result.out and words in result.out
+    assert "'norm.weight': stored as in the original, with other values" in result.out
+
+
+def test_explain_on_scales_that_no_recipe_makes(tmp_path):
+    w = weights((4, 8))
+    scales = np.array([[2.0**-9]], ml_dtypes.float8_e8m0fnu)
+    tensors = {"up.weight": (w * 2**9).astype(E4M3), "up.weight_scale_inv": scales}
+    config = layouts.block_fp8()[0]["config"]
+    original = save(tmp_path / "in.safetensors", {"up.weight": w})
+    explanation = tc.checkpoint.explain(original, save_model(tmp_path / "model", tensors, config))
+    assert not explanation and explanation.findings[0].rerounding.mismatches == 0
