@@ -1,7 +1,6 @@
 """A traced, exported or compiled graph computes on new inputs what a plain call does."""
 
 import io
-from functools import partial
 
 import pytest
 
@@ -73,10 +72,8 @@ def test_one_full_graph_serves_every_seed_and_length():
     assert len(graphs) == 1 and "tilecast.fake_quantize.default" in graphs[0]
 
 
-@pytest.mark.parametrize(("block_size", "is_whole"), [(8, True), (32, False)])
-def test_a_compiler_sees_the_executors_steps_if_no_block_is_short(block_size, is_whole):
-    quantize = partial(tc.torch.fake_quantize, format="mxfp4", block_size=block_size)
-    function, graphs = compiled(lambda x: quantize(x, executor="torch"))
-    assert torch.equal(function(sample(0)), quantize(sample(0)))
-    sees_steps = "tilecast.fake_quantize.default" not in graphs[0]
-    assert sees_steps == (is_whole and hasattr(torch.compiler, "is_exporting"))
+def test_a_compiler_gets_none_of_the_executors_steps_to_rewrite():
+    function, graphs = compiled(lambda x: tc.torch.fake_quantize(x, "int4:token", executor="torch"))
+    assert torch.equal(function(sample(0)), tc.torch.fake_quantize(sample(0), "int4:token"))
+    assert "tilecast.fake_quantize.default" in graphs[0]
+    assert not any("bitwise" in name for name in graphs[0])

@@ -9,6 +9,7 @@ from tilecast.control import SpecialRounding, parse_rounding
 from tilecast.engine.torch_executor import Tensor, torch
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike
+from tilecast.torch.options import with_spec
 from tilecast.torch.quantize import fake_quantize
 
 nn = torch.nn
@@ -29,8 +30,9 @@ class FakeQuantize(nn.Module):  # type: ignore[name-defined, misc]
     def __init__(self, format: FormatLike, **options: Any) -> None:
         super().__init__()
         self._format, self._options = format, options
-        is_stochastic = parse_rounding(options.get("rounding")) is SpecialRounding.STOCHASTIC
-        self._draws_seeds = is_stochastic and options.get("seed") is None
+        given = with_spec(options | {"format": format})
+        is_stochastic = parse_rounding(given.get("rounding")) is SpecialRounding.STOCHASTIC
+        self._draws_seeds = is_stochastic and given.get("seed") is None
         # So that bad options are refused here, and not in the middle of a run.
         self.forward(torch.empty((0,) * 8, dtype=torch.float32, device="meta"))
 

@@ -11,7 +11,7 @@ from tilecast.kernels.blocks.dequantize import dequantize_kernel
 from tilecast.kernels.blocks.quantize import block_kernel, spans_of
 from tilecast.kernels.convert import conversion_kernel
 from tilecast.ops.arithmetic import DIVIDE
-from tilecast.ops.blocks.tensor_scale import _HIGHEST, _LARGEST_PRODUCT, _LOWEST
+from tilecast.ops.blocks.tensor_scale import HIGHEST_SCALE, LARGEST_PRODUCT, LOWEST_SCALE
 from tilecast.plans.blocks import BlockConversion
 from tilecast.plans.conversion import resolve_conversion
 from tilecast.plans.scaling import ScaledConversion
@@ -72,8 +72,8 @@ def _tensor_scale(codes: Tensor, plan: BlockConversion) -> Tensor:
     (finite,) = run_on_tensors(scaled.extents_kernel(plan.source, False, 1), codes)
     largest = _converted(finite.amax(), plan.source, FP32)
     divide = DIVIDE.prepare(FP32, None, "rne", False).kernel
-    (scale,) = run_on_tensors(divide, largest, largest.new_full((), _LARGEST_PRODUCT))
-    return scale.clamp_min(_LOWEST)
+    (scale,) = run_on_tensors(divide, largest, largest.new_full((), LARGEST_PRODUCT))
+    return scale.clamp_min(LOWEST_SCALE)
 
 
 def _given(tensor_scale: Tensor, codes: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ def _given(tensor_scale: Tensor, codes: Tensor) -> Tensor:
     fmt = format_of_dtype(tensor_scale.dtype)
     words = tensor_scale.to(codes.device).reshape(()).view(WORDS[fmt.bits])
     scale = _converted(words, fmt, FP32)
-    return scale.masked_fill((scale < _LOWEST) | (scale > _HIGHEST), FP32.canonical_nan)
+    return scale.masked_fill((scale < LOWEST_SCALE) | (scale > HIGHEST_SCALE), FP32.canonical_nan)
 
 
 def _converted(codes: Tensor, source: Format, destination: Format) -> Tensor:

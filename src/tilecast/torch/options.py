@@ -8,15 +8,18 @@ import json
 from numbers import Real
 from typing import Any
 
+from tilecast.checkpoint.specs import parse_spec
 from tilecast.control import Profile, Rounding
 from tilecast.engine.torch_executor import torch
-from tilecast.errors import ArgumentTypeError
+from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import BinaryFormat, Format, get_format
 from tilecast.formats.blocks import BlockFormat, Family
 from tilecast.formats.custom import define_format
 from tilecast.formats.names import find_format
 
 Options = dict[str, Any]
+
+DEFAULTS: Options = {"saturate": True, "profile": "ocp", "zero_point": False}
 
 _RECORDS: dict[str, tuple[type, tuple[str, ...]]] = {
     "float": (BinaryFormat, ("name", "exponent_bits", "fraction_bits", "bias", "specials")),
@@ -33,6 +36,18 @@ def plain(value: Any) -> Any:
         if isinstance(value, record):
             return {kind: {field: plain(getattr(value, field)) for field in fields}}
     return value.name if isinstance(value, Format) else value
+
+
+def with_spec(options: Options) -> Options:
+    """Moves the options that a format's name carries, as "int4:group" does, among the others."""
+    spec = options["format"]
+    if not (isinstance(spec, str) and ":" in spec):
+        return options
+    own = parse_spec(spec)[1]
+    for name in own:
+        if options.get(name) not in (None, DEFAULTS.get(name)):
+            raise ArgumentError(f"{name} is given both as a keyword and in {spec!r}")
+    return options | own | {"format": spec.partition(":")[0]}
 
 
 def write_options(options: Options) -> str:

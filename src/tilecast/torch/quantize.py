@@ -9,13 +9,11 @@ from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale
 from tilecast.ops.creation import Values
-from tilecast.torch.options import Options, plain, write_options
+from tilecast.torch.options import Options, plain, with_spec, write_options
 from tilecast.torch.recipe import Recipe, recipe_of
 from tilecast.torch.registration import StraightThrough
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-# An exported program must keep the operator, which carries the gradient.
-_CAN_TELL_EXPORT = hasattr(torch.compiler, "is_exporting")
 
 
 class _Axis(enum.IntEnum):
@@ -52,7 +50,7 @@ def fake_quantize(
 
     Args:
         format: An element type, one from `define_format`, or a block format. Here "hif4" is the
-            block format.
+            block format. A name may carry options, as in a checkpoint: "int4:group:zero_point".
         rounding: To nearest by default, also for integers.
         seed: For stochastic rounding: a whole number, or an int64 tensor of one element.
         saturate: Clamp what is out of range. A NaN stays one if the format has any.
@@ -82,12 +80,11 @@ def fake_quantize(
         "preset": preset,
         "executor": executor,
     }
-    fuse = _CAN_TELL_EXPORT and torch.compiler.is_compiling() and not torch.compiler.is_exporting()
-    return _apply(x, {name: plain(x) for name, x in options.items()}, seed, tensor_scale, fuse)
+    return _apply(x, {name: plain(x) for name, x in options.items()}, seed, tensor_scale)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _apply(x: Any, options: Options, seed: Any, tensor_scale: Values, fuse: bool) -> Tensor:
+def _apply(x: Any, options: Options, seed: Any, tensor_scale: Values) -> Tensor:
     """torch.compile records a call to this, and then traces the tensor operations that it does."""
     if not isinstance(x, torch.Tensor) or x.dtype not in _DTYPES:
         found = x.dtype if isinstance(x, torch.Tensor) else type(x).__name__
@@ -96,11 +93,13 @@ def _apply(x: Any, options: Options, seed: Any, tensor_scale: Values, fuse: bool
         )
     if x.layout != torch.strided or x.is_nested:
         raise ArgumentTypeError("the tensor is sparse or nested; pass a dense one")
+    options = with_spec(options | {"seed": seed})
+    seed = options.pop("seed")
     text = write_options(options)
     recipe = recipe_of(text, x.dtype, tensor_scale is not None)
     recipe.check_axis(x.shape)
     tensors = _as_seed(seed, recipe, x), _as_tensor_scale(tensor_scale, x)
-    return StraightThrough.apply(x, text, *tensors, fuse)
+    return StraightThrough.apply(x, text, *tensors)
 
 
 def _as_seed(seed: Any, recipe: Recipe, x: Tensor) -> Tensor:

@@ -23,11 +23,10 @@ from tilecast.plans.scaling import (
     resolve_scaled_conversion,
     spans_of,
 )
-from tilecast.torch.options import Options, read_options
+from tilecast.torch.options import DEFAULTS, Options, read_options
 
 TOKEN = "token"  # a scale for each vector along the last axis
 
-_DEFAULTS: Options = {"saturate": True, "profile": "ocp"}
 _EXECUTORS = ("torch", "host")
 _SCALINGS = (*Scaling, TOKEN)
 _FLOAT_SCALINGS = (Scaling.TENSOR, Scaling.CHANNEL, TOKEN, Scaling.GROUP, Scaling.TILE)
@@ -65,7 +64,7 @@ class Recipe:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def recipe_of(text: str, dtype: Any, has_tensor_scale: bool) -> Recipe:
-    source, options = format_of_dtype(dtype), _DEFAULTS | read_options(text)
+    source, options = format_of_dtype(dtype), DEFAULTS | read_options(text)
     assert isinstance(source, BinaryFormat)
     fmt = find_block_format(options.get("format")) or get_format(options.get("format"))
     scaling = _get_scaling(options.get("scaling"), fmt)

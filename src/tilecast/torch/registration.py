@@ -1,20 +1,21 @@
-"""The operator tilecast::fake_quantize, which tracers record whole, and its derivatives."""
+"""The operator tilecast::fake_quantize, which tracers record whole, and its derivatives.
+
+A compiler never sees the executor's steps. Given them, Inductor 2.13 on a CPU left a short last
+block unwritten, and changed the results of stochastic rounding and of float scales.
+"""
 
 from typing import Any
 
 from tilecast.engine.torch_executor import Tensor, torch
 from tilecast.torch import on_device, on_host
-from tilecast.torch.recipe import Recipe, recipe_of
+from tilecast.torch.recipe import recipe_of
 
 
 class StraightThrough(torch.autograd.Function):  # type: ignore[name-defined, misc]
     """Unlike x + (q - x).detach(), this gives exactly q."""
 
     @staticmethod
-    def forward(x: Tensor, options: str, seed: Tensor, tensor_scale: Tensor, fuse: bool) -> Tensor:
-        """With `fuse`, a compiler sees the executor's steps in place of the operator."""
-        if fuse and _can_fuse(x, recipe_of(options, x.dtype, tensor_scale is not None)):
-            return _round_trip(x, options, seed, tensor_scale)
+    def forward(x: Tensor, options: str, seed: Tensor, tensor_scale: Tensor) -> Tensor:
         with torch._C._AutoDispatchBelowAutograd():  # or the operator would come back here
             return torch.ops.tilecast.fake_quantize.default(x, options, seed, tensor_scale)
 
@@ -24,7 +25,7 @@ class StraightThrough(torch.autograd.Function):  # type: ignore[name-defined, mi
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        return gradient, None, None, None, None
+        return gradient, None, None, None
 
     @staticmethod
     def jvp(context: Any, tangent: Tensor, *_: Any) -> Tensor:
@@ -46,22 +47,10 @@ class StraightThrough(torch.autograd.Function):  # type: ignore[name-defined, mi
         return torch.stack([sample(number) for number in range(info.batch_size)]), 0
 
 
-def _takes_host(x: Tensor, recipe: Recipe) -> bool:
-    return x.device.type == "cpu" if recipe.executor is None else recipe.executor == "host"
-
-
-def _can_fuse(x: Tensor, recipe: Recipe) -> bool:
-    """Inductor 2.13 splits a CPU loop into whole groups, and never writes a short last one."""
-    if _takes_host(x, recipe):
-        return False
-    spans = zip(x.shape, recipe.spans(x.shape), strict=True)
-    return all(length % span == 0 for length, span in spans)
-
-
 def _round_trip(x: Tensor, options: str, seed: Tensor, tensor_scale: Tensor) -> Tensor:
     recipe = recipe_of(options, x.dtype, tensor_scale is not None)
-    route = on_host if _takes_host(x, recipe) else on_device
-    return route.round_trip(x, recipe, seed, tensor_scale)
+    takes_host = x.device.type == "cpu" if recipe.executor is None else recipe.executor == "host"
+    return (on_host if takes_host else on_device).round_trip(x, recipe, seed, tensor_scale)
 
 
 # `torch.library.custom_op` is younger than torch 2.1. The library lives as long as this object.
@@ -71,4 +60,4 @@ _LIBRARY.define(
 )
 _LIBRARY.impl("fake_quantize", _round_trip, "CompositeExplicitAutograd")
 _LIBRARY.impl("fake_quantize", lambda x, *_: x.new_empty(x.shape), "Meta")
-_LIBRARY.impl("fake_quantize", lambda *inputs: StraightThrough.apply(*inputs, False), "Autograd")
+_LIBRARY.impl("fake_quantize", StraightThrough.apply, "Autograd")

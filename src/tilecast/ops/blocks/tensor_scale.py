@@ -12,9 +12,9 @@ from tilecast.ops.arithmetic import divide
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray, from_codes
 
-_LARGEST_PRODUCT = 0x45280000  # 448 * 6
+LARGEST_PRODUCT = 0x45280000  # 448 * 6
 # 2**-120 and 2**117. Between them every block's multiplier is a normal FP32 value.
-_LOWEST, _HIGHEST = 7 << FP32.fraction_bits, 244 << FP32.fraction_bits
+LOWEST_SCALE, HIGHEST_SCALE = 7 << FP32.fraction_bits, 244 << FP32.fraction_bits
 
 
 def largest_finite(array: Array) -> Array:
@@ -32,14 +32,14 @@ def largest_finite(array: Array) -> Array:
 def tensor_scale_of(pieces: Iterable[Array]) -> Array:
     """The largest finite magnitude in all the pieces of a tensor, over 448 * 6."""
     largest = max((int(largest_finite(piece).codes) for piece in pieces), default=0)
-    scale = divide(from_codes(largest, FP32), from_codes(_LARGEST_PRODUCT, FP32))
-    return from_codes(max(int(scale.codes), _LOWEST), FP32)
+    scale = divide(from_codes(largest, FP32), from_codes(LARGEST_PRODUCT, FP32))
+    return from_codes(max(int(scale.codes), LOWEST_SCALE), FP32)
 
 
 def get_tensor_scale(value: Values, stored: bool = False) -> Array:
     """As a 0-d FP32 Array. One that another program has `stored` may lie outside our range."""
     given = asarray(value)
-    low, high = (0, FP32.max_code) if stored else (_LOWEST, _HIGHEST)
+    low, high = (0, FP32.max_code) if stored else (LOWEST_SCALE, HIGHEST_SCALE)
     if given.size == 1:
         code = int(convert(given.reshape(()), FP32).codes)
         if low <= code <= high:
