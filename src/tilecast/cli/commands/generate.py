@@ -90,7 +90,7 @@ def command(
         input_options = WriteOptions(**{name: getattr(reading, name) for name in STORAGE_OPTIONS})
     case = make_case(source, request, reading, seed, inputs or None, shared.read_pad(pad))
     read = [*(inputs or ()), *given.files]
-    for path in case_paths(case, folder)[len(inputs or ()) :]:
+    for path in case_paths(case, folder, with_inputs=not inputs):
         refuse_overwriting(path, read)
     files = [str(path) for path in write_case(case, folder, input_options, writing, scale_file)]
 
