@@ -14,6 +14,7 @@ from tilecast.formats import BinaryFormat, FloatFormat, Specials
 from tilecast.kernels.core.floats import beyond_rank, encode
 from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW
 from tilecast.kernels.core.rounding import rounding_bias, shift_and_round, stops_at_largest
+from tilecast.kernels.upper_half import signalling, upper_half_kernel
 from tilecast.plans.conversion import Conversion
 
 # HiF8 has at least 1, 2 and 3 fraction bits from the first exponent up to the second.
@@ -38,6 +39,8 @@ def narrowing_kernel(conversion: Conversion) -> Kernel | None:
     # The zeros at the end of a valid TF32 code are as good as fraction bits.
     fraction_bits = source.fraction_bits + source.low_zero_bits
     source = replace(source, fraction_bits=fraction_bits, low_zero_bits=0)
+    if kernel := upper_half_kernel(source, fmt, mode, conversion):
+        return kernel
     route = partial(_Narrowing, fmt=fmt, mode=mode, conversion=conversion)
     outputs = [Port(max(fmt.bits, 8))]
     half = source.bits // 2
@@ -82,8 +85,7 @@ class _Narrowing:
         codes = codes.resize(self.bits)
         negative = codes << (self.bits - source.bits) < 0
         magnitude = codes & ((1 << source.sign_bit) - 1) | sticky
-        quiet_nan = self.infinity + (1 << (source.fraction_bits - 1))
-        signals = [Signal.between(Flags.NV, magnitude, self.infinity + 1, quiet_nan - 1)]
+        signals = [signalling(magnitude, source)]
 
         # From the first step past the largest value on, all become that step, and exact.
         clamped = magnitude.min(self._first_step_beyond())
