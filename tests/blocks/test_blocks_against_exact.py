@@ -139,3 +139,29 @@ def test_slabs_and_threads_give_the_fused_result(fmt, shape):
     assert np.array_equal(fused.dequantize().codes.T, across.dequantize().codes)
     ragged = tc.block_quantize(x[:, :-64].copy()[:, :-1], fmt, tensor_scale=fused.tensor_scale)
     assert np.array_equal(ragged.dequantize().codes[:, :-63], fused.dequantize().codes[:, :-128])
+
+
+@pytest.mark.parametrize("fmt", ["mxfp8_e4m3", "mxint8", "nvfp4", "hif4"])
+@pytest.mark.parametrize("shape", [(2, 128, 37), (64, 5, 33), (1, 70, 40)])
+def test_many_blocks_side_by_side(fmt, shape, engine):
+    axis, rng = int(np.argmax(shape)), np.random.default_rng(3)
+    usual = (rng.standard_normal(shape) * 2.0 ** rng.integers(-6, 6, shape)).astype(np.float32)
+    unusual = usual * np.float32(2.0**-120) ** rng.integers(0, 2, shape[-1]).astype(np.float32)
+    unusual[0, 3, 5], unusual[-1, -1, -1] = np.nan, -np.inf
+    for x in (usual, unusual, np.asfortranarray(usual), usual.astype(">f4")[..., ::-1]):
+        across = tc.block_quantize(x, fmt, axis=axis, element_flags=True)
+        along = tc.block_quantize(np.moveaxis(x, axis, -1).copy(), fmt, element_flags=True)
+        assert across.flags == along.flags
+        pairs = [(part.codes, along.parts[name].codes) for name, part in across.parts.items()]
+        pairs += [(across.element_flags, along.element_flags)]
+        pairs += [(across.dequantize().codes, along.dequantize().codes)]
+        for ours, theirs in pairs:
+            np.testing.assert_array_equal(
+                np.moveaxis(ours, axis, -1) if ours.ndim else ours, theirs
+            )
+
+
+@pytest.mark.parametrize("size", [1, 24, 32])
+def test_random_numbers_follow_the_elements_across_rows(size, engine):
+    x = tc.asarray(np.random.default_rng(4).standard_normal((2 * size, 33)).astype(np.float32))
+    check_blocks(x, "mxfp4", 0, size, rounding="stochastic", seed=9)

@@ -5,6 +5,7 @@ Dividing such a block by its scale is one subtraction from each code, and what r
 
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from tilecast.control import PTO, Rounding
 from tilecast.engine import Kernel, Lanes, Port, Signal
@@ -26,9 +27,15 @@ _SIGN = 1 << BF16.sign_bit
 _TOP = 40
 
 
+class MxNarrowing(NamedTuple):
+    fused: Kernel  # with the ports of the fused `block_kernel`
+    scales: Kernel  # from a block's largest magnitude to its scale, and what to subtract
+    elements: Kernel  # from the codes and that
+
+
 @lru_cache(maxsize=CACHED_KERNELS)
-def mx_narrowing_kernel(request: BlockConversion) -> Kernel | None:
-    """With the ports of the fused `block_kernel`, or None if this route does not serve."""
+def mx_narrowing(request: BlockConversion) -> MxNarrowing | None:
+    """None if this route does not serve."""
     element, size = request.format.element, request.block_size
     if not (
         request.format.family is Family.MX
@@ -45,17 +52,35 @@ def mx_narrowing_kernel(request: BlockConversion) -> Kernel | None:
         return None
     carry = (1 << BF16.precision) - 1 - last_significand_kept(request, BF16.precision)
 
-    def body(codes: Lanes) -> tuple[Lanes, Lanes, list[Signal]]:
-        if codes.bits == 32:  # the lower half as a sticky bit: twice as many lanes fit a register
-            codes = (codes >> 16).resize(16) | codes.resize(16).unsigned_min(1)
-        magnitude = codes & (_SIGN - 1)
-        largest = magnitude.group_max(size)
+    def scale(largest: Lanes) -> tuple[Lanes, Lanes, list[Signal]]:
         top = (largest + carry) >> BF16.fraction_bits
-        lowered = magnitude - (top.minus_or_zero(_TOP) << BF16.fraction_bits)
-        elements, signals = cast.body(lowered.max(magnitude.min(1)) | codes & _SIGN)
-        assert isinstance(elements, Lanes) and isinstance(signals, list)
         tiny = Signal.between(UNUSUAL, largest, 1, (_TOP << BF16.fraction_bits) - 1)
         huge = Signal(UNUSUAL, top, BF16.max_code >> BF16.fraction_bits)
-        return elements, top.minus_or_zero(element.max_exponent), [*signals, tiny, huge]
+        lowering = top.minus_or_zero(_TOP) << BF16.fraction_bits
+        return top.minus_or_zero(element.max_exponent), lowering, [tiny, huge]
 
-    return Kernel(body, [port(request.source)], [Port(8), Port(8, size)], lane_bits=16)
+    def divide(codes: Lanes, lowering: Lanes) -> tuple[Lanes, list[Signal]]:
+        magnitude = codes & (_SIGN - 1)
+        elements, signals = cast.body((magnitude - lowering).max(magnitude.min(1)) | codes & _SIGN)
+        assert isinstance(elements, Lanes) and isinstance(signals, list)
+        return elements, signals
+
+    def fused(whole: Lanes) -> tuple[Lanes, Lanes, list[Signal]]:
+        codes = _as_bf16(whole)
+        scales, lowering, unusual = scale((codes & (_SIGN - 1)).group_max(size))
+        elements, signals = divide(codes, lowering)
+        return elements, scales, signals + unusual
+
+    source = port(request.source)
+    return MxNarrowing(
+        Kernel(fused, [source], [Port(8), Port(8, size)], 16),
+        Kernel(lambda largest: scale(_as_bf16(largest)), [source], [Port(8), Port(16)], 16),
+        Kernel(lambda x, by: divide(_as_bf16(x), by), [source, Port(16)], [Port(8)], 16),
+    )
+
+
+def _as_bf16(codes: Lanes) -> Lanes:
+    """With FP32's lower half as a sticky bit, twice as many lanes fit a register."""
+    if codes.bits == 16:
+        return codes
+    return (codes >> 16).resize(16) | codes.resize(16).unsigned_min(1)

@@ -3,7 +3,7 @@
 from functools import lru_cache, partial
 
 from tilecast.control import SpecialRounding
-from tilecast.engine import Kernel, Lanes, Port
+from tilecast.engine import Kernel, Lanes, Port, Series, Steps, fold
 from tilecast.formats import BinaryFormat
 from tilecast.formats.blocks import MICRO_SPANS, BlockFormat, Family
 from tilecast.kernels import CACHED_KERNELS
@@ -38,6 +38,16 @@ def maxima_kernel(source: BinaryFormat, size: int) -> Kernel:
         return _largest(codes, source, size), codes.like(0)
 
     return Kernel(body, [port(source)], [port(source, size)], source.bits)
+
+
+@lru_cache(maxsize=CACHED_KERNELS)
+def column_maxima_kernel(source: BinaryFormat) -> Kernel:
+    """For blocks that lie side by side: a lane steps through the elements of one."""
+
+    def body(block: Series, zero: Lanes) -> tuple[Lanes, ...]:
+        return *fold(lambda top, x: (top.max(_largest(x, source, 1)),), (zero,), block), zero
+
+    return Kernel(body, [Steps(source.bits), port(source)], [port(source)], source.bits, unroll=4)
 
 
 def _largest(codes: Lanes, source: BinaryFormat, size: int) -> Lanes:

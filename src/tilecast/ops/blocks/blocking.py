@@ -58,16 +58,25 @@ class Blocking:
 
     def pack_bits(self, bits: Codes, span: int) -> Codes:
         """One word for each block, from a bit for each `span` elements, the first one lowest."""
-        per_block = self.block_size // span
-        row = np.moveaxis(bits, self.axis, -1)
-        blocks = self.group_shape(self.block_size)[self.axis]
-        padded = np.zeros((*row.shape[:-1], blocks * per_block), np.uint8)
-        padded[..., : row.shape[-1]] = row
-        words = np.packbits(padded.reshape(-1), bitorder="little").view(f"<u{per_block // 8}")
-        return np.moveaxis(words.reshape(*row.shape[:-1], blocks), -1, self.axis)
+        per_block, shape = self.block_size // span, self.group_shape(self.block_size)
+        rows, blocks, columns = self._folded_shape(shape)
+        padded = np.zeros((rows, blocks * per_block, columns), np.uint8)
+        padded[:, : bits.shape[self.axis]] = self.folded(bits)
+        if columns == 1:
+            return np.packbits(padded, bitorder="little").view(f"<u{per_block // 8}").reshape(shape)
+        words = np.zeros((rows, blocks, columns), f"u{per_block // 8}")
+        for place in range(per_block):  # transposing for packbits would take ten times as long
+            words |= padded[:, place::per_block].astype(words.dtype) << place
+        return words.reshape(shape)
 
     def unpack_bits(self, words: Codes, span: int) -> Codes:
-        row = np.ascontiguousarray(np.moveaxis(words, self.axis, -1), f"<u{words.itemsize}")
-        bits = np.unpackbits(row.reshape(-1).view(np.uint8), bitorder="little")
-        bits = bits.reshape(*row.shape[:-1], row.shape[-1] * 8 * words.itemsize)
-        return np.moveaxis(bits[..., : self.group_shape(span)[self.axis]], -1, self.axis)
+        per_block, shape = 8 * words.itemsize, self.group_shape(span)
+        folded = np.ascontiguousarray(self.folded(words), f"<u{words.itemsize}")
+        rows, blocks, columns = folded.shape
+        if columns == 1:
+            bits = np.unpackbits(folded.view(np.uint8), bitorder="little")
+        else:
+            bits = np.empty((rows, blocks, per_block, columns), np.uint8)
+            for place in range(per_block):
+                bits[:, :, place] = folded >> place & 1
+        return bits.reshape(rows, blocks * per_block, columns)[:, : shape[self.axis]].reshape(shape)

@@ -14,7 +14,7 @@ from tilecast.formats import Codes
 from tilecast.formats.blocks import MICRO_SPANS, BlockFormatLike, Family
 from tilecast.formats.catalog import FP64
 from tilecast.kernels.blocks import nvfp4
-from tilecast.kernels.blocks.mx_narrowing import UNUSUAL, mx_narrowing_kernel
+from tilecast.kernels.blocks.mx_narrowing import UNUSUAL, MxNarrowing, mx_narrowing
 from tilecast.kernels.blocks.quantize import block_kernel, spans_of
 from tilecast.kernels.core.thresholds import seed_from
 from tilecast.ops.blocks.array import BlockArray
@@ -133,19 +133,33 @@ def _quantize(job: _Buffers) -> int:
     request, blocking, codes, random, outputs, each = job
     inputs = [Plane(codes)]
     if not blocking.is_fusable:
-        inputs += [largest_magnitudes(blocking, codes, request.source, y.span) for y in outputs[1:]]
-    elif narrowing := mx_narrowing_kernel(request):
-        flags = run_on_blocks(narrowing, blocking, inputs, (), outputs, each)
+        finer = inputs[0]
+        for level in reversed(outputs[1:]):
+            finer = largest_magnitudes(blocking, finer, request.source, level.span)
+            inputs.insert(1, finer)
+    if narrowing := mx_narrowing(request):
+        flags = _narrow(narrowing, job, inputs)
         if not flags & UNUSUAL:
             return flags
     kernel = block_kernel(request, blocking.is_fusable)
     return run_on_blocks(kernel, blocking, inputs, random, outputs, each)
 
 
+def _narrow(kernels: MxNarrowing, job: _Buffers, inputs: list[Plane]) -> int:
+    blocking, (elements, scales), each = job.blocking, job.outputs, job.element_flags
+    if blocking.is_fusable:
+        return run_on_blocks(kernels.fused, blocking, inputs, (), job.outputs, each)
+    codes, largest = inputs
+    lowering = Plane(np.empty(largest.codes.shape, np.uint16), largest.span)
+    unusual = run(kernels.scales, [largest.codes], [scales.codes, lowering.codes])
+    operands = codes, lowering
+    return unusual or run_on_blocks(kernels.elements, blocking, operands, (), [elements], each)
+
+
 def _quantize_nvfp4(job: _Buffers, given_scale: Values) -> tuple[int, Array]:
     request, blocking, codes, random, (elements, scales), each = job
     source = request.source
-    maxima = largest_magnitudes(blocking, codes, source, blocking.block_size).codes
+    maxima = largest_magnitudes(blocking, Plane(codes), source, blocking.block_size).codes
     if given_scale is not None:
         tensor_scale = get_tensor_scale(given_scale)
     else:

@@ -1,16 +1,22 @@
-"""Running a kernel over blocks: in one go where it can see them whole, else slab by slab."""
+"""Running a kernel over blocks: in one go if they are whole, and else slab by slab."""
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tilecast.engine import Counter, Kernel, Operand, run
 from tilecast.engine.threads import run_pieces, thread_count
 from tilecast.formats import BinaryFormat, Codes
-from tilecast.kernels.blocks.quantize import maxima_kernel
+from tilecast.kernels.blocks.quantize import column_maxima_kernel, maxima_kernel
 from tilecast.ops.blocks.blocking import Blocking
 from tilecast.ops.blocks.slabs import Slab
+
+_FEWEST_COLUMNS = 32  # with fewer, the engine would copy them anyway
+_MOST_STREAMS = 8  # rows that the CPU reads side by side at full speed
 
 
 class Plane(NamedTuple):
@@ -32,6 +38,14 @@ def run_on_blocks(
     if blocking.is_fusable:
         operands = [*(plane.codes for plane in inputs), *constants]
         return run(kernel, operands, [plane.codes for plane in outputs], element_flags)
+    if _lies_across_rows(blocking):
+        spans = sorted({1, *(plane.span for plane in (*inputs, *outputs))}, reverse=True)
+        flags = [] if element_flags is None else [Plane(element_flags)]
+        read, written, raised = (
+            [_repeated(blocking, plane, spans) for plane in side]
+            for side in (inputs, outputs, flags)
+        )
+        return run(kernel, [*read, *constants], written, *raised)
     sources, targets = ([(blocking.folded(x), n) for x, n in side] for side in (inputs, outputs))
     each = None if element_flags is None else blocking.folded(element_flags)
 
@@ -48,20 +62,46 @@ def run_on_blocks(
     return _run_slabs(blocking, work)
 
 
-def largest_magnitudes(blocking: Blocking, codes: Codes, fmt: BinaryFormat, span: int) -> Plane:
-    maxima = np.empty(blocking.group_shape(span), fmt.code_dtype)
+def largest_magnitudes(blocking: Blocking, finer: Plane, fmt: BinaryFormat, span: int) -> Plane:
+    """Of each `span` elements, from the elements or from the largest of smaller groups."""
+    maxima, count = np.empty(blocking.group_shape(span), fmt.code_dtype), span // finer.span
     if blocking.is_fusable:
-        run(maxima_kernel(fmt, span), [codes], [maxima])
+        run(maxima_kernel(fmt, count), [finer.codes], [maxima])
         return Plane(maxima, span)
-    folded = blocking.folded(codes)
+    folded = blocking.folded(finer.codes)
+    if _lies_across_rows(blocking):
+        if count > _MOST_STREAMS and count % _MOST_STREAMS == 0:
+            between = largest_magnitudes(blocking, finer, fmt, finer.span * _MOST_STREAMS)
+            return largest_magnitudes(blocking, between, fmt, span)
+        rows, length, columns = folded.shape
+        steps = np.moveaxis(folded.reshape(rows, length // count, count, columns), 2, 0)
+        run(column_maxima_kernel(fmt), [steps, 0], [blocking.folded(maxima)])
+        return Plane(maxima, span)
 
     def work(slab: Slab) -> int:
-        magnitudes = folded[slab.box] & ((1 << fmt.sign_bit) - 1)
-        _reduce(magnitudes, span, blocking.folded(maxima)[slab.grouped({1: span}).box])
+        magnitudes = folded[slab.grouped({1: finer.span}).box] & ((1 << fmt.sign_bit) - 1)
+        _reduce(magnitudes, count, blocking.folded(maxima)[slab.grouped({1: span}).box])
         return 0
 
     _run_slabs(blocking, work)
     return Plane(maxima, span)
+
+
+def _lies_across_rows(blocking: Blocking) -> bool:
+    """Whether all blocks are whole, with enough of them side by side to fill a vector."""
+    shape, axis = blocking.shape, blocking.axis
+    columns = math.prod(shape[axis + 1 :])
+    return shape[axis] % blocking.block_size == 0 and columns >= _FEWEST_COLUMNS and all(shape)
+
+
+def _repeated(blocking: Blocking, plane: Plane, spans: list[int]) -> Codes:
+    """A view with an entry for each element, and an axis for each span. It can be written."""
+    folded, length = blocking.folded(plane.codes), blocking.shape[blocking.axis]
+    row_step, step, column_step = folded.strides
+    counts = [outer // inner for outer, inner in pairwise([length, *spans])]
+    steps = [step * (span // plane.span) for span in spans]
+    shape = len(folded), *counts, folded.shape[-1]
+    return as_strided(folded, shape, (row_step, *steps, column_step))
 
 
 def _spread(slab: Slab, plane: Codes, span: int) -> Codes:
