@@ -3,6 +3,7 @@
 import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +12,7 @@ from support.operations import fingerprint, patterns
 from support.process import run_python
 
 import tilecast as tc
+from tilecast.ops.registry import OPERATIONS
 
 pytest.importorskip("llvmlite")
 
@@ -70,6 +72,75 @@ def test_any_array_gives_what_the_first_call_would(name, monkeypatch):
             assert fingerprint(result) == fingerprint(expected)
 
 
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_operation_is_entered_natively(name):
+    record = OPERATIONS[name]
+    x = np.arange(1, 41).astype(np.int8 if name == "dequantize" else np.float32)
+    arguments = [x] * len(record.operands) + ["s8"] * record.takes_format
+    function = getattr(tc, name)
+    first = function(*arguments)
+    learn(function, *arguments)
+    assert is_native(lambda: function(*arguments))
+    assert fingerprint(function(*arguments)) == fingerprint(first)
+
+
+@pytest.mark.parametrize("each", [False, True])
+@pytest.mark.parametrize("kind", ["nothing", "Array", "values", "codes"])
+def test_out_and_element_flags(kind, each):
+    def call(x, out):
+        return tc.convert(x, "fp16", element_flags=each, out=out)
+
+    def room(size):
+        codes = np.full(size, 7, np.uint16)
+        stale = tc.Array(codes, tc.get_format("fp16"), 0xFF, np.zeros(size, np.uint8))
+        return codes, {"Array": stale, "values": codes.view("f2"), "codes": codes}.get(kind)
+
+    whole = patterns("fp32", size=70_001)
+    learn(call, whole[:5], room(5)[1])
+    assert is_native(call, whole[:9], room(9)[1])
+    for size in (1, 15, 33, 70_001):
+        x, (codes, out) = whole[:size], room(size)
+        expected = tc.convert(x.codes.astype(">u4").view(">f4"), "fp16", element_flags=each)
+        result = call(x, out)
+        assert (result is out) == (kind == "Array") and result.codes.dtype == np.uint16
+        assert np.shares_memory(result.codes, codes) == (out is not None)
+        assert (result.format, fingerprint(result)) == (expected.format, fingerprint(expected))
+        np.testing.assert_array_equal(result.element_flags, expected.element_flags)
+
+
+def test_out_is_checked_every_time():
+    def call(a, b, out):
+        return tc.add(a, b, out=out)
+
+    memory = np.arange(300, dtype=np.float32)
+    x, ones = memory[100:200], np.ones(100, np.float32)
+    learn(call, x, ones, np.empty_like(x))
+    assert is_native(call, x, ones, x)
+    for start in (0, 1, 99, 100, 101, 199, 200):
+        memory[:] = range(300)
+        assert call(ones, x, memory[start : start + 100]).tolist() == list(range(101, 201))
+    frozen = np.frombuffer(bytes(400), np.float32)
+    for out, cause in ((frozen, "read-only"), (ones[:99], "shape"), (memory, "shape")):
+        with pytest.raises(tc.ArgumentError, match=cause):
+            call(x, ones, out)
+    assert not frozen.any()
+
+
+def test_a_float_is_known_by_its_value():
+    x = np.ones(40, np.float32)
+    learn(tc.multiply, x, float("0.0"))
+    assert is_native(lambda: tc.multiply(x, float("0.0")))
+    assert set(tc.multiply(x, -0.0).codes) == {1 << 31}
+
+
+def test_operands_that_are_converted_on_the_way_are_never_read_directly():
+    widening = replace(OPERATIONS["add"], read=lambda a, b: [tc.convert(a, "fp64")] * 2)
+    x = np.ones(40, np.float16)
+    for _ in range(40):
+        result = widening.prepared.enter(x, x, None, "rne", False, False, None)
+        assert result.tolist() == [2] * 40
+
+
 def test_operands_of_different_shapes_still_broadcast_or_are_refused():
     x = np.arange(12, dtype=np.float32)
     learn(tc.add, x, x)
@@ -111,14 +182,18 @@ def test_no_reference_is_gained_or_lost():
     x, fmt = patterns("fp32"), tc.get_format("e4m3")
     learn(CALLS["convert"], x)
     watched = x, x.codes, fmt, fmt.code_dtype, x.codes.dtype, tc.Array
+    out, bytes_ = tc.convert(x, "e4m3"), np.empty(x.shape, np.uint8)
+    watched += out, out.codes, bytes_
 
     def counts():
         gc.collect()
         return [sys.getrefcount(item) for item in watched], sys.getallocatedblocks()
 
-    before, blocks = counts()
-    for _ in range(2000):
+    for step in range(2005):
+        if step == 5:
+            before, blocks = counts()
         tc.convert(x, "e4m3"), tc.convert(x[::2], "e4m3")
+        tc.convert(x, "e4m3", out=out, element_flags=True), tc.convert(x, "e4m3", out=bytes_)
     after, more_blocks = counts()
     assert after == before and more_blocks - blocks < 500
 

@@ -60,9 +60,11 @@ def select_executable(
     return Interpreted(kernel, element_flags)
 
 
-def compiled_already(kernel: Kernel, accesses: tuple[Access, ...]) -> "Compiled | None":
-    """The machine code that a call without element flags would run, if there is any yet."""
-    variant = (os.environ.get("TILECAST_ENGINE", ""), False, accesses)
+def compiled_already(
+    kernel: Kernel, accesses: tuple[Access, ...], element_flags: bool
+) -> "Compiled | None":
+    """The machine code that such a call would run, if there is any yet."""
+    variant = (os.environ.get("TILECAST_ENGINE", ""), element_flags, accesses)
     return cast("Compiled | None", kernel.compiled.get(variant))
 
 

@@ -56,50 +56,61 @@ class PreparedCall:
         if not isinstance(call, Call):
             return call
         result = call.run()
-        if call.direct and call.out is None and not call.element_flags:
+        if call.direct and call.kernel.compiled and call.kernel.group == 1:
             self._learn(key, arguments, call, result)
         return result
 
     def _learn(self, key: bytes, arguments: Sequence[Any], call: Call, result: Array) -> None:
+        """Generated code will trust the arrays' types, so each must be read just as it stands."""
         if key and (entry := _entry()) is not None and key in entry:
             return
         named: list[object] = []
-        inputs = list(call.operands)
+        inputs, codes, has_out = list(call.operands), stored_codes(result), False
         for position, argument in enumerate(arguments):
+            is_operand = position < call.direct
             if isinstance(argument, _UNCHANGING):
                 named.append(argument)
-                if position < call.direct and isinstance(number := inputs[position], np.ndarray):
+                if is_operand and isinstance(number := inputs[position], np.ndarray):
                     inputs[position] = int(number.item())
-            elif position < call.direct and (types := _types_of(argument)):
+            elif is_operand and (types := _types_of(argument, inputs[position])):
                 named += types
+            elif argument is call.out and not has_out and (types := _types_of(argument, codes)):
+                named += types
+                has_out = True
             else:
                 return
         accesses = plain_accesses(inputs)
-        compiled = compiled_already(call.kernel, accesses)
-        arrays = sum(type(argument) in (np.ndarray, Array) for argument in arguments)
+        compiled = compiled_already(call.kernel, accesses, call.element_flags)
+        arrays = sum(type(argument) in (np.ndarray, Array) for argument in arguments) - has_out
         if compiled is None or not 0 < arrays == accesses.count("adjacent"):
             return
         self._compiled_calls += 1
         if self._compiled_calls < _CALLS_BEFORE_ENTRY or (entry := _entry()) is None:
             return
         if key:
-            entry.remember(key, named, compiled, inputs, stored_codes(result), call.format)
+            outputs = [codes] if result.element_flags is None else [codes, result.element_flags]
+            entry.remember(key, named, compiled, inputs, outputs, call.format, has_out)
         else:
             self.enter = entry.builtin(self._in_python)
 
 
-def _types_of(array: object) -> list[object]:
-    """Nothing if its elements must be validated, or are not in the host's byte order."""
+def _types_of(array: object, operand: Operand) -> list[object]:
+    """Nothing if it is not the operand, must be validated, or is not in the host's byte order."""
     if type(array) is Array:
         codes, fmt = stored_codes(array), array.format
     elif type(array) is np.ndarray and (fmt := format_of_dtype(array.dtype)).bits >= 8:
         codes = array
     else:
         return []
-    fits = codes.dtype.isnative and codes.itemsize == fmt.code_dtype.itemsize
-    return (
-        [codes.dtype, fmt] if fits and type(codes) is np.ndarray and not fmt.reserved_bits else []
+    is_operand = (
+        type(codes) is np.ndarray
+        and isinstance(operand, np.ndarray)
+        and np.may_share_memory(codes, operand)
+        and (codes.shape, codes.strides) == (operand.shape, operand.strides)
+        and codes.itemsize == operand.itemsize == fmt.code_dtype.itemsize
     )
+    is_usable = is_operand and codes.dtype.isnative and not fmt.reserved_bits
+    return [codes.dtype, fmt] if is_usable else []
 
 
 @cache

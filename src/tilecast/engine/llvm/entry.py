@@ -1,9 +1,9 @@
 """Repeats a call that Python has checked before, without entering the interpreter.
 
 The entry is a builtin function. Its key for a call is made of addresses: for an array that of its
-dtype, and for any other argument its own. The table keeps those objects alive, so an equal key
-means the very same options. Whatever it does not find there, or finds with arrays that are not
-contiguous and of one shape, goes to a Python function, which is also told the key.
+dtype, for a float its value, and for any other argument its own. The table keeps those objects
+alive, so an equal key means the very same options. Whatever it does not find there, or finds with
+arrays that are not contiguous and of one shape, goes to a Python function, which is told the key.
 """
 
 import ctypes
@@ -24,7 +24,7 @@ from tilecast.engine.llvm.executor import (
     runtime,
 )
 from tilecast.engine.llvm.job import Header, Record, Role, record
-from tilecast.engine.llvm.objects import C_CONTIGUOUS, Field, new_array_function, slot_of
+from tilecast.engine.llvm.objects import C_CONTIGUOUS, WRITEABLE, Field, new_array_function, slot_of
 from tilecast.engine.llvm.pool import LANES_TO_SHARE, MOST_THREADS, python_function
 from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word, module_text
 from tilecast.engine.llvm.target import MachineCode, host_target
@@ -33,6 +33,8 @@ from tilecast.engine.threads import thread_count
 _METH_FASTCALL = 0x80
 _SETTINGS = ("TILECAST_ENGINE", "TILECAST_THREADS")
 _CALLS_KEPT = 128
+_FLOAT = 4  # in a key, before the bits of one
+_BYTE, _VIEW = np.dtype(np.uint8), "view"
 _LANES_TO_RELEASE = 1 << 14  # from here on other Python threads may run meanwhile
 
 
@@ -43,7 +45,7 @@ class Wrapper(NamedTuple):
     words: str
     label: str
     flags: str
-    unused: str  # None in a result
+    element_flags: str
 
 
 class _Call(IntEnum):
@@ -52,6 +54,7 @@ class _Call(IntEnum):
     JOB = 0
     DTYPE = 1
     LABEL = 2
+    HAS_OUT = 3  # whether the last array among the arguments takes the result
 
 
 class _MethodDef(ctypes.Structure):
@@ -93,20 +96,29 @@ class Entry:
         named: Sequence[object],
         compiled: Compiled,
         inputs: Sequence[Operand],
-        output: Words,
+        outputs: Sequence[Words],
         label: object,
+        has_out: bool,
     ) -> None:
-        """The call's array arguments, in order, must be the arrays among the inputs.
+        """The call's array arguments, in order, must be the arrays among the inputs, and `out`.
 
         `named` are the objects whose addresses the key holds. None of them may be able to change.
         """
-        job = compiled.whole_job([*inputs, output], 0, min(thread_count(), MOST_THREADS))
+        job = compiled.whole_job([*inputs, *outputs], 0, min(thread_count(), MOST_THREADS))
         settings = [self._environment.get(name) for name in self._settings]
         if self._changing.acquire(blocking=False):  # never waits, so a fork cannot make it hang
             try:
                 if len(self._calls) >= _CALLS_KEPT:
                     del self._calls[next(iter(self._calls))]
-                self._calls[key] = (job, output.dtype, label, compiled, named, settings)
+                self._calls[key] = (
+                    job,
+                    outputs[0].dtype,
+                    label,
+                    has_out,
+                    compiled,
+                    named,
+                    settings,
+                )
             finally:
                 self._changing.release()
 
@@ -117,8 +129,9 @@ class Entry:
         f = Function("enter", 3)
         otherwise, arguments, count = f.parameters
         words_slot, label_slot, _, _ = self._slots
-        key, length = f.reserve(count * 2 + 3), f.variable()
+        key, length = f.reserve(count * 3 + 3), f.variable()
         arrays, found, passed = f.reserve(count), f.variable(), f.reserve(count + 1)
+        last = f.variable()  # the last argument that is an array, or holds one
 
         def append(word: Word) -> None:
             key[length[0]] = word
@@ -136,9 +149,12 @@ class Entry:
                 append(argument[0][label_slot] | 1)
                 argument[0] = argument[0][words_slot]
             append(argument[0])
+            with f.when(argument[0][Field.TYPE].equals(id(float))):
+                key[length[0] - 1] = _FLOAT
+                append(argument[0][Field.DATA])
             with f.when(argument[0][Field.TYPE].equals(id(np.ndarray))):
                 key[length[0] - 1] = argument[0][Field.DTYPE] | 2
-                arrays[found[0]] = argument[0]
+                arrays[found[0]], last[0] = argument[0], arguments[position]
                 found[0] += 1
 
         passed[0] = _python(f, "PyBytes_FromStringAndSize", key, length[0] * WORD_BYTES)
@@ -148,7 +164,7 @@ class Entry:
         result = f.variable(id(None))
         with f.when(call):
             _python(f, "Py_IncRef", call)  # another thread may drop it from the table
-            result[0] = f.call(attempt, call, arrays, found[0])
+            result[0] = f.call(attempt, call, arrays, found[0], last[0])
             _python(f, "Py_DecRef", call)
         with f.when(result[0].equals(id(None))):
             result[0] = _python(f, "PyObject_VectorcallDict", otherwise, passed, count + 1, 0)
@@ -158,8 +174,8 @@ class Entry:
 
     def _attempt(self) -> Function:
         """Returns the result, null with an exception set, or a borrowed None to decline."""
-        f = Function("attempt", 3)
-        call, arrays, count = f.parameters
+        f = Function("attempt", 4)
+        call, arrays, count, out = f.parameters
         first = arrays[0]
         rank, shape, lanes = first.at(Field.RANK).load(32), first[Field.SHAPE], f.variable(1)
         with f.count(0, rank) as axis:
@@ -172,7 +188,9 @@ class Entry:
             with f.count(0, rank) as axis, f.when(array[Field.SHAPE][axis].differs(shape[axis])):
                 f.leave(id(None))
 
-        template, dtype, label = (_python(f, "PyTuple_GetItem", call, item) for item in _Call)
+        template, dtype, label, has_out = (
+            _python(f, "PyTuple_GetItem", call, item) for item in _Call
+        )
         words = _python(f, "PyBytes_AsString", template)
         size = record(words, words[Header.RECORDS]) - words
         job, threads = f.reserve(size // WORD_BYTES), f.variable(1)
@@ -191,18 +209,41 @@ class Entry:
         job[Header.STOP], job[Header.THREADS] = (lanes[0] // PIECE_LANES).max(1), threads[0]
         job[Header.CLAIM] = (job[Header.STOP] // (threads[0] * CLAIMS_PER_THREAD)).max(1)
 
-        _python(f, "Py_IncRef", dtype)  # the new array takes this reference
-        output = f.call(self._new_array, id(np.ndarray), dtype, rank, shape, 0, 0, 0, 0)
-        with f.when(output.equals(0)):
+        has_out, target = has_out.equals(id(True)), arrays[count - 1]
+        written = _bind_inputs(job, arrays)  # the record of the first output
+        with f.when(has_out), f.when(_cannot_take_result(target, job, written)):
+            f.leave(id(None))
+
+        def new_array(dtype: Word | int) -> Word:
+            _python(f, "Py_IncRef", dtype)  # the array takes this reference
+            return f.call(self._new_array, id(np.ndarray), dtype, rank, shape, 0, 0, 0, 0)
+
+        # All that can fail comes before the job. Whatever is made goes into `result` at once.
+        is_reused = has_out & out.differs(target)
+        result = _python(f, "PyType_GenericAlloc", id(self._wrapper.type), 0)
+        words_slot, label_slot, flags_slot, each_slot = self._slots
+        with f.when(result.equals(0)):
             f.leave(0)
-        used = f.variable()
-        with f.count(0, job[Header.RECORDS]) as position:
-            operand = record(job, position)
-            with f.when(operand[Record.ROLE].equals(Role.INPUT)):
-                operand[Record.BASE] = arrays[used[0]][Field.DATA]
-                used[0] += 1
-            with f.when(operand[Record.ROLE].equals(Role.OUTPUT)):
-                operand[Record.BASE] = output[Field.DATA]
+
+        def keep(slot: int, made: Word) -> None:
+            result[slot] = made
+            with f.when(made.equals(0)):
+                _python(f, "Py_DecRef", result)
+                f.leave(0)
+
+        with f.when(has_out):
+            pair = f.reserve(f.word(2))
+            pair[0], pair[1] = target, dtype
+            keep(words_slot, _python(f, "PyObject_VectorcallMethod", id(_VIEW), pair, 2, 0))
+        with f.when(has_out.equals(0)):
+            keep(words_slot, new_array(dtype))
+        record(job, written)[Record.BASE] = result[words_slot][Field.DATA]
+        with f.when(job[Header.RECORDS] > written + 1):
+            keep(each_slot, new_array(id(_BYTE)))
+            record(job, written + 1)[Record.BASE] = result[each_slot][Field.DATA]
+        with f.when(result[each_slot].equals(0)):
+            result[each_slot] = _new_reference(f.word(id(None)))
+        result[label_slot] = _new_reference(label)
 
         thread_state = f.variable()
         with f.when(lanes[0] >= _LANES_TO_RELEASE):
@@ -210,18 +251,53 @@ class Entry:
         flags = f.call(runtime().code.address("run_job"), job)
         with f.when(thread_state[0]):
             _python(f, "PyEval_RestoreThread", thread_state[0])
+        result[flags_slot] = _python(f, "PyLong_FromSize_t", flags)  # small ints cannot fail
 
-        result = _python(f, "PyType_GenericAlloc", id(self._wrapper.type), 0)
-        with f.when(result.equals(0)):
-            _python(f, "Py_DecRef", output)
-            f.leave(0)
-        _python(f, "Py_IncRef", label)
-        _python(f, "Py_IncRef", id(None))
-        raised = _python(f, "PyLong_FromSize_t", flags)  # cannot fail, as small ints are shared
-        for slot, value in zip(self._slots, (output, label, raised, f.word(id(None))), strict=True):
-            result[slot] = value
+        with f.when(is_reused):  # `out` gets the new flags, and its old ones are freed instead
+            for slot in (flags_slot, each_slot):
+                out[slot], result[slot] = result[slot], out[slot]
+            _python(f, "Py_DecRef", result)
+            f.leave(_new_reference(out))
         f.leave(result)
         return f
+
+
+def _bind_inputs(job: Word, arrays: Word) -> Word:
+    """Gives the job their addresses, and returns how many records come before the outputs."""
+    f = job.function
+    used, position = f.variable(), f.variable()
+    with f.loop(lambda: record(job, position[0])[Record.ROLE].differs(Role.OUTPUT)):
+        operand = record(job, position[0])
+        with f.when(operand[Record.ROLE].equals(Role.INPUT)):
+            operand[Record.BASE] = arrays[used[0]][Field.DATA]
+            used[0] += 1
+        position[0] += 1
+    return position[0]
+
+
+def _cannot_take_result(target: Word, job: Word, written: Word) -> Word:
+    """Whether it is read-only, or overlaps an input without being just the same memory."""
+    f = job.function
+
+    def end(start: Word, position: Word) -> Word:
+        size = job[Header.ROW_LANES] * record(job, position)[Record.ADVANCE]
+        return start + (size >> job[Header.WIDTH_LOG2])
+
+    refused = f.variable((target.at(Field.FLAGS).load(32) & WRITEABLE).equals(0))
+    start, stop = target[Field.DATA], end(target[Field.DATA], written)
+    with (
+        f.count(0, written) as position,
+        f.when(record(job, position)[Record.ROLE].equals(Role.INPUT)),
+    ):
+        first = record(job, position)[Record.BASE]
+        last = end(first, position)
+        refused[0] |= (first < stop) & (start < last) & (first.differs(start) | last.differs(stop))
+    return refused[0]
+
+
+def _new_reference(item: Word) -> Word:
+    _python(item.function, "Py_IncRef", item)
+    return item
 
 
 def _python(f: Function, name: str, *arguments: Word | int) -> Word:

@@ -10,7 +10,7 @@ import numpy as np
 from tilecast.engine.kernel import Words
 from tilecast.engine.llvm.scalar import WORD_BYTES
 
-C_CONTIGUOUS = 1
+C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
 _KNOWN_ABIS = (0x01000009, 0x02000000)
 _NEW_FROM_DESCR = 94
 
@@ -19,7 +19,7 @@ class Field(IntEnum):
     """In words. NumPy's are those of `PyArrayObject_fields`, alike in 1.x and 2.x."""
 
     TYPE = 1
-    DATA = 2
+    DATA = 2  # in a Python float, its bits
     RANK = 3  # a C int
     SHAPE = 4
     DTYPE = 7
@@ -40,14 +40,17 @@ def _layout_is_known() -> bool:
     ):
         return False
     whole = np.empty((3, 5, 7), np.uint16)
-    return all(
+    frozen, number = whole[1, :, 2:].view(np.int16), 1.5
+    frozen.flags.writeable = False
+    return word_at(id(number), Field.DATA) == 0x3FF8 << 48 and all(
         word_at(id(x), Field.TYPE) == id(np.ndarray)
         and word_at(id(x), Field.DATA) == x.ctypes.data
         and word_at(id(x), Field.RANK) & 0xFFFFFFFF == x.ndim
         and word_at(id(x), Field.DTYPE) == id(x.dtype)
         and word_at(id(x), Field.FLAGS) & C_CONTIGUOUS == x.flags.c_contiguous
+        and bool(word_at(id(x), Field.FLAGS) & WRITEABLE) == x.flags.writeable
         and word_at(word_at(id(x), Field.SHAPE), 1) == x.shape[1]
-        for x in (whole, whole[1, :, 2:].view(np.int16))
+        for x in (whole, frozen)
     )
 
 
