@@ -11,7 +11,7 @@ __all__ = ["assert_matches"]
 def assert_matches(actual: PathOrValues, golden: PathOrValues, **options: Any) -> None:
     """Raises AssertionError, with the report of `tilecast verify`, unless the two match.
 
-    Takes arrays, tensors or paths, and the options of `tilecast.golden.verify`.
+    Takes arrays, tensors, paths or tuples of them, and the options of `tilecast.golden.verify`.
     """
     __tracebackhide__ = True
     comparison = verify(actual, golden, **options)

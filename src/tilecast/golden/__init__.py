@@ -11,28 +11,35 @@ if TYPE_CHECKING:
     from tilecast.golden.generating.case import Case
     from tilecast.golden.verifying.api import verify
     from tilecast.golden.verifying.result import Comparison, Mismatch
+    from tilecast.golden.verifying.tree import CaseResult, TreeComparison, verify_tree
 
 __all__ = [
     "Case",
+    "CaseResult",
     "Comparison",
     "Explanation",
     "Finding",
     "Mismatch",
+    "TreeComparison",
     "explain",
     "generate",
     "verify",
+    "verify_tree",
 ]
 
 # Loaded on first use, so that `verify` starts without the other two.
 _MODULE_OF = {
     "Case": "generating.case",
+    "CaseResult": "verifying.tree",
     "Comparison": "verifying.result",
     "Explanation": "explaining.result",
     "Finding": "explaining.findings",
     "Mismatch": "verifying.result",
+    "TreeComparison": "verifying.tree",
     "explain": "explaining.api",
     "generate": "generating.api",
     "verify": "verifying.api",
+    "verify_tree": "verifying.tree",
 }
 
 if not TYPE_CHECKING:

@@ -24,24 +24,31 @@ from tilecast.plans.blocks import get_block_size
 _PLAIN = WriteOptions()
 
 
-def part_paths(path: PathLike, format: BlockFormatLike) -> dict[str, Path]:
+def part_paths(
+    path: PathLike, format: BlockFormatLike, scale_file: PathLike | None = None
+) -> dict[str, Path]:
     """`golden.bin` for the elements, `golden.scales.bin` for the scales, and so on."""
     with reporting_os_errors("use", path):
-        main = Path(path)
+        main, named = Path(path), {} if scale_file is None else {"scales": Path(scale_file)}
     if not main.name or os.fspath(path).endswith(os.sep) or main.is_dir():
         raise FileError(f"{os.fspath(path)!r} names a folder, not a file")
     if main.exists() and not main.is_file():
         raise FileError(f"{main} is a device or a pipe, and block scales need a file beside it")
-    return {
+    paths = {
         name: main if name == "elements" else main.with_name(f"{main.stem}.{name}{main.suffix}")
         for name in get_block_format(format).part_formats
-    }
+    } | named
+    if named and len(set(map(os.path.realpath, paths.values()))) < len(paths):
+        raise ArgumentError(f"{named['scales']} cannot hold the scales and another part too")
+    return paths
 
 
-def save_blocks(path: PathLike, blocks: BlockArray, **options: Any) -> dict[str, Path]:
+def save_blocks(
+    path: PathLike, blocks: BlockArray, *, scale_file: PathLike | None = None, **options: Any
+) -> dict[str, Path]:
     """Writes a file for each part, and returns their paths. The suffix gives their kind.
 
-    They appear together or not at all.
+    They appear together or not at all. `scale_file` is where the scales go, if not beside `path`.
 
     The options are those of `save`; the layout and the packing apply to the elements alone.
     """
@@ -51,9 +58,9 @@ def save_blocks(path: PathLike, blocks: BlockArray, **options: Any) -> dict[str,
     if writing.valid is not None:
         raise ArgumentError("a valid region would cut through blocks; quantize that region alone")
     blocking = Blocking(blocks.shape, blocks.axis, blocks.block_size)
-    with open_block_sink(path, blocks.format, blocking, writing) as write:
+    with open_block_sink(path, blocks.format, blocking, writing, scale_file=scale_file) as write:
         write(blocks)
-    return part_paths(path, blocks.format)
+    return part_paths(path, blocks.format, scale_file)
 
 
 def load_blocks(
@@ -63,11 +70,14 @@ def load_blocks(
     *,
     axis: int = -1,
     block_size: int | None = None,
+    scale_file: PathLike | None = None,
     **options: Any,
 ) -> BlockArray:
     """The inverse of `save_blocks`. The other options are those of `load`."""
     reading = ReadOptions.parse(shape=shape, **options)
-    with open_block_source(path, get_block_format(format), axis, block_size, reading) as source:
+    with open_block_source(
+        path, get_block_format(format), axis, block_size, reading, scale_file=scale_file
+    ) as source:
         parts = {name: part.load() for name, part in source.parts.items()}
     return BlockArray(format=format, axis=axis, block_size=block_size, **parts)
 
@@ -79,11 +89,12 @@ def open_block_sink(
     blocking: Blocking,
     options: WriteOptions = _PLAIN,
     scale_options: WriteOptions = _PLAIN,
+    scale_file: PathLike | None = None,
 ) -> Iterator[Callable[[BlockArray], None]]:
     """The sink takes the whole array, or its slabs in order. The files appear together."""
     physical = blocking.shape if options.shape is None else options.shape
     check_valid(blocking.shape, physical)
-    paths, shapes = part_paths(path, fmt), blocking.part_shapes(fmt)
+    paths, shapes = part_paths(path, fmt, scale_file), blocking.part_shapes(fmt)
     with all_or_nothing(), ExitStack() as files:
         sinks = {}
         for name, part_format in fmt.part_formats.items():
@@ -137,8 +148,9 @@ def open_block_source(
     options: ReadOptions,
     scale_options: WriteOptions = _PLAIN,
     as_printed: bool = False,
+    scale_file: PathLike | None = None,
 ) -> Iterator[BlockSource]:
-    paths, size = part_paths(path, fmt), get_block_size(block_size, fmt)
+    paths, size = part_paths(path, fmt, scale_file), get_block_size(block_size, fmt)
     with ExitStack() as files:
         elements = files.enter_context(
             open_source(paths.pop("elements"), fmt.element, options, as_printed=as_printed)
@@ -151,6 +163,7 @@ def open_block_source(
             own = replace(own, valid=blocking.part_shapes(fmt)[name])
             if name == "scales":
                 own = replace(own, layout=scale_options.layout, fractal=scale_options.fractal)
+                own = own if scale_file is None else replace(own, kind=options.kind)
             try:
                 source = open_source(part_path, fmt.part_formats[name], own, as_printed=as_printed)
             except FileError as error:

@@ -56,6 +56,12 @@ def suffix_of(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
+def beside(path: str | os.PathLike[str], part: str) -> str:
+    """golden.scales.bin for golden.bin."""
+    stem, suffix = os.path.splitext(path)
+    return f"{stem}.{part}{suffix}"
+
+
 def kind_of_name(path: str) -> str | None:
     return _KINDS.get(suffix_of(path))
 
@@ -81,6 +87,13 @@ def read_name(path: str) -> NameFacts:
         parse_shape(marked[0], f"shape in the name {path}") if len(marked) == 1 else None,
         tuple(map(int, bare[0].split("x"))) if len(bare) == 1 else None,
     )
+
+
+def type_of_case(folder: str) -> Format | None:
+    """From names like TADDTest.case_half_16x256, in which half and float are types."""
+    words = ["fp32" if word == "float" else word for word in _WORD.findall(folder.lower())]
+    formats = set(map(find_format, _type_names(words)))
+    return formats.pop() if len(formats) == 1 else None
 
 
 def _type_names(words: list[str]) -> list[str]:

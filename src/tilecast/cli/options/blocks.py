@@ -1,6 +1,6 @@
 """The options of block formats and of stochastic rounding."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -34,3 +34,8 @@ TensorScaleOption = Annotated[
 ScaleFileOptions = Annotated[
     WriteOptions, FileOptions("scale", of="the file of block scales", only=("layout", "fractal"))
 ]
+
+
+def scale_file_option(prefix: str = "", whose: str = "The") -> Any:
+    help = f"{whose} file of block scales, if it is not NAME.scales.bin beside NAME.bin."
+    return typer.Option(f"--{prefix}scale-file", metavar="FILE", help=help)

@@ -57,7 +57,7 @@ def compare_blocks(
                 options = replace(options, shape=arrays[0].shape)
             along = -1 if axis is None else axis
             opened = open_block_source(
-                side.operand, fmt, along, block_size, options, scale_file, as_printed=True
+                side.operand, fmt, along, block_size, options, scale_file, True, side.scale_file
             )
             return files.enter_context(opened).parts
 
@@ -74,5 +74,8 @@ def compare_blocks(
 
 
 def _part(side: Side, name: str, fmt: BlockFormat) -> Side:
-    parts = part_paths(side.operand, fmt) if is_path(side.operand) else side.operand.parts
-    return replace(side, operand=parts[name])
+    if is_path(side.operand):
+        return replace(side, operand=part_paths(side.operand, fmt, side.scale_file)[name])
+    if side.scale_file is not None:
+        raise ArgumentError(f"{side.role} is a BlockArray, which has its scales; drop its file")
+    return replace(side, operand=side.operand.parts[name])

@@ -45,6 +45,9 @@ def is_close(
             if fmt.is_integer:
                 margin.add(ulps[at], 0, negative=True)
                 magnitude: tuple[Words, Any] = _magnitudes(golden[at], fmt), 0
+            elif (error[at] * 4 < np.abs(wanted[at])).all():
+                margin.add(*_parts(error[at]), negative=True)  # exact, by Sterbenz's lemma
+                magnitude = _parts(wanted[at])
             else:
                 is_above, magnitude = got[at] > wanted[at], _parts(wanted[at])
                 margin.add(*_parts(got[at]), negative=is_above != np.signbit(got[at]))
@@ -78,7 +81,9 @@ class _Margin:
             term >>= right
             self._cut_up += is_cut & np.logical_not(negative)
             self._cut_down += is_cut & negative
-        self._sum += term * (1 - 2 * np.asarray(negative, np.int64)).view(np.uint64)
+        if negative is not False:
+            term *= (1 - 2 * np.asarray(negative, np.int64)).view(np.uint64)
+        self._sum += term
 
     def add_bound(self, significands: Words, exponents: Any, rtol: float, atol: float) -> None:
         if atol:

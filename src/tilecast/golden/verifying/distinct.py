@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilecast._support.atomic import PathLike
 from tilecast.array import stored_codes
 from tilecast.errors import ArgumentError, FileError
+from tilecast.formats import FormatLike
 from tilecast.golden.operands import PathOrValues, is_path, kind_of_operand
 from tilecast.io.options import ReadOptions
 from tilecast.ops.creation import asarray
@@ -17,6 +19,9 @@ class Side:
     operand: PathOrValues
     role: str
     options: ReadOptions
+    scale_file: PathLike | None = None  # of a block format, if it is not beside the elements
+    format: FormatLike = None  # of a golden that is wider than the output
+    ends: tuple[PathOrValues, ...] = ()  # of a golden's enclosure
 
 
 def sides(

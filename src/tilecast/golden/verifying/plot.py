@@ -11,10 +11,11 @@ import numpy as np
 from tilecast._support.atomic import PathLike, write_atomically
 from tilecast._support.optional import require
 from tilecast.errors import ArgumentError
+from tilecast.golden.verifying.grid import Grid
 from tilecast.golden.verifying.kinds import KIND_LABELS, KINDS
 
 if TYPE_CHECKING:
-    from tilecast.golden.verifying.result import Comparison, Grid
+    from tilecast.golden.verifying.result import Comparison
 
 _KINDS_OF_PICTURE = ("png", "svg", "pdf")
 _EQUAL, _ALLOWED = "#f2f2f2", "#bcd9ea"
@@ -55,7 +56,8 @@ def _draw_map(axes: Any, comparison: Comparison) -> None:
     from matplotlib.colors import to_rgba_array
     from matplotlib.patches import Patch
 
-    grid, colours = comparison._grid, (_EQUAL, _ALLOWED, *_COLOURS)
+    grid = comparison._grid or Grid.for_shape(comparison.shape)
+    colours = (_EQUAL, _ALLOWED, *_COLOURS)
     image = to_rgba_array(colours)[grid.marks]
     held = _elements_in_cells(grid)
     if grid.cell != (1, 1):  # even one mismatch in a cell stays easy to see

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tilecast._support.atomic import PathLike
 from tilecast.formats import Format
 from tilecast.golden.elements import (
-    Mask,
     code_and_value,
     counted,
     narrow_slice,
@@ -21,12 +17,12 @@ from tilecast.golden.elements import (
     spell_index,
     table,
 )
+from tilecast.golden.verifying.grid import Grid
 from tilecast.golden.verifying.kinds import KIND_LABELS, KINDS, Kind
 from tilecast.placement.shapes import spell_shape
 
 _BAR_WIDTH = 30
 _MOST_BUCKETS = 8
-_MOST_CELLS = (128, 256)
 _TELLING_COUNT = 16  # so many errors fall on one side by chance once in 30,000 times
 
 
@@ -34,38 +30,9 @@ _TELLING_COUNT = 16  # so many errors fall on one side by chance once in 30,000 
 class Mismatch:
     index: tuple[int, ...]
     actual: int  # the codes
-    golden: int
+    golden: int  # in the golden's own type
     ulp: int | None  # None unless both are finite
     kind: str
-
-
-@dataclass
-class Grid:
-    """Where the differences lie, in at most a picture's worth of cells."""
-
-    size: int
-    rows: int
-    columns: int
-    cell: tuple[int, int]
-    failures: NDArray[np.int64]
-    marks: NDArray[np.uint8]  # 0 equal, 1 allowed, then 2 + the gravest kind
-
-    @classmethod
-    def for_shape(cls, shape: tuple[int, ...]) -> Grid:
-        size = math.prod(shape)
-        columns = shape[-1]
-        if size in (columns, size // columns) and size > 64:  # one long line is wrapped
-            columns = max(64, 1 << (size.bit_length() + 1) // 2)
-        rows = -(-size // columns)
-        cell = (-(-rows // _MOST_CELLS[0]), -(-columns // _MOST_CELLS[1]))
-        cells = (-(-rows // cell[0]), -(-columns // cell[1]))
-        return cls(size, rows, columns, cell, np.zeros(cells, np.int64), np.zeros(cells, np.uint8))
-
-    def add(self, at: NDArray[np.intp], marks: NDArray[Any], failed: Mask) -> None:
-        row, column = np.divmod(at, self.columns)
-        cells = row // self.cell[0] * self.marks.shape[1] + column // self.cell[1]
-        self.failures.reshape(-1)[:] += np.bincount(cells[failed], minlength=self.marks.size)
-        np.maximum.at(self.marks.reshape(-1), cells, marks.astype(np.uint8))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,11 +50,15 @@ class Comparison:
     first: tuple[Mismatch, ...]
     worst: tuple[Mismatch, ...]  # the worst mismatch of each kind, the gravest kind first
     _failed_kinds: dict[str, int]
-    _past_cap: int
-    _worst_allowed: int
+    golden_format: Format  # `format`, unless the golden is wider
+    _spared: int
+    _is_standard: bool
+    _notes: tuple[str, ...]
+    _wrong_signs: int
+    _worst_allowed: tuple[Mismatch, ...]
     _directions: dict[str, int]
     _bounds: tuple[tuple[int, int], ...]
-    _grid: Grid
+    _grid: Grid | None
     _constant: int | None
     # Of a block format, whose other fields are those of the elements: each part by name.
     parts: dict[str, Comparison] = field(default_factory=dict)
@@ -119,14 +90,18 @@ class Comparison:
 
         def record(found: Mismatch) -> dict[str, Any]:
             sides = {
-                side: {"code": self.format.hex(code), "value": spell(code, self.format)}
-                for side, code in (("actual", found.actual), ("golden", found.golden))
+                side: {"code": fmt.hex(code), "value": spell(code, fmt)}
+                for side, code, fmt in (
+                    ("actual", found.actual, self.format),
+                    ("golden", found.golden, self.golden_format),
+                )
             }
             return {"index": list(found.index), **sides, "ulp": found.ulp, "kind": str(found.kind)}
 
         return {
             "passed": self.passed,
             "format": self.format.name,
+            "golden_format": self.golden_format.name,
             "shape": list(self.shape),
             "size": self.size,
             "rule": self.rule,
@@ -139,6 +114,7 @@ class Comparison:
             ],
             "first": [record(found) for found in self.first],
             "worst": [record(found) for found in self.worst],
+            "worst_allowed": [record(found) for found in self._worst_allowed],
             "remarks": self._remarks(),
             **(
                 {"parts": {n: part.to_dict() for n, part in self.parts.items()}}
@@ -152,6 +128,21 @@ class Comparison:
         from tilecast.golden.verifying.plot import draw
 
         draw(self.parts or {"": self}, path)
+
+    def _lightened(self) -> Comparison:
+        """For keeping thousands. One that found no difference has nothing to draw."""
+        parts = {name: part._lightened() for name, part in self.parts.items()}
+        return replace(self, parts=parts, _grid=self._grid if self.different else None)
+
+    def _summary(self) -> str:
+        """One line, without the verdict."""
+        if self.parts:
+            wrong = [f"{name}: {part._summary()}" for name, part in self.parts.items() if not part]
+            return "; ".join(wrong) or self._parts_headline().removeprefix("PASS: ")
+        summary = self._headline().partition(": ")[2]
+        if self.passed:
+            return summary + "".join(f". {text.removesuffix('.')}" for text in self._let_through())
+        return f"{summary}, first at {spell_index(self.first[0].index)}" if self.first else summary
 
     def _parts_headline(self) -> str:
         wrong = [name for name, part in self.parts.items() if not part]
@@ -167,24 +158,23 @@ class Comparison:
             elements += f" ({spell_shape(self.shape)})"
         verdict = "PASS" if self.passed else "FAIL"
         if not self.mismatches:
+            if not self.passed:
+                return f"{verdict}: {elements} break the rule together"
             verbs = ("meets the rule", "meet the rule") if self.different else ("matches", "match")
             return f"{verdict}: {'all ' * (self.size > 1)}{elements} {verbs[self.size > 1]}"
         portion, ending = share(self.mismatches, self.size), "s" * (self.mismatches == 1)
         verb = "differ{}" if self.mismatches == self.different else "break{} the rule"
         if self.passed:
-            verb, portion = "fall{} outside the tolerance", f"{portion}, and 1% may"
+            verb, portion = "fall{} outside the tolerance", f"{portion}, and {self._spared:,} may"
         return f"{verdict}: {self.mismatches:,} of {elements} {verb.format(ending)}, {portion}"
 
     def _remarks(self) -> list[str]:
-        remarks = [f"Rule: {self.rule}."]
-        if self._past_cap:
-            remarks.append(
-                f"{counted(self._past_cap, 'element')} past the cap, or NaN or infinite on one "
-                "side; the 1% allowance does not cover that."
-            )
+        remarks = [f"Rule: {self.rule}.", *self._notes]
         if allowed := self.different - self.mismatches:
-            by = f", by at most {self._worst_allowed:,} ulp" * bool(self._worst_allowed)
+            most = max(one.ulp or 0 for one in self._worst_allowed)
+            by = f", by at most {most:,} ulp" * bool(most)
             remarks.append(f"Different but allowed: {counted(allowed, 'element')}{by}.")
+        remarks += self._let_through()
         if self.mismatches > 1 and (where := narrow_slice(self._bounds, self.shape)):
             remarks.append(f"Every mismatch lies in {where}.")
         moved = sum(self.histogram.values())
@@ -200,6 +190,20 @@ class Comparison:
                 "so this comparison tests little."
             )
         return remarks
+
+    def _let_through(self) -> list[str]:
+        """What a standard passes, though no rounding gives it."""
+        if not (self.passed and self._is_standard):
+            return []
+        counts = {
+            "outside the tolerance": self.mismatches,
+            "with NaN on one side": self.kinds[Kind.NAN],
+            "with infinity on one side": self.kinds[Kind.INFINITY],
+            "of the wrong sign": self._wrong_signs,
+            "flushed to zero": self.kinds[Kind.FLUSHED],
+        }
+        listed = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        return [f"Let through: {listed}."] if listed else []
 
     def _kind_lines(self) -> list[str]:
         rows = []
@@ -217,18 +221,20 @@ class Comparison:
                     "" if position else title,
                     spell_index(one.index),
                     code_and_value(one.actual, self.format),
-                    code_and_value(one.golden, self.format),
+                    code_and_value(one.golden, self.golden_format),
                     f"{one.ulp:,} ulp" if one.ulp else KIND_LABELS[one.kind],
                 )
                 for position, one in enumerate(found)
             ]
 
-        if not self.mismatches:
-            return []
         if len(self.first) == self.mismatches:
             listed = rows("All", self.first)
         else:
             listed = rows("Worst", self.worst) + rows("First", self.first)
+        if self._is_standard:
+            listed += rows("Allowed", self._worst_allowed)
+        if not listed:
+            return []
         return table([("", "index", "actual", "golden", "difference"), *listed], indent="")
 
     def _histogram_lines(self) -> list[str]:

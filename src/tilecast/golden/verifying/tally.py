@@ -5,12 +5,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast.formats import Codes, Format
-from tilecast.golden.elements import Mask, Sort, distance, place
-from tilecast.golden.verifying.closeness import is_close
+from tilecast.formats import Codes
+from tilecast.golden.elements import Mask, Placed, Sort, distance, place
+from tilecast.golden.verifying.grid import Grid
+from tilecast.golden.verifying.judge import Differences, Judge, is_finite
 from tilecast.golden.verifying.kinds import KINDS, Kind
-from tilecast.golden.verifying.result import Comparison, Grid, Mismatch
-from tilecast.golden.verifying.tolerance import CAP_ULP, Rule
+from tilecast.golden.verifying.reference import Expected
+from tilecast.golden.verifying.result import Comparison, Mismatch
 
 _PIECE = 1 << 16  # the temporaries of so many differences stay in cache
 _BUCKET_ENDS = np.array([0, *(1 << power for power in range(64))], np.uint64)
@@ -30,7 +31,6 @@ def _kind(actual: Sort, golden: Sort) -> Kind:
 
 
 _KIND_OF_SORTS = np.array([KINDS.index(_kind(a, g)) for a in Sort for g in Sort], np.uint8)
-_IS_FINITE = np.array([kind in (Kind.ZERO_SIGN, Kind.FLUSHED, Kind.VALUE) for kind in KINDS])
 
 
 def same_codes(first: Codes, second: Codes) -> bool:
@@ -42,32 +42,35 @@ def same_codes(first: Codes, second: Codes) -> bool:
 class Tally:
     """Takes the elements of `shape` in C order, in flat pieces of any length."""
 
-    def __init__(self, fmt: Format, shape: tuple[int, ...], rule: Rule, show: int) -> None:
-        self._format, self._shape, self._rule, self._show = fmt, shape or (1,), rule, show
+    def __init__(self, judge: Judge, shape: tuple[int, ...], show: int) -> None:
+        self._judge, self._format = judge, judge.format
+        self._shape, self._show = shape or (1,), show
         self._seen = 0
         self._kinds = np.zeros(len(KINDS), np.int64)
         self._failed_kinds = np.zeros(len(KINDS), np.int64)
         self._buckets = np.zeros(len(_BUCKET_ENDS) + 1, np.int64)
         self._directions = dict.fromkeys(("toward zero", "away from zero", "downward", "upward"), 0)
-        self._unforgivable = 0
+        self._wrong_signs = 0
         self._first: list[Mismatch] = []
         self._worst: list[Mismatch] = []
-        self._worst_allowed = 0
+        self._worst_allowed: list[Mismatch] = []
         self._bounds = [(size, -1) for size in self._shape]
         self._grid = Grid.for_shape(self._shape)
         self._constant: int | None = None
 
-    def add(self, actual: Codes, golden: Codes) -> None:
+    def add(self, actual: Codes, expected: Expected) -> None:
+        golden = expected.nearest
         if self._seen == 0 and golden.size:
             self._constant = int(golden[0])
         if self._constant is not None and (golden != self._constant).any():
             self._constant = None
-        if not same_codes(actual, golden):
+        if expected.given is not golden or not same_codes(actual, golden):
             for start in range(0, golden.size, _PIECE):
-                got, wanted = actual[start : start + _PIECE], golden[start : start + _PIECE]
-                at = np.flatnonzero(got != wanted)
+                piece = slice(start, start + _PIECE)
+                got, wanted = actual[piece], expected.take(piece)
+                at = np.flatnonzero(self._judge.differing(got, wanted))
                 if at.size:
-                    self._add_differences(at + (self._seen + start), got[at], wanted[at])
+                    self._add_differences(at + (self._seen + start), got[at], wanted.take(at))
         self._seen += golden.size
 
     def skip(self, count: int) -> None:
@@ -75,17 +78,16 @@ class Tally:
         self._seen += count
         self._constant = None
 
-    def result(self) -> Comparison:
+    def result(self, notes: list[str]) -> Comparison:
         size = math.prod(self._shape)
         assert self._seen == size
         failed = int(self._failed_kinds.sum())
-        spared = 0 if self._rule.cap is None else size // 100
         ends = [*_BUCKET_ENDS.tolist(), (1 << 64) - 1]
         return Comparison(
-            passed=failed <= spared and not self._unforgivable,
+            passed=self._judge.passes(failed, size),
             format=self._format,
             shape=self._shape,
-            rule=str(self._rule),
+            rule=str(self._judge.rule),
             different=int(self._kinds.sum()),
             mismatches=failed,
             kinds=dict(zip(map(str, KINDS), self._kinds.tolist(), strict=True)),
@@ -97,74 +99,71 @@ class Tally:
             first=tuple(self._first),
             worst=tuple(self._worst),
             _failed_kinds=dict(zip(map(str, KINDS), self._failed_kinds.tolist(), strict=True)),
-            _past_cap=0 if self._rule.cap is None else self._unforgivable,
-            _worst_allowed=self._worst_allowed,
+            golden_format=self._judge.golden_format,
+            _spared=self._judge.rule.spared(size),
+            _is_standard=self._judge.rule.standard is not None,
+            _notes=(*notes, *self._judge.remarks()),
+            _wrong_signs=self._wrong_signs,
+            _worst_allowed=tuple(self._worst_allowed),
             _directions=self._directions,
             _bounds=tuple(self._bounds),
             _grid=self._grid,
             _constant=self._constant,
         )
 
-    def _add_differences(self, at: NDArray[np.intp], actual: Codes, golden: Codes) -> None:
-        got, wanted = place(actual, self._format), place(golden, self._format)
+    def _add_differences(self, at: NDArray[np.intp], actual: Codes, expected: Expected) -> None:
+        got, wanted = place(actual, self._format), place(expected.nearest, self._format)
         kinds = _KIND_OF_SORTS.take(got.sort * len(Sort) + wanted.sort)
-        finite = _IS_FINITE.take(kinds)
-        ulps = distance(got.ordinal, wanted.ordinal) * finite
+        if expected.given is not expected.nearest:  # the nearest value, which misses a tolerance
+            kinds[actual == expected.nearest] = KINDS.index(Kind.VALUE)
+        ulps = distance(got.ordinal, wanted.ordinal) * is_finite(kinds)
         self._kinds += np.bincount(kinds, minlength=len(KINDS))
         self._buckets += np.bincount(_BUCKET_ENDS.searchsorted(ulps), minlength=self._buckets.size)
+        self._add_directions(got, wanted, ulps != 0)
 
-        moved, below = ulps != 0, got.ordinal < wanted.ordinal
+        found = Differences(actual, expected, kinds, ulps)
+        failed = ~self._judge.allowed(found)
+        self._grid.add(at, np.where(failed, kinds + 2, 1), failed)
+        self._worst_allowed = self._worst_of(self._worst_allowed, at, found, ~failed)
+        if failed.any():
+            self._worst = self._worst_of(self._worst, at, found, failed)
+            self._add_failures(at, found, np.flatnonzero(failed))
+
+    def _add_directions(self, got: Placed, wanted: Placed, moved: Mask) -> None:
+        below = got.ordinal < wanted.ordinal
         smaller = np.abs(got.ordinal).view(np.uint64) < np.abs(wanted.ordinal).view(np.uint64)
         for name, mask in zip(self._directions, (smaller, ~smaller, below, ~below), strict=True):
             self._directions[name] += int(np.count_nonzero(mask & moved))
-
-        failed = ~self._allowed(actual, golden, ulps, finite, kinds)
-        self._grid.add(at, np.where(failed, kinds + 2, 1), failed)
-        self._worst_allowed = max(self._worst_allowed, int((ulps * ~failed).max()))
-        if failed.any():
-            self._add_failures(at[failed], *(x[failed] for x in (actual, golden, ulps, kinds)))
-
-    def _allowed(
-        self, actual: Codes, golden: Codes, ulps: Codes, finite: Mask, kinds: Codes
-    ) -> Mask:
-        rule, fmt = self._rule, self._format
-        allowed = finite & (not rule.is_bitwise)
-        if rule.max_ulp is not None:
-            allowed &= ulps <= min(rule.max_ulp, (1 << 64) - 1)
-        if rule.tolerance is not None:
-            at = np.flatnonzero(allowed)
-            allowed[at] = is_close(actual[at], golden[at], ulps[at], fmt, *rule.tolerance)
-        if rule.equal_nan:
-            allowed |= kinds == KINDS.index(Kind.NAN_BITS)
-        if rule.cap is not None:
-            at = np.flatnonzero(ulps > CAP_ULP)
-            under_cap = is_close(actual[at], golden[at], ulps[at], fmt, 0, rule.cap)
-            allowed[at[~under_cap]] = False
-            self._unforgivable += int(np.count_nonzero(~under_cap))
-            self._unforgivable += int(np.count_nonzero(~finite & ~allowed))
-        return allowed
+        if self._judge.rule.standard:
+            opposed = np.sign(got.ordinal) * np.sign(wanted.ordinal) < 0
+            self._wrong_signs += int(np.count_nonzero(opposed))
 
     def _add_failures(
-        self, at: NDArray[np.intp], actual: Codes, golden: Codes, ulps: Codes, kinds: Codes
+        self, at: NDArray[np.intp], found: Differences, among: NDArray[np.intp]
     ) -> None:
-        def mismatch(position: int) -> Mismatch:
-            index = tuple(map(int, np.unravel_index(at[position], self._shape)))
-            kind = kinds[position]
-            ulp = int(ulps[position]) if _IS_FINITE[kind] else None
-            return Mismatch(index, int(actual[position]), int(golden[position]), ulp, KINDS[kind])
-
-        self._failed_kinds += np.bincount(kinds, minlength=len(KINDS))
-        self._first += map(mismatch, range(min(self._show - len(self._first), at.size)))
-
-        # The worst of each kind, so that a flood of NaNs does not hide the worst number.
-        worst = {found.kind: found for found in self._worst}
-        for kind in np.flatnonzero(np.bincount(kinds)):
-            among = np.flatnonzero(kinds == kind)
-            found = mismatch(among[ulps[among].argmax()])
-            if found.kind not in worst or (found.ulp or 0) > (worst[found.kind].ulp or 0):
-                worst[found.kind] = found
-        self._worst = [worst[kind] for kind in reversed(KINDS) if kind in worst]
-
-        for axis, along in enumerate(np.unravel_index(at, self._shape)):
+        self._failed_kinds += np.bincount(found.kinds[among], minlength=len(KINDS))
+        self._first += (self._record(at, found, x) for x in among[: self._show - len(self._first)])
+        for axis, along in enumerate(np.unravel_index(at[among], self._shape)):
             low, high = self._bounds[axis]
             self._bounds[axis] = min(low, int(along.min())), max(high, int(along.max()))
+
+    def _worst_of(
+        self, so_far: list[Mismatch], at: NDArray[np.intp], found: Differences, chosen: Mask
+    ) -> list[Mismatch]:
+        """Of each kind, so that a flood of NaNs does not hide the worst number."""
+        worst = {one.kind: one for one in so_far}
+        for kind in np.flatnonzero(self._kinds).tolist():
+            among = chosen & (found.kinds == kind)
+            if not among.any():
+                continue
+            farthest = (found.ulps * among).argmax()
+            one = self._record(at, found, int(farthest if among[farthest] else among.argmax()))
+            if one.kind not in worst or (one.ulp or 0) > (worst[one.kind].ulp or 0):
+                worst[one.kind] = one
+        return [worst[kind] for kind in reversed(KINDS) if kind in worst]
+
+    def _record(self, at: NDArray[np.intp], found: Differences, position: int) -> Mismatch:
+        index, kind = np.unravel_index(at[position], self._shape), found.kinds[position]
+        codes = int(found.actual[position]), int(found.expected.given[position])
+        ulp = int(found.ulps[position]) if is_finite(kind) else None
+        return Mismatch(tuple(map(int, index)), *codes, ulp, KINDS[kind])

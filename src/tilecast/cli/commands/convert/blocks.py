@@ -39,8 +39,13 @@ def convert_blocks(request: Request) -> None:
         raise ArgumentError(
             f"--no-saturate does not apply to {destination}, which always saturates"
         )
-    inputs = part_paths(request.input, source).values() if source else [request.input]
-    outputs = part_paths(request.output, destination).values() if destination else [request.output]
+    scales = request.scale_path
+    inputs = part_paths(request.input, source, scales).values() if source else [request.input]
+    outputs = (
+        part_paths(request.output, destination, scales).values()
+        if destination
+        else [request.output]
+    )
     for path in outputs:
         refuse_overwriting(path, inputs)
 
@@ -79,7 +84,9 @@ def _quantize(request: Request, fmt: BlockFormat, axis: int) -> dict[str, Any]:
         tensor_scale = tensor_scale_for(source, fmt, request.tensor_scale)
         writing = replace(request.writing, shape=request.writing.shape or source.physical_shape)
         with (
-            open_block_sink(request.output, fmt, blocking, writing, request.scale_file) as write,
+            open_block_sink(
+                request.output, fmt, blocking, writing, request.scale_file, request.scale_path
+            ) as write,
             progress(request.output, source.size) as advance,
         ):
             flags = quantize_stream(
@@ -101,7 +108,13 @@ def _dequantize(request: Request, fmt: BlockFormat, axis: int) -> dict[str, Any]
             f"--scale-rule and --tensor-scale apply to writing {fmt}; its files hold their scales"
         )
     with open_block_source(
-        request.input, fmt, axis, request.block_size, request.reading, request.scale_file
+        request.input,
+        fmt,
+        axis,
+        request.block_size,
+        request.reading,
+        request.scale_file,
+        scale_file=request.scale_path,
     ) as source:
         elements, blocking = source.parts["elements"], source.blocking
         _refuse_empty(elements)

@@ -21,7 +21,9 @@ def convert_elements(request: Request) -> None:
         raise ArgumentError(f"{error}, or a block format: {ACCEPTED_BLOCK_FORMATS}") from None
     of_blocks = request.some("axis", "block_size", "scale_rule", "tensor_scale")
     of_blocks |= {f"scale_{name}": x for name, x in vars(request.scale_file).items()}
-    refuse(of_blocks, "goes with a block format, such as mxfp4")
+    refuse(
+        of_blocks | {"scale_file": request.scale_path}, "goes with a block format, such as mxfp4"
+    )
     if request.device is not None:
         _convert_on_device(request, destination)
         return

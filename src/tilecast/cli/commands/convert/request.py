@@ -12,6 +12,7 @@ from tilecast.cli.options.blocks import (
     ScaleRuleOption,
     SeedOption,
     TensorScaleOption,
+    scale_file_option,
 )
 from tilecast.cli.options.checkpoint import (
     ActivationBitsOption,
@@ -72,6 +73,7 @@ class Request:
     block_size: BlockSizeOption = None
     scale_rule: ScaleRuleOption = None
     tensor_scale: TensorScaleOption = None
+    scale_path: Annotated[str | None, scale_file_option()] = None
     scaling: ScalingOption = None
     scale_to: ScaleToOption = None
     scale_format: ScaleFormatOption = None
@@ -106,6 +108,7 @@ class Request:
         of_files = {
             prefix + name: x for prefix, group in groups.items() for name, x in vars(group).items()
         }
+        of_files["scale_file"] = self.scale_path
         return {"from": self.source, **self.some("tensor_scale", "device", "staged"), **of_files}
 
 
