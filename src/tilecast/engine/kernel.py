@@ -37,6 +37,8 @@ class Steps(Port):
 
     `lengths` has an entry for each such axis, None for any length. The operand's other axes have
     the outputs' shape. Any strides will do, and 0 or one word along the last axis is the fastest.
+    Next comes a last own axis of adjacent words whose length is a fixed power of two, if the body
+    unrolls it.
     With `a[k, i, j] = A[i, k]` and `b[k, i, j] = B[k, j]` as broadcast views, this is `A @ B`:
 
         def body(a, b, c):
@@ -76,8 +78,9 @@ class Counter(NamedTuple):
 
 # An int is the same in every lane, and may change from call to call without a new kernel.
 Operand = Words | int | Counter
-# How an input gives neighbouring lanes their words. The first three are for arrays.
-Access = Literal["adjacent", "same", "apart", "word", "counter"]
+# How an input gives neighbouring lanes their words. The first four are for arrays. "across" is
+# "apart" where each lane's last steps are adjacent, so that they are loaded together.
+Access = Literal["adjacent", "same", "apart", "across", "word", "counter"]
 
 Body = Callable[..., tuple[Lanes | list[Signal], ...]]
 

@@ -47,10 +47,18 @@ def find_rows(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[Words
         if step == 0 and type(port) in (Port, Steps):
             accesses[position] = "same"
         elif step * 8 != port.bits or (isinstance(port, Steps) and lanes < kernel.lanes(512)):
-            accesses[position] = "apart"  # steps cannot be copied to fill a vector
+            # Steps cannot be copied to fill a vector.
+            accesses[position] = "across" if _has_runs(inputs[position], port) else "apart"
     if not kernel.folds and (lanes < _SHORTEST_ROW or "apart" in accesses):
         return None
     return Rows(shape, strides, tuple(accesses))
+
+
+def _has_runs(operand: Operand, port: Port) -> bool:
+    if not (isinstance(port, Steps) and isinstance(operand, np.ndarray)):
+        return False
+    length, stride = port.lengths[-1] or 0, operand.strides[len(port.lengths) - 1]
+    return length > 1 and length.bit_count() == 1 and stride == operand.itemsize
 
 
 def _strides(operand: Operand, port: Port, shape: tuple[int, ...]) -> Sequence[int] | None:

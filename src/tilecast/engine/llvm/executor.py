@@ -70,7 +70,10 @@ def loop_text(
     backend = Avx2IR if target.has("avx2") else VectorIR
     if target.has("avx512bw", "avx512vl", "avx512vbmi"):
         backend = Avx512IR
-    ir = backend(kernel.lanes(backend.register_bits, route.lane_bits if route else None))
+    lanes = kernel.lanes(backend.register_bits, route.lane_bits if route else None)
+    if route and "across" in accesses and min(port.bits for port in kernel.inputs) > 8:
+        lanes = backend.register_bits // 32 * kernel.unroll  # more rows would evict one another
+    ir = backend(lanes)
     if route and isinstance(whole := kernel.inputs[0], Halves):
         kernel = Kernel(route.body, [Port(whole.bits)], kernel.outputs)
     return trace(
@@ -156,7 +159,7 @@ class Compiled:
         words: list[int] = []
         for position, access in enumerate(rows.accesses):
             operand, port = operands[position], self._ports[position]
-            if access == "apart":
+            if access in ("apart", "across"):
                 words.append(rows.strides[position][-1])
                 records[position * len(Record) + Record.ADVANCE] = words[-1] * self._width
             if isinstance(port, Steps):

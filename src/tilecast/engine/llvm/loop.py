@@ -8,7 +8,7 @@ input, come its stride if its words lie apart, and the lengths and the strides o
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from typing import Any
 
@@ -125,12 +125,22 @@ def _reader(
     if isinstance(port, Steps):
         lengths, strides = ([next(frame) for _ in port.lengths] for _ in range(2))
 
-        def read_step(index: tuple[Any, ...]) -> Lanes:
+        def locate(index: tuple[Any, ...]) -> str:
             address = base
-            for position, stride in zip(index, strides, strict=True):
-                offset = ir.emit(f"mul i64 {position}, {stride}")
+            for position, step in zip(index, strides, strict=False):
+                offset = ir.emit(f"mul i64 {position}, {step}")
                 address = ir.emit(f"getelementptr i8, ptr {address}, i64 {offset}")
-            return Lanes(ir, load(ir, address, port), port.bits)
+            return address
+
+        @cache
+        def read_run(index: tuple[Any, ...], block: str) -> list[str]:
+            """Once in a block, since what one block has loaded may not reach another."""
+            return _load_across(ir, locate(index), port, stride, offsets)
+
+        def read_step(index: tuple[Any, ...]) -> Lanes:
+            if access == "across" and isinstance(index[-1], int):
+                return Lanes(ir, read_run(index[:-1], ir.block)[index[-1]], port.bits)
+            return Lanes(ir, load(ir, locate(index), port), port.bits)
 
         return partial(Series, read_step, port.lengths, tuple(lengths))
     if access == "same":
@@ -187,6 +197,33 @@ def _load_one(ir: VectorIR, base: str, port: Port) -> str:
 def _gather(ir: VectorIR, base: str, port: Port, stride: str = "", offsets: str = "") -> str:
     first = ir.emit(f"getelementptr i8, ptr {base}, i64 {ir.emit(f'mul i64 %lane, {stride}')}")
     return ir.gather(ir.emit(f"getelementptr i8, ptr {first}, {ir.type(64)} {offsets}"), port.bits)
+
+
+def _load_across(ir: VectorIR, base: str, port: Steps, stride: str, offsets: str) -> list[str]:
+    """A vector for each of the last steps. Shuffles within 128 bits cost far less than gathers."""
+    first = ir.emit(f"getelementptr i8, ptr {base}, i64 {ir.emit(f'mul i64 %lane, {stride}')}")
+    places = (ir.emit(f"extractelement {ir.type(64)} {offsets}, i32 {n}") for n in range(ir.lanes))
+    runs = [ir.emit(f"getelementptr i8, ptr {first}, i64 {place}") for place in places]
+    length, bits = port.lengths[-1] or 0, port.bits
+    side = min(length, 128 // bits)  # of the squares that are transposed
+
+    def piece(run: str, start: int) -> str:
+        address = ir.emit(f"getelementptr i{bits}, ptr {run}, i64 {start}")
+        return ir.emit(f"load {ir.type(bits, side)}, ptr {address}, align 1")
+
+    def interleaved(a: str, b: str, half: int) -> str:
+        order = (n - n % side + (half * side + n % side) // 2 for n in range(ir.lanes))
+        return ir.shuffle(a, ir.type(bits), (x + n % 2 * ir.lanes for n, x in enumerate(order)), b)
+
+    steps = []
+    for start in range(0, length, side):
+        pieces = [piece(run, start) for run in runs]
+        rows = [ir.concatenate(pieces[row::side], bits, side) for row in range(side)]
+        for _ in range(side.bit_length() - 1):
+            pairs = zip(rows, rows[side // 2 :], strict=False)
+            rows = [interleaved(a, b, half) for a, b in pairs for half in (0, 1)]
+        steps += rows
+    return steps
 
 
 def _store(ir: VectorIR, base: str, port: Port, result: Lanes, order: list[int]) -> None:
