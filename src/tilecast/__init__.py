@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from tilecast.ops.functions import exp, log, reciprocal, rsqrt, sqrt
     from tilecast.ops.matmul import matmul, matmul_enclosure
     from tilecast.ops.quantize import dequantize, quantize
+    from tilecast.ops.sums import sum as sum
     from tilecast.plans.accumulation import Accumulation
 
 __version__ = "0.1.0"
@@ -93,7 +94,7 @@ __all__ = [
     "subtract",
     "testing",
 ]
-_SHADOWING = ("round",)  # public, but `import *` would hide the builtin
+_SHADOWING = ("round", "sum")  # public, but `import *` would hide the builtins
 
 # Loaded on first use, so that a plain conversion starts quickly.
 _SUBPACKAGES = ("ascend", "checkpoint", "exact", "golden", "pto", "testing", "torch")
@@ -115,6 +116,7 @@ _MODULE_OF = {
     "quantize": "ops.quantize",
     "save": "io",
     "save_blocks": "io.blocks",
+    "sum": "ops.sums",
 }
 
 if not TYPE_CHECKING:

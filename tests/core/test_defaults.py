@@ -89,6 +89,18 @@ def quotients(function):
     return "fp16", x.astype(float) / y, lambda **options: function(x, y, **options)
 
 
+def function(name, exactly, last, x=(1.1, 1.3, 1.7, 2.3, 3.1, 5.3, 7.7, 0.3)):
+    """No result is a tie, so the three modes that round to nearest agree."""
+    x = f16([*x, last])
+    with np.errstate(all="ignore"):
+        return "fp16", exactly(x.astype(float)), lambda: name(x)
+
+
+def added(name):
+    terms = f16([[*(SUMS - STEPS), 6e4], [*STEPS, 6e4]])
+    return "fp16", terms.sum(0, float), lambda: name(terms)
+
+
 def fake_quantize(**options):
     torch = pytest.importorskip("torch")
     return tc.torch.fake_quantize(torch.tensor(f32(FP16)), "fp16", **options)
@@ -121,6 +133,25 @@ PROBES = {
     "fma": ("fp16", SUMS, lambda: tc.fma(f16(SUMS - STEPS), 1, f16(STEPS))),
     "multiply": quotients(lambda x, y: tc.multiply(x, 1 / y)),
     "divide": quotients(tc.divide),
+    "sum": added(lambda x: tc.sum(x, 0)),
+    "sqrt": function(tc.sqrt, np.sqrt, np.inf),
+    "rsqrt": function(tc.rsqrt, lambda x: x**-0.5, 0),
+    "reciprocal": function(tc.reciprocal, np.reciprocal, 0),
+    "exp": function(tc.exp, np.exp, 12),
+    "log": function(tc.log, np.log, 0),
+    "ascend.add: FP16": added(lambda x: ascend.add(*x)),
+    "ascend.subtract: FP16": added(lambda x: ascend.subtract(x[0], -x[1])),
+    "ascend.multiply: FP16": quotients(lambda x, y: ascend.multiply(x, 1 / y)),
+    "ascend.multiply_add: FP16": added(lambda x: ascend.multiply_add(x[0], 1, x[1])),
+    "ascend.row_sum: FP16": added(lambda x: ascend.row_sum(x.T)),
+    "ascend.col_sum: FP16": added(ascend.col_sum),
+    "ascend.sqrt: FP16": function(ascend.sqrt, np.sqrt, np.inf),
+    "ascend.rsqrt: FP16": function(ascend.rsqrt, lambda x: 1 / f16(x**0.5).astype(float), 0),
+    "ascend.reciprocal: FP16": function(ascend.reciprocal, np.reciprocal, 0),
+    "ascend.exp: FP16": function(ascend.exp, np.exp, 12),
+    "ascend.log: FP16": function(ascend.log, np.log, 0),
+    "ascend.maximum: FP16": function(lambda x: ascend.maximum(x, 0), abs, np.inf),
+    "ascend.minimum: FP16": function(lambda x: ascend.minimum(-x, 0), np.negative, np.inf),
     "quantize": direct(tc.quantize, "s8", S8),
     "dequantize": products(tc.dequantize),
     "block_quantize: HiF4's reference rule": ("e1m2", E1M2, hif4),
@@ -172,8 +203,11 @@ def test_a_row_is_what_the_function_does(name, case, rounding, saturates, monkey
         mode.name: tc.convert(exact, fmt, rounding=mode, saturate=saturate).tolist()
         for mode in tc.Rounding
     }
-    assert [mode for mode in results if results[mode] == values] == [rounding.split()[-1]]
-    assert ((name, "rounding") in keywords()) != rounding.startswith("only")
+    fitting = list(results) if rounding == "exact" else [rounding.split()[-1]]
+    if name.endswith(("sqrt", "reciprocal", "exp", "log")):
+        fitting += ["RNA", "RHB"]
+    assert {mode for mode in results if results[mode] == values} == set(fitting)
+    assert ((name, "rounding") in keywords()) != rounding.startswith(("only", "exact"))
     assert ((name, "saturate") in keywords()) or saturates in ("always", "never")
 
 

@@ -8,6 +8,7 @@ from tilecast.exact.functions import exp, log, reciprocal, rsqrt, sqrt
 from tilecast.exact.matmul import matmul
 from tilecast.exact.postprocess import postprocess
 from tilecast.exact.quantize import dequantize, quantize
+from tilecast.exact.sums import sum as sum
 from tilecast.exact.values import Result
 
 __all__ = [
@@ -32,4 +33,4 @@ __all__ = [
     "sqrt",
     "subtract",
 ]
-_SHADOWING = ("round",)  # public, but `import *` would hide the builtin
+_SHADOWING = ("round", "sum")  # public, but `import *` would hide the builtins

@@ -18,7 +18,7 @@ from tilecast.ops.options import FLUSH_SUBNORMALS, NAN, ROUNDING, Option
 from tilecast.plans.arithmetic import Arithmetic, arithmetic_format
 
 
-def _inputs(**operands: Values) -> list[Array]:
+def read_operands(**operands: Values) -> list[Array]:
     """The operands in the format of the arrays among them, or else in FP32."""
     arrays = {name: asarray(x) for name, x in operands.items() if not is_untyped(x)}
     formats = [arithmetic_format(array.format) for array in arrays.values()]
@@ -43,7 +43,7 @@ def _record(
         exact,
         check=check,
         needs_check=lambda plan: plan.source.is_integer,
-        read=_inputs,
+        read=read_operands,
     )
 
 

@@ -46,6 +46,23 @@ def apply(
     return set_flags(out, flags, each) if isinstance(out, Array) else Array(codes, fmt, flags, each)
 
 
+def deliver(result: Array, out: Any) -> Array:
+    """Copies a finished result to `out`, if there is one."""
+    if out is None:
+        return result
+    codes, flags, each = (
+        _writable_codes(out, result.format, result.shape),
+        result.flags,
+        result.element_flags,
+    )
+    codes[...] = stored_codes(result)
+    return (
+        set_flags(out, flags, each)
+        if isinstance(out, Array)
+        else Array(codes, result.format, flags, each)
+    )
+
+
 def _broadcast(operands: Sequence[Operand]) -> tuple[tuple[int, ...], list[Operand]]:
     shapes = [operand.shape for operand in operands if isinstance(operand, np.ndarray)]
     try:

@@ -5,23 +5,18 @@ from typing import Any
 
 from tilecast.array import Array
 from tilecast.control import RoundingLike
-from tilecast.formats.catalog import FP32
 from tilecast.kernels.functions import function_kernel
-from tilecast.ops.creation import Values, asarray
-from tilecast.ops.operands import is_untyped, same_format
+from tilecast.ops.arithmetic import read_operands
+from tilecast.ops.creation import Values
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import FLUSH_SUBNORMALS, ROUNDING
 from tilecast.plans.functions import resolve_function
 
 
-def _input(x: Values) -> list[Array]:
-    return same_format({"x": x}, [FP32]) if is_untyped(x) else [asarray(x)]
-
-
 def _record(name: str) -> Operation:
     resolve, kernel = partial(resolve_function, name), partial(function_kernel, name)
     options, exact = (ROUNDING, FLUSH_SUBNORMALS), f"tilecast.exact.functions:{name}"
-    return Operation(name, ("x",), options, resolve, kernel, exact, read=_input)
+    return Operation(name, ("x",), options, resolve, kernel, exact, read=read_operands)
 
 
 SQRT = _record("sqrt")

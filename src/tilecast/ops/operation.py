@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tilecast._support.arguments import get_switch
 from tilecast.array import Array
@@ -21,7 +21,7 @@ Plan = Any
 
 class Prepared(NamedTuple):
     plan: Plan
-    kernel: Kernel
+    kernel: Kernel  # of an element-wise operation
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Operation:
     operands: tuple[str, ...]  # all of one format, the plan's source
     options: tuple[Option, ...]
     resolve: Callable[..., Plan]  # takes the source, `format` if it has one, and parsed options
-    kernel: Callable[[Plan], Kernel]  # its inputs are the operands, and then the parameters
+    kernel: Callable[[Plan], Kernel] | None  # its inputs are the operands, and then the parameters
     exact: str  # "module:function", so that the exact model is loaded only to be compared with
     takes_format: bool = False  # whether the caller chooses the result's type
     parameters: tuple[Parameter, ...] = ()
@@ -41,6 +41,10 @@ class Operation:
     # Refuses a plan and a shape for which taking each element alone would give wrong results.
     check_shape: Callable[[Plan, tuple[int, ...]], None] = lambda plan, shape: None
     read: Callable[..., Sequence[Array]] | None = None  # the operands, by name; else `asarray`
+    # One that is not element-wise has these in place of a kernel. `compute` takes the plan, the
+    # operands, `element_flags` and `out`; `result_shape` takes the plan and the operands' shapes.
+    compute: Callable[[Plan, Sequence[Array], bool, Any], Array] | None = None
+    result_shape: Callable[..., tuple[int, ...]] = lambda plan, *shapes: shapes[0]
     # The public function calls `prepared.enter(*operands, format, *options, *parameters,
     # element_flags, out)`, with the arguments as it got them.
     prepared: PreparedCall = field(init=False, repr=False)
@@ -64,9 +68,10 @@ class Operation:
         element_flags: bool = False,
         out: Any = None,
     ) -> Array:
-        return self._bind(inputs, format, options, parameters, element_flags, out).run()
+        call = self._bind(inputs, format, options, parameters, element_flags, out)
+        return call.run() if isinstance(call, Call) else call
 
-    def _bind_arguments(self, *arguments: Any) -> Call:
+    def _bind_arguments(self, *arguments: Any) -> Call | Array:
         count = len(self.operands)
         given, (format, *rest, element_flags, out) = arguments[:count], arguments[count:]
         if self.read is None:
@@ -84,7 +89,7 @@ class Operation:
         parameters: Sequence[Any],
         element_flags: bool,
         out: Any,
-    ) -> Call:
+    ) -> Call | Array:
         plan, kernel = self.prepare(inputs[0].format, format, *options)
         operands: list[Operand] = [valid_codes(array) for array in inputs]
         for parameter, values in zip(self.parameters, parameters, strict=True):
@@ -94,6 +99,8 @@ class Operation:
             self.check(*inputs)
             direct = 0
         each = get_switch(element_flags, "element_flags")
+        if self.compute is not None:
+            return self.compute(plan, inputs, each, out)
         return Call(kernel, operands, plan.destination, each, out, direct)
 
 
@@ -101,7 +108,7 @@ def _prepare(operation: Operation, source: Format, format: FormatLike, *given: A
     options = {x.name: x.parse(value) for x, value in zip(operation.options, given, strict=True)}
     formats = (source, format) if operation.takes_format else (source,)
     plan = operation.resolve(*formats, **options)
-    return Prepared(plan, operation.kernel(plan))
+    return Prepared(plan, cast(Kernel, operation.kernel and operation.kernel(plan)))
 
 
 _remembered = lru_cache(maxsize=CACHED_KERNELS, typed=True)(_prepare)

@@ -1,0 +1,227 @@
+"""The vector unit's arithmetic. Its additions and products are exact models, its functions not."""
+
+from functools import partial
+from typing import Any
+
+from tilecast._support.arguments import choose, get_switch
+from tilecast.array import Array
+from tilecast.formats.catalog import FP16, FP32
+from tilecast.kernels.ascend.vector import vector_kernel
+from tilecast.ops.arithmetic import read_operands
+from tilecast.ops.convert import convert
+from tilecast.ops.creation import Values, asarray
+from tilecast.ops.operands import is_untyped
+from tilecast.ops.operation import Operation
+from tilecast.ops.options import DEVICE, SATURATE, Option
+from tilecast.plans.ascend.vector import FUNCTIONS, INSTRUCTIONS, resolve_instruction
+
+FTZ = Option(
+    "ftz",
+    lambda value: None if value is None else get_switch(value, "ftz"),
+    None,
+    "Flush subnormals to zero, as the 950 does by default.",
+    describe=lambda ftz: "flushing" if ftz else "gradual",
+)
+
+
+def _multiply_add_operands(a: Values, b: Values, c: Values) -> list[Array]:
+    """FP32 holds a product of FP16 factors exactly, so they may as well be widened."""
+    formats = [None if is_untyped(x) else asarray(x).format for x in (a, b, c)]
+    if formats[2] == FP32 and FP16 in formats[:2]:
+        a, b = (convert(factor, FP32) for factor in read_operands(a=a, b=b))
+    return read_operands(a=a, b=b, c=c)
+
+
+def _record(name: str, *operands: str) -> Operation:
+    options = (FTZ, SATURATE, DEVICE) if name in FUNCTIONS else (SATURATE, DEVICE)
+    resolve, exact = partial(resolve_instruction, name), f"tilecast.exact.ascend:{name}"
+    read = _multiply_add_operands if len(operands) == 3 else read_operands
+    return Operation(name, operands, options, resolve, vector_kernel, exact, read=read)
+
+
+ADD = _record("add", "a", "b")
+SUBTRACT = _record("subtract", "a", "b")
+MULTIPLY = _record("multiply", "a", "b")
+MAXIMUM = _record("maximum", "a", "b")
+MINIMUM = _record("minimum", "a", "b")
+MULTIPLY_ADD = _record("multiply_add", "a", "b", "c")
+SQRT = _record("sqrt", "x")
+RSQRT = _record("rsqrt", "x")
+RECIPROCAL = _record("reciprocal", "x")
+EXP = _record("exp", "x")
+LOG = _record("log", "x")
+
+
+def add(
+    a: Values,
+    b: Values,
+    *,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """Add: a + b, rounded to nearest even, with subnormals kept. The operands broadcast.
+
+    They are FP32, FP16, S32 or S16, and on the 950 also BF16 or another integer of up to 32 bits.
+    Python numbers take the other operand's type, or FP32. The flags are tilecast's own.
+
+    Args:
+        saturate: Clamp an infinite FP16 result, and make a NaN +0; other floats ignore it. On the
+            950, integers are clamped instead of wrapping.
+        device: "950", "a2" or "a3".
+        element_flags: Also return the flags of each element.
+        out: Where to write, as for `tilecast.convert`.
+    """
+    return ADD.prepared.enter(a, b, None, saturate, device, element_flags, out)
+
+
+def subtract(
+    a: Values,
+    b: Values,
+    *,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """Sub: a - b. See `add`."""
+    return SUBTRACT.prepared.enter(a, b, None, saturate, device, element_flags, out)
+
+
+def multiply(
+    a: Values,
+    b: Values,
+    *,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """Mul: a * b, which has no 8-bit integers. See `add`."""
+    return MULTIPLY.prepared.enter(a, b, None, saturate, device, element_flags, out)
+
+
+def maximum(
+    a: Values,
+    b: Values,
+    *,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """Max: a NaN operand gives NaN, and +0 is above -0. See `add`."""
+    return MAXIMUM.prepared.enter(a, b, None, saturate, device, element_flags, out)
+
+
+def minimum(
+    a: Values,
+    b: Values,
+    *,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """Min: a NaN operand gives NaN, and -0 is below +0. See `add`."""
+    return MINIMUM.prepared.enter(a, b, None, saturate, device, element_flags, out)
+
+
+def multiply_add(
+    a: Values,
+    b: Values,
+    c: Values,
+    *,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """a * b + c of floats: Axpy, MulAddDst and FusedMulAdd. The options are as for `add`.
+
+    The 950 rounds once. A2/A3 rounds the product too, which can overflow or saturate. With FP16
+    factors and an FP32 `c`, the product is exact on both, and the result is FP32.
+    """
+    return MULTIPLY_ADD.prepared.enter(a, b, c, None, saturate, device, element_flags, out)
+
+
+def sqrt(
+    x: Values,
+    *,
+    ftz: bool | None = None,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """Sqrt of FP32 or FP16, with the hardware's core taken as correctly rounded.
+
+    The device is only known to lie within `max_ulp` of this. Other arguments are as for `add`.
+
+    Args:
+        ftz: Flush subnormal operands and results. The 950 does by default, and False is its algo
+            PRECISION_1ULP_FTZ_FALSE. What A2/A3 does is unknown; by default they are kept.
+    """
+    return SQRT.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
+
+
+def rsqrt(
+    x: Values,
+    *,
+    ftz: bool | None = None,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """`sqrt`, and then `reciprocal`. On A2/A3 that is TRSQRT with a scratch tile, not Rsqrt."""
+    return RSQRT.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
+
+
+def reciprocal(
+    x: Values,
+    *,
+    ftz: bool | None = None,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """1 / x by a division, as in TRECIP. A2/A3's Reciprocal is far coarser. See `sqrt`."""
+    return RECIPROCAL.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
+
+
+def exp(
+    x: Values,
+    *,
+    ftz: bool | None = None,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """Exp: e to the power x. See `sqrt`."""
+    return EXP.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
+
+
+def log(
+    x: Values,
+    *,
+    ftz: bool | None = None,
+    saturate: bool = False,
+    device: str = "950",
+    element_flags: bool = False,
+    out: Any = None,
+) -> Array:
+    """Ln: the natural logarithm. See `sqrt`."""
+    return LOG.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
+
+
+def max_ulp(operation: str, device: str = "950") -> int | None:
+    """How far the device may be from the function of this name, for `golden.verify`.
+
+    It follows from the 950's documented 1 ulp for each core. None means that no bound is known.
+    """
+    name = choose(operation, {name: name for name in INSTRUCTIONS}, "vector operation")
+    return resolve_instruction(name, FP32, False, DEVICE.parse(device)).max_ulp

@@ -1,0 +1,53 @@
+"""Which order TROWSUM and TCOLSUM take on each device, and which types."""
+
+from dataclasses import replace
+
+from tilecast.errors import ArgumentError
+from tilecast.formats import Format
+from tilecast.formats.catalog import BF16, FP16, FP32, S8, S16, S32, S64, U8, U16, U32, U64
+from tilecast.plans.ascend.device import Device
+from tilecast.plans.ascend.vector import check_type
+from tilecast.plans.sums import SPECIAL_SHAPES, Adder, Order, Summation
+
+# The static assertions of pto-isa's TRowReduce.hpp, TColReduceOps.hpp and TColSum.hpp.
+_TYPES = FP32, FP16, S32, S16
+_COLUMN_TYPES_950 = *_TYPES, BF16, S8, U8, U16, U32, S64, U64
+
+
+def resolve_row_sum(
+    source: Format, special_shapes: bool, saturate: bool, device: Device
+) -> Summation:
+    """The special order stands only until `for_tile` has seen the shape."""
+    check_type("row_sum", source, _TYPES, device)
+    on_a2 = Order.SPECIAL_A2 if special_shapes and source == FP32 else Order.ROW_A2
+    return _plan(source, -1, on_a2 if device is Device.A2_A3 else Order.ROW_950, saturate)
+
+
+def resolve_col_sum(
+    source: Format, binary: bool, post_update: bool, saturate: bool, device: Device
+) -> Summation:
+    check_type("col_sum", source, _TYPES if device is Device.A2_A3 else _COLUMN_TYPES_950, device)
+    if device is Device.A2_A3:
+        order = Order.BINARY_A2 if binary else Order.COLUMN_A2
+    elif binary:
+        order = Order.BINARY_950
+    else:
+        order = Order.COLUMN_950 if post_update else Order.SEQUENTIAL
+    return _plan(source, -2, order, saturate)
+
+
+def for_tile(plan: Summation, shape: tuple[int, ...]) -> Summation:
+    if len(shape) < -(plan.axis or 0):
+        raise ArgumentError(f"x has the shape {shape}; its last two axes must be rows and columns")
+    if 0 in shape[-2:]:
+        raise ArgumentError(f"x has the shape {shape}; a tile needs a valid row and a valid column")
+    is_ordinary = plan.order is Order.SPECIAL_A2 and shape[-2:] not in SPECIAL_SHAPES
+    return replace(plan, order=Order.ROW_A2) if is_ordinary else plan
+
+
+def _plan(source: Format, axis: int, order: Order, saturate: bool) -> Summation:
+    if saturate and source.is_integer:
+        raise ArgumentError(f"a saturating sum of {source} is not modelled; leave saturate off")
+    return Summation(
+        source, source, axis, order, Adder(source, saturate=saturate and source == FP16)
+    )

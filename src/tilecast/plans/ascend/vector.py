@@ -1,0 +1,73 @@
+"""An arithmetic instruction of the vector unit: its types, its modes and how well it is known.
+
+Source: hicann/asc-devkit, the instructions' pages, SetCtrlSpr, and the table of Reg precisions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilecast._support.arguments import alternatives
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import Format
+from tilecast.formats.catalog import BF16, FP16, FP32, S8, S16, S32, U8, U16, U32
+from tilecast.plans.ascend.device import Device
+
+FUNCTIONS = ("sqrt", "rsqrt", "reciprocal", "exp", "log")
+_FLOATS = FP32, FP16
+_TYPES_A2 = *_FLOATS, S32, S16
+_TYPES_950 = *_TYPES_A2, BF16, U32, U16, S8, U8
+# For each instruction, on A2/A3 and on the 950.
+_TYPES: dict[str, tuple[Sequence[Format], Sequence[Format]]] = {
+    **dict.fromkeys(("add", "subtract", "maximum", "minimum"), (_TYPES_A2, _TYPES_950)),
+    "multiply": (_TYPES_A2, [fmt for fmt in _TYPES_950 if fmt.bits > 8]),
+    "multiply_add": (_FLOATS, (*_FLOATS, BF16)),
+    **dict.fromkeys(FUNCTIONS, (_FLOATS, _FLOATS)),
+}
+INSTRUCTIONS = tuple(_TYPES)
+
+
+@dataclass(frozen=True)
+class VectorInstruction:
+    name: str
+    source: Format
+    device: Device
+    saturate: bool  # only where the type obeys it
+    ftz: bool
+
+    @property
+    def destination(self) -> Format:
+        return self.source
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether software keeps the subnormals that the instruction would flush."""
+        return self.name in FUNCTIONS and self.device is Device.ASCEND_950 and not self.ftz
+
+    @property
+    def max_ulp(self) -> int | None:
+        """How far the device may be from our result, if each core is within 1 ulp of ours."""
+        if self.name not in FUNCTIONS:
+            return 0
+        if self.device is Device.A2_A3:
+            return None
+        return 3 if self.name == "rsqrt" else 1  # one ulp of a root can be two of its reciprocal
+
+
+def resolve_instruction(
+    name: str, source: Format, saturate: bool, device: Device, ftz: bool | None = None
+) -> VectorInstruction:
+    on_950 = device is Device.ASCEND_950
+    check_type(name, source, _TYPES[name][on_950], device)
+    if saturate and source.is_integer and not on_950:
+        raise ArgumentError(f"integers always wrap on {device}; only the 950 can saturate them")
+    saturate = saturate and (source == FP16 or source.is_integer)
+    flushes = name in FUNCTIONS and (on_950 if ftz is None else ftz)
+    return VectorInstruction(name, source, device, saturate, flushes)
+
+
+def check_type(name: str, source: Format, accepted: Sequence[Format], device: Device) -> None:
+    if source not in accepted:
+        raise ArgumentTypeError(
+            f"on the {device}, {name} takes {alternatives(accepted)}, not {source}; "
+            "convert it first, with tilecast.convert"
+        )
