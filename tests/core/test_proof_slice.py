@@ -31,6 +31,12 @@ def test_fp32_chunks(fmt):
         assert fp32.sweep(fmt.name, rng.choice(MODES), saturate, chunks) == 7 * fp32.CHUNK
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_bf16_where_its_quick_path_ends(mode):
+    chunks = [code // fp32.CHUNK for code in (0x807F0000, 0x7F7F0000, 0xFF800000)]
+    assert fp32.sweep("bf16", mode, MODES.index(mode) % 2 == 0, chunks) == 3 * fp32.CHUNK
+
+
 @pytest.mark.parametrize("source", ["fp16", "bf16", "s16", "u16"])
 def test_sixteen_bit_sources(source):
     rng = random.Random(source)
