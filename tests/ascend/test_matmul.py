@@ -119,7 +119,7 @@ def test_the_950_cuts_a_lone_float_scale_to_19_bits():
         ((5, 7), (2, 7, 3)),
         ((2, 1, 3, 1, 5, 7), (4, 1, 2, 7, 3)),
         ((0, 7), (7, 3)),
-        ((2, 5, 0), (0, 3)),
+        ((2, 5, 7), (7, 0)),
     ],
 )
 def test_batches_and_transposes(left, right):
@@ -128,6 +128,21 @@ def test_batches_and_transposes(left, right):
         x1, x2 = (x.swapaxes(-1, -2).copy() if t else x for x, t in ((a, first), (b, second)))
         result = quant_matmul(x1, x2, None, "s32", transpose_x1=first, transpose_x2=second)
         assert np.array_equal(result.to_numpy(), product(a, b))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "device"),
+    [
+        ((2, 5, 0), (0, 3), "950"),
+        ((0, 5, 7), (7, 3), "950"),
+        ((5, 0), (0, 3), "a2"),
+        ((0, 7), (7, 3), "a2"),
+        ((5, 7), (7, 0), "a3"),
+    ],
+)
+def test_empty_operands_are_refused_but_for_the_950s_m_and_n(left, right, device):
+    with pytest.raises(StatusError, match=r"is empty.*161002"):
+        quant_matmul(integers(*left), integers(*right), None, "s32", device=device)
 
 
 def test_long_sums_stay_exact_and_an_overflow_wraps_with_a_flag():
@@ -168,7 +183,7 @@ def test_writes_to_a_strided_out():
     [
         ({"x1": None}, "x1 is required.*161001"),
         ({"scale": None}, "scale is required.*161001"),
-        ({"x1": np.ones((2, 3), np.int32)}, "x1 must be S8 or S4X2, not S32"),
+        ({"x1": np.ones((2, 3), np.int32)}, "x1 must be S8, S4X2, .* or E2M1X2, not S32"),
         ({"x1": [[1, 2, 200]]}, "whole numbers from -128 to 127"),
         ({"x2": integers(3, 4, bits=4).astype(ml_dtypes.int4)}, "must be alike"),
         ({"x1": [[1, 2, 0.5]]}, "whole numbers from -128 to 127"),
@@ -185,7 +200,7 @@ def test_writes_to_a_strided_out():
         ({"bias": floats(4)}, "a bias in FP32"),
         ({"bias": [1]}, r"bias must have the shape \(4,\)"),
         ({"pertoken_scale": floats(2)}, "got packed scales, a per-token"),
-        ({"pertoken_scale": floats(3)}, r"shape \(2,\)"),
+        ({"pertoken_scale": floats(3), "scale": [0.5]}, r"shape \(2,\)"),
         ({"format": "s8", "scale": np.uint64([0x3F800000])}, "bit 46 clear"),
         ({"out": np.zeros((4, 2), np.float16)}, "out has the shape"),
     ],

@@ -37,7 +37,7 @@ TABLES = (
     ("ascend.dynamic_blocks", "_OFFERS|_HIF8_MAXIMA", "test_operators.py -k dynamic_block"),
     ("plans.ascend.division", "_TYPES", "test_operators.py -k tdiv"),
     ("plans.ascend.fixpipe", r"_WITH\w+", "test_operators.py -k fixpipe"),
-    ("ascend.matmul", "_COMBINATIONS", "test_operators.py -k matmul"),
+    ("ascend.matmul.combinations", "COMBINATIONS", "test_matmul_types.py"),
     ("plans.ascend.casts", "_FIVE|_BOTH|_ONLY_950", "test_casts.py -k test_cast_"),
     ("plans.ascend.tcvt", "_BOTH|_ONLY|WRAPPING|_STAGES", "test_casts.py -k test_tcvt_"),
 )

@@ -6,7 +6,7 @@ from tilecast.ascend.casts import cast, cast_modes
 from tilecast.ascend.division import DivAlgo, div
 from tilecast.ascend.dynamic import dynamic_quant
 from tilecast.ascend.dynamic_blocks import dynamic_block_quant
-from tilecast.ascend.matmul import quant_matmul
+from tilecast.ascend.matmul import quant_matmul, weight_quant_matmul
 from tilecast.ascend.mx import dynamic_mx_quant
 from tilecast.ascend.phases import execute, get_workspace_size
 from tilecast.ascend.quant_param import (
@@ -72,4 +72,5 @@ __all__ = [
     "trans_quant_param_v1",
     "trans_quant_param_v2",
     "unpack_quant_param",
+    "weight_quant_matmul",
 ]
