@@ -79,6 +79,7 @@ $(VENV)/.torch: | $(VENV)/.test
 
 $(VENV)/.consumers: $(VENV)/.torch
 	$(BIN)/$(PIP) torch==2.13.0 transformers==5.27.1 compressed-tensors==0.21.0
+	$(BIN)/$(PIP) torch==2.13.0 mmasim==2.1.1 mmaemu==0.1.0 threadpoolctl
 	touch $@
 
 $(VENV)-oldest/bin/python: VERSION := $(OLDEST_PYTHON)

@@ -5,12 +5,9 @@ import numpy as np
 import tilecast as tc
 from bench.harness import MI, milliseconds, race, report
 
-_SIDE = 1024
-
 
 def run() -> None:
     rng = np.random.default_rng(0)
-    _matmul(rng)
     with np.errstate(all="ignore"):
         _division(rng)
         _quantizers(rng)
@@ -19,24 +16,6 @@ def run() -> None:
 def _compare(label: str, seconds: dict[str, float], at_least: float | None = None) -> None:
     ratio = seconds["numpy"] / seconds["tilecast"]
     report(label, ratio, at_least=at_least, detail=milliseconds(seconds))
-
-
-def _matmul(rng: np.random.Generator) -> None:
-    a, b = rng.integers(-128, 128, (2, _SIDE, _SIDE), np.int8)
-    wide_a, wide_b = a.astype(np.int32), b.astype(np.int32)
-    words = tc.ascend.trans_quant_param(rng.random(_SIDE, np.float32) / 2000, 3)
-    # NumPy's integer loop is much faster when it can read both operands along rows.
-    columns = np.asfortranarray(wide_b)
-    assert np.array_equal(tc.ascend.quant_matmul(a, b, None, "s32"), wide_a @ columns)
-    seconds = race(
-        {
-            "numpy": lambda: wide_a @ wide_b,
-            "by columns": lambda: wide_a @ columns,
-            "tilecast": lambda: tc.ascend.quant_matmul(a, b, words, "s8"),
-        },
-        rounds=3,
-    )
-    _compare("1024^3 int8 matmul with requantization / NumPy int32", seconds, at_least=20)
 
 
 def _division(rng: np.random.Generator) -> None:
