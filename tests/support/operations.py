@@ -44,6 +44,11 @@ def _matmul(fmt, scale, **options):
     return tc.ascend.quant_matmul(a, b, scale, fmt, **options)
 
 
+def _float_matmul(name, accumulation):
+    a, b = finite(name, 0, (-1, 4))[:128], finite(name, 1, (-1, 4))[:128:4].T
+    return tc.matmul(a, b, None, accumulation)
+
+
 def _instructions():
     machine = tc.pto.Machine()
     machine["T0"] = tc.pto.Tile.from_array(patterns("fp32").reshape(16, 64))
@@ -150,6 +155,11 @@ OPERATIONS = {
     "trans_quant_param_v1": lambda: tc.ascend.trans_quant_param_v1([TINY, THIRD], [2.5, -0.5]),
     "matmul packed": lambda: _matmul("s8", tc.ascend.trans_quant_param([THIRD / 64], [3.0])),
     "matmul float": lambda: _matmul("bf16", [TINY], pertoken_scale=finite("fp32", 3, -1)[256:288]),
+    **{
+        f"matmul {name} {rule}": partial(_float_matmul, name, rule)
+        for name, rule in (("fp32", "exact"), ("fp32", "pto"), ("bf16", "h100"))
+    },
+    "matmul enclosure": lambda: tc.matmul_enclosure(finite("fp16"), finite("fp16", 1).T),
     "div": lambda: tc.ascend.div(patterns("fp32"), patterns("fp32", 1), "PRECISION_0ULP_FTZ_FALSE"),
     "cast": lambda: tc.ascend.cast(patterns("fp32"), "fp32", "CAST_CEIL"),
     "quant": lambda: tc.ascend.quant(finite("fp32"), THIRD, TENTH),
