@@ -60,12 +60,24 @@ def test_each_order_equals_numpy_additions(order, monkeypatch):
 )
 def test_compiled_rows_equal_numpy_additions(dtype, order, monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "llvm")
-    x = np.random.default_rng(0).standard_normal((37, 523)).astype(dtype)
+    x = np.random.default_rng(0).standard_normal((131, 523)).astype(dtype)
     x[3, 5], x[4, -1] = np.inf, np.nan
-    for rows in (x, x[:1], x[::-2, 1:]):
+    for rows in (x, x[:1], x[::-1, 1:]):
         result = tc.sum(rows, order=order)
         assert result.tobytes() == IN_NUMPY[order](rows.T).tobytes()
         assert result.flags == NX
+
+
+def test_long_passes_keep_each_sums_flags(monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "numpy")
+    x = np.ones((500, 133), np.float16)
+    x[7, 70], x[9, :2] = 2**-9, 6e4
+    expected = np.zeros(500, np.uint8)
+    expected[[7, 9]] = NX, OF | NX
+    for order in ("950-row", "a2-row"):
+        result = tc.sum(x, order=order, element_flags=True)
+        np.testing.assert_array_equal(result.element_flags, expected)
+        assert result.codes[0] == tc.convert(133, "fp16").codes
 
 
 def check_against_twin(x, axis, format=None, **options):
@@ -87,6 +99,7 @@ def test_any_types_and_modes_equal_the_twin(seed, monkeypatch):
     codes = patterns("fp32" if source == "tf32" else source, seed, 256)
     x = tc.convert(codes[rng.sample(range(256), math.prod(shape))], source).reshape(shape)
     options = {"order": order, "accumulator": accumulator, "rounding": MODES[seed % 7]}
+    options["saturate"] = seed % 4 == 0
     check_against_twin(x, 1, rng.choice([None, *floats]), **options)
 
 

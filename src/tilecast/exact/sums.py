@@ -6,10 +6,11 @@ The devices' orders are from hw-native-sys/pto-isa, include/pto/npu. Each rule n
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
-from tilecast.control import PTO, Flags, Rounding, RoundingLike, get_rounding
+from tilecast._support.arguments import get_switch
+from tilecast.control import Flags, Rounding, RoundingLike, get_rounding
 from tilecast.exact import arithmetic
-from tilecast.exact.conversion import convert
-from tilecast.exact.floats import code_of, to_float
+from tilecast.exact.conversion import convert_value
+from tilecast.exact.floats import code_of
 from tilecast.exact.values import Kind, Result, Value, decode
 from tilecast.formats import FloatFormat, Format, FormatLike, get_format
 from tilecast.formats.base import one_code
@@ -27,6 +28,7 @@ def sum(
     order: str = "sequential",
     accumulator: FormatLike = None,
     rounding: RoundingLike = None,
+    saturate: bool = False,
 ) -> Result:
     """One sum of `tilecast.sum`, from the codes of its terms."""
     plan = resolve_sum(
@@ -35,32 +37,34 @@ def sum(
         order=get_order(order),
         accumulator=None if accumulator is None else get_format(accumulator),
         rounding=get_rounding(rounding),
+        saturate=get_switch(saturate, "saturate"),
     )
     return summed(codes, plan)
 
 
-def summed(codes: Iterable[int], plan: Summation, written: Callable[[int], int] = int) -> Result:
-    """`written` is what becomes of each addition's result."""
+def summed(codes: Iterable[int], plan: Summation) -> Result:
     terms, fmt, mode = list(map(one_code, codes)), plan.accumulator, plan.rounding
     plan.check_length(len(terms))
     flags = Flags.NONE
 
-    def noted(result: Result) -> int:
+    def rounded(value: Value, source: Format = fmt, to: Format = fmt) -> int:
         nonlocal flags
-        flags |= result.flags
-        return result.code
+        code, raised = convert_value(value, plan.adder.conversion(source, to))
+        flags |= raised
+        return code
 
     def cast(code: int, source: Format, to: Format) -> int:
-        return code if source == to else noted(convert(code, source, to, rounding=mode))
+        value = decode(code, source)
+        return code if source == to else rounded(value, source, to)
 
     def add(a: int, b: int) -> int:
-        return written(noted(arithmetic.add(a, b, fmt, rounding=mode)))
+        return rounded(arithmetic.total(decode(a, fmt), decode(b, fmt), mode))
 
     if not terms:
         return Result(0)
     if plan.order is Order.EXACT and isinstance(fmt, FloatFormat):
         values = (decode(code, plan.source) for code in terms)
-        total = noted(to_float(_true_sum(list(values), mode), fmt, mode, False, PTO))
+        total = rounded(_true_sum(list(values), mode))
     else:
         total = _in_order([cast(code, plan.source, fmt) for code in terms], add, plan)
     return Result(cast(total, fmt, plan.destination), flags)

@@ -7,14 +7,12 @@ from tilecast.engine import FloatRoute, Kernel, Lanes, Series, Steps, floats, fo
 from tilecast.formats import FloatFormat, Format
 from tilecast.formats.catalog import FP16, FP32, FP64
 from tilecast.kernels import CACHED_KERNELS
-from tilecast.kernels.ascend.vector import saturated
 from tilecast.kernels.convert import convert_lanes, port
-from tilecast.kernels.core import arithmetic
+from tilecast.kernels.core import arithmetic, unrounded
 from tilecast.kernels.core.floats import pack_float
 from tilecast.kernels.core.unpack import unpack
 from tilecast.kernels.core.wide import WideSum
 from tilecast.kernels.float_routes import CPU_MODES, IEEE_FLAGS
-from tilecast.plans.conversion import resolve_conversion
 from tilecast.plans.sums import Adder
 
 # From one operand or two to a result and its flags.
@@ -60,7 +58,7 @@ def exact_kernel(source: Format, adder: Adder) -> Kernel:
 
     def body(terms: Series, zero: Lanes) -> tuple[Lanes, Lanes]:
         state = fold(add, wide.start(zero), terms)
-        return pack_float(wide.total(state, adder.rounding), fmt, adder.rounding)
+        return pack_float(wide.total(state, adder.rounding), fmt, adder.rounding, adder.saturate)
 
     return Kernel(body, [Steps(port(source).bits), port(fmt)], [port(fmt)], 64)
 
@@ -93,15 +91,15 @@ def _chain(
 def _term(source: Format, adder: Adder, codes: Lanes) -> tuple[Lanes, Lanes]:
     if source == adder.format:
         return codes, codes.like(0)
-    return convert_lanes(codes, resolve_conversion(source, adder.format, adder.rounding))
+    return convert_lanes(codes, adder.conversion(source, adder.format))
 
 
 def _add(adder: Adder, a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
     fmt = adder.format
     if not isinstance(fmt, FloatFormat):
         return a + b & (1 << fmt.bits) - 1, a.like(0)
-    codes, flags = arithmetic.add(a, b, fmt, adder.rounding)
-    return saturated(codes, fmt) if adder.saturate else codes, flags
+    x, y = (arithmetic.operand(codes, fmt, flush=False) for codes in (a, b))
+    return pack_float(unrounded.total(x, y, adder.rounding), fmt, adder.rounding, adder.saturate)
 
 
 def _route(source: Format, adder: Adder, width: int) -> FloatRoute | None:

@@ -9,6 +9,7 @@ from tilecast.control import Rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat, FloatFormat, Format, FormatLike, get_format
 from tilecast.plans.arithmetic import arithmetic_format
+from tilecast.plans.conversion import Conversion, resolve_conversion
 
 VECTOR_BITS = 2048  # of an Ascend vector instruction
 SPECIAL_SHAPES = ((64, 128), (32, 256), (16, 512), (8, 1024))  # of A2/A3's TROWSUM
@@ -40,7 +41,15 @@ class Adder:
 
     format: Format
     rounding: Rounding = Rounding.RNE
-    saturate: bool = False  # Ascend's: an infinite sum is clamped, and a NaN becomes +0
+    saturate: bool = False  # as a conversion does, which is also Ascend's way
+
+    def __post_init__(self) -> None:
+        if self.saturate and self.format.is_integer:
+            raise ArgumentError(f"a saturating sum of {self.format} is not modelled; it wraps")
+
+    def conversion(self, source: Format, fmt: Format) -> Conversion:
+        """Of a term to the adder's format, or of a sum from it."""
+        return resolve_conversion(source, fmt, self.rounding, self.saturate)
 
     @cached_property
     def identity(self) -> int:
@@ -101,10 +110,10 @@ def resolve_sum(
     source: Format,
     format: FormatLike = None,
     *,
-    axis: int | None = -1,
     order: Order,
     accumulator: Format | None,
     rounding: Rounding,
+    saturate: bool,
 ) -> Summation:
     destination = source if format is None else get_format(format)
     if accumulator is None:
@@ -116,7 +125,7 @@ def resolve_sum(
             "a sum's terms, accumulator and result must be all floats or all integers, not "
             f"{source}, {accumulator} and {destination}; convert the terms first"
         )
-    return Summation(source, destination, axis, order, Adder(accumulator, rounding))
+    return Summation(source, destination, -1, order, Adder(accumulator, rounding, saturate))
 
 
 def _holds(wide: Format, narrow: Format) -> bool:

@@ -5,7 +5,6 @@ Each takes codes and their format, and then the options of its namesake in `tile
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from tilecast.control import Flags
 from tilecast.exact import arithmetic, functions
@@ -19,7 +18,6 @@ from tilecast.formats.catalog import FP16, FP32, FP64
 from tilecast.plans.ascend.device import Device, get_device
 from tilecast.plans.ascend.sums import for_tile, resolve_col_sum, resolve_row_sum
 from tilecast.plans.ascend.vector import resolve_instruction
-from tilecast.plans.sums import Summation
 
 
 class _Unit:
@@ -158,7 +156,7 @@ def row_sum(
 ) -> Result:
     """One row of a tile that has `rows`."""
     plan = resolve_row_sum(get_format(format), special_shapes, saturate, get_device(device))
-    return _sum(row, for_tile(plan, (rows, len(row))))
+    return summed(row, for_tile(plan, (rows, len(row))))
 
 
 def col_sum(
@@ -171,8 +169,4 @@ def col_sum(
     device: str = "950",
 ) -> Result:
     plan = resolve_col_sum(get_format(format), binary, post_update, saturate, get_device(device))
-    return _sum(column, for_tile(plan, (len(column), 1)))
-
-
-def _sum(codes: Sequence[int], plan: Summation) -> Result:
-    return summed(codes, plan, partial(_written, fmt=plan.source, saturate=plan.adder.saturate))
+    return summed(column, for_tile(plan, (len(column), 1)))

@@ -65,14 +65,14 @@ def vector_kernel(plan: VectorInstruction) -> Kernel:
     return Kernel(lambda *codes: _written(plan, *ieee.body(*codes)), *ports)
 
 
-def saturated(codes: Lanes, fmt: FloatFormat) -> Lanes:
+def _saturated(codes: Lanes, fmt: FloatFormat) -> Lanes:
     """With control bit 48 clear, an infinite result is clamped and a NaN becomes +0."""
     magnitude, infinity = codes & (1 << fmt.sign_bit) - 1, fmt.max_code + 1
     return where(magnitude > infinity, 0, where(magnitude == infinity, codes - 1, codes))
 
 
 def _written(plan: VectorInstruction, codes: Any, flags: Any) -> Register:
-    return Register(saturated(codes, _format(plan)) if plan.saturate else codes, flags)
+    return Register(_saturated(codes, _format(plan)) if plan.saturate else codes, flags)
 
 
 def _clamped(

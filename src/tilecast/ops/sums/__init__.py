@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilecast._support.arguments import get_switch, get_whole_number
+from tilecast._support.arguments import get_switch
 from tilecast.array import Array, stored_codes
 from tilecast.control import RoundingLike
 from tilecast.formats import Format, FormatLike, get_format
@@ -16,7 +16,7 @@ from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import deliver, valid_codes
 from tilecast.ops.operands import is_untyped, same_format
 from tilecast.ops.operation import Operation
-from tilecast.ops.options import ROUNDING, Option
+from tilecast.ops.options import ROUNDING, SATURATE, Option
 from tilecast.ops.sums.orders import add_up
 from tilecast.ops.sums.terms import Passes, Terms
 from tilecast.plans.sums import Order, Summation, get_order, resolve_sum
@@ -47,15 +47,10 @@ def run_sum(plan: Summation, x: Array, keepdims: bool, element_flags: bool, out:
     return compute(plan, [x], get_switch(element_flags, "element_flags"), out)
 
 
-def _get_axis(axis: object) -> int | None:
-    return None if axis is None else get_whole_number(axis, "axis", -64, 63)
-
-
 def _get_accumulator(name: FormatLike) -> Format | None:
     return None if name is None else get_format(name)
 
 
-AXIS = Option("axis", _get_axis, -1, "The axis that is summed.", "N", "axis {}".format)
 ORDER = Option("order", get_order, "sequential", f"Of a sum: {', '.join(Order)}.", "ORDER")
 ACCUMULATOR = Option(
     "accumulator",
@@ -65,10 +60,10 @@ ACCUMULATOR = Option(
     "TYPE",
     "summed in {}".format,
 )
-SUM = Operation(
+SUM = Operation(  # along the last axis
     "sum",
     ("x",),
-    (AXIS, ORDER, ACCUMULATOR, ROUNDING),
+    (ORDER, ACCUMULATOR, ROUNDING, SATURATE),
     resolve_sum,
     None,
     "tilecast.exact.sums:sum",
@@ -86,6 +81,7 @@ def sum(
     accumulator: FormatLike = None,
     format: FormatLike = None,
     rounding: RoundingLike = "rne",
+    saturate: bool = False,
     keepdims: bool = False,
     element_flags: bool = False,
     out: Any = None,
@@ -102,11 +98,13 @@ def sum(
         accumulator: The type that each term and each addition is rounded to. By default it is
             that of x, or `format` if that is at least as wide or the order is "exact".
         format: The result's type, by default that of x.
-        rounding: Of every step.
+        rounding, saturate: Of every step, as for `convert`.
         keepdims: Leave the summed axes in the result, with the length 1.
         element_flags: Also return the flags of each sum.
         out: Where to write, as for `convert`.
     """
     array = same_format({"x": x}, [FP32])[0] if is_untyped(x) else asarray(x)
-    plan = SUM.prepare(array.format, format, axis, order, accumulator, rounding).plan
+    plan = SUM.prepare(array.format, format, order, accumulator, rounding, saturate).plan
+    if not (type(axis) is int and axis == plan.axis):
+        plan = replace(plan, axis=axis)
     return run_sum(plan, array, keepdims, element_flags, out)

@@ -8,10 +8,10 @@ from tilecast.engine import Kernel, run
 from tilecast.formats import Codes, Format
 from tilecast.kernels.convert import conversion_kernel
 from tilecast.kernels.sums import UNROLLED, chain_kernel, exact_kernel, run_shape
-from tilecast.plans.conversion import resolve_conversion
 from tilecast.plans.sums import Adder
 
 _LONGEST_VECTOR = 128
+_LARGE = 1 << 16  # terms; fewer may be interpreted, where several narrow passes take fewer steps
 
 
 class Terms(NamedTuple):
@@ -28,7 +28,7 @@ class Terms(NamedTuple):
     def are_many_rows(self) -> bool:
         """Enough to fill the CPU's lanes. Each lane then does best to stay in its row."""
         before, _, after = self.codes.shape
-        return bool(after == 1 and before >= 16)
+        return bool(after == 1 and before >= 16 and self.codes.size >= _LARGE)
 
     def part(self, start: int, stop: int | None = None) -> "Terms":
         return Terms(self.codes[:, start:stop], self.format)
@@ -103,7 +103,7 @@ class Passes:
         fmt = fmt or self.adder.format
         if terms.format == fmt:
             return terms
-        kernel = conversion_kernel(resolve_conversion(terms.format, fmt, self.adder.rounding))
+        kernel = conversion_kernel(self.adder.conversion(terms.format, fmt))
         return Terms(self._run(kernel, terms.codes), fmt)
 
     def _trees(self, terms: Terms, size: int) -> Codes:
@@ -129,6 +129,6 @@ class Passes:
 
 def _widest(terms: Terms) -> int:
     """How many terms a lane should take in one pass. Too many far apart would defeat the cache."""
-    if terms.codes.shape[2] > _LONGEST_VECTOR:
+    if terms.codes.shape[2] > _LONGEST_VECTOR or terms.codes.size < _LARGE:
         return UNROLLED
     return max(_LONGEST_VECTOR, 1 << (terms.length.bit_length() - 1) * terms.are_many_rows)

@@ -46,8 +46,5 @@ def for_tile(plan: Summation, shape: tuple[int, ...]) -> Summation:
 
 
 def _plan(source: Format, axis: int, order: Order, saturate: bool) -> Summation:
-    if saturate and source.is_integer:
-        raise ArgumentError(f"a saturating sum of {source} is not modelled; leave saturate off")
-    return Summation(
-        source, source, axis, order, Adder(source, saturate=saturate and source == FP16)
-    )
+    adder = Adder(source, saturate=saturate and source not in (FP32, BF16))
+    return Summation(source, source, axis, order, adder)
