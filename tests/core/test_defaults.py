@@ -133,6 +133,7 @@ PROBES = {
     "fma": ("fp16", SUMS, lambda: tc.fma(f16(SUMS - STEPS), 1, f16(STEPS))),
     "multiply": quotients(lambda x, y: tc.multiply(x, 1 / y)),
     "divide": quotients(tc.divide),
+    "round": ("fp16", SUMS, lambda: tc.round(SUMS)),
     "sum": added(lambda x: tc.sum(x, 0)),
     "sqrt": function(tc.sqrt, np.sqrt, np.inf),
     "rsqrt": function(tc.rsqrt, lambda x: x**-0.5, 0),
