@@ -10,6 +10,7 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Annotated, Any, NoReturn, TextIO
 
 import typer
@@ -19,8 +20,10 @@ from tilecast._support.atomic import FATAL_SIGNALS
 from tilecast._support.escaping import printable
 from tilecast._support.pipes import keeping_pipes
 from tilecast.cli import commands
+from tilecast.cli.plain import read_plainly
 
 EXIT_BAD_USAGE = 2
+_EXIT_INTERRUPTED = 130
 _EXIT_CLOSED_PIPE = 141  # what a shell shows for SIGPIPE; 1 would read as a mismatch
 
 _EXAMPLES = """
@@ -34,6 +37,10 @@ def command_names() -> list[str]:
     return [module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__)]
 
 
+def command_module(name: str) -> ModuleType:
+    return importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
+
+
 def build_app(names: Iterable[str]) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
@@ -44,7 +51,7 @@ def build_app(names: Iterable[str]) -> typer.Typer:
     )
     app.callback(epilog=_epilog(_EXAMPLES))(_root)
     for name in names:
-        module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
+        module = command_module(name)
         settings = getattr(module, "CONTEXT_SETTINGS", None)
         summary = module.command.__doc__.partition("\n")[0]  # in full; the list would cut it
         register = app.command(
@@ -63,14 +70,11 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")
     if sys.stdout is None:
         _fail("standard output is closed; to discard the output, send it to /dev/null")
-    names = command_names()
-    # Only the command that runs is imported, which keeps the start quick.
-    app = build_app(arguments[:1] if arguments and arguments[0] in names else names)
     try:
         with _unwinding_on_signals(), keeping_pipes(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             try:
-                app(arguments, prog_name="tilecast")
+                _run(arguments)
             except SystemExit as stop:
                 if isinstance(stop.__context__, BrokenPipeError):  # Typer would exit with 1
                     raise stop.__context__ from None
@@ -86,6 +90,22 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:  # the library reports its own files, so this is standard output
         _discard(sys.stdout)
         _fail(str(error))
+
+
+def _run(arguments: list[str]) -> None:
+    """Ends in SystemExit. Only the command that runs is imported, which keeps the start quick."""
+    names = command_names()
+    if arguments and arguments[0] in names:
+        names, command = arguments[:1], command_module(arguments[0]).command
+        if (keywords := read_plainly(command, arguments[1:])) is not None:
+            try:
+                command(**keywords)
+            except typer.Exit as stop:
+                sys.exit(stop.exit_code)
+            except KeyboardInterrupt:
+                sys.exit(_EXIT_INTERRUPTED)
+            sys.exit(0)
+    build_app(names)(arguments, prog_name="tilecast")
 
 
 def _print_version(wanted: bool) -> None:

@@ -12,7 +12,7 @@ from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import get_format
 from tilecast.formats.blocks import BlockFormat, find_block_format
 from tilecast.io.blocks import open_block_sink, open_block_source, part_paths
-from tilecast.io.converting import dequantize_stream, quantize_stream, tensor_scale_for
+from tilecast.io.quantizing import dequantize_stream, quantize_stream, tensor_scale_for
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink, refuse_overwriting
