@@ -1,11 +1,25 @@
 """Faster forms of the operations that LLVM lowers poorly for AVX2."""
 
+from tilecast.engine.backend import Arithmetic
 from tilecast.engine.llvm.ir import VectorIR
 
 _ROW = 16  # a byte shuffle reads a table of this many entries
 
 
 class Avx2IR(VectorIR):
+    def arithmetic(self, operation: Arithmetic, a: str, b: str, bits: int) -> str:
+        """These shifts give 0 for an oversized count by themselves, which LLVM does not see."""
+        if operation not in ("shl", "lshr") or bits < 32 or not b.startswith("%"):
+            return super().arithmetic(operation, a, b, bits)
+        name = f"ps{'l' if operation == 'shl' else 'r'}lv.{'d' if bits == 32 else 'q'}.256"
+        count = self.register_bits // bits
+        register, pieces = self.type(bits, count), []
+        for start in range(0, self.lanes, count):
+            parts = (self.shuffle(x, self.type(bits), range(start, start + count)) for x in (a, b))
+            operands = [(register, part) for part in parts]
+            pieces.append(self.call(f"llvm.x86.avx2.{name}", register, *operands))
+        return self.concatenate(pieces, bits, count)
+
     def shift_out(self, a: str, count: str, bits: int) -> tuple[str, str]:
         """AVX2 cannot shift 16-bit lanes by different counts, but a product's halves will do."""
         if bits != 16:
