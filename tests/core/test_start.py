@@ -78,5 +78,5 @@ def test_a_plain_line_reads_as_in_typer(name):
         assert keywords is None or repr(sorted(keywords.items())) == repr(
             sorted(by_typer(list(line)).items())
         ), line
-    if name in ("convert", "quantize"):
+    if name in ("convert", "quantize", "verify"):
         assert sum(keywords is not None for _, keywords in read) > len(examples)

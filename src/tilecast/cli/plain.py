@@ -16,6 +16,13 @@ _DESCRIPTIVE = ("default", "param_decls", "help", "metavar", "hidden", "show_def
 _BARE = {OptionInfo: vars(typer.Option()), ArgumentInfo: vars(typer.Argument())}
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 _TEXTS, _LISTS = (str, str | None), (list[str], list[str] | None)
+_FOR_MISSING_ARGUMENTS: set[object] = set()
+
+
+def for_missing_arguments(callback: Callable[..., str]) -> Callable[..., str]:
+    """Marks a Typer callback that changes nothing in a line that has all required arguments."""
+    _FOR_MISSING_ARGUMENTS.add(callback)
+    return callback
 
 
 def read_plainly(command: Callable[..., None], words: Sequence[str]) -> dict[str, Any] | None:
@@ -63,10 +70,11 @@ def read_plainly(command: Callable[..., None], words: Sequence[str]) -> dict[str
 
 def _only_describes(info: object) -> bool:
     """Whether it has no callback, limit or other setting that Typer would act on."""
-    bare = _BARE.get(type(info))
-    return bare is not None and all(
-        x in _DESCRIPTIVE or y == bare[x] for x, y in vars(info).items()
-    )
+    if type(info) not in _BARE:
+        return False
+    bare, settings = _BARE[type(info)], vars(info)
+    idle = ("callback",) if settings["callback"] in _FOR_MISSING_ARGUMENTS else ()
+    return all(settings[x] == bare[x] for x in bare.keys() - {*_DESCRIPTIVE, *idle})
 
 
 def _take(given: dict[str, Any], name: str, kind: Any, text: str) -> bool:

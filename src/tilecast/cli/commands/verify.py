@@ -13,6 +13,7 @@ from tilecast.cli.options.files import FileOptions, Reading, overlay
 from tilecast.cli.options.groups import with_groups
 from tilecast.cli.options.numeric import AxisOption, JsonOption
 from tilecast.cli.output import print_json, progress
+from tilecast.cli.plain import for_missing_arguments
 from tilecast.errors import ArgumentError
 from tilecast.golden.verifying.api import BlockFiles, get_ends, verify_sides
 from tilecast.golden.verifying.distinct import Side, sides
@@ -36,6 +37,7 @@ tilecast verify model-ascend/ model-mxfp4/ --include "*.mlp.*"
 _STEPS = 1 << 20  # of the progress bar
 
 
+@for_missing_arguments
 def _goldens_beside(context: typer.Context, output: str) -> str:
     """Only a folder may come without GOLDEN."""
     if os.path.isdir(output):
