@@ -6,7 +6,7 @@ import pytest
 from support.process import run_python
 from support.shared import ROOT
 
-from proof import routes
+from proof import device_routes, routes
 
 SWEEPS = routes.sweeps(size=256)
 
@@ -16,6 +16,12 @@ SWEEPS = routes.sweeps(size=256)
 def test_a_slice_of_the_proof(name, monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "llvm")
     assert SWEEPS[name]() >= 128
+
+
+@pytest.mark.parametrize("name", list(device_routes.sweeps())[::2])
+def test_a_slice_of_the_devices_routes(name, monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "llvm")
+    assert device_routes.sweeps(size=96)[name]() >= 192
 
 
 @pytest.mark.skipif(

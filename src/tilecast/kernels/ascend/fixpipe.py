@@ -4,25 +4,36 @@ Source: hicann/asc-devkit, its pages on quantizing on the way out of L0C, and on
 The two roundings and the two clamps are those of its example fixpipe_l0c2gm.
 """
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import NamedTuple
 
-from tilecast.control import Rounding
 from tilecast.engine import Kernel, Lanes, Port, where
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import FP32, HIF8, S8, S16, S32, U8
 from tilecast.kernels import CACHED_KERNELS
+from tilecast.kernels.ascend import on_cpu
 from tilecast.kernels.ascend import quant_param as word_of
 from tilecast.kernels.convert import convert_lanes, port
 from tilecast.kernels.core.arithmetic import multiply
-from tilecast.kernels.core.integers import pack_integer
 from tilecast.kernels.core.number import OVERFLOW
-from tilecast.kernels.core.unpack import unpack, unpack_integer
+from tilecast.kernels.core.unpack import unpack_integer
 from tilecast.plans.ascend.device import Device
 from tilecast.plans.ascend.fixpipe import Fixpipe
-from tilecast.plans.ascend.routine import device_cast
+from tilecast.plans.ascend.routine import Instruction, device_cast
+from tilecast.plans.conversion import Conversion
 
 _INFINITY = FP32.max_code + 1
 _MAGNITUDE = 0x7FFFFFFF
+
+
+class _Steps(NamedTuple):
+    cast: Callable[[Lanes, Conversion], tuple[Lanes, Lanes]]
+    multiply: Callable[[Lanes, Lanes], tuple[Lanes, Lanes]]
+
+
+_IN_INTEGERS = _Steps(convert_lanes, lambda a, b: multiply(a, b, FP32))
+_ON_CPU = _Steps(on_cpu.cast, partial(on_cpu.apply, Instruction.MULTIPLY))
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
@@ -30,7 +41,7 @@ def fixpipe_kernel(plan: Fixpipe) -> Kernel:
     """Takes accumulators and 64-bit words."""
     source, fmt = plan.source, plan.destination
 
-    def body(acc: Lanes, word: Lanes) -> tuple[Lanes, Lanes]:
+    def body(acc: Lanes, word: Lanes, steps: _Steps = _IN_INTEGERS) -> tuple[Lanes, Lanes]:
         fields, flags = (word >> word_of.SHIFT_POSITION).resize(32), acc.like(0)
         multiplier = word.resize(32) & word_of.MULTIPLIER_MASK
         if plan.relu:
@@ -43,15 +54,19 @@ def fixpipe_kernel(plan: Fixpipe) -> Kernel:
         if fmt == S16:
             return acc, flags
         if source == S32:
-            acc, raised = convert_lanes(acc, device_cast(S32, FP32))
+            acc, raised = steps.cast(acc, device_cast(S32, FP32))
             flags |= raised
         if plan.has_words:
-            acc, raised = multiply(acc, multiplier, FP32)
+            acc, raised = steps.multiply(acc, multiplier)
             flags |= raised
-        result, raised = _to_byte(acc, fields) if fmt.is_integer else _to_float(acc, plan)
+        if fmt.is_integer:
+            result, raised = _to_byte(acc, fields, steps)
+        else:
+            result, raised = _to_float(acc, plan, steps)
         return result, flags | raised
 
-    return Kernel(body, [Port(32), Port(64)], [port(fmt)])
+    route = on_cpu.route(partial(body, steps=_ON_CPU)) if plan.has_words and fmt != S16 else None
+    return Kernel(body, [Port(32), Port(64)], [port(fmt)], float_route=route)
 
 
 def _field(fields: Lanes, position: int) -> Lanes:
@@ -65,10 +80,10 @@ def _shifted(acc: Lanes, fields: Lanes, always: bool) -> tuple[Lanes, Lanes]:
     return where(enabled, clamped, acc), where(enabled & (clamped != shifted), OVERFLOW, 0)
 
 
-def _to_byte(product: Lanes, fields: Lanes) -> tuple[Lanes, Lanes]:
+def _to_byte(product: Lanes, fields: Lanes, steps: _Steps) -> tuple[Lanes, Lanes]:
     """The word, and not the result's type, says whether the byte is signed."""
     nine_bits = word_of.OFFSET_FORMAT
-    whole, flags = pack_integer(unpack(product, FP32, 32), nine_bits, Rounding.RNE, saturate=True)
+    whole, flags = steps.cast(product, device_cast(FP32, nine_bits))
     offset = _field(fields, word_of.OFFSET_POSITION)
     total = unpack_integer(whole, nine_bits, 32) + unpack_integer(offset, nine_bits, 32)
     signed = _field(fields, word_of.SIGNED_POSITION) & 1 != 0
@@ -76,12 +91,12 @@ def _to_byte(product: Lanes, fields: Lanes) -> tuple[Lanes, Lanes]:
     return clamped, flags | where(clamped != total, OVERFLOW, 0)
 
 
-def _to_float(product: Lanes, plan: Fixpipe) -> tuple[Lanes, Lanes]:
+def _to_float(product: Lanes, plan: Fixpipe, steps: _Steps) -> tuple[Lanes, Lanes]:
     fmt, is_nan = plan.destination, product & _MAGNITUDE > _INFINITY
     result, flags = product, product.like(0)
     if fmt != FP32:  # HiF8 overflows to infinity even when saturating
         cast = device_cast(FP32, fmt, saturate=plan.saturate and fmt != HIF8)
-        result, flags = convert_lanes(product, cast)
+        result, flags = steps.cast(product, cast)
     if plan.saturate and fmt != FP32:
         return where(is_nan, 0, result), flags
     if isinstance(fmt, BinaryFormat):

@@ -5,7 +5,9 @@ from functools import lru_cache, partial
 
 from tilecast.engine import Kernel, Lanes
 from tilecast.formats import FloatFormat
+from tilecast.formats.catalog import FP32
 from tilecast.kernels import CACHED_KERNELS
+from tilecast.kernels.ascend import on_cpu
 from tilecast.kernels.ascend.casts import cast_lanes, is_plain
 from tilecast.kernels.convert import conversion_kernel, lane_bits, port
 from tilecast.kernels.core import arithmetic
@@ -43,5 +45,17 @@ def routine_kernel(routine: Routine) -> Kernel:
             flags |= raised.resize(bits)
         return value, flags
 
+    def body_on_cpu(value: Lanes, *operands: Lanes) -> tuple[Lanes, Lanes]:
+        flags = value.resize(32).like(0)
+        for step in routine.steps:
+            if isinstance(step, Step):
+                value, raised = on_cpu.apply(step.instruction, value, operands[step.operand])
+            else:
+                value, raised = on_cpu.cast(value, step)
+            flags |= raised
+        return on_cpu.canonical(value) if routine.destination == FP32 else value, flags
+
+    computes = any(isinstance(step, Step) for step in routine.steps)
+    route = on_cpu.route(body_on_cpu) if computes and working == FP32 and bits == 32 else None
     inputs = [port(routine.source), *[port(working)] * routine.operands]
-    return Kernel(body, inputs, [port(routine.destination)], bits)
+    return Kernel(body, inputs, [port(routine.destination)], bits, float_route=route)
