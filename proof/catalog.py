@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import tilecast as tc
-from proof import arithmetic, fp32, functions, narrowing, routes, sixteen
+from proof import arithmetic, device_routes, fp32, functions, narrowing, routes, sixteen
 from proof.journal import Sweep
 from proof.judge import MODES, try_operation
 from tilecast.ops.registry import OPERATIONS
@@ -82,8 +82,9 @@ def arithmetic_sweeps() -> Named:
 
 
 def route_sweeps() -> Named:
-    trials = routes.sweeps(size=4)
-    return ((name, Sweep(run, trials[name])) for name, run in routes.sweeps().items())
+    for module in (routes, device_routes):
+        trials = module.sweeps(size=4)
+        yield from ((name, Sweep(run, trials[name])) for name, run in module.sweeps().items())
 
 
 def function_sweeps() -> Named:

@@ -49,9 +49,9 @@ class BlockQuantized(NamedTuple):
 
 def dynamic_block_quant(
     x: Values,
-    *,
     format: FormatLike = "e4m3",
     block: ShapeLike = (1, 128),
+    *,
     min_scale: float = 0.0,
     dst_type_max: float = 0.0,
     device: str = "950",
