@@ -165,6 +165,12 @@ OPERATIONS = {
     "quant": lambda: tc.ascend.quant(finite("fp32"), THIRD, TENTH),
     "anti_quant": lambda: tc.ascend.anti_quant(patterns("s8"), THIRD, TENTH),
     "dynamic_quant": lambda: tc.ascend.dynamic_quant(finite("bf16"), symmetric=False, device="a2"),
+    "dynamic_block_quant": lambda: tc.ascend.dynamic_block_quant(finite("fp32"), min_scale=THIRD),
+    "Quantize": lambda: tc.ascend.quantize(patterns("fp32"), THIRD, TENTH),
+    "tcvt": lambda: tc.ascend.tcvt(patterns("fp32"), "s16"),
+    "tquant": lambda: tc.ascend.tquant(patterns("fp32"), THIRD, TENTH),
+    "tdequant": lambda: tc.ascend.tdequant(patterns("s16"), TINY, THIRD),
+    "fixpipe": lambda: tc.ascend.fixpipe(patterns("fp32"), "fp16", 0x3E99A000, relu=True),
     "dynamic_mx_quant": lambda: tc.ascend.dynamic_mx_quant(
         finite("bf16"), dst_type="e4m3", scale_alg=1
     ),

@@ -118,6 +118,8 @@ def test_tcvt_stages_three_pairs(device):
         if run([float("inf")], source, fmt) != [fmt.max]
     }
     assert staged == {"FP32 S16", "FP16 S16", "FP16 S8"}
+    for pair in staged:
+        assert run([float("inf"), float("-inf")], *pair.split()) == [-1, 0]
     # A first step to S16 would clamp these on A2/A3, and one to S64 would wrap 3e9.
     assert run([40000], "fp16", "s16") == [-25536] and run([40000], "fp16", "s8") == [64]
     assert run([3e9], "fp32", "s16") == [-1 if device == "a2" else 0x5E00]

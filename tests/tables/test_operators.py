@@ -41,6 +41,8 @@ def test_pto_mx_types_and_algorithms():
     x = tc.from_codes([[0x43E00001, *[0] * 31]], "fp32")  # just above 448, but 1 / 448 is inexact
     ratio = np.float32(x[0, 0].item()) * np.float32(1 / 448)
     assert scale("mxfp8", "fp32", "nv") == (2 if ratio > 1 else 1)
+    x = tc.from_codes([[0x04600001, *[0] * 31]], "fp32")  # whose subnormal product rounds to 2^-127
+    assert scale("mxfp8", "fp32", "nv") == 2.0**-127
 
 
 def test_dynamic_mx_types_algorithms_and_modes():
