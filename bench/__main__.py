@@ -4,6 +4,7 @@ import compileall
 import multiprocessing
 import pkgutil
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -21,9 +22,11 @@ def main() -> None:
     missed = []
     for name in sys.argv[1:] or known:
         print(f"\n== {name}", flush=True)
+        start = time.monotonic()
         # Memory that an earlier suite had freed would spare some contenders their page faults.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             missed += process.submit(harness.run_suite, f"{suites.__name__}.{name}").result()
+        print(f"\n{name} took {time.monotonic() - start:.0f} s")
     print(f"\n{len(missed)} targets missed", *missed, sep="\n  ")
 
 

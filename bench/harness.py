@@ -21,9 +21,9 @@ MI = 1 << 20
 missed: list[str] = []
 
 # Thread pools spin for a while after their work, which would be charged to the next contender.
-_SETTLE_SECONDS = 0.02
+_SETTLE_SECONDS, _MOST_SETTLING = 0.001, 50
 _BATCH_SECONDS = 0.004
-_WARM_UP_SECONDS = 0.15  # enough for tilecast to decide to compile
+_WARM_UP_CALLS, _WARM_UP_SECONDS = 300, 0.08  # either is enough for tilecast to decide to compile
 # A process starts with its parent's peak memory, so a small go-between starts the real one.
 _PEAK_MEMORY_PROGRAM = """
 import resource, subprocess, sys
@@ -57,7 +57,7 @@ def race(
     order = random.Random(0)
     for _ in range(rounds + 1):
         for name in order.sample(list(contenders), len(contenders)):
-            time.sleep(_SETTLE_SECONDS)
+            _settle()
             contender, start = contenders[name], time.perf_counter()
             for _ in range(calls):
                 contender()
@@ -65,17 +65,28 @@ def race(
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
+def _settle() -> None:
+    """Waits until no thread of this process is busy."""
+    for _ in range(_MOST_SETTLING):
+        start = time.process_time()
+        time.sleep(_SETTLE_SECONDS)
+        if time.process_time() - start < _SETTLE_SECONDS / 4:
+            return
+
+
+def _warm_up(contender: Callable[[], object]) -> float:
+    """The time of its quickest call. The slowest may have compiled, and does not count."""
+    times = [timeit.timeit(contender, number=1)]
+    while len(times) < _WARM_UP_CALLS and sum(times) - max(times) < _WARM_UP_SECONDS:
+        times.append(timeit.timeit(contender, number=1))
+    return min(times)
+
+
 def steady_race(
     contenders: Mapping[str, Callable[[], object]], rounds: int = 7
 ) -> dict[str, float]:
     """As `race`, for calls in a loop: each is warmed up, and then timed in short batches."""
-    calls = {}
-    for name, contender in contenders.items():
-        start = time.perf_counter()
-        while time.perf_counter() - start < _WARM_UP_SECONDS:
-            contender()
-        once = min(timeit.repeat(contender, number=1, repeat=2))
-        calls[name] = math.ceil(_BATCH_SECONDS / once)
+    calls = {name: math.ceil(_BATCH_SECONDS / _warm_up(x)) for name, x in contenders.items()}
     batches = {name: partial(timeit.Timer(x).timeit, calls[name]) for name, x in contenders.items()}
     return {name: seconds / calls[name] for name, seconds in race(batches, rounds).items()}
 

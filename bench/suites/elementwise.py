@@ -1,5 +1,6 @@
 """Element-wise operations at four sizes, flags on, against the fastest peer that has each."""
 
+import math
 import timeit
 import warnings
 from collections.abc import Callable, Iterator
@@ -99,6 +100,19 @@ def quantization(values: np.ndarray) -> Iterator[Case]:
         partial(tc.convert, values.view(np.uint32), "u8"),
         0.8,
     )
+    matrix = values.reshape(-1, math.gcd(values.size, 1 << values.size.bit_length() // 2))
+    for axis, label in enumerate(("row", "column")):
+        channels = matrix.shape[axis]
+        multipliers = np.linspace(20, 40, channels, dtype=np.float32)
+        parameters = torch.from_numpy(1 / multipliers).double(), torch.full([channels], ZERO_POINT)
+        shaped = np.expand_dims(multipliers, 1 - axis)
+        arguments = torch.from_numpy(matrix), *parameters, axis, torch.qint8
+        yield Case(
+            f"`quantize`, a multiplier for each {label}",
+            partial(tc.quantize, matrix, "s8", multiplier=shaped, zero_point=ZERO_POINT),
+            {"torch": partial(torch.quantize_per_channel, *arguments)},
+            partial(tc.convert, values.view(np.uint32), "u8"),
+        )
 
 
 def arithmetic(values: np.ndarray) -> Iterator[Case]:

@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
 import ml_dtypes
 
@@ -36,7 +38,19 @@ def python(program: str) -> bytes:
     return subprocess.check_output([sys.executable, "-c", program])
 
 
+def command() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        tile, options = Path(folder, "x.bin"), ["--from", "fp32", "--to", "e4m3"]
+        gaussian(4096).tofile(tile)
+        line = [sys.executable, "-m", "tilecast", "convert", tile, Path(folder, "y.bin"), *options]
+        ours = partial(subprocess.check_output, line)
+        seconds = race({"command": ours, "numpy": partial(python, "import numpy")})
+    label = "the command converts a tile, time to importing NumPy"
+    report(label, seconds["command"] / seconds["numpy"], at_most=2, detail=milliseconds(seconds))
+
+
 def run() -> None:
+    command()
     programs = {"tilecast": SMALL_JOB, "both": "import numpy, ml_dtypes", "numpy": "import numpy"}
     seconds = race({name: partial(python, program) for name, program in programs.items()}, rounds=7)
     label = "import and convert 1,024 values, to importing"
