@@ -63,3 +63,15 @@ def test_round_is_public_but_does_not_hide_the_builtin(module):
     exec(f"from {module.__name__} import *", names)
     assert "add" in names and "round" not in names
     assert "round" in dir(module)
+
+
+@pytest.mark.parametrize("shape", [(1024, 3), (8, 130, 16), (1025, 16), (2048, 65)])
+def test_a_value_for_each_of_a_few_channels(shape, engine):
+    rng = np.random.default_rng(5)
+    x, channels = rng.integers(-99, 99, shape).astype(np.float32), np.arange(shape[-1], dtype="f4")
+    for factors in (channels, channels[::-1], channels.astype(">f4"), x[..., :1]):
+        np.testing.assert_array_equal(tc.multiply(x, factors), x * factors)
+    out = x.copy()
+    flags = tc.divide(out, channels, out=out, element_flags=True).element_flags
+    np.testing.assert_array_equal(out[..., 1:], x[..., 1:] / channels[1:])
+    np.testing.assert_array_equal(flags == tc.Flags.DZ, (channels == 0) & (x != 0))

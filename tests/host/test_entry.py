@@ -1,6 +1,7 @@
 """A call that is repeated is entered natively, and must not be told from one that is not."""
 
 import gc
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -209,6 +210,50 @@ def test_threads_share_the_helpers_and_the_table():
 
     with ThreadPoolExecutor(len(CALLS)) as pool:
         list(pool.map(work, CALLS))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_in_the_middle_of_a_job_gets_helpers_of_its_own():
+    program = """
+        import os, signal, threading, warnings
+        from support.operations import *
+        warnings.simplefilter("ignore")  # Python 3.12 advises against this very thing
+        x, stop = patterns("fp32", size=1 << 19), threading.Event()
+        work = lambda: fingerprint(tc.convert(x, "e4m3"))
+        [expected] = {work() for _ in range(20)}
+
+        def keep_busy():
+            while not stop.is_set():
+                tc.convert(x, "e4m3")
+
+        threading.Thread(target=keep_busy, daemon=True).start()
+        for _ in range(8):
+            if not (child := os.fork()):
+                signal.alarm(60)
+                os._exit({work() for _ in range(3)} != {expected})
+            print(os.waitpid(child, 0)[1], work() == expected)
+        stop.set()
+    """
+    assert run_python(program, TILECAST_ENGINE="llvm").stdout == "0 True\n" * 8
+
+
+def test_a_call_that_is_interrupted_leaves_the_next_ones_right():
+    program = """
+        import signal
+        from support.operations import *
+        x = patterns("fp32", size=1 << 18)
+        expected = fingerprint(tc.convert(x, "e4m3"))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for turn in range(60):  # the first ones fall among the calls that prepare the entry
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 * (1 + turn % 20))
+                while True:
+                    tc.convert(x, "e4m3")
+            except KeyboardInterrupt:
+                assert fingerprint(tc.convert(x, "e4m3")) == expected
+        print("ok")
+    """
+    assert run_python(program, TILECAST_ENGINE="llvm").stdout == "ok\n"
 
 
 def test_helpers_sleep_when_idle():

@@ -68,7 +68,15 @@ def test_generated_code_stays_between_guard_pages(setting):
         def blocks(fmt):
             return lambda x, **out: tc.block_quantize(x, fmt).dequantize()
 
+        def across(fmt):
+            def operation(x, **out):
+                columns = np.broadcast_to(x.codes, (64, x.size))
+                return tc.block_quantize(tc.from_codes(columns, x.format), fmt, axis=0).dequantize()
+
+            return operation
+
         cases = [
+            ("fp32", across("mxfp8")),
             ("fp32", convert("e4m3")),
             ("fp32", convert("hif8", element_flags=True)),
             ("fp32", convert("fp16")),
@@ -90,14 +98,14 @@ def test_generated_code_stays_between_guard_pages(setting):
                 expected = operation(x)
                 os.environ["TILECAST_ENGINE"] = sys.argv[1]
                 for at_end in (False, True):
-                    blank = tc.from_codes(np.zeros_like(expected.codes), expected.format)
+                    blank = tc.from_codes(np.zeros(length, expected.codes.dtype), expected.format)
                     result = operation(guarded(x, at_end), out=guarded(blank, at_end))
                     assert fingerprint(result) == fingerprint(expected), (source, length)
-                    entered = operation(guarded(x, at_end))  # with no `out`, this is native
+                    entered = operation(guarded(x, at_end))
                     assert fingerprint(entered) == fingerprint(expected), (source, length)
         print(len(cases))
     """
-    assert run_python(program, setting).stdout == "13\n"
+    assert run_python(program, setting).stdout == "14\n"
 
 
 @on_linux

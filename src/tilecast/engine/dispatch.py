@@ -10,7 +10,7 @@ from tilecast.engine.kernel import Kernel, Operand, Port, Steps, Words
 from tilecast.engine.numpy_executor import Interpreted
 from tilecast.engine.runs import cut, gather, is_plain, scatter
 from tilecast.engine.selection import select_executable
-from tilecast.engine.strides import find_rows, plain_accesses
+from tilecast.engine.strides import find_rows, plain_accesses, with_longer_rows
 from tilecast.engine.threads import run_pieces
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def run(
         outputs = (*outputs, element_flags)
 
     plain, steps = not kernel.folds, 1
-    operands = (*inputs, *outputs)
+    operands: Sequence[Operand] = (*inputs, *outputs)
     # Generated code trusts these sizes.
     for operand, port in zip(operands, kernel.inputs + output_ports, strict=True):
         if isinstance(port, Steps):
@@ -50,6 +50,9 @@ def run(
     if lanes == 0:
         return 0
 
+    if not plain and not kernel.folds and kernel.group == 1:
+        operands = with_longer_rows(operands, outputs[0].shape)
+        inputs, outputs = operands[: len(inputs)], cast(Sequence[Words], operands[len(inputs) :])
     rows = None if plain else find_rows(kernel, inputs, outputs)
     if kernel.folds and rows is None:
         return _run_on_copies(kernel, inputs, outputs)

@@ -9,6 +9,8 @@ import numpy as np
 from tilecast.engine.kernel import Access, Counter, Kernel, Operand, Port, Steps, Words
 
 _SHORTEST_ROW = 32  # below this, copying the operands costs less than starting each row
+_LONG_ROW = 1 << 11  # from here on, starting a row costs next to nothing
+_MANY_ROWS = 1 << 10
 
 
 class Rows(NamedTuple):
@@ -26,6 +28,24 @@ def plain_accesses(inputs: Sequence[Operand]) -> tuple[Access, ...]:
             for x in inputs
         ]
     )
+
+
+def with_longer_rows(operands: Sequence[Operand], shape: tuple[int, ...]) -> Sequence[Operand]:
+    """Joins many short rows, if each array is contiguous or repeats one row, as a channel's do."""
+    rows = math.prod(shape[:-1])
+    if rows < _MANY_ROWS or (times := math.gcd(rows, _LONG_ROW >> shape[-1].bit_length() or 1)) < 4:
+        return operands
+    longer, joined = (rows // times, times * shape[-1]), list(operands)
+    for position, x in enumerate(operands):
+        if not isinstance(x, np.ndarray):
+            continue
+        if x.flags.c_contiguous:
+            joined[position] = x.reshape(longer)
+        elif x.shape == shape and not any(x.strides[:-1]) and not x.flags.writeable:
+            joined[position] = np.broadcast_to(np.tile(x[(0,) * (x.ndim - 1)], times), longer)
+        else:
+            return operands
+    return joined
 
 
 def find_rows(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[Words]) -> Rows | None:
