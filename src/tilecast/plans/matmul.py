@@ -59,7 +59,7 @@ class Matmul:
 
 
 def resolve_matmul(
-    sources: tuple[Source, Source],
+    source: Source | tuple[Source, Source],
     format: FormatLike,
     accumulation: Any = "exact",
     accumulator: FormatLike | None = None,
@@ -68,10 +68,11 @@ def resolve_matmul(
     rounding: RoundingLike = None,
     saturate: bool = False,
 ) -> Matmul:
-    for name, source in zip("ab", sources, strict=True):
-        if not isinstance(source, FloatFormat | BlockFormat):
+    sources = source if isinstance(source, tuple) else (source, source)
+    for name, held in zip("ab", sources, strict=True):
+        if not isinstance(held, FloatFormat | BlockFormat):
             raise ArgumentTypeError(
-                f"{name} holds {source}, and matmul takes floats; convert it with "
+                f"{name} holds {held}, and matmul takes floats; convert it with "
                 "tilecast.convert, or see tilecast.ascend.quant_matmul for integers"
             )
     destination, unit = float_format(format, "format"), get_accumulation(accumulation)
@@ -85,7 +86,7 @@ def resolve_matmul(
         rule, kept_in = unit, _ideal_accumulator(unit, accumulator)
     else:
         if accumulator is None:  # as in an mma instruction, where the result is the accumulator
-            has_fp16 = not any(source in (BF16, TF32, FP32) for source in sources)
+            has_fp16 = not any(held in (BF16, TF32, FP32) for held in sources)
             accumulator = FP16 if destination == FP16 and has_fp16 else FP32
         kept_in = block_accumulator(accumulator)
         if isinstance(unit, Chip):

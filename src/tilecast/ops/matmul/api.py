@@ -1,22 +1,30 @@
 """The record and the public function of the matrix product."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tilecast._support.arguments import get_switch
-from tilecast.array import Array, set_flags
+from tilecast.array import Array
 from tilecast.control import RoundingLike
-from tilecast.engine import Kernel, Port
 from tilecast.formats import FormatLike, get_format
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values
-from tilecast.ops.elementwise import apply
+from tilecast.ops.elementwise import deliver
 from tilecast.ops.matmul.chains import fused_chain, in_blocks
-from tilecast.ops.matmul.factors import Operands, as_factor, as_matrices, as_start, read_operand
+from tilecast.ops.matmul.factors import (
+    as_factor,
+    as_matrices,
+    as_start,
+    product_shape,
+    read_operand,
+)
 from tilecast.ops.matmul.slices import ExactProduct
+from tilecast.ops.operation import Operation
 from tilecast.ops.options import ROUNDING, SATURATE, Option
+from tilecast.ops.sums import ACCUMULATOR
 from tilecast.plans.accumulation import Accumulation, Ideal, get_accumulation
 from tilecast.plans.matmul import BlockRule, Matmul, resolve_matmul
 
@@ -33,9 +41,6 @@ ACCUMULATION = Option(
     "block=16,fraction_bits=25.",
     "RULE",
 )
-ACCUMULATOR = Option(
-    "accumulator", _format_or_none, None, "The type in which a running sum is kept.", "TYPE"
-)
 OPERAND_FORMAT = Option(
     "operand_format",
     _format_or_none,
@@ -46,23 +51,42 @@ OPERAND_FORMAT = Option(
 OPERAND_ROUNDING = replace(ROUNDING, name="operand_rounding", help="The mode of that rounding.")
 
 
-@dataclass(frozen=True)
-class Contraction:
-    """The record of an operation that is not element-wise. Its fields are an `Operation`'s."""
+def _compute(plan: Matmul, inputs: Sequence[Any], element_flags: bool, out: Any) -> Array:
+    """`inputs` are a, b and perhaps c."""
+    a, b = (as_factor(x, plan, isinstance(plan.rule, BlockRule)) for x in inputs[:2])
+    a, b, c, shape = as_matrices(a, b, as_start(*inputs[2:]))
+    if plan.rule is Ideal.EXACT:
+        exact = ExactProduct(plan.destination, plan.rounding, plan.saturate)
+        return deliver(exact(a, b, c, element_flags).reshape(shape), out)
 
-    name: str
-    operands: tuple[str, ...]
-    options: tuple[Option, ...]
-    resolve: Callable[..., Matmul]  # takes both operands' formats, `format`, and the options
-    exact: str
+    if isinstance(plan.rule, BlockRule):
+        codes = in_blocks(a, b, c, plan.rule)
+    else:
+        codes = fused_chain(a, b, c, plan.accumulator)
+    if plan.destination == plan.accumulator and not plan.saturate:  # a unit's own NaN stays
+        no_flags = np.zeros(shape, np.uint8) if element_flags else None
+        return deliver(Array(codes.reshape(shape), plan.destination, 0, no_flags), out)
+    return convert(
+        Array(codes.reshape(shape), plan.accumulator),
+        plan.destination,
+        rounding=plan.rounding,
+        saturate=plan.saturate,
+        element_flags=element_flags,
+        out=out,
+    )
 
 
-MATMUL = Contraction(
+# Its source may be a pair, since a and b need not share a format.
+MATMUL = Operation(
     "matmul",
     ("a", "b", "c"),
     (ACCUMULATION, ACCUMULATOR, OPERAND_FORMAT, OPERAND_ROUNDING, ROUNDING, SATURATE),
     resolve_matmul,
+    None,
     "tilecast.exact.matmul:matmul",
+    takes_format=True,
+    compute=_compute,
+    result_shape=lambda _plan, a, b, *_c: product_shape(a, b),
 )
 
 
@@ -101,40 +125,7 @@ def matmul(
         out: Where to write, as for `convert`.
     """
     options = accumulation, accumulator, operand_format, operand_rounding, rounding, saturate
-    plan, (x, y, start, shape) = read_product(a, b, c, format, *options)
-    each = get_switch(element_flags, "element_flags")
-    if plan.rule is Ideal.EXACT:
-        exact = ExactProduct(plan.destination, plan.rounding, plan.saturate)
-        return _written(exact(x, y, start, each).reshape(shape), out)
-
-    if isinstance(plan.rule, BlockRule):
-        codes = in_blocks(x, y, start, plan.rule)
-    else:
-        codes = fused_chain(x, y, start, plan.accumulator)
-    total = Array(codes.reshape(shape), plan.accumulator)
-    if plan.destination == total.format and not plan.saturate:  # a unit's own NaN stays
-        return apply(_copying(total.format.bits), [total.codes], total.format, each, out)
-    cast: dict[str, Any] = {"rounding": plan.rounding, "saturate": plan.saturate}
-    return convert(total, plan.destination, **cast, element_flags=each, out=out)
-
-
-def read_product(
-    a: Values, b: Values, c: Values, format: FormatLike, *options: Any
-) -> tuple[Matmul, Operands]:
-    """`options` are as the user gave them, in the record's order."""
     left, right = read_operand(a, "a"), read_operand(b, "b")
-    plan = MATMUL.resolve((left.format, right.format), format, *options)
-    x, y = (as_factor(each, plan, isinstance(plan.rule, BlockRule)) for each in (left, right))
-    return plan, as_matrices(x, y, as_start(c))
-
-
-def _written(result: Array, out: Any) -> Array:
-    if out is None:
-        return result
-    copy = apply(_copying(8 * result.codes.itemsize), [result.codes], result.format, out=out)
-    return set_flags(copy, result.flags, result.element_flags)
-
-
-@lru_cache
-def _copying(bits: int) -> Kernel:
-    return Kernel(lambda codes: (codes, codes.like(0)), [Port(bits)], [Port(bits)], bits)
+    sources: Any = left.format, right.format
+    plan = MATMUL.prepare(sources, format, *options).plan
+    return _compute(plan, (left, right, c), get_switch(element_flags, "element_flags"), out)

@@ -10,7 +10,7 @@ from tilecast.array import Array, stored_codes
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, FloatFormat
 from tilecast.formats.blocks import Family
-from tilecast.formats.catalog import FP32, FP64
+from tilecast.formats.catalog import FP32, FP64, fits_fp32
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
@@ -27,6 +27,7 @@ class Factor:
     format: FloatFormat
     precision: int  # no value has more significant bits
     scales: Codes | None = None  # an E8M0 code for each element
+    in_fp32: bool = False  # whether every value is known to be an FP32 value
 
     @property
     def planes(self) -> list[Codes]:
@@ -64,25 +65,28 @@ def as_factor(operand: Array | BlockArray, plan: Matmul, keep_scales: bool) -> F
 
 
 def _of_array(array: Array) -> Factor:
-    assert isinstance(array.format, FloatFormat)
-    return Factor(valid_codes(array), array.format, array.format.precision)
+    fmt = array.format
+    assert isinstance(fmt, FloatFormat)
+    return Factor(valid_codes(array), fmt, fmt.precision, in_fp32=fits_fp32(fmt))
 
 
 def _of_blocks(blocks: BlockArray, keep_scales: bool) -> Factor:
     fmt, element = blocks.format, blocks.format.element
+    values = blocks.dequantize(FP32)
+    in_fp32 = not values.flags
     if keep_scales and fmt.family is Family.MX and isinstance(element, FloatFormat):
         block_of = np.arange(blocks.shape[blocks.axis]) // blocks.block_size
         scales = blocks.scales.codes.take(block_of, blocks.axis)
-        return replace(_of_array(blocks.elements), scales=scales)
+        return replace(_of_array(blocks.elements), scales=scales, in_fp32=in_fp32)
     # FP64 holds every value exactly, and none as a subnormal.
-    if keep_scales or (values := blocks.dequantize(FP32)).flags:
+    if keep_scales or not in_fp32:
         values = blocks.dequantize(FP64)
     scale_bits = {Family.MX: 0, Family.HIF4: 3, Family.NVFP4: FP32.precision}[fmt.family]
     element_bits = element.precision if isinstance(element, FloatFormat) else element.bits
-    return replace(_of_array(values), precision=element_bits + scale_bits)
+    return replace(_of_array(values), precision=element_bits + scale_bits, in_fp32=in_fp32)
 
 
-def as_start(c: Values) -> Factor:
+def as_start(c: Values = None) -> Factor:
     start = read_operand(0.0 if c is None else c, "c")
     if not (isinstance(start, Array) and isinstance(start.format, FloatFormat)):
         raise ArgumentTypeError(f"c holds {start.format}; it must hold a float type such as FP32")
@@ -94,9 +98,8 @@ def converted(factor: Factor, fmt: FloatFormat) -> Codes:
     return stored_codes(convert(Array(factor.codes, factor.format), fmt))
 
 
-def as_matrices(a: Factor, b: Factor, c: Factor) -> Operands:
+def product_shape(left: Shape, right: Shape) -> Shape:
     """By the rules of `numpy.matmul`: batch axes broadcast, and a vector is a row or a column."""
-    left, right = a.codes.shape, b.codes.shape
     given = f"a has the shape {left} and b has {right}"
     if not left or not right or left[-1] != right[-min(len(right), 2)]:
         raise ArgumentError(f"{given}; they must be (..., m, k) and (..., k, n)")
@@ -104,8 +107,13 @@ def as_matrices(a: Factor, b: Factor, c: Factor) -> Operands:
         batch = np.broadcast_shapes(left[:-2], right[:-2])
     except ValueError:
         raise ArgumentError(f"{given}; their batch axes do not broadcast") from None
-    rows, columns = left[-2:-1], right[-1:] if len(right) > 1 else ()
-    shape, (m,), k, (n,) = batch + rows + columns, rows or (1,), left[-1], columns or (1,)
+    return batch + left[-2:-1] + right[1:][-1:]
+
+
+def as_matrices(a: Factor, b: Factor, c: Factor) -> Operands:
+    left, right = a.codes.shape, b.codes.shape
+    shape, batch = product_shape(left, right), np.broadcast_shapes(left[:-2], right[:-2])
+    (m,), k, (n,) = left[-2:-1] or (1,), left[-1], right[1:][-1:] or (1,)
     try:
         c = c.rearranged(lambda x: np.broadcast_to(x, shape))
     except ValueError:
@@ -116,5 +124,5 @@ def as_matrices(a: Factor, b: Factor, c: Factor) -> Operands:
         batch, m = (), int(np.prod(left[:-1]))
         a = a.rearranged(lambda x: x.reshape(m, k))
     a = a.rearranged(lambda x: np.broadcast_to(x, (*batch, m, k)))
-    b = b.rearranged(lambda x: np.broadcast_to(x if columns else x[:, None], (*batch, k, n)))
+    b = b.rearranged(lambda x: np.broadcast_to(x if x.ndim > 1 else x[:, None], (*batch, k, n)))
     return Operands(a, b, c.rearranged(lambda x: x.reshape(*batch, m, n)), shape)
