@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from functools import partial
 
 import tilecast as tc
-from proof import arithmetic, device_routes, fp32, functions, narrowing, routes, sixteen
+from proof import (
+    arithmetic,
+    device_routes,
+    fp32,
+    functions,
+    narrowing,
+    product_routes,
+    routes,
+    sixteen,
+)
 from proof.journal import Sweep
 from proof.judge import MODES, try_operation
 from tilecast.ops.registry import OPERATIONS
@@ -82,7 +91,7 @@ def arithmetic_sweeps() -> Named:
 
 
 def route_sweeps() -> Named:
-    for module in (routes, device_routes):
+    for module in (routes, device_routes, product_routes):
         trials = module.sweeps(size=4)
         yield from ((name, Sweep(run, trials[name])) for name, run in module.sweeps().items())
 

@@ -13,7 +13,7 @@ from bench.harness import MI, Table, gaussian, one_thread, race, verdict
 
 _SIDE = 1024
 # mmasim is given the batch at which it is fastest, out of these.
-_MMASIM_SIDES = (16, 32, 64, 128)
+_MMASIM_SIDES = (32, 64, 128, 256)
 _MMASIM_DEPTH = 256
 
 

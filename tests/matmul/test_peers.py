@@ -1,24 +1,11 @@
 """Against code that others wrote, on what no recording covers: wide exponents and long chains."""
 
-from functools import partial
-
 import gmpy2
 import numpy as np
 import pytest
+from support.products import scattered
 
 import tilecast as tc
-
-
-def scattered(name, shape, seed):
-    """Rows of one size each, from subnormal to overflowing, with zeros and a few special values."""
-    rng, fmt = np.random.default_rng(seed), tc.get_format(name)
-    low, high = np.log2(fmt.smallest_normal), np.log2(fmt.max)
-    sizes = 2 ** (
-        rng.permutation(np.linspace(low, high, shape[0]))[:, None] - 4 * rng.random(shape)
-    )
-    values = rng.uniform(-1, 1, shape) * sizes * (rng.random(shape) < 0.8)
-    values[0, 1], values[1, 2], values[1, -1], values[2, 3] = np.inf, np.inf, -np.inf, np.nan
-    return tc.convert(values, name)
 
 
 def tensor(x):
@@ -81,13 +68,3 @@ def test_exact_sums_and_fused_chains_equal_mpfr(name, bits):
         np.testing.assert_equal(
             [exact[i, j], chain[i, j]], [float(narrow.plus(total)), float(fused)]
         )
-
-
-@pytest.mark.parametrize("name", ["fp32", "fp64"])
-def test_the_cpus_fused_multiply_add_equals_the_integer_chain(name, monkeypatch):
-    a, b = scattered(name, (67, 9), 1), scattered(name, (70, 9), 2).T
-    product = partial(tc.matmul, a, b, scattered(name, (67, 70), 3), "pto", name, accumulator=name)
-    monkeypatch.setenv("TILECAST_ENGINE", "numpy")
-    expected = product()
-    monkeypatch.setenv("TILECAST_ENGINE", "llvm")
-    np.testing.assert_array_equal(product().codes, expected.codes)

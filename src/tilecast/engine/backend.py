@@ -21,7 +21,7 @@ Arithmetic = Literal[
 Comparison = Literal["eq", "ne", "slt", "sgt", "sle", "sge", "ugt"]
 Logic = Literal["and", "or", "xor"]
 FloatOperation = Literal[
-    "fadd", "fsub", "fmul", "fdiv", "fma", "sqrt", "sitofp", "fpext", "fptrunc"
+    "fadd", "fsub", "fmul", "fdiv", "fma", "sqrt", "sitofp", "fptosi", "fpext", "fptrunc"
 ]
 
 # An executor's own handle on a vector of integers or of truth values.

@@ -41,6 +41,11 @@ def from_integer(a: Lanes) -> Lanes:
     return _apply("sitofp", a)
 
 
+def to_integer(a: Lanes) -> Lanes:
+    """Of 32-bit lanes, toward zero in every mode. What does not fit gives any integer."""
+    return _apply("fptosi", a)
+
+
 def resize(a: Lanes, bits: int) -> Lanes:
     """To the next wider or narrower float."""
     if bits == a.bits:

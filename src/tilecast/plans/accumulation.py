@@ -84,7 +84,7 @@ class Accumulation:
         check("alignment", get_rounding, Rounding.RTZ, optional=False)
         check("c", choose, {place.value: place for place in Place}, "place of c", optional=False)
         check("sum_bits", get_whole_number, "sum_bits", 1, FP32.fraction_bits)
-        check("floor", get_whole_number, "floor", -4096, 4096)
+        check("floor", get_whole_number, "floor", -2048, 2048)
         check("interleave", get_whole_number, "interleave", 1, self.block)
         check("operands", float_format, "operands")
         if self.block % (self.interleave or 1):

@@ -183,6 +183,10 @@ class VectorIR:
     def float_operation(
         self, operation: FloatOperation, operands: list[str], bits: int, new_bits: int
     ) -> str:
+        if operation == "fptosi":
+            name = "fptosi.v{0}i32.v{0}f32"
+            whole = self._constrained(name, operands, ("float", 32), ("i32", 32), [])
+            return self.emit(f"freeze {self.type(32)} {whole}")
         name = f"{operation}.v{{0}}f{new_bits}"
         if operation == "sitofp" or bits != new_bits:
             name += f".v{{0}}{'i' if operation == 'sitofp' else 'f'}{bits}"

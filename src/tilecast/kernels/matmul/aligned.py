@@ -6,27 +6,44 @@ largest exponent ignores the first and reveals the second. Infinity's significan
 a NaN's is 0, so the product of significands is 0 just where a special product is a NaN.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 from tilecast.control import Rounding
-from tilecast.engine import Kernel, Lanes, Port, Series, Steps, fast_path, fold, where
+from tilecast.engine import FloatRoute, Kernel, Lanes, Port, Series, Steps, fast_path, fold, where
 from tilecast.formats import FloatFormat
-from tilecast.formats.catalog import E8M0
+from tilecast.formats.catalog import E8M0, FP32
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
 from tilecast.kernels.core import arithmetic, wide
-from tilecast.kernels.core.floats import encode, round_float
+from tilecast.kernels.core.floats import encode, pack_float, round_float
 from tilecast.kernels.core.number import Number
 from tilecast.kernels.core.rounding import round_off, split
 from tilecast.kernels.core.significands import LIMB_BITS, long_product
 from tilecast.kernels.core.unpack import from_magnitude, unpack
+from tilecast.kernels.matmul.aligned_floats import (
+    ORDINARY,
+    SPECIAL,
+    ZERO,
+    float_sum,
+    longest_part,
+    rounded_on_cpu,
+    rounds_on_cpu,
+)
 from tilecast.plans.accumulation import Place
 from tilecast.plans.matmul import BlockRule
 
-_ZERO = -(1 << 14)
-_SPECIAL = 1 << 20
-_ORDINARY = 1 << 13  # no finite term's exponent is further from 0
+State = tuple[Lanes, ...]
+
+
+class _Planes(NamedTuple):
+    """Of one operand. Only a datapath with a float route has values, which are FP32 codes."""
+
+    significands: Series
+    exponents: Series
+    values: Series | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,7 @@ class Datapath:
 
     rule: BlockRule
     precisions: tuple[int, int]
+    in_fp32: bool  # whether every operand is an FP32 value
 
     @property
     def widened(self) -> tuple[int, int]:
@@ -48,76 +66,131 @@ class Datapath:
         largest_sum = (4 * self.rule.block + 2) << self.rule.fraction_bits
         return 32 if largest_sum < 1 << 32 and sum(self.widened) <= 30 else 64
 
+    @property
+    def has_floats(self) -> bool:
+        exact = self.in_fp32 and sum(self.precisions) <= FP32.precision
+        return exact and self.rule.alignment is Rounding.RTZ and longest_part(self.rule) > 0
+
+    @property
+    def plane_bits(self) -> tuple[int, ...]:
+        return self.bits, 16, *[32] * self.has_floats
+
+    @property
+    def step_axes(self) -> tuple[int, ...]:
+        """What k is cut into: runs, a run's blocks, a block's parts, and a part's products."""
+        part = longest_part(self.rule) if self.has_floats else self.rule.block
+        return -1, self.rule.chained_blocks, self.rule.block // part, part
+
 
 @lru_cache(maxsize=CACHED_KERNELS)
-def unpacking_kernel(fmt: FloatFormat, precision: int, bits: int, scaled: bool) -> Kernel:
-    """From codes, and any E8M0 scales, to significands of `precision` bits and exponents."""
-    lane_bits = max(bits, arithmetic.lane_bits(fmt))
+def unpacking_kernel(fmt: FloatFormat, scaled: bool, path: Datapath, side: int) -> Kernel:
+    """From codes, and any E8M0 scales, to the planes of a (side 0) or b (side 1)."""
+    lane_bits = max(path.bits, arithmetic.lane_bits(fmt))
 
-    def body(codes: Lanes, *scales: Lanes) -> tuple[Lanes, ...]:
-        x = unpack(codes, fmt, lane_bits)
-        exponent, nan = x.exponent, x.nan
+    def body(codes: Lanes, *scales: Lanes) -> State:
+        x = value = unpack(codes, fmt, lane_bits)
         for scale in (unpack(each, E8M0, lane_bits) for each in scales):
-            exponent, nan = exponent + scale.exponent, nan | scale.nan
-        significand, exponent = _as_term(x.with_precision(precision), exponent)
-        return where(nan, 0, significand), where(nan, _SPECIAL, exponent), codes.like(0)
+            value = x.scaled(scale.exponent, scale.min_exponent, scale.max_exponent)
+            x = replace(x, exponent=x.exponent + scale.exponent, nan=x.nan | scale.nan)
+        magnitude = x.with_precision(path.widened[side]).significand
+        magnitude = where(x.nan, 0, where(x.infinite, 1, magnitude))
+        values = [pack_float(value, FP32, Rounding.RNE)[0]] if path.has_floats else []
+        return where(x.negative, -magnitude, magnitude), _stored_exponent(x), *values, codes.like(0)
 
-    return Kernel(body, [port(fmt), *[Port(8)] * scaled], [Port(bits)] * 2, lane_bits)
+    outputs = [Port(bits) for bits in path.plane_bits]
+    return Kernel(body, [port(fmt), *[Port(8)] * scaled], outputs, lane_bits)
 
 
-def _as_term(x: Number, exponent: Lanes) -> tuple[Lanes, Lanes]:
-    magnitude = where(x.infinite, 1, x.significand)
-    exponent = where(x.infinite, _SPECIAL, where(magnitude == 0, _ZERO, exponent))
-    return where(x.negative, -magnitude, magnitude), exponent
+def _stored_exponent(x: Number) -> Lanes:
+    return where(x.infinite | x.nan, SPECIAL, where(x.significand == 0, ZERO, x.exponent))
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def block_kernel(path: Datapath) -> Kernel:
-    """Takes a's significands and exponents, then b's, then the running sum. Any NaN may result.
+    """Takes a's planes, then b's, then the running sum. Any NaN may result."""
+    rule, count = path.rule, len(path.plane_bits)
 
-    The steps have three axes: runs of products, a run's blocks, and a block's products.
-    """
-    rule, bits = path.rule, path.bits
+    def body(add_block: Callable[..., Lanes], *arguments: Any) -> State:
+        def add_run(total: Lanes, *run: Series) -> State:
+            value = total.like(0) if rule.c is Place.AFTER else total
+            for block in range(rule.chained_blocks):
+                planes = [plane[block] for plane in run]
+                value = add_block(path, value, _Planes(*planes[:count]), _Planes(*planes[count:]))
+            if rule.c is Place.AFTER:
+                value = arithmetic.add(total, value, rule.accumulator)[0]
+            return (value,)
 
-    def add_run(total: Lanes, *run: Series) -> tuple[Lanes]:
-        value = total.like(0) if rule.c is Place.AFTER else total
-        for block in range(rule.chained_blocks):
-            value = _add_block(path, value, *(plane[block] for plane in run))
-        if rule.c is Place.AFTER:
-            value = arithmetic.add(total, value, rule.accumulator)[0].resize(bits)
-        return (value,)
+        *steps, c = arguments
+        return *fold(add_run, (c.resize(32),), *steps), c.like(0)
 
-    def body(a: Series, a_at: Series, b: Series, b_at: Series, c: Lanes) -> tuple[Lanes, ...]:
-        return *fold(add_run, (c.resize(bits),), a, a_at, b, b_at), c.like(0)
+    route = None
+    if path.has_floats:
+        mode = rule.rounding if rounds_on_cpu(rule) else Rounding.RNE
+        route = FloatRoute(partial(body, _add_block_on_cpu), mode.value, (0, 0, 0, 0, 0))
+    steps = [
+        Steps(bits, lengths=(None, rule.chained_blocks, None, None)) for bits in path.plane_bits
+    ]
+    total = port(rule.accumulator)
+    return Kernel(
+        partial(body, _add_block),
+        [*steps, *steps, total],
+        [total],
+        path.bits,
+        float_route=route,
+        unroll=2 if route else 1,
+    )
 
-    steps, total = Steps(bits, lengths=(None, rule.chained_blocks, None)), port(rule.accumulator)
-    return Kernel(body, [steps] * 4 + [total], [total], bits)
+
+def _add_block_on_cpu(path: Datapath, running: Lanes, a: _Planes, b: _Planes) -> Lanes:
+    assert a.values is not None and b.values is not None
+    total = float_sum(path.rule, running, a.values, a.exponents, b.values, b.exponents)
+
+    def quick() -> State:
+        if rounds_on_cpu(path.rule):
+            return (rounded_on_cpu(total, path.rule),)
+        return (_rounded(total.units.max(0), (-total.units).max(0), total.unit, path.rule),)
+
+    return fast_path(total.is_right, quick, lambda: (_add_block(path, running, a, b),))[0]
 
 
-def _add_block(path: Datapath, running: Lanes, *planes: Series) -> Lanes:
-    rule, (_, a_at, _, b_at) = path.rule, planes
+def _add_block(path: Datapath, running: Lanes, a: _Planes, b: _Planes) -> Lanes:
+    rule, planes = path.rule, (a.significands, a.exponents, b.significands, b.exponents)
     c = unpack(running, rule.accumulator, path.bits)
-    c_at = where(c.infinite | c.nan, _SPECIAL, where(c.significand == 0, _ZERO, c.exponent))
-    least = c_at.max(-_ORDINARY if rule.floor is None else rule.floor)
-    (largest,) = fold(lambda most, x, y: (most.max(x + y),), (least,), a_at, b_at)
+    c_at = _stored_exponent(c).resize(16)
+    least = c_at.max(-ORDINARY if rule.floor is None else rule.floor)
+    (largest,) = _fold_block(lambda most, x, y: (most.max(x + y),), (least,), *planes[1::2])
+    unit = largest - rule.fraction_bits
+
+    def aligned(magnitude: Lanes, sign: Lanes, fraction_bits: int, exponent: Lanes) -> Lanes:
+        shift = (unit + fraction_bits - exponent).resize(path.bits)
+        if rule.alignment is Rounding.RTZ:
+            return magnitude >> shift
+        kept, lost = split(magnitude, shift, path.bits - 2, rule.alignment)
+        return round_off(kept, lost, sign < 0, rule.alignment)
 
     # Negative terms are also summed apart, so that both sums can use a lane's top bit.
-    def add(total: Lanes, minus: Lanes, *term: Lanes) -> tuple[Lanes, Lanes]:
-        x, x_at, y, y_at = term
+    def add(total: Lanes, minus: Lanes, x: Lanes, x_at: Lanes, y: Lanes, y_at: Lanes) -> State:
         magnitude, sign, fraction_bits = _product(x, y, *path.widened)
-        shift = largest + (fraction_bits - rule.fraction_bits) - (x_at + y_at)
-        kept = _aligned(magnitude, shift, sign, rule.alignment)
+        kept = aligned(magnitude, sign, fraction_bits, x_at + y_at)
         return total + kept, minus + (kept & sign)
 
     c = c.with_precision(max(c.precision, rule.fraction_bits + 1))
-    c_sign = where(c.negative, running.like(-1), 0)
-    c_shift = largest + (c.precision - 1 - rule.fraction_bits) - c_at
-    first = _aligned(c.significand, c_shift, c_sign, rule.alignment)
-    total, minus = fold(add, (first, first & c_sign), *planes)
-    codes = _rounded(total - minus, minus, largest - rule.fraction_bits, rule)
-    ordinary = largest < _ORDINARY
+    c_sign = where(c.negative, c.significand.like(-1), 0)
+    first = aligned(c.significand, c_sign, c.precision - 1, c_at)
+    total, minus = _fold_block(add, (first, first & c_sign), *planes)
+    codes = _rounded(total - minus, minus, unit.resize(path.bits, signed=True), rule).resize(32)
+    ordinary = largest.resize(32, signed=True) < ORDINARY
     special = partial(_special_sum, c, planes, rule)
     return fast_path(ordinary, lambda: (codes,), lambda: (where(ordinary, codes, special()),))[0]
+
+
+def _fold_block(step: Callable[..., State], start: State, *planes: Series) -> State:
+    """Over all parts of a block."""
+
+    def over_part(*arguments: Any) -> State:
+        return fold(step, arguments[: len(start)], *arguments[len(start) :])
+
+    return fold(over_part, start, *planes)
 
 
 def _product(x: Lanes, y: Lanes, x_bits: int, y_bits: int) -> tuple[Lanes, Lanes, int]:
@@ -130,17 +203,11 @@ def _product(x: Lanes, y: Lanes, x_bits: int, y_bits: int) -> tuple[Lanes, Lanes
     return magnitude, (x ^ y).shift_right_signed(x.bits), LIMB_BITS - 1
 
 
-def _aligned(magnitude: Lanes, shift: Lanes, sign: Lanes, mode: Rounding) -> Lanes:
-    if mode is Rounding.RTZ:
-        return magnitude >> shift
-    return round_off(*split(magnitude, shift, magnitude.bits - 2, mode), sign < 0, mode)
-
-
 def _rounded(plus: Lanes, minus: Lanes, unit: Lanes, rule: BlockRule) -> Lanes:
     """Overflow gives infinity in every mode, and zero is +0."""
     negative = minus.above(plus)
     magnitude = where(negative, minus - plus, plus - minus)
-    number = from_magnitude(magnitude, negative, plus.bits).scaled(unit, _ZERO, _ORDINARY)
+    number = from_magnitude(magnitude, negative, plus.bits).scaled(unit, ZERO, SPECIAL)
     rank = round_float(number, rule.sum_format, rule.rounding).rank
     rank = rank.unsigned_min(rule.sum_format.max_rank + 1)
     return encode(rank, negative & (rank != 0), rule.sum_format)
@@ -150,9 +217,9 @@ def _special_sum(c: Number, planes: tuple[Series, ...], rule: BlockRule) -> Lane
     def note(kinds: Lanes, x: Lanes, x_at: Lanes, y: Lanes, y_at: Lanes) -> tuple[Lanes]:
         signed = x * y  # one of the two is 1, 0 or -1 where this matters
         infinity = where(signed < 0, kinds.like(wide.MINUS_INFINITY), wide.PLUS_INFINITY)
-        return (kinds | where(x_at + y_at < _ORDINARY, 0, where(signed == 0, wide.NAN, infinity)),)
+        return (kinds | where(x_at + y_at < ORDINARY, 0, where(signed == 0, wide.NAN, infinity)),)
 
-    (kinds,) = fold(note, (wide.kind_of(c),), *planes)
+    (kinds,) = _fold_block(note, (wide.kind_of(c).resize(32),), *planes)
     beyond = kinds.like(rule.accumulator.max_rank + 1)
     infinity = encode(beyond, kinds & wide.MINUS_INFINITY != 0, rule.accumulator)
     return where(wide.specials_of(kinds)[0], rule.nan, infinity)

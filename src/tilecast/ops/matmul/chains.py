@@ -4,6 +4,7 @@ A lane is an element of the result. The columns of a tile are packed into panels
 over one panel while it is in cache.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -13,10 +14,11 @@ import numpy as np
 from tilecast.array import Array, stored_codes
 from tilecast.engine import Kernel, run
 from tilecast.formats import BinaryFormat, Codes
-from tilecast.formats.catalog import FP32, FP64, fits_fp32
+from tilecast.formats.catalog import FP32, FP64
 from tilecast.kernels.matmul.aligned import Datapath, block_kernel, unpacking_kernel
 from tilecast.kernels.matmul.fused import chain_kernel
 from tilecast.ops.arithmetic import add
+from tilecast.ops.convert import convert
 from tilecast.ops.matmul.factors import Factor, Shape, converted
 from tilecast.ops.matmul.tiles import layers, tiles
 from tilecast.plans.accumulation import Place
@@ -24,6 +26,7 @@ from tilecast.plans.matmul import BlockRule
 
 _PANEL = 64
 _DEPTH = 256
+_CACHE_LINE = 64
 _ROWS_AT_ONCE = 4  # eight registers of sums keep a CPU's multiply-add units busy
 
 
@@ -44,11 +47,13 @@ class _Unit(NamedTuple):
 
 
 def fused_chain(a: Factor, b: Factor, c: Factor, accumulator: BinaryFormat) -> Codes:
-    narrow = accumulator != FP64 and fits_fp32(a.format) and fits_fp32(b.format)
+    narrow = accumulator != FP64 and a.in_fp32 and b.in_fp32
     source = FP32 if narrow else FP64
 
     def planes(x: Factor) -> list[Codes]:
-        return [x.codes if x.format == source else converted(x, source)]
+        plane = _plane(x.codes.shape, source.bits)
+        convert(Array(x.codes, x.format), source, out=plane)
+        return [plane]
 
     def unit(left: Factor, _right: Factor) -> _Unit:
         rows = _ROWS_AT_ONCE if source == accumulator and left.codes.shape[-2] >= _PANEL else 1
@@ -60,9 +65,8 @@ def fused_chain(a: Factor, b: Factor, c: Factor, accumulator: BinaryFormat) -> C
 
 def in_blocks(a: Factor, b: Factor, c: Factor, rule: BlockRule) -> Codes:
     def unit(left: Factor, right: Factor) -> _Unit:
-        path = Datapath(rule, (left.precision, right.precision))
-        axes = (-1, rule.chained_blocks, rule.block)
-        first, second = (_Side(partial(_unpacked, p, path.bits), axes) for p in path.widened)
+        path = Datapath(rule, (left.precision, right.precision), left.in_fp32 and right.in_fp32)
+        first, second = (_Side(partial(_unpacked, path, side), path.step_axes) for side in (0, 1))
         length = rule.chained_blocks * rule.block
         return _Unit(block_kernel(path), first, second, 1, length, rule.interleave)
 
@@ -77,10 +81,17 @@ def in_blocks(a: Factor, b: Factor, c: Factor, rule: BlockRule) -> Codes:
     return total
 
 
-def _unpacked(precision: int, bits: int, x: Factor) -> list[Codes]:
-    planes = [np.empty(x.codes.shape, f"u{bits // 8}") for _ in range(2)]
-    run(unpacking_kernel(x.format, precision, bits, x.scales is not None), x.planes, planes)
+def _unpacked(path: Datapath, side: int, x: Factor) -> list[Codes]:
+    planes = [_plane(x.codes.shape, bits) for bits in path.plane_bits]
+    run(unpacking_kernel(x.format, x.scales is not None, path, side), x.planes, planes)
     return planes
+
+
+def _plane(shape: Shape, bits: int) -> Codes:
+    """It starts on a cache line, since loads that straddle two cost a fifth of the speed."""
+    size = math.prod(shape) * bits // 8
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(f"u{bits // 8}").reshape(shape)
 
 
 def _accumulate(
@@ -99,7 +110,7 @@ def _accumulate(
 
 def _add_to_tile(sums: Codes, a: Factor, b: Factor, unit: _Unit, depth: int) -> None:
     *batch, m, n = sums.shape
-    width = min(n, _PANEL)
+    width = _PANEL if n > _PANEL // 4 else n  # a narrower panel is read lane by lane
     total = _filled_up(sums, unit.rows, width)
     groups, panels = total.shape[-2] // unit.rows, total.shape[-1] // width
     lanes = (*batch, panels, groups, width)
