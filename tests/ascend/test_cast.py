@@ -228,7 +228,7 @@ def test_the_950_reads_none_as_rint():
 @pytest.mark.parametrize("saturate", [False, True])
 def test_from_fp64_is_the_vendors_software(engine, saturate):
     def codes(values, fmt, mode=None):
-        return cast(np.float64(values), fmt, mode, saturate=saturate).codes.tolist()
+        return cast(np.array(values, np.float64), fmt, mode, saturate=saturate).codes.tolist()
 
     # Between 2^-127 and 2^-126 the exponent field becomes 0, which drops the leading 1.
     small = [-0.0, 2.0**-130, -(2.0**-130), -(2.0**-127), 1.5 * 2.0**-127, 2.0**-126]

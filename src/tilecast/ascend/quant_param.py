@@ -159,17 +159,18 @@ def unpack_quant_param(words: Values) -> QuantParam:
     array = asarray(words)
     if array.format not in (U64, S64):
         raise ArgumentTypeError(f"words must be uint64 or int64, not {array.format}")
-    bits = array.codes
+    bits = array.codes.reshape(-1)  # NumPy 1 takes a single uint64 with a Python int for floats
     field = (bits >> word.OFFSET_POSITION).astype(np.int16) & 0x1FF
     shift = ((bits >> word.SHIFT_POSITION & 0xF) + 1) * (bits >> word.SHIFT_ENABLE_POSITION & 1)
     used = (2 << word.SIGNED_POSITION) - (1 << word.UNUSED_BITS)
-    return QuantParam(
+    fields = QuantParam(
         scale=np.asarray(bits & word.MULTIPLIER_MASK, np.uint32).view(np.float32),
-        offset=np.asarray((field ^ 0x100) - 0x100),
+        offset=(field ^ 0x100) - 0x100,
         signed=np.asarray(bits >> word.SIGNED_POSITION & 1, bool),
         shift=np.asarray(shift, np.uint8),
-        unused=np.asarray(bits & ~np.uint64(used)),
+        unused=bits & ~np.uint64(used),
     )
+    return QuantParam._make(each.reshape(array.shape) for each in fields)
 
 
 def round_mode_of(rounding: RoundingLike) -> int:

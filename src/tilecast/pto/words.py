@@ -22,12 +22,13 @@ from tilecast.pto.fields import read_field
 ModeLike = PreQuantMode | int | str
 
 FP19_ONE = 0x1FC00
-_FP19_MASK = (1 << 19) - 1
+_FP19_MASK = np.uint64((1 << 19) - 1)
 _FP19_NORMALS = range(0x00400, 0x3FC00)  # the positive ones
 _NORMAL = "a positive normal FP19 value (1.2e-38 to 3.4e+38)"
-_SCALE_AT, _SHIFT_AT, _OFFSET_AT = 13, 32, 37
+# NumPy 1 takes a single uint64 with a Python int for floats.
+_SCALE_AT, _SHIFT_AT, _OFFSET_AT = np.uint64(13), np.uint64(32), np.uint64(37)
 _LONGEST_SHIFT = 16
-_ASCEND_MARK = 1 << 46
+_ASCEND_MARK = np.uint64(1 << 46)
 _ASCEND_OFFSET_BITS = 9
 _MODE_NAMES = {mode.code: mode.name for mode in PREQUANT_MODES}
 _MODES = {mode.code: mode for mode in PREQUANT_MODES}
@@ -48,7 +49,9 @@ def get_mode(mode: ModeLike) -> PreQuantMode:
 
 def to_fp19(values: Values, *, rounding: RoundingLike = None) -> Any:
     """The 19-bit codes of the values, each rounded once; RNE by default."""
-    return _plain(convert(values, TF32, rounding=get_rounding(rounding)).codes >> _SCALE_AT)
+    return _plain(
+        convert(values, TF32, rounding=get_rounding(rounding)).codes >> np.uint32(_SCALE_AT)
+    )
 
 
 def from_fp19(codes: Values) -> Any:
@@ -85,7 +88,9 @@ def quant_word(
             f"got {' and '.join(named) or 'nothing'}"
         )
     if found.parameter == "shift":
-        return _plain((_in_range(shift, "shift", 1, _LONGEST_SHIFT, found) - 1) << _SHIFT_AT)
+        return _plain(
+            _in_range(shift, "shift", 1, _LONGEST_SHIFT, found) - np.uint64(1) << _SHIFT_AT
+        )
     scales = read_parameter(scale, "scale")
     fp19 = np.asarray(to_fp19(scales, rounding=direction), np.uint64)
     if wrong := first_wrong(scales, ~_is_normal(fp19)):
@@ -117,7 +122,7 @@ def from_trans_quant_param(word: Values, mode: ModeLike) -> Any:
     found, words = _mode_with_word(mode), as_words(word, "words")
     if found.parameter != "scale":
         raise ArgumentError(f"{found} takes a shift, which TransQuantParam's words do not hold")
-    is_unsigned = words & np.uint64(_ASCEND_MARK) == 0
+    is_unsigned = words & _ASCEND_MARK == 0
     if found.destination == S8 and (word := first_wrong(words, is_unsigned, hex)):
         raise TileLegality(
             "word-bit-46",
@@ -125,19 +130,21 @@ def from_trans_quant_param(word: Values, mode: ModeLike) -> Any:
             "S8 only; tilecast.ascend.fixpipe takes the word as it is",
         )
     offset = offsets(words, _ASCEND_OFFSET_BITS)
-    rest = words & ~np.uint64(_ASCEND_MARK | _offset_mask(_ASCEND_OFFSET_BITS))
+    rest = words & ~(_ASCEND_MARK | _offset_mask(_ASCEND_OFFSET_BITS))
     # Checked before the offset goes back in, so that no stray bit passes for a part of it.
     checked_quant_words(rest, found, allowed=_FP19_MASK << _SCALE_AT)
     return _plain(_with_offset(rest, offset, found))
 
 
-def checked_quant_words(values: Values, mode: PreQuantMode, allowed: int | None = None) -> Codes:
+def checked_quant_words(
+    values: Values, mode: PreQuantMode, allowed: np.uint64 | None = None
+) -> Codes:
     words = as_words(values, "quant_word")
     if allowed is None and mode.parameter == "shift":
-        allowed = (_LONGEST_SHIFT - 1) << _SHIFT_AT
+        allowed = np.uint64(_LONGEST_SHIFT - 1) << _SHIFT_AT
     elif allowed is None:
         allowed = _FP19_MASK << _SCALE_AT | _offset_mask(mode.offset_bits)
-    stray = words & ~np.uint64(allowed)
+    stray = words & ~allowed
     if found := first_wrong(words, stray & _ASCEND_MARK != 0, hex):
         advice = (
             "tilecast.pto.quant_word(mode, shift=...) builds its word"
@@ -189,8 +196,8 @@ def offsets(words: Codes, bits: int) -> Codes:
     return np.asarray((field ^ sign) - sign)
 
 
-def _offset_mask(bits: int) -> int:
-    return ((1 << bits) - 1) << _OFFSET_AT
+def _offset_mask(bits: int) -> np.uint64:
+    return np.uint64((1 << bits) - 1) << _OFFSET_AT
 
 
 def _with_offset(words: Codes, offset: Values, mode: PreQuantMode) -> Codes:
