@@ -98,6 +98,9 @@ class TensorPlan:
         self._units: dict[int, int] = {}
         for encoding in [tensor.encoding, *self.encodings]:
             self.keep_whole(encoding)
+        if (packing := tensor.parts["elements"].packing) and packing.is_transposed:
+            # Each slab reads its whole matrix, so there must be few: six, of a multiple of 32 rows.
+            self.align({len(tensor.shape) - 2: 32 * -(-tensor.shape[-2] // (6 * 32))})
 
     def keep_whole(self, encoding: Encoding | None) -> None:
         """Lets no slab part a block, a group or a tile. A channel may be too large for that."""

@@ -59,7 +59,7 @@ class Reference:
         self._count = weights.size
         self._finite = slice(None) if finite.all() else finite
         self._weights = weights[self._finite]
-        self._nonzero = _is_nonzero(self._weights)
+        self._nonzero = is_nonzero(self._weights)
         self._signal = _squares_and_peak(self._weights, None)[0]
 
     def compare(self, values: NDArray[Any], clipped: NDArray[Any]) -> Statistics:
@@ -72,12 +72,12 @@ class Reference:
             noise=noise,
             max_error=max_error,
             clipped=int(np.count_nonzero(clipped.reshape(-1)[self._finite])),
-            flushed=int(np.count_nonzero(self._nonzero & ~_is_nonzero(values))),
+            flushed=int(np.count_nonzero(self._nonzero & ~is_nonzero(values))),
             non_finite=self._count - self._weights.size,
         )
 
 
-def _is_nonzero(values: NDArray[Any]) -> Any:
+def is_nonzero(values: NDArray[Any]) -> Any:
     if values.dtype.kind != "f":
         return values != 0
     return values.view(f"u{values.itemsize}") << 1 != 0  # the host may take subnormals for zero

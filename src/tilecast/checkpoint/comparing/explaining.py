@@ -76,11 +76,9 @@ def _search(pairs: Sequence[Pair], runner: Runner) -> Iterator[Finding]:
         ]
         covered = max(exact, key=len, default=[]) or pairs
         rows = [misses[x.tensor.name] for x in covered] if recipes else []
-        totals = [
-            (sum(x.weights for x in column), sum(x.scales for x in column))
-            for column in zip(*rows, strict=True)
-        ]
-        yield _finding(covered, _best(recipes, totals), min(totals, default=None), trials)
+        totals = [Misses.total(column) for column in zip(*rows, strict=True)]
+        costs = [(total.cost, total.scales) for total in totals]
+        yield _finding(covered, _best(recipes, costs), _best(totals, costs), trials)
         done = {x.tensor.name for x in covered}
         pairs = [x for x in pairs if x.tensor.name not in done]
 
@@ -100,25 +98,27 @@ def _contenders(pair: Pair, trials: Trials) -> list[Recipe]:
         more = candidates.scale_rules(round(2 * scale_to) / 2) if math.isfinite(scale_to) else []
         rules, misses = rules + more, misses + sample(more)
     recipes = candidates.roundings(_best(rules, [x.scales for x in misses]))
-    return _best(recipes, [x.weights for x in sample(recipes)])
+    return _best(recipes, [x.cost for x in sample(recipes)])
 
 
 def _finding(
-    pairs: Sequence[Pair], best: list[Recipe], total: tuple[int, float] | None, trials: Trials
+    pairs: Sequence[Pair], best: list[Recipe], totals: list[Misses], trials: Trials
 ) -> Finding:
     names, weights = [x.tensor.name for x in pairs], sum(x.tensor.size for x in pairs)
-    mismatches, other_scales = total or (weights, weights)
+    total = totals[0] if totals else Misses(weights, weights, weights)
+    is_open = total.weights and pairs[0].tensor.is_scaled
     return Finding(
         tuple(names),
         describe(pairs[0].tensor),
         weights,
         best[0].spec if best else None,
         {key: x for key, x in best[0].options.items() if x is not None} if best else {},
-        mismatches,
-        other_scales / weights,
+        total.weights,
+        total.scales / weights,
+        bool(total.tensor_scales),
         tuple(recipe.spec for recipe in best[1:]),
         any(name in trials.fused for name in names),
-        _rerounding(pairs[0], names, trials) if mismatches and pairs[0].tensor.is_scaled else None,
+        _rerounding(pairs[0], names, trials) if is_open else None,
     )
 
 

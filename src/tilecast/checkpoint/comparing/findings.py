@@ -29,6 +29,7 @@ class Finding:
     options: Mapping[str, Any]  # all, with the defaults filled in
     mismatches: int  # weights to which the recipe gives another value
     other_scales_share: float
+    has_other_tensor_scales: bool  # NVFP4's
     alternatives: tuple[str, ...]  # recipes that do just as well
     shares_tensor_scales: bool  # among the layers that runtimes fuse
     rerounding: Rerounding | None  # where the recipe falls short
@@ -44,6 +45,8 @@ class Finding:
             lines.append(f"--to {self.recipe} {outcome}: {', '.join(how)}.")
             if self.other_scales_share:
                 lines.append(f"{100 * self.other_scales_share:.3g}% of its scales differ.")
+        if self.has_other_tensor_scales:
+            lines.append("A stored tensor scale is not the largest magnitude over 2688, in FP32.")
         if self.alternatives:
             lines.append(f"These do just as well: {', '.join(self.alternatives)}.")
         if self.shares_tensor_scales:

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +12,13 @@ from tilecast.array import Array
 from tilecast.checkpoint.layouts.opening import open_model
 from tilecast.checkpoint.recipe import describe_scaling
 from tilecast.checkpoint.selection import Patterns, by_name, natural_order
+from tilecast.checkpoint.statistics import is_nonzero
 from tilecast.checkpoint.store.encoding import Encoding
 from tilecast.checkpoint.store.shards import Checkpoint
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import ArgumentError
 from tilecast.formats.catalog import U8
 from tilecast.placement.shapes import spell_shape
-
-UNREACHABLE = np.uint64(2**64 - 1)
 
 
 class Pair(NamedTuple):
@@ -75,23 +74,13 @@ def describe(tensor: Tensor) -> str:
     return f"{encoding.format}, {describe_scaling(encoding.scaling, sides)}{scheme}"
 
 
-def steps_between(one: Array, other: Array) -> NDArray[Any]:
-    """In the order of their type's values. Zeros are alike, and so are NaNs.
-
-    A NaN or an infinity is further from any other value than a bound can reach.
-    """
-    fmt = one.format
-    steps = np.zeros(one.size, np.uint64)
-    where = np.flatnonzero(one.codes != other.codes)
-    sides = [side.codes.reshape(-1)[where] for side in (one, other)]
-    nans = [fmt.is_nan(x) for x in sides]
-    first, second = (fmt.ordinal(np.where(nan, 0, x)) for nan, x in zip(nans, sides, strict=True))
-    apart = np.maximum(first, second).view(np.uint64) - np.minimum(first, second).view(np.uint64)
-    for codes, nan in zip(sides, nans, strict=True):
-        apart[fmt.is_infinite(codes) | nan] = UNREACHABLE
-    apart[nans[0] & nans[1]] = 0
-    steps[where] = apart
-    return steps
+def differing(one: Array, other: Array) -> NDArray[np.bool_]:
+    """Where two arrays of one type differ, flattened. Zeros are alike, and so are NaNs."""
+    wrong = np.asarray(one.codes != other.codes).reshape(-1)
+    if wrong.any():
+        x, y = (side.to_numpy().reshape(-1) for side in (one, other))
+        wrong &= (is_nonzero(x) | is_nonzero(y)) & ~(np.isnan(x) & np.isnan(y))
+    return wrong
 
 
 def _as_bytes(tensor: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.checkpoint.comparing.pairs import Pair, steps_between
+from tilecast.checkpoint.comparing.pairs import Pair, differing
 from tilecast.checkpoint.layouts.layers import fused_groups
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
 from tilecast.checkpoint.recipe import Recipe
@@ -25,9 +25,23 @@ from tilecast.ops.operands import in_fp32
 
 
 class Misses(NamedTuple):
-    weights: int
-    scales: float  # counted as the weights that they stand for
-    scale_ratio: float  # of the recipe's scales to the stored ones: the median of the first slab
+    """How much a recipe gets wrong. Scales are counted as the weights that they stand for."""
+
+    weights: int = 0
+    elements: int = 0
+    scales: float = 0
+    tensor_scales: int = 0
+    scale_ratio: float = 1  # of its scales to the stored ones: the median in the first slab
+
+    @classmethod
+    def total(cls, many: Sequence["Misses"]) -> "Misses":
+        *counts, ratios = zip(*many, strict=True)
+        return cls._make([*map(sum, counts), ratios[0]])
+
+    @property
+    def cost(self) -> tuple[bool, int]:
+        """A scale that is slightly off changes every weight, but few elements."""
+        return bool(self.weights), self.elements * bool(self.weights)
 
 
 class Way(NamedTuple):
@@ -59,11 +73,10 @@ class Trials:
         )
         totals: dict[str, list[Misses]] = {}
         for name, found in self._runner.map(_try_recipes, tasks):
-            before = totals.get(name, [x._replace(weights=0, scales=0) for x in found])
-            totals[name] = [
-                old._replace(weights=old.weights + new.weights, scales=old.scales + new.scales)
-                for old, new in zip(before, found, strict=True)
-            ]
+            before = totals.get(name)
+            totals[name] = (
+                list(map(Misses.total, zip(before, found, strict=True))) if before else found
+            )
         return totals
 
     def of_ways(self, ways: Sequence[Way], names: Sequence[str], sample: bool = False) -> list[int]:
@@ -101,16 +114,28 @@ def encoding_of(tensor: Tensor) -> Encoding:
 def _try_recipes(pair: Pair, slab: Slab, quantizers: list[Quantizer]) -> tuple[str, list[Misses]]:
     quantized, original = pair
     fmt = FP32 if quantized.is_scaled else None
-    weights, values = original.read(slab), quantized.read(slab, fmt)
-    stored = _scales(encoding_of(quantized), quantized.read_parts(slab))
+    weights, values, held = (
+        original.read(slab),
+        quantized.read(slab, fmt),
+        quantized.read_parts(slab),
+    )
+    stored, elements = _scales(encoding_of(quantized), held), held["elements"]
 
     def misses(quantize: Quantizer) -> Misses:
         parts = quantize(weights)
         scales = _scales(quantize.encoding, parts)
         with np.errstate(all="ignore"):
             ratio = float(np.median(scales.to_numpy() / stored.to_numpy()))
-        wrong = np.count_nonzero(steps_between(quantize.encoding.decode(parts, fmt), values))
-        return Misses(int(wrong), float(np.mean(scales.codes != stored.codes)) * slab.size, ratio)
+        own = parts["elements"]
+        own = own if own.format == elements.format else convert(own, elements.format)
+        overall = parts.keys() & {"tensor_scale", "divisor"}
+        return Misses(
+            int(np.count_nonzero(differing(quantize.encoding.decode(parts, fmt), values))),
+            int(np.count_nonzero(differing(own, elements))),
+            float(np.mean(scales.codes != stored.codes)) * slab.size,
+            any(parts[x].tobytes() != held[x].tobytes() for x in overall) * slab.size,
+            ratio,
+        )
 
     return quantized.name, [misses(quantize) for quantize in quantizers]
 
@@ -142,7 +167,7 @@ def _try_ways(pair: Pair, slab: Slab, ways: Sequence[Way]) -> list[int]:
     def misses(way: Way) -> Any:
         held = convert(quotients, way.quotient)
         made = convert(held, elements.format, rounding=way.rounding, saturate=True)
-        return (steps_between(made, elements) != 0) & (one != zero).reshape(-1)
+        return differing(made, elements) & (one != zero).reshape(-1)
 
     below, above = (misses(Way(mode, FP32)) for mode in (Rounding.RTM, Rounding.RTP))
     return [int(np.count_nonzero(wrong)) for wrong in (*map(misses, ways), below & above)]

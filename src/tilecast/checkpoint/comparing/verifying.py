@@ -11,7 +11,8 @@ import numpy as np
 from tilecast._support.arguments import get_whole_number
 from tilecast._support.atomic import PathLike
 from tilecast._support.escaping import printable
-from tilecast.checkpoint.comparing.pairs import UNREACHABLE, Pair, describe, pair_up, steps_between
+from tilecast.array import Array
+from tilecast.checkpoint.comparing.pairs import Pair, describe, differing, pair_up
 from tilecast.checkpoint.loading import get_float_format
 from tilecast.checkpoint.quantizing import TensorPlan
 from tilecast.checkpoint.results import for_json
@@ -56,9 +57,9 @@ class Comparison:
         if self:
             types = ", ".join(sorted({each.compared_in for each in self.tensors.values()}))
             values = sum(each.elements for each in self.tensors.values())
-            return f"Match: all {values:,} values of {count:,} tensors, compared in {types}."
+            return f"Match: all {values:,} values of {_tensors(count)}, compared in {types}."
         wrong = [(name, each) for name, each in self.tensors.items() if each.mismatches]
-        lines = [f"Mismatch: {len(wrong) + len(self.unpaired):,} of {count:,} tensors."]
+        lines = [f"Mismatch: {len(wrong) + len(self.unpaired):,} of {_tensors(count)}."]
         differing = [
             f"{name}: {x.mismatches:,} of {x.elements:,} values differ in {x.compared_in}, the "
             f"first at {list(x.first or ())}; largest error {x.max_error:.3g}, SNR {x.snr_db:.2f} "
@@ -108,7 +109,7 @@ def verify(
     """
     fmt = get_float_format(format)
     bounds = Bounds(
-        None if max_ulp is None else get_whole_number(max_ulp, "max_ulp", 0, 2**64 - 2),
+        None if max_ulp is None else get_whole_number(max_ulp, "max_ulp", 0, 2**64 - 1),
         None if rtol is None and atol is None else (_bound(rtol, "rtol"), _bound(atol, "atol")),
     )
     pairing = pair_up(path, reference, include, exclude)
@@ -155,22 +156,38 @@ def _common_format(pair: Pair, asked_for: Format | None) -> Format:
 def _compare(pair: Pair, slab: Slab, fmt: Format, bounds: Bounds) -> tuple[Statistics, int, int]:
     """The errors, the number of mismatches, and the place of the first."""
     got, wanted = (side.read(slab, fmt) for side in pair)
-    steps = steps_between(got, wanted)
     values, reference = (side.to_numpy().reshape(-1) for side in (got, wanted))
-    wrong = steps > np.uint64(bounds.max_ulp or 0)
-    if bounds.tolerance is not None:
-        rtol, atol = bounds.tolerance
-        with np.errstate(all="ignore"):
-            exact = reference.astype(np.float64)
-            is_far = (abs(values - exact) > atol + rtol * abs(exact)) | (steps == UNREACHABLE)
-        wrong = is_far if bounds.max_ulp is None else wrong | is_far
+    wrong = differing(got, wanted)
     statistics = Reference(reference).compare(values, wrong)
-    if (steps == UNREACHABLE).any():  # which the sums leave out, if the reference has it
+    is_finite = np.isfinite(values) & np.isfinite(reference)
+    if (wrong & ~is_finite).any():  # the sums leave out what is not finite in the reference
         statistics = replace(statistics, noise=math.inf, max_error=math.inf)
+    if bounds != Bounds():
+        where = np.flatnonzero(wrong & is_finite)
+        wrong[where] = _exceeds(
+            *(Array(x.codes.reshape(-1)[where], fmt) for x in (got, wanted)), bounds
+        )
     return statistics, int(np.count_nonzero(wrong)), int(wrong.argmax()) if slab.size else 0
+
+
+def _exceeds(got: Array, wanted: Array, bounds: Bounds) -> Any:
+    exceeds = np.zeros(got.size, bool)
+    if bounds.max_ulp is not None:
+        ordinals = [side.format.ordinal(side.codes) for side in (got, wanted)]
+        steps = np.maximum(*ordinals).view(np.uint64) - np.minimum(*ordinals).view(np.uint64)
+        exceeds |= steps > np.uint64(bounds.max_ulp)
+    if bounds.tolerance is not None:
+        (rtol, atol), reference = bounds.tolerance, np.asarray(wanted, np.float64)
+        with np.errstate(all="ignore"):
+            exceeds |= abs(np.asarray(got, np.float64) - reference) > atol + rtol * abs(reference)
+    return exceeds
 
 
 def _bound(value: Any, name: str) -> float:
     if value is not None and not (isinstance(value, Real) and value < 2**1023 and not value < 0):
         raise ArgumentError(f"{name} must be a finite number, 0 or more, not {value!r}")
     return float(value or 0)
+
+
+def _tensors(count: int) -> str:
+    return f"{count:,} tensor{'s' * (count != 1)}"

@@ -91,6 +91,7 @@ _STRATEGIES = {
     "tensor_group": _GROUP,
     "block": Scaling.TILE,
 }
+_TIED_HEADS = ("lm_head", "decoder", "proj_out", "vocab_projector")
 _SCALE_DTYPES = {MXFP4: "torch.uint8", MXFP8_E4M3: "torch.uint8", NVFP4: "torch.float8_e4m3fn"}
 
 
@@ -160,15 +161,19 @@ def _describe(written: Written) -> Json:
         elif encoding.scaling is not _BLOCK:
             activations["strategy"] = "token"
     matrices = [x.name for x in written.others if len(x.shape) == 2 and x.name.endswith(".weight")]
-    if HEAD not in written.quantized:  # a head that is tied to the embedding is in no file
-        matrices.append(HEAD)
+    ignored = {name.removesuffix(".weight") for name in matrices}
+    layers = [name.removesuffix(".weight") for name in written.quantized]
+    if HEAD not in (*matrices, *written.quantized):
+        # A head that is tied to the embedding is a linear layer that no file shows.
+        heads = [x for x in _TIED_HEADS if not any(layer.endswith(x) for layer in layers)]
+        ignored |= {"lm_head", f"re:(.*\\.)?({'|'.join(heads)})$"}
     group = {"targets": ["Linear"], "weights": weights, "input_activations": activations}
     return {
         "quant_method": "compressed-tensors",
         "format": written.scheme.name,
         "quantization_status": "compressed",
         "config_groups": {"group_0": group | {"format": written.scheme.name}},
-        "ignore": sorted({name.removesuffix(".weight") for name in matrices}),
+        "ignore": sorted(ignored),
     }
 
 

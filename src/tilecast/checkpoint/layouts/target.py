@@ -51,6 +51,12 @@ class Target(NamedTuple):
                 f"{self.layout.name} holds linear layers, and those of {model_type} are Conv1D"
             )
         storages = {name: self._storage(job) for name, job in jobs.items()}
+        if self.scheme.format == NVFP4 and any(".experts." in name for name in jobs):
+            warnings.warn(  # integrations/compressed_tensors.py
+                "transformers 5.27 loads NVFP4 experts without their tensor scales, and then "
+                "computes wrongly; for it, choose another format",
+                stacklevel=1,
+            )
         for names in fused_groups(tensor.name for tensor in checkpoint.tensors):
             members = [jobs[name] for name in names if name in jobs]
             if 0 < len(members) < len(names):

@@ -116,12 +116,12 @@ class Encoding:
 
 
 def _zero_points(stored: Array | None, fmt: Format) -> Codes | None:
-    """Some tools store them as floats, and even for elements that have none."""
+    """Some tools store them as floats, and store zeros for elements that have none."""
     if stored is None:
         return None
     codes = exactly(stored, fmt, f"zero points must be {fmt} values").codes
-    if fmt.is_integer:
-        return codes
-    if (codes << 1).any():
+    if not fmt.ordinal(codes).any():
+        return None
+    if not fmt.is_integer:
         raise ArgumentError(f"{fmt} elements cannot have zero points other than 0")
-    return None
+    return codes
