@@ -25,7 +25,9 @@ def write_tenfold(model: Path, path: Path) -> None:
     tensors = list(read_header(model).tensors.values())
     entries = [t.entry._replace(name=f"copy{n}.{t.name}") for n in range(5) for t in tensors]
     width = tensors[0].shape[-1]
-    entries.append(Entry("matrix", "BF16", (5 * sum(t.size for t in tensors) // width, width)))
+    entries.append(
+        Entry("matrix.weight", "BF16", (5 * sum(t.size for t in tensors) // width, width))
+    )
     with InputFile(model) as source, open(path, "wb") as stream:
         stream.write(encode_header(entries))
         for tensor in tensors * 10:
