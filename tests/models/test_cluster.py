@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from support import layouts
 from support.checkpoints import files_of, save_sharded, weights
 from support.command import tilecast
 
@@ -83,6 +84,21 @@ def test_the_commands_take_an_address_and_relative_paths(client, folder, tmp_pat
     assert tilecast("convert", "model", "a", "--to", "int4:channel", *spread).status == 0
     assert tilecast("convert", "model", "b", "--to", "int4:channel").status == 0
     assert files_of(tmp_path / "a") == files_of(tmp_path / "b")
+
+
+def test_other_tools_layouts_are_read_written_and_compared(client, llama, tmp_path):
+    fp8 = layouts.save_model(tmp_path / "fp8", **layouts.block_fp8()[0])
+    for source, fmt, target in [
+        (fp8, "mxfp8", "msmodelslim"),
+        (llama, "nvfp4", "compressed-tensors"),
+    ]:
+        local, spread = tmp_path / f"{fmt}-local", tmp_path / f"{fmt}-spread"
+        tc.checkpoint.convert(source, local, fmt, target=target)
+        tc.checkpoint.convert(source, spread, fmt, target=target, scheduler=client)
+        assert files_of(spread) == files_of(local)
+        assert tc.checkpoint.verify(spread, local, scheduler=client)
+    explanation = tc.checkpoint.explain(llama, spread, scheduler=client)
+    assert explanation and explanation.findings[0].recipe == "nvfp4"
 
 
 def test_a_workers_error_arrives_as_it_is(client, source, out, monkeypatch):

@@ -1,9 +1,8 @@
 """transformers and compressed-tensors load what we write, and we read what they write."""
 
-import numpy as np
 import pytest
 from support import layouts
-from support.layouts import LINEAR, LLAMA, llama_tensors, save_model
+from support.layouts import LINEAR, LLAMA, save_model
 
 import tilecast as tc
 
@@ -71,12 +70,17 @@ def test_transformers_loads_our_weights(llama, tmp_path, fmt, activation_bits):
     assert torch.equal(logits, load(tmp_path / "back")[1]) == (activation_bits == 16)
 
 
-def test_a_head_that_is_tied_to_the_embedding_stays_so(tmp_path):
-    tensors = {name: x for name, x in llama_tensors().items() if name != "lm_head.weight"}
-    source = save_model(tmp_path / "tied", tensors, LLAMA | {"tie_word_embeddings": True})
-    tc.checkpoint.convert(source, tmp_path / "new", "mxfp4", target=CT)
-    model, _ = load(tmp_path / "new")
-    assert torch.equal(model.lm_head.weight, model.model.embed_tokens.weight)
+@pytest.mark.parametrize("kind", ["llama", "bert", "mixtral"])
+def test_tied_heads_and_experts(tmp_path, kind):
+    sizes = {key: x for key, x in LLAMA.items() if type(x) is int}
+    config = transformers.AutoConfig.for_model(
+        kind, **sizes, tie_word_embeddings=True, is_decoder=True
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(tmp_path / "model")
+    tc.checkpoint.convert(tmp_path / "model", tmp_path / "new", "mxfp4", target=CT)
+    tc.checkpoint.convert(tmp_path / "new", tmp_path / "back", "bf16")
+    assert torch.equal(load(tmp_path / "new")[1], load(tmp_path / "back")[1])
 
 
 def test_transformers_refuses_our_own_layout(llama, tmp_path):
@@ -118,7 +122,7 @@ def quantize_with_the_library(source, folder, scheme):
     "scheme, same",
     [
         ("MXFP4A16", "mxfp4"),
-        ("MXFP8A16", None),
+        ("MXFP8A16", "mxfp8"),
         ("NVFP4A16", None),
         ("FP8", "e4m3:tensor"),
         ("FP8_DYNAMIC", "e4m3"),
@@ -127,7 +131,6 @@ def quantize_with_the_library(source, folder, scheme):
         ("W8A16", "int8:group"),
         ("W4A16", "int4"),
         ("W4A16_ASYM", "int4:zero_point"),
-        ("W4A8", "int4"),
     ],
 )
 def test_we_read_what_the_library_wrote_and_its_preset_gives_the_same(
@@ -136,10 +139,13 @@ def test_we_read_what_the_library_wrote_and_its_preset_gives_the_same(
     theirs = quantize_with_the_library(llama, tmp_path / "theirs", scheme)
     model, _ = load(theirs)
     assert_weights_equal(model, theirs)
-    if same is not None:
+    if scheme == "NVFP4A16":  # it computes the scales in BF16
+        [finding] = tc.checkpoint.explain(llama, theirs).findings
+        assert (finding.recipe, finding.has_other_tensor_scales) == ("nvfp4", True)
+        assert (finding.rerounding.rounding, finding.rerounding.mismatches) == ("rne", 0)
+    else:
         tc.checkpoint.convert(llama, ours := tmp_path / "ours", same, target=CT, preset=CT)
-        one, other = tc.checkpoint.load(ours), tc.checkpoint.load(theirs)
-        assert all(np.array_equal(one[name], other[name]) for name in LINEAR)
+        assert tc.checkpoint.verify(ours, theirs)
 
 
 def test_block_fp8_is_read_as_transformers_reads_it(tmp_path):

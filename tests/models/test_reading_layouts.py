@@ -21,6 +21,8 @@ pytestmark = pytest.mark.usefixtures("small_slabs")
 MODELS = {
     "ragged tiles": layouts.block_fp8,
     "oblong tiles": partial(layouts.block_fp8, (20, 90), (1, 32), BF16),
+    "no tiles": layouts.fp8_without_tiles,
+    "mixed": layouts.mixed_compressed_tensors,
     "modelopt": layouts.modelopt,
     "older modelopt": partial(layouts.modelopt, in_config=False),
     "gpt-oss": layouts.gpt_oss,

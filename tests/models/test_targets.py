@@ -112,6 +112,12 @@ def test_heads_and_routers_are_taken_only_by_their_very_names(tmp_path):
     assert config_of(tmp_path / "b")["quantization_config"]["ignore"] == ["mlp.gate", "wte"]
 
 
+def test_experts_that_transformers_would_misread_are_warned_of(tmp_path):
+    source = save_model(tmp_path / "model", {"mlp.experts.0.w2.weight": weights((4, 32))}, {}, 1)
+    with pytest.warns(match="NVFP4 experts without their tensor scales"):
+        tc.checkpoint.convert(source, tmp_path / "new", "nvfp4", target=CT)
+
+
 def test_half_of_a_fused_layer_is_warned_of(llama, tmp_path):
     with pytest.warns(match="runtimes fuse .*need all or none"):
         tc.checkpoint.convert(llama, tmp_path / "new", "mxfp4", target=CT, exclude=K)

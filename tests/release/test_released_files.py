@@ -49,7 +49,18 @@ for fmt, scaling in [("hif8", "none"), ("e4m3", "channel"), ("s4", "tensor"), ("
     options = {"scaling": scaling} if scaling else {}
     tc.checkpoint.convert("model.safetensors", name := f"model-{fmt}.safetensors", fmt, **options)
     values = np.asarray(tc.checkpoint.load(name)["w"], np.float32)
-    notes["models"].append([name, values.view(np.uint32).tolist()])
+    notes["models"].append([name, "w", values.view(np.uint32).tolist()])
+
+# A folder of shards, whose configuration the release left unmarked.
+os.mkdir("folder")
+with open("folder/config.json", "w") as config:
+    json.dump({"model_type": "llama"}, config)
+for name in ("up.weight", "down.weight"):
+    tc.save(f"folder/{name}.safetensors", x, tensor=name)
+for fmt in ("int8:channel", "nvfp4"):
+    tc.checkpoint.convert("folder", name := f"folder-{fmt[:4]}", fmt)
+    values = np.asarray(tc.checkpoint.load(name)["up.weight"], np.float32)
+    notes["models"].append([name, "up.weight", values.view(np.uint32).tolist()])
 print(json.dumps(notes))
 """
 
@@ -66,7 +77,7 @@ def stored(tmp_path_factory):
 
 def test_everything_that_the_release_wrote_opens(stored):
     folder, notes = stored
-    assert [len(rows) for rows in notes.values()] == [130, 72, 7]
+    assert [len(rows) for rows in notes.values()] == [130, 72, 9]
     mine = tc.define_format("E3M4", exponent_bits=3, fraction_bits=4)
     for name, type_name, says_its_type, options, codes in notes["arrays"]:
         fmt = mine if type_name == "E3M4" else tc.get_format(type_name)
@@ -75,6 +86,6 @@ def test_everything_that_the_release_wrote_opens(stored):
     for name, fmt, shape, axis, parts in notes["blocks"]:
         loaded = tc.load_blocks(folder / name, fmt, shape, axis=axis)
         assert {key: part.codes.tolist() for key, part in loaded.parts.items()} == parts, name
-    for name, bits in notes["models"]:
-        values = np.asarray(tc.checkpoint.load(folder / name)["w"], np.float32)
+    for name, tensor, bits in notes["models"]:
+        values = np.asarray(tc.checkpoint.load(folder / name)[tensor], np.float32)
         assert values.view(np.uint32).tolist() == bits, name

@@ -90,6 +90,39 @@ def block_fp8(shape=(150, 200), block=(128, 128), scale_dtype=np.float32):
     return {"tensors": tensors, "config": config}, {"up.weight": values}
 
 
+def fp8_without_tiles():
+    elements, scales = weights((9, 90)).astype(E4M3), abs(weights((9, 1)))
+    tensors = {"a.weight": elements, "a.weight_scale": scales[0, 0], "a.input_scale": scales[1, 0]}
+    tensors |= {"b.weight": elements, "b.weight_scale": scales[:, 0]}
+    exact = elements.astype(np.float64)
+    arguments = {"tensors": tensors, "config": {"quantization_config": {"quant_method": "fp8"}}}
+    return arguments, {"a.weight": exact * scales[0, 0], "b.weight": exact * scales}
+
+
+def mixed_compressed_tensors():
+    """FP8 for linear layers at large, and for some int4, with a byte each."""
+    fp8, int4 = (
+        weights((9, 96)).astype(E4M3),
+        np.random.default_rng(4).integers(-8, 8, (9, 96), "i1"),
+    )
+    scales = abs(weights((9, 3), BF16))
+    tensors = {"attn.weight": fp8, "attn.weight_scale": scales[:, :1]}
+    tensors |= {"mlp.weight": int4, "mlp.weight_scale": scales}
+    groups = {
+        "a": {"targets": ["Linear"], "weights": {"type": "float", "strategy": "channel"}},
+        "b": {
+            "targets": ["re:.*mlp$"],
+            "weights": {"num_bits": 4, "strategy": "group", "group_size": 32},
+        },
+    }
+    settings = {"quant_method": "compressed-tensors", "config_groups": groups}
+    values = {
+        "attn.weight": fp8.astype(np.float64) * scales[:, :1].astype(np.float64),
+        "mlp.weight": int4 * spread(scales, (9, 96), (1, 32)),
+    }
+    return {"tensors": tensors, "config": {"quantization_config": settings}}, values
+
+
 def modelopt(in_config=True):
     rng = np.random.default_rng(1)
     packed = rng.integers(0, 256, (30, 24), np.uint8)
