@@ -164,9 +164,8 @@ def _compare(pair: Pair, slab: Slab, fmt: Format, bounds: Bounds) -> tuple[Stati
         statistics = replace(statistics, noise=math.inf, max_error=math.inf)
     if bounds != Bounds():
         where = np.flatnonzero(wrong & is_finite)
-        wrong[where] = _exceeds(
-            *(Array(x.codes.reshape(-1)[where], fmt) for x in (got, wanted)), bounds
-        )
+        got, wanted = (Array(side.codes.reshape(-1)[where], fmt) for side in (got, wanted))
+        wrong[where] = _exceeds(got, wanted, bounds)
     return statistics, int(np.count_nonzero(wrong)), int(wrong.argmax()) if slab.size else 0
 
 
