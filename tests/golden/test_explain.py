@@ -87,7 +87,7 @@ def test_one_element_outside_the_probe_decides():
     ("spoil", "traits"),
     [
         (lambda x, y: np.where(np.arange(64) % 16 == 7, y ^ 0x8000, y), ["0x8000", "7 modulo 16"]),
-        (lambda x, y: np.where(x < 0, y + 1, y), ["negative inputs", "1 ulp away from zero"]),
+        (lambda x, y: y + ((x < 0) & (y % 5 == 0)), ["negative inputs", "1 ulp away from zero"]),
         (lambda x, y: np.where(np.arange(64)[:, None] == 9, 0, y), ["0x0000 = 0", "in [9, :]"]),
         (lambda x, y: y[::-1], ["wrong places"]),
     ],
@@ -188,6 +188,11 @@ def test_nan_payloads_are_told_apart_from_faults():
     case = generate("fp32", "fp16")
     with np.errstate(all="ignore"):
         dump = case.input.to_numpy().astype(np.float16)
+    cause = diagnose([case.input.codes], dump, "--from fp32 --to fp16")
+    assert cause["names"][0] in ("nan-result=payload", "nan-result=raw-payload")
+
+    nans = np.isnan(dump)
+    dump.view(np.uint16)[nans] = 0x7C01 + np.random.default_rng(0).integers(0, 1000, nans.sum())
     (cause,) = explain(case.input, dump).causes
     assert cause.names == ("nan-bits",)
     assert "--equal-nan" in cause.caveats[0]
@@ -286,6 +291,6 @@ def test_the_input_is_not_its_own_dump():
 
 
 def test_the_manual_lists_every_quirk():
-    listed = set(re.findall(r"`([\w-]+)`", (ROOT / "docs" / "golden.md").read_text()))
-    quirks = {re.sub(r"via-\w+-", "via-fp16-", cause.name) for cause in CAUSES if cause.step}
+    listed = set(re.findall(r"`([\w-]+)`", (ROOT / "docs" / "explain.md").read_text()))
+    quirks = {re.sub(r"via-[fb]\w+-", "via-fp16-", cause.name) for cause in CAUSES if cause.step}
     assert quirks <= listed

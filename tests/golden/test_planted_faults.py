@@ -78,13 +78,17 @@ PLAN = {
     "rtz+flush-inputs rna+saturate rtz+layout-nz layout-dn layout-zn layout-zz row-stride "
     "rna+saturate-finite+flush-inputs rna+nan=ones",
     HALF: f"{OTHER_MODES} flush-results flush-unrounded saturate via-bf16 via-bf16-rtz "
-    "rtp+flush-inputs flush-results+positive-zero rtm+layout-dn",
+    "rtp+flush-inputs flush-results+positive-zero rtm+layout-dn lost-carry masked-carry "
+    "rna+lost-carry ties-to-zero ties-down ties-to-odd away-from-zero shift-wraps-32",
     HIF8: f"{OTHER_MODES} flush-results saturate via-fp16 via-bf16 rna+saturate rna+via-fp16 "
     "rna+via-fp16-alike rna+via-bf16-alike",
     HIF8._replace(shape=(24, 40)): "layout-nz layout-nz-16 layout-zn layout-zz layout-nzt "
     "layout-dn row-stride rna+row-stride",
     E4M3: f"{OTHER_MODES} flush-results saturate via-fp16 via-bf16 via-fp16-rtz nan=signed "
-    "via-fp16+saturate saturate+flush-results",
+    "via-fp16+saturate saturate+flush-results unchecked-exponent shift-wraps-64 bias-one-more "
+    "bias-one-less via-whole via-whole-odd",
+    Kernel("e5m2", "fp32"): "specials-as-numbers",
+    Kernel("s16", "s8", saturate=True): "clamp-to-ones unsigned-clamp",
     E4M3._replace(saturate=True): "no-saturate no-saturate+rna",
     E5M2: f"{OTHER_MODES} {FLUSHES} saturate via-bf16 saturate+rtz",
     E2M1._replace(shape=(31, 33)): f"{OTHER_MODES} flush-results positive-zero swapped-nibbles "
@@ -95,9 +99,10 @@ PLAN = {
     Kernel("fp64", "fp32"): "rna rto flush-results saturate",
     Kernel("s32", "bf16"): "rna rhb rtz via-fp32 via-fp16",
     Kernel("fp32", "s8"): "rne rna rhb rtm rtp rto saturate profile-ascend via-fp16 rne+saturate "
-    "rne+via-fp16",
-    Kernel("fp16", "s4"): "rne saturate swapped-nibbles rne+swapped-nibbles",
-    Kernel("fp32", "s32"): "rne rtm saturate",
+    "rne+via-fp16 add-half-truncate add-half-floor add-signed-half add-signed-half-floor "
+    "sign-magnitude via-s32 via-s32-clamped via-s64-clamped",
+    Kernel("fp16", "s4"): "rne saturate swapped-nibbles rne+swapped-nibbles offset-binary",
+    Kernel("fp32", "s32"): "rne rtm saturate magic-number via-s64",
     TIES: f"{OTHER_MODES} no-saturate divide inverted-multiplier late-zero-point via-fp16 "
     "unsigned-offset unsigned-offset-9 unsigned-result offset-128 no-zero-point rtp+flush-inputs "
     "negated-zero-point rna+no-saturate narrow-range clamp-before-zero-point",
@@ -115,8 +120,10 @@ PLAN = {
 PLANTED = [(kernel, names) for kernel, plan in PLAN.items() for names in plan.split()]
 # Their own tests follow, or are in test_explain.py.
 TESTED_APART = {"hybrid", "div-ftz-true", "div-ftz-false", "ieee", "keep-subnormals"}
-TESTED_APART |= {"profile-pto", "profile-ocp"}
+TESTED_APART |= {"profile-pto", "profile-ocp", "via-fp64", "hif8-long-fractions"}
 TESTED_APART |= {"unfused", "nan-ignore", "nan-propagate"}  # in test_arithmetic_cases.py
+TESTED_APART |= {"root-first", "root-last"}  # in test_rules.py
+TESTED_APART |= {"staged", "no-staged"}  # in test_device_option.py
 TESTED_APART |= {cause.name for cause in CAUSES if cause.name.startswith(("to-", "from-"))}
 
 

@@ -11,6 +11,8 @@ import en_dtypes
 import ml_dtypes
 import numpy as np
 
+from support import idioms
+
 DTYPES = {
     "fp64": np.float64,
     "fp32": np.float32,
@@ -28,6 +30,7 @@ DTYPES = {
     "s4": ml_dtypes.int4,
 }
 MODES = ("rne", "rna", "rhb", "rtz", "rtm", "rtp", "rto")
+OTHER_MODES = ("ties-to-zero", "ties-down", "ties-to-odd", "away-from-zero")
 HOPS = ("fp32", "fp16", "bf16")
 quietly = np.errstate(all="ignore")
 
@@ -83,6 +86,10 @@ def _goes_up(rest, odd, negative, mode):
         "rtm": (rest > 0) & negative,
         "rtp": (rest > 0) & ~negative,
         "rto": (rest > 0) & ~odd,
+        "ties-to-zero": rest > 0.5,
+        "ties-down": (rest > 0.5) | tie & negative,
+        "ties-to-odd": (rest > 0.5) | tie & ~odd,
+        "away-from-zero": rest > 0,
     }[mode]
 
 
@@ -104,13 +111,13 @@ def round_float(x, name, mode="rne", saturate=False, keep_nan=False):
     rounded = lower + step * _goes_up((size - lower) / step, rank % 2 == 1, negative, mode)
 
     beyond = {"e4m3": np.nan, "e3m2": largest, "e2m1": largest}.get(name, np.inf)
-    beyond = largest if saturate else beyond
+    beyond = np.where(saturate, largest, beyond)
     stops = {"rtz": True, "rto": True, "rtm": ~negative, "rtp": negative}.get(mode, False)
     is_over = (rounded > largest) | (size > lower + step * 0.999) & (lower == largest)
     rounded = np.where(is_over, np.where(stops, largest, beyond), rounded)
     rounded = np.copysign(np.where(np.isinf(x), beyond, rounded), x)
-    loses_nan = (saturate and not keep_nan) or name in ("e3m2", "e2m1")
-    return np.where(np.isnan(x), 0.0 if loses_nan else np.nan, rounded)
+    loses_nan = (saturate & (not keep_nan)) | (name in ("e3m2", "e2m1"))
+    return np.where(np.isnan(x), np.where(loses_nan, 0.0, np.nan), rounded)
 
 
 def _round_whole(number, mode):
@@ -126,10 +133,21 @@ def _range(name):
 
 
 @quietly
-def _to_integer(x, name, mode, saturate, clamp_specials):
-    (low, high), size = _range(name), np.nan_to_num(np.abs(x), posinf=0)
+def whole_numbers(x, mode):
+    size = np.abs(x)
     lower = np.floor(size)
-    whole = np.copysign(lower + _goes_up(size - lower, lower % 2 == 1, x < 0, mode), x)
+    return np.copysign(lower + _goes_up(size - lower, lower % 2 == 1, x < 0, mode), x)
+
+
+@quietly
+def _to_integer(x, name, mode, saturate, faults):
+    (low, high), clamp_specials = _range(name), "profile-ascend" in faults
+    x = idioms.through_integer(whole_numbers(idioms.to_whole(x, faults), mode), faults)
+    whole = np.nan_to_num(x, posinf=0, neginf=0)
+    if {"clamp-to-ones", "unsigned-clamp"} & faults:
+        top = high if "clamp-to-ones" in faults else high - low
+        whole = np.where(np.isnan(x), low or high, np.where((x < 0) | (x > top), -1, x))
+        return (whole % (high - low + 1)).astype(_words(name))
     whole = np.clip(whole, low, high) if saturate else whole
     if saturate or clamp_specials:
         whole = np.select([np.isnan(x), x == np.inf, x == -np.inf], [0, high, low], whole)
@@ -143,10 +161,12 @@ def _flush(x, name):
 
 
 def _mode(faults, default):
-    return next((mode for mode in MODES if mode in faults), default)
+    return next((mode for mode in (*OTHER_MODES, *MODES) if mode in faults), default)
 
 
 def _finish(exact, rounded, name, faults):
+    if {"lost-carry", "masked-carry"} & faults:
+        rounded = idioms.without_carry(exact, rounded, DTYPES[name], faults)
     if {"flush-results", "flush-subnormals"} & faults:
         rounded = _flush(rounded, name)
     if "flush-unrounded" in faults:
@@ -161,26 +181,37 @@ def _finish(exact, rounded, name, faults):
 
 @quietly
 def convert(codes, source, name, faults=frozenset(), saturate=False):
-    x = values_of(codes, source)
+    given = x = values_of(codes, source)
     mode = _mode(faults, "rtz" if is_integer(name) else "rne")
     saturate = bool({"saturate", "saturate-keep-nan"} & faults) or (
         saturate and "no-saturate" not in faults
     )
     if "flush-inputs" in faults:
         x = _flush(x, source)
+    if "specials-as-numbers" in faults:
+        x = idioms.specials_as_numbers(x, codes, DTYPES[source])
+    x = x * (2 if "bias-one-more" in faults else 0.5 if "bias-one-less" in faults else 1)
     for hop in HOPS:
         if f"via-{hop}" in faults:
             x = round_float(x, hop)
         if f"via-{hop}-rtz" in faults:
             x = round_float(x, hop, "rtz")
         if f"via-{hop}-alike" in faults:
-            x = round_float(x, hop, mode, saturate)
+            x = round_float(
+                x, hop, mode, saturate or ("saturate-finite" in faults and np.isfinite(x))
+            )
     if is_integer(name):
-        return _to_integer(x, name, mode, saturate, "profile-ascend" in faults)
+        result = _to_integer(x, name, mode, saturate, faults)
+        return idioms.stored_integers(result, int(name[1:]), faults)
+    if {"via-whole", "via-whole-odd"} & faults:
+        x, mode = whole_numbers(x, "ties-to-odd" if "via-whole-odd" in faults else mode), "rtz"
+    mode = "rtz" if "unchecked-exponent" in faults else mode
     rounded = round_float(x, name, mode, saturate, "saturate-keep-nan" in faults)
     if "saturate-finite" in faults:
-        rounded = np.where(np.isfinite(x), round_float(x, name, mode, True), rounded)
+        rounded = np.where(np.isfinite(given), round_float(x, name, mode, True), rounded)
     result = _finish(x, rounded, name, faults)
+    if {"unchecked-exponent", "shift-wraps-32", "shift-wraps-64"} & faults:
+        result = idioms.packed_by_hand(x, result, DTYPES[name], faults)
     if "nan=signed" in faults:
         result |= (np.isnan(rounded) & np.signbit(x)).astype(
             result.dtype
@@ -200,6 +231,9 @@ def quantize(codes, source, name, k, z, faults=frozenset()):
 
     if "flush-inputs" in faults:
         x = _flush(x, source)
+    for hop in HOPS:
+        if f"inputs-in-{hop}" in faults:
+            x = round_float(x, hop)
     if {"offset-128", "unsigned-result"} & faults:
         low, high = _range("u8" if name == "s8" else "s8")
         z = (z + 128 * ("offset-128" in faults) - low) % 256 + low
@@ -222,9 +256,6 @@ def quantize(codes, source, name, k, z, faults=frozenset()):
         k = 1 / k
 
     one = np.ones_like(k)
-    for hop in HOPS:
-        if f"inputs-in-{hop}" in faults:
-            x = round_float(x, hop)
     if {"divide", "divide-by-reciprocal"} & faults:
         x, k = x.astype(np.float32) / k, one
     for hop in HOPS:
@@ -242,13 +273,19 @@ def quantize(codes, source, name, k, z, faults=frozenset()):
         if late and "clamp-before-zero-point" in faults:
             return min(max(element(product, z, 0) + late, low), high)
         if not math.isfinite(product):
-            return 0 if math.isnan(product) else high if product > 0 else low
-        whole = _round_whole(Fraction(product) + z, mode) + late
+            return max(low, 0) if math.isnan(product) else high if product > 0 else low
+        total = Fraction(product) + z
+        if faults & idioms.TO_WHOLE.keys():
+            total = float(idioms.to_whole(float(total), faults))
+            if not math.isfinite(total):
+                return element(total, 0, 0)
+        whole = _round_whole(Fraction(total), mode) + late
         return whole if "no-saturate" in faults else min(max(whole, low), high)
 
     products = (x.astype(np.float64) * k).ravel().tolist()  # 48 bits at most, so exact
     wholes = map(element, products, z.ravel().tolist(), late.ravel().tolist())
-    return np.array([whole % 256 for whole in wholes], np.uint8).reshape(codes.shape)
+    result = np.array([whole % 256 for whole in wholes], np.uint8).reshape(codes.shape)
+    return idioms.stored_integers(result, 8, faults)
 
 
 @quietly
@@ -262,7 +299,8 @@ def divide(dividends, divisors, name, faults=frozenset()):
     for hop in ("fp16", "bf16"):
         if {f"inputs-in-{hop}", f"all-in-{hop}"} & faults:
             a, b = round_float(round_float(a, hop), name), round_float(round_float(b, hop), name)
-    exact = a * round_float(1 / b, name, mode) if "times-reciprocal" in faults else a / b
+    working = "fp16" if "all-in-fp16" in faults else name
+    exact = a * round_float(1 / b, working, mode) if "times-reciprocal" in faults else a / b
     for hop in HOPS:
         if f"via-{hop}" in faults:
             exact = round_float(round_float(exact, "fp32"), hop)

@@ -31,7 +31,7 @@ class DivAlgo(enum.IntEnum):
     PRECISION_1ULP_FTZ_FALSE = 5
 
 
-_ONE_ULP = (DivAlgo.INTRINSIC, DivAlgo.PRECISION_1ULP_FTZ_TRUE, DivAlgo.PRECISION_1ULP_FTZ_FALSE)
+ONE_ULP = (DivAlgo.INTRINSIC, DivAlgo.PRECISION_1ULP_FTZ_TRUE, DivAlgo.PRECISION_1ULP_FTZ_FALSE)
 
 
 def div(
@@ -67,10 +67,10 @@ def div(
     fmt, chosen = a.format, get_algo(algo)
     assert isinstance(fmt, BinaryFormat)
     precise = get_switch(precision_mode, "precision_mode")
-    if fmt == FP16 and (precise or chosen not in _ONE_ULP):
+    if fmt == FP16 and (precise or chosen not in ONE_ULP):
         raise ArgumentError(
             f"{'precision_mode' if precise else chosen.name} is for FP32 only; "
-            f"FP16 takes {alternatives([option.name for option in _ONE_ULP])}"
+            f"FP16 takes {alternatives([option.name for option in ONE_ULP])}"
         )
     path = _path(
         chosen, get_switch(ftz, "ftz"), precise, get_switch(revised_wrapper, "revised_wrapper")
@@ -88,7 +88,7 @@ def get_algo(algo: DivAlgo | str | int) -> DivAlgo:
 
 def _path(algo: DivAlgo, ftz: bool, precise: bool, revised: bool) -> DivPath:
     """Compensation cannot improve on a correctly rounded core, so it has no path of its own."""
-    overridden = precise and algo in _ONE_ULP
+    overridden = precise and algo in ONE_ULP
     if overridden or algo in (DivAlgo.INTRINSIC, DivAlgo.DIFF_COMPENSATION):
         flushes = ftz
     else:
@@ -97,7 +97,7 @@ def _path(algo: DivAlgo, ftz: bool, precise: bool, revised: bool) -> DivPath:
         return DivPath.CORE
     if not revised:
         return DivPath.WRAPPER
-    one_ulp = algo in _ONE_ULP and not precise
+    one_ulp = algo in ONE_ULP and not precise
     return DivPath.REVISED_WRAPPER if one_ulp else DivPath.REVISED_0ULP_WRAPPER
 
 

@@ -25,6 +25,7 @@ class Variant(NamedTuple):
 
     option: Option
     compute: Callable[[Job], Array]
+    bound: Callable[[Job], int] = lambda job: 0  # the ulp by which the device may differ from it
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Casebook:
     roles: tuple[str, ...] = ("input",)  # what a report calls each operand
     command: str | None = None  # the one that computes it, other than `generate --input`
     variants: tuple[Variant, ...] = ()
+    exact: Callable[[Job], Array] | None = None  # the unrounded result, as FP64 rounded to odd
     on_device: Operation | None = None  # the record that computes once a device is named
     device_only: bool = False  # whether the book goes by that record's name, and implies a device
 

@@ -53,3 +53,4 @@ def remembered(operation: Callable[..., Array]) -> Callable[..., Array]:
 
 convert = remembered(conversion.convert)
 add, multiply, divide = map(remembered, (arithmetic.add, arithmetic.multiply, arithmetic.divide))
+fma = remembered(arithmetic.fma)

@@ -6,12 +6,12 @@ import numpy as np
 
 from tilecast.control import Rounding
 from tilecast.formats import Codes
-from tilecast.golden.elements import code_and_value, counted, is_nan
+from tilecast.golden.elements import code_and_value, counted, differs, is_nan
 from tilecast.golden.explaining.command_line import Origin, changed_options, reproducing_command
+from tilecast.golden.explaining.regional import nan_rules
 from tilecast.golden.explaining.search import Candidate, applied
-from tilecast.golden.job import Job, run
-from tilecast.golden.operations.causes import Cause
-from tilecast.golden.operations.quirks import SIGNED_NAN, nan_cause
+from tilecast.golden.job import Job
+from tilecast.golden.operations.rules import Outcome, Rule, without_rules
 
 NAN_BITS, PADDING = "nan-bits", "padding"
 _MODES = {mode.value for mode in Rounding} | {"hybrid"}
@@ -26,6 +26,7 @@ class Finding:
     options: tuple[str, ...]  # to add to `explain` or `generate`
     command: str | None = None  # writes the dump again, if the inputs are files
     caveats: tuple[str, ...] = ()  # what the options leave unreproduced
+    rules: tuple[str, ...] = ()  # a line for each part, if some act in one region only
 
     @property
     def title(self) -> str:
@@ -42,18 +43,20 @@ class Describer:
     pad: int
     origin: Origin | None
 
-    def finding(self, candidate: Candidate, output: Codes | None) -> Finding:
-        """With the candidate's `output`, which must match, NaN codes and padding are settled."""
+    def finding(self, candidate: Candidate, outcome: Outcome, is_whole: bool) -> Finding:
+        """If the candidate matches as a whole, NaN codes and padding are settled too."""
         storage, numeric = candidate.storage, candidate.numeric
-        named = [(cause.name, cause.text) for cause in numeric] + list(storage.causes)
         job, pad, caveats = applied(self.job, numeric), self.pad, []
+        causes = [cause for cause in numeric if not isinstance(cause, Rule)]
+        rules = [cause for cause in reversed(numeric) if isinstance(cause, Rule)]
+        named = [(cause.name, cause.text) for cause in (*causes, *rules)] + list(storage.causes)
+        reach = _reach(job, outcome, storage.read()) if rules else {}
 
-        if output is not None:
-            nan, unmatched = self._nan_cause(job, candidate, output)
-            if nan:
-                job = nan.as_quirk(job)
-                named.append((nan.name, nan.text))
-            elif unmatched:
+        if is_whole:
+            nans, unmatched = self._nan_rules(job, candidate, outcome, may_fit=not rules)
+            job = applied(job, nans)
+            named += [(rule.name, rule.text) for rule in reversed(nans)]
+            if unmatched:
                 named.append((NAN_BITS, "NaNs have other bits, such as a sign or a payload"))
                 caveats.append(f"the bits of {counted(unmatched, 'NaN')}; verify with --equal-nan")
 
@@ -82,19 +85,29 @@ class Describer:
             options=changed_options(self.job, job, stored),
             command=reproducing_command(job, self.origin, stored, pad) if self.origin else None,
             caveats=tuple(caveats),
+            rules=tuple(text + reach.get(name, "") for name, text in named) if rules else (),
         )
 
-    def _nan_cause(self, job: Job, candidate: Candidate, output: Codes) -> tuple[Cause | None, int]:
-        """What gives the dump's NaN codes, and how many differ without it."""
-        fmt, storage = job.destination, candidate.storage
-        at = np.flatnonzero(is_nan(output, fmt))
+    def _nan_rules(
+        self, job: Job, candidate: Candidate, outcome: Outcome, may_fit: bool
+    ) -> tuple[list[Rule], int]:
+        """What gives the dump's NaN codes, or else how many differ."""
+        output, storage = outcome.output.codes, candidate.storage
+        at = np.flatnonzero(is_nan(output, job.destination))
         at = at[storage.is_written(at)]
         held = storage.read(at)
         unmatched = int(np.count_nonzero(held != output[at]))
-        if not unmatched or any(cause.name.startswith("nan=") for cause in job.quirks):
-            return None, unmatched
         part = job.select(lambda values: values[at])
-        for cause in (nan_cause(int(held[0]), fmt), SIGNED_NAN):
-            if cause.applies(job) and np.array_equal(run(cause.as_quirk(part)).codes, held):
-                return cause, unmatched
-        return None, unmatched
+        rules = nan_rules(part, output[at], held, output.size) if unmatched and may_fit else None
+        return (rules, 0) if rules else ([], unmatched)
+
+
+def _reach(job: Job, outcome: Outcome, held: Codes) -> dict[str, str]:
+    """For each rule, in how many elements it has the last word, and in how many it is right."""
+    rules, ruled_by = without_rules(job)[1], outcome.ruled_by
+    misses = np.bincount(ruled_by[differs(outcome.output, held)], minlength=len(rules) + 1)
+    counts = (int(np.count_nonzero(ruled_by == number)) for number in range(1, len(rules) + 1))
+    return {
+        rule.name: f" ({f'only {count - missed:,} of ' * bool(missed)}{counted(count, 'element')})"
+        for rule, count, missed in zip(rules, counts, misses[1:].tolist(), strict=True)
+    }

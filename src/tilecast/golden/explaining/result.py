@@ -52,8 +52,12 @@ class Explanation:
     @property
     def traits(self) -> tuple[str, ...]:
         """What the elements share that `nearest`, or else the reference, gets wrong."""
-        residue = self._remaining or self._difference
+        residue = self._residue
         return residue.traits if residue else ()
+
+    @property
+    def _residue(self) -> Residue | None:
+        return self._remaining if self._remaining and self._remaining.count else self._difference
 
     def __bool__(self) -> bool:
         return self.matches
@@ -68,11 +72,10 @@ class Explanation:
             sections += [self._cause_lines()]
         elif not self.matches:
             sections += self._unexplained_sections()
-        residue = self._remaining or self._difference
+        residue = self._residue
         if residue and residue.examples:
-            sections.append(
-                _example_lines(residue, self._roles, "nearest" if self.nearest else "expected")
-            )
+            model = "nearest" if residue is self._remaining else "expected"
+            sections.append(_example_lines(residue, self._roles, model))
         sections.append(list(self._notes))
         if self.blind_spots:
             sections[-1].append(
@@ -83,7 +86,7 @@ class Explanation:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        residue = self._remaining or self._difference
+        residue = self._residue
         return {
             "matches": self.matches,
             "size": self.size,
@@ -114,7 +117,7 @@ class Explanation:
     def _cause_lines(self) -> list[str]:
         if len(self.causes) == 1:
             (cause,) = self.causes
-            lines = [_verdict(cause), *_paste_lines(cause)]
+            lines = [_verdict(cause), *_rule_lines(cause), *_paste_lines(cause)]
         else:
             lines = [f"The data cannot tell {len(self.causes)} causes apart. Simplest first:"]
             for number, cause in enumerate(self.causes, 1):
@@ -125,11 +128,17 @@ class Explanation:
         return lines
 
     def _unexplained_sections(self) -> list[list[str]]:
-        lines = ["No known cause reproduces the dump, alone or with another."]
+        lines = ["No known cause reproduces the dump, alone or with others."]
         if self.nearest is None or self._remaining is None:
             return [[*lines, f"Nothing comes clearly nearer than {self._reference} itself."]]
         count, traits, _ = self._remaining
-        lines.append(f"Nearest is {self.nearest.title}: {self.nearest.text}.")
+        if not count:
+            lines = ["No known cause is proved. This fits, but on so little that it may be chance:"]
+            return [[*lines, f"  - {self.nearest.text}", *_paste_lines(self.nearest)]]
+        if self.nearest.rules:
+            lines += ["Nearest are these rules:", *_rule_lines(self.nearest)]
+        else:
+            lines.append(f"Nearest is {self.nearest.title}: {self.nearest.text}.")
         lines += table([("options", join(self.nearest.options))])
         return [
             [*lines, f"It leaves {counted(count, 'element')} wrong{_all_of_them(count, traits)}."]
@@ -156,7 +165,14 @@ def _singular(trait: str) -> str:
 def _verdict(finding: Finding) -> str:
     if not finding.options:
         return f"Nothing else differs: {finding.text}."
+    if finding.rules:
+        count = len(finding.rules)
+        return f"{'One rule matches' if count == 1 else f'{count} rules match'} every element:"
     return f"{finding.title} matches every element: {finding.text}."
+
+
+def _rule_lines(finding: Finding) -> list[str]:
+    return [f"  - {line}" for line in finding.rules]
 
 
 def _paste_lines(finding: Finding, indent: str = "  ") -> list[str]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,12 +18,12 @@ from tilecast.formats import Codes
 from tilecast.golden.elements import differs
 from tilecast.golden.explaining.placements import Indices, Storage
 from tilecast.golden.job import Job, run
-from tilecast.golden.operations.causes import Cause, causes_for
+from tilecast.golden.operations.causes import Cause, causes_for, go_together
+from tilecast.golden.operations.rules import Outcome, Rule, outcome_of
 
 _PROBE = 256  # elements in each of its three parts
 _WITNESSES = 16
 _FINALISTS = 4
-_MOST_CAUSES = 3  # more would fit noise
 
 Numeric = tuple[Cause, ...]
 
@@ -48,6 +48,13 @@ def applied(job: Job, causes: Iterable[Cause]) -> Job:
     return job
 
 
+def can_be_pasted(job: Job, causes: Numeric) -> bool:
+    """Whether its quirks are still accepted once its options are in force."""
+    settled = applied(job, (cause for cause in causes if cause.change))
+    quirks = (cause for cause in causes if cause.step or isinstance(cause, Rule))
+    return all(cause.applies(replace(settled, quirks=())) for cause in quirks)
+
+
 def spread(indices: Indices, count: int) -> Indices:
     return indices.take(spread_over(indices.size, count))
 
@@ -64,8 +71,9 @@ class Search:
 
     def __init__(self, job: Job, given: Storage | None) -> None:
         self.job, self.size = job, job.x.size
-        self.causes = causes_for(job)
-        self._outputs: dict[Numeric, Array] = {}
+        self._rare = [cause for cause in causes_for(job) if cause.is_rare]
+        self.causes = [cause for cause in causes_for(job) if not cause.is_rare]
+        self._outputs: dict[Numeric, Outcome] = {}
         self._tried: list[tuple[float, Candidate]] = []
         self._matches: list[Candidate] = []
         self._witnesses = np.zeros(0, np.intp)
@@ -87,16 +95,20 @@ class Search:
         probed = np.where(is_wrong[at], is_wrong[at].sum(), (~is_wrong[at]).sum())
         return at, -(-np.where(is_wrong[at], wrong.size, self.size - wrong.size) // probed)
 
-    def output(self, numeric: Numeric) -> Array:
+    def outcome(self, numeric: Numeric) -> Outcome:
         if numeric not in self._outputs:
             while len(self._outputs) > _FINALISTS:  # the first, the reference, stays
                 self._outputs.popitem()
-            self._outputs[numeric] = run(applied(self.job, numeric))
+            self._outputs[numeric] = outcome_of(applied(self.job, numeric))
         return self._outputs[numeric]
 
-    def wrong(self, candidate: Candidate) -> Indices:
-        storage = candidate.storage
-        at = np.flatnonzero(differs(self.output(candidate.numeric), storage.read()))
+    def output(self, numeric: Numeric) -> Array:
+        return self.outcome(numeric).output
+
+    def wrong(self, candidate: Candidate, to_the_bit: bool = False) -> Indices:
+        storage, output = candidate.storage, self.output(candidate.numeric)
+        held = storage.read()
+        at = np.flatnonzero(output.codes != held if to_the_bit else differs(output, held))
         return at if storage.written is None else at[storage.is_written(at)]
 
     def find(self, storages: Sequence[Storage]) -> list[Candidate]:
@@ -104,7 +116,9 @@ class Search:
         pairs = itertools.combinations(self.causes, 2)
         singles: list[Numeric] = [(), *((cause,) for cause in self.causes)]
         self._try(singles, storages)
-        self._try(filter(_go_together, pairs), storages)
+        self._try(filter(go_together, pairs), storages)
+        if not any(match.count < 2 for match in self._matches):
+            self._try(((cause,) for cause in self._rare), storages)
         return self._simplest()
 
     def extend(self) -> list[Candidate]:
@@ -112,22 +126,31 @@ class Search:
         pairs = [one for _, one in sorted(self._tried, key=lambda t: t[0]) if len(one.numeric) == 2]
         for pair in pairs[:_FINALISTS]:
             triples = (sorted((*pair.numeric, more), key=self.causes.index) for more in self.causes)
-            self._try(filter(_go_together, map(tuple, triples)), [pair.storage])
+            self._try(filter(go_together, map(tuple, triples)), [pair.storage])
         return self._simplest()
 
-    def nearest(self) -> tuple[Candidate, Indices] | None:
-        """Each cause in it must earn its place by mending a tenth of the elements, and two."""
-        best: tuple[Candidate, Indices] | None = None
-        ranked = sorted(self._tried, key=lambda tried: tried[0])
-        for count in sorted({min(one.count, _MOST_CAUSES) for _, one in ranked}):
-            for one in [one for _, one in ranked if one.count == count][: 1 + (count == 1)]:
-                wrong = self.wrong(one)
-                added = max(one.count - best[0].count, 0) if best else 0
-                if best is None or wrong.size < min(
-                    best[1].size * 0.9**added, best[1].size - 2 * added + bool(added)
-                ):
-                    best = one, wrong
-        return best
+    def nearest_storage(self, given: Storage) -> Storage | None:
+        """Another than the given one must leave less than half as many elements wrong."""
+
+        def doubt(tried: tuple[float, Candidate]) -> tuple[float, int]:
+            estimate, departures = tried[0], len(tried[1].storage.causes)
+            return (estimate + 2) * 2**departures, tried[1].storage is not given
+
+        return min(self._tried, key=doubt)[1].storage if self._tried else None
+
+    def leads(self, storage: Storage) -> list[Numeric]:
+        """The nearest pair of causes and the nearest single one, if each cause earns its place."""
+        best: dict[int, tuple[float, Numeric]] = {}
+        for estimate, one in self._tried:
+            count = len(one.numeric)
+            if one.storage is storage and estimate < best.get(count, (np.inf,))[0]:
+                best[count] = estimate, one.numeric
+        leads: list[Numeric] = []
+        bar = np.inf
+        for _, (estimate, numeric) in sorted(best.items()):
+            if estimate < bar:
+                leads, bar = [numeric, *leads], estimate
+        return leads
 
     def _simplest(self) -> list[Candidate]:
         ordered = sorted(self._matches, key=lambda one: (one.count, len(one.parts)))
@@ -155,7 +178,7 @@ class Search:
                 candidate = Candidate(numeric, storages[position])
                 estimate = float(estimates[position])
                 if not estimate and not any(m.parts <= candidate.parts for m in self._matches):
-                    if self._holds(candidate):
+                    if can_be_pasted(self.job, numeric) and self._holds(candidate):
                         self._matches.append(candidate)
                     estimate = 0.5
                 self._tried.append((estimate, candidate))
@@ -183,8 +206,3 @@ class Search:
         """One stray element at the end is no unwritten region."""
         output, storage = self.output(candidate.numeric), candidate.storage
         return int(np.count_nonzero(differs(output, storage.read()))) < 2
-
-
-def _go_together(causes: Numeric) -> bool:
-    topics = [topic for cause in causes for topic in cause.topics.split()]
-    return len(topics) == len(set(topics))

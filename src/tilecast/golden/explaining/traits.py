@@ -6,16 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from tilecast.array import Array
 from tilecast.formats import Codes, Format
+from tilecast.formats.catalog import FP64
 from tilecast.golden.elements import Mask, Sort, code_and_value, distance, narrow_slice, place
 from tilecast.golden.explaining.placements import Indices
 from tilecast.golden.explaining.search import spread, spread_over
 from tilecast.golden.job import Job, run
+from tilecast.golden.operations.faults import RTO, rounded
+from tilecast.golden.operations.regions import TERMS, Facts
+from tilecast.golden.operations.rules import without_rules
 from tilecast.placement.shapes import Shape
 
 TIES = "exact ties"
 _SAMPLE = 512
 _CHANCE = 0.02  # a trait is told only if so many elements would rarely all have it by luck
+_CHANCE_OF_PLACE = 0.001  # there are more places to choose from
 
 
 def _has_input(*sorts: Sort) -> Callable[[Job, Codes], Any]:
@@ -55,7 +61,7 @@ def shared_traits(
     traits = list(_of_inputs(job, expected, wrong))
     if wrong.size > 1:
         traits += _of_results(expected[wrong], dump[wrong], job.destination)
-        traits += _of_places(wrong, shape) if shape else ()
+        traits += _of_places(job, wrong, shape) if shape else ()
     return tuple(traits)
 
 
@@ -110,15 +116,34 @@ def _direction(expected: Codes, dump: Codes, fmt: Format) -> str:
     return next((way for way, holds in ways.items() if holds.all()), "off")
 
 
-def _of_places(wrong: Indices, shape: Shape) -> Iterator[str]:
+def _of_places(job: Job, wrong: Indices, shape: Shape) -> Iterator[str]:
+    """A place counts only if elements like the wrong ones are right elsewhere."""
     if wrong.size < 4:
         return
     along = np.unravel_index(wrong, shape)
-    if where := narrow_slice([(int(axis.min()), int(axis.max())) for axis in along], shape):
+    peers = np.unravel_index(_peers(job, wrong), shape)
+
+    def is_telling(inside: Any) -> bool:
+        return bool(np.mean(inside) ** min(wrong.size - 2, 64) < _CHANCE_OF_PLACE)
+
+    bounds = [(int(axis.min()), int(axis.max())) for axis in along]
+    within = [(low <= at) & (at <= high) for at, (low, high) in zip(peers, bounds, strict=True)]
+    if (where := narrow_slice(bounds, shape)) and is_telling(np.all(within, axis=0)):
         yield f"in {where}"
     columns = along[-1]
-    period = int(np.gcd.reduce(columns - columns[0]))
-    distinct = np.count_nonzero(np.bincount(columns[:_SAMPLE] - columns.min()))
-    if period > 1 and period ** -min(int(distinct) - 1, 16) < _CHANCE:
+    gaps = int(np.bitwise_or.reduce(columns - columns[0]))
+    period = gaps & -gaps  # lanes come in powers of two
+    if period > 1 and is_telling(peers[-1] % period == columns[0] % period):
         what = "an index" if len(shape) == 1 else "a column"
         yield f"at {what} that is {columns[0] % period} modulo {period}"
+
+
+def _peers(job: Job, wrong: Indices) -> Indices:
+    """A fair sample of the elements that are of a kind with some wrong one, and round its way."""
+    anywhere = spread_over(job.x.size, 8 * _SAMPLE)
+    at = np.concatenate([anywhere, spread(wrong, _SAMPLE)])
+    facts = Facts(without_rules(job)[0].select(lambda values: values[at]))
+    goes_up = rounded(FP64, Array(facts.result, facts.format), RTO).codes > facts.exact
+    kinds = 2 ** np.arange(len(TERMS) + 1) @ np.stack([goes_up, *(facts[x] for x in TERMS)])
+    peers = anywhere[np.isin(kinds[: anywhere.size], kinds[anywhere.size :])]
+    return peers if peers.size else wrong

@@ -6,14 +6,14 @@ computation in a step, and is printed as `--quirk NAME`. A new one is an entry i
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from tilecast.array import Array
 from tilecast.control import Rounding
-from tilecast.formats import FloatFormat, Format
+from tilecast.formats import BinaryFormat, FloatFormat, Format
 from tilecast.formats.catalog import BF16, FP16, FP32
 from tilecast.golden.job import Job, run
 from tilecast.golden.operations import faults
@@ -30,11 +30,15 @@ def always(job: Job) -> bool:
 class Cause:
     name: str
     text: str
-    topics: str  # two causes that share one of these words are not tried together
+    # Two causes that share one of these words are not tried together. With a "-" before it, a word
+    # only keeps out the causes that have it plain.
+    topics: str
     applies: Test = always
     step: faults.Step | None = None
     change: Callable[[Job], Job] | None = None
     sums_up: tuple[str, ...] = ()  # the causes that this one is short for
+    is_rare: bool = False  # tried only where the others explain nothing, or need company
+    predicate: str = ""  # for a rule that has it as its action: completes "these values ..."
 
     @cached_property
     def parts(self) -> frozenset[str]:
@@ -53,6 +57,15 @@ class Cause:
         quirks = sorted([*job.quirks, self], key=lambda x: listed.index(x) if x in listed else -1)
         return replace(job, quirks=tuple(quirks))
 
+    def output(self, job: Job) -> Array:
+        """With this cause in place of any quirk that it contradicts."""
+        kept = tuple(other for other in job.quirks if go_together((self, other)))
+        changed = self.apply(replace(job, quirks=kept))
+        if (changed.source, changed.destination) != (job.source, job.destination):
+            plain = replace(changed, quirks=())
+            changed = replace(plain, quirks=tuple(x for x in changed.quirks if x.applies(plain)))
+        return run(changed)
+
     def compute(self, job: Job) -> Array:
         """The result of `job` with this quirk around it."""
         job = self.change(job) if self.change else job
@@ -61,7 +74,7 @@ class Cause:
 
 def setting(name: str, text: str, topics: str, applies: Test = always, **changes: Any) -> Cause:
     """A cause that is just other settings. It applies to a job that has them, with other values."""
-    parts = changes.pop("sums_up", ())
+    parts, predicate = changes.pop("sums_up", ()), changes.pop("predicate", "")
 
     def is_new(job: Job) -> bool:
         present = {**job.settings, "destination": job.destination}
@@ -72,17 +85,32 @@ def setting(name: str, text: str, topics: str, applies: Test = always, **changes
             return False
         return any(present[key] != new for key, new in changes.items())
 
-    return Cause(name, text, topics, is_new, None, lambda job: job.but(**changes), parts)
+    def change(job: Job) -> Job:
+        return job.but(**changes)
+
+    return Cause(name, text, topics, is_new, None, change, parts, predicate=predicate)
+
+
+def idiom(
+    name: str, text: str, topics: str, applies: Test, step: faults.Step, does: str = ""
+) -> Cause:
+    return Cause(name, text, topics, applies, step, is_rare=True, predicate=does)
 
 
 def causes_for(job: Job) -> list[Cause]:
     """Those that are not in force, and that do not contradict a quirk that is."""
     listed = job.book.causes
-    taken = {topic for cause in job.quirks if cause in listed for topic in cause.topics.split()}
-    found = [c for c in listed if c.applies(job) and not taken.intersection(c.topics.split())]
+    quirks = [cause for cause in job.quirks if cause in listed]
+    found = [c for c in listed if c.applies(job) and all(go_together((c, q)) for q in quirks)]
     if job.operation is job.book.operation:
         return found
     return [c for c in found if c.change is None or c.change(job).is_offered()]
+
+
+def go_together(causes: Iterable[Cause]) -> bool:
+    topics = [topic for cause in causes for topic in cause.topics.split()]
+    plain = [topic for topic in topics if not topic.startswith("-")]
+    return len(plain) == len(set(plain)) and not any(f"-{topic}" in topics for topic in plain)
 
 
 def loses(hop: Format, job: Job) -> bool:
@@ -110,9 +138,18 @@ def _inputs_in(hop: Format) -> Cause:
     )
 
 
-def _rounds(job: Job) -> bool:
+def rounds(job: Job) -> bool:
     is_whole = job.source.is_integer and job.destination.is_integer and not job.parameters
     return "rounding" in job.settings and job.variant is None and not is_whole
+
+
+def has_plain_mode(job: Job) -> bool:
+    return isinstance(job.rounding, Rounding)
+
+
+def is_float_to_float(job: Job) -> bool:
+    is_binary = isinstance(job.destination, BinaryFormat)
+    return is_binary and not job.source.is_integer and has_plain_mode(job)
 
 
 def keeps_subnormals(fmt: Format, job: Job) -> bool:
@@ -120,34 +157,27 @@ def keeps_subnormals(fmt: Format, job: Job) -> bool:
 
 
 _MODES = {
-    Rounding.RNE: "ties go to even",
-    Rounding.RNA: "ties go away from zero",
-    Rounding.RHB: "ties go up",
-    Rounding.RTZ: "it truncates toward zero",
-    Rounding.RTM: "it rounds down",
-    Rounding.RTP: "it rounds up",
-    Rounding.RTO: "it rounds to odd",
+    Rounding.RNE: ("ties go to even", "round to nearest even"),
+    Rounding.RNA: ("ties go away from zero", "round to nearest, away from zero on a tie"),
+    Rounding.RHB: ("ties go up", "round to nearest, upward on a tie"),
+    Rounding.RTZ: ("it truncates toward zero", "truncate toward zero"),
+    Rounding.RTM: ("it rounds down", "round down"),
+    Rounding.RTP: ("it rounds up", "round up"),
+    Rounding.RTO: ("it rounds to odd", "round to odd"),
 }
 
 # fmt: off
 MODES = [
-    setting(mode.value, how, "rounding algo", _rounds, rounding=mode)
-    for mode, how in _MODES.items()
+    setting(mode.value, text, "rounding algo", rounds, rounding=mode, predicate=predicate)
+    for mode, (text, predicate) in _MODES.items()
 ]
+TRUNCATION = next(mode for mode in MODES if mode.name == "rtz")
 SATURATION = (
-    setting("saturate", "saturation is on", "saturation", saturate=True),
-    setting("no-saturate", "saturation is off", "saturation", saturate=False),
+    setting("saturate", "saturation is on", "saturation", saturate=True, predicate="saturate"),
+    setting("no-saturate", "saturation is off", "saturation", saturate=False,
+            predicate="do not saturate"),
 )
-POSITIVE_ZERO = Cause("positive-zero", "a zero result loses its sign", "zero",
-                      lambda job: job.destination.descriptor.has_signed_zero, faults.positive_zero)
-FLUSHES = (
-    Cause("flush-results", "subnormal results are flushed to zero", "out",
-          lambda job: keeps_subnormals(job.destination, job), faults.flush_results),
-    Cause("flush-inputs", "subnormal inputs are flushed to zero", "in",
-          lambda job: keeps_subnormals(job.source, job), faults.flush_inputs),
-    Cause("flush-unrounded", "results that are subnormal before rounding are flushed", "out",
-          lambda job: keeps_subnormals(job.destination, job) and _rounds(job),
-          faults.flush_unrounded),
-)
+FLUSH_INPUTS = Cause("flush-inputs", "subnormal inputs are flushed to zero", "in",
+                     lambda job: keeps_subnormals(job.source, job), faults.flush_inputs)
 NARROWED_INPUTS = _inputs_in(FP16), _inputs_in(BF16)
 # fmt: on

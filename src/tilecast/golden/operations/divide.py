@@ -134,6 +134,12 @@ def _by_algo(job: Job) -> Array:
     return div(job.inputs[0], job.inputs[1], algo=job["algo"])
 
 
+def _documented_bound(job: Job) -> int:
+    from tilecast.ascend.division import ONE_ULP, get_algo
+
+    return int(get_algo(job["algo"]) in ONE_ULP)
+
+
 def _times_reciprocal(job: Job) -> Array:
     ones = Array(np.broadcast_to(convert(1, job.source).codes, job.x.shape), job.source)
     result = multiply(job.x, run(job.but(x=ones)), rounding=job.rounding)
@@ -150,7 +156,7 @@ _CAUSES = (
           ("div-ftz-true", "PRECISION_1ULP_FTZ_TRUE", "Ascend's Div, which flushes subnormals"),
           ("div-ftz-false", "PRECISION_1ULP_FTZ_FALSE",
            "Ascend's Div with its subnormal wrapper, which rounds twice"))),
-    Cause("times-reciprocal", "it multiplies by a rounded 1 / divisor", "operands",
+    Cause("times-reciprocal", "it multiplies by a rounded 1 / divisor", "operands -ties -carry",
           lambda job: not job.source.is_integer, _times_reciprocal),
 )
 # fmt: on
@@ -159,5 +165,5 @@ CASEBOOK = replace(
     edges=_inputs,
     roles=("dividend", "divisor"),
     command="div",
-    variants=(Variant(_ALGO, _by_algo),),
+    variants=(Variant(_ALGO, _by_algo, _documented_bound),),
 )

@@ -15,6 +15,7 @@ def _unfused(job: Job) -> Array:
 
 
 _TEXT = "the product is rounded before it is added"
-CASEBOOK = general_casebook(
-    FMA, Cause("unfused", _TEXT, "operands", lambda job: not job.source.is_integer, _unfused)
+_UNFUSED = Cause(
+    "unfused", _TEXT, "operands -ties -carry", lambda job: not job.source.is_integer, _unfused
 )
+CASEBOOK = general_casebook(FMA, _UNFUSED)

@@ -33,7 +33,7 @@ def _in_two_steps(name: str, text: str, first: Operation, second: Operation) -> 
         options = job.rounding, job["flush_subnormals"]
         return second([first(job.inputs, None, options)], None, options)
 
-    return Cause(name, text, "operands", step=step)
+    return Cause(name, text, "operands -ties -carry", step=step)
 
 
 def _without_ties(operation: Operation) -> Casebook:

@@ -2,21 +2,26 @@
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from tilecast.array import Array
 from tilecast.control import Rounding
+from tilecast.errors import Error
 from tilecast.formats import BinaryFormat, Codes, Format
 from tilecast.formats.catalog import FP16, FP32, FP64
 from tilecast.golden.elements import Mask, differs
 from tilecast.golden.job import Casebook, Job, run
 from tilecast.golden.memo import convert
-from tilecast.golden.operations import causes
+from tilecast.golden.operations import causes, shorthands
 from tilecast.golden.operations.causes import Cause, causes_for, setting
 from tilecast.golden.operations.faults import RNE, RTO, rounded
+from tilecast.golden.operations.idioms.fields import CARRIES
+from tilecast.golden.operations.idioms.rounding import OTHER_MODES
 from tilecast.golden.operations.points import special_codes
+from tilecast.golden.operations.shorthands import is_float_arithmetic
 from tilecast.golden.operations.streams import BATCH, Dice, Integers, crossed, take
 from tilecast.golden.operations.ties import is_tie
 from tilecast.ops.operation import Operation
@@ -29,8 +34,9 @@ def general_casebook(operation: Operation, *more: Cause) -> Casebook:
     names = operation.operands
     roles = ("input",) if len(names) == 1 else tuple(f"operand {name}" for name in names)
     # Of two causes that fit alike the first is reported first, and an option beats a quirk.
-    listed = sorted((*_CAUSES, *more), key=lambda cause: cause.step is not None)
-    return Casebook(operation, found_inputs, tuple(listed), _is_tie, roles)
+    last = (*CARRIES, *OTHER_MODES)
+    listed = sorted((*_CAUSES, *more, *last), key=lambda cause: cause.step is not None)
+    return Casebook(operation, found_inputs, tuple(listed), _is_tie, roles, exact=_exact)
 
 
 def found_inputs(job: Job, dice: Dice) -> Codes:
@@ -109,14 +115,19 @@ def _likely(fmt: Format, count: int, dice: Dice, size: int) -> Codes:
 def _is_tie(job: Job) -> Mask:
     """Rounding to odd in a far wider type keeps a tie a tie, and makes no other."""
     plain = replace(job, quirks=()).but(**{x.option.name: None for x in job.book.variants})
-    if not _is_float_arithmetic(job) or job.source.descriptor.fraction_bits_max > 50:
+    if not is_float_arithmetic(job) or job.source.descriptor.fraction_bits_max > 50:
         even, away = (run(plain.but(rounding=mode)) for mode in (RNE, Rounding.RNA))
         return differs(even, away.codes)
     return is_tie(run(_computed_in(FP64, plain).but(rounding=RTO)), job.destination)
 
 
-def _is_float_arithmetic(job: Job) -> bool:
-    return job.source == job.destination and not job.source.is_integer
+def _exact(job: Job) -> Array:
+    plain = job.but(**{x.option.name: None for x in job.book.variants})
+    for fmt in () if job.parameters else (FP64, FP32):
+        with suppress(Error):  # some functions take no doubles
+            wide = _computed_in(fmt, plain).but(rounding=RTO, flush_subnormals=False)
+            return rounded(FP64, run(wide))
+    return rounded(FP64, run(plain), RTO)
 
 
 def _computed_in(fmt: Format, job: Job) -> Job:
@@ -128,11 +139,18 @@ def _via(hop: Format) -> Cause:
         between = rounded(hop, run(_computed_in(FP32, job).but(rounding=RNE)))
         return convert(between, job.destination, rounding=job.rounding)
 
-    return causes.via(hop, lambda job: _is_plain_float(job) and hop != job.source, step)
+    cause = causes.via(hop, lambda job: _is_plain_float(job) and hop != job.source, step)
+    return replace(cause, topics="hop -ties -carry")  # its last rounding is its own
 
 
 def _is_plain_float(job: Job) -> bool:
-    return _is_float_arithmetic(job) and job.variant is None
+    return is_float_arithmetic(job) and job.variant is None
+
+
+def _may_be_in_fp16(job: Job) -> bool:
+    """A device's exact variants are for FP32 alone."""
+    is_offered = job.variant is None or job.variant.bound(job) > 0
+    return is_float_arithmetic(job) and job.source == FP32 and is_offered
 
 
 # fmt: off
@@ -146,16 +164,14 @@ _CAUSES = (
             _is_plain_float, nan="propagate"),
     setting("nan-ignore", "a single NaN operand is ignored", "nan-rule",
             _is_plain_float, nan="ignore"),
-    causes.POSITIVE_ZERO,
-    Cause("saturate-result", "infinite results are clamped, and NaNs become zero", "saturation",
-          _is_float_arithmetic, lambda job: convert(run(job), job.destination, saturate=True)),
-    *causes.FLUSHES,
+    shorthands.POSITIVE_ZERO,
+    shorthands.SATURATE_RESULT,
+    *shorthands.FLUSHES,
     *causes.NARROWED_INPUTS,
     Cause("swapped-operands", "the two operands are swapped", "operands",
-          lambda job: len(job.inputs) == 2 and _is_float_arithmetic(job),
+          lambda job: len(job.inputs) == 2 and is_float_arithmetic(job),
           lambda job: run(replace(job, inputs=job.inputs[::-1]))),
     *map(_via, causes.HOPS),
-    causes.all_in_fp16(lambda job: _is_float_arithmetic(job) and job.source == FP32,
-                       lambda job: rounded(FP32, run(_computed_in(FP16, job)))),
+    causes.all_in_fp16(_may_be_in_fp16, lambda job: rounded(FP32, run(_computed_in(FP16, job)))),
 )
 # fmt: on

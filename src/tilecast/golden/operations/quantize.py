@@ -1,52 +1,35 @@
-"""Quantization: inputs whose x * multiplier + zero_point is on or beside a tie, and its faults.
+"""The casebook of quantization."""
 
-Each element may have parameters of its own, so the stream holds aims, which `_solve` turns into
-an input for each element.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from tilecast._support.floors import bit_lengths
 from tilecast.array import Array
 from tilecast.control import Rounding
 from tilecast.formats import Codes, Format
-from tilecast.formats.catalog import BF16, FP16, FP32, S8, S16, TF32, U8
+from tilecast.formats.catalog import BF16, FP16, FP32, FP64, S8, S16, TF32, U8
 from tilecast.golden.elements import Mask, differs
 from tilecast.golden.job import Casebook, Job, run
-from tilecast.golden.memo import add, convert, divide, multiply
-from tilecast.golden.operations import causes
+from tilecast.golden.memo import add, convert, divide, fma, multiply
+from tilecast.golden.operations import causes, shorthands
 from tilecast.golden.operations.causes import Cause
 from tilecast.golden.operations.faults import RNE, RTO, RTZ, Step, rounded
-from tilecast.golden.operations.points import BESIDE, codes_near, special_codes
-from tilecast.golden.operations.streams import BATCH, Dice, Integers, interleaved, take
+from tilecast.golden.operations.idioms.integers import STORING
+from tilecast.golden.operations.idioms.rounding import OTHER_MODES, to_whole_numbers
+from tilecast.golden.operations.quantize_inputs import quantization_inputs
+from tilecast.golden.operations.streams import Dice
 from tilecast.golden.operations.ties import lowest_bit
 from tilecast.ops.creation import asarray
 from tilecast.ops.quantize import QUANTIZE
 
-# An aim is a row of (way, amount, steps to the side).
-_SUM = 0  # the sum is `amount` 256ths
-_EXACT = 1  # the product is `amount` halves of the multiplier's odd part, which x can hit exactly
-_CODE = 2  # x is this code
-_WHOLE, _HALF = 256, 128
-_PIECE = 1 << 16
+_MISREAD = {"unsigned-offset": 8, "unsigned-offset-9": 9}
 _ONE = Array(np.array(0x3F800000, np.uint32), FP32)
 
 
 def _inputs(job: Job, dice: Dice) -> Codes:
-    source = job.source
     aimed = _in_general(job)
-    multipliers, zero_points = (
-        np.broadcast_to(each, job.x.shape).reshape(-1)
-        for each in (aimed["multiplier"].codes, _offsets(aimed))
-    )
-    aims = take(_aims(source, job.destination, dice), multipliers.size)
-    pieces = (slice(start, start + _PIECE) for start in range(0, len(aims), _PIECE))
-    return np.concatenate(
-        [_solve(aims[at], source, multipliers[at], zero_points[at]) for at in pieces]
-    )
+    return quantization_inputs(job, aimed["multiplier"].codes, _offsets(aimed), dice)
 
 
 def _in_general(job: Job) -> Job:
@@ -69,67 +52,6 @@ def _if_general(cause: Cause) -> Cause:
         return bool(cause.applies(job))
 
     return replace(cause, applies=applies)
-
-
-def _aims(source: Format, destination: Format, dice: Dice) -> Iterator[Integers]:
-    low, high = int(destination.min), int(destination.max)
-    middle = (low + high + 1) // 2
-    main_specials, more_specials = special_codes(source)
-    yield _rows(_EXACT, [1, -1, 3, -3], (0,))
-    yield _rows(_SUM, _ties([middle + 100, middle - 101]), BESIDE)
-    yield _rows(_SUM, [(high + 2) * _WHOLE, (low - 2) * _WHOLE], (0,))
-    yield _rows(_CODE, main_specials, (0,))
-    yield _rows(_SUM, _ties([high, low - 1, high - 1, low, 0, -1, 1, -2]), BESIDE)
-    yield _rows(_EXACT, [1, -1, 3, -3, 5, -5, 2, -2, 0], BESIDE)
-    yield _rows(_CODE, more_specials, (0,))
-    far = [sign << power for power in (8, 9, 15, 16, 31, 32) for sign in (1, -1)]
-    yield _rows(_SUM, [(whole + 3) * _WHOLE for whole in far], (0,))
-    yield _rows(_SUM, dice.between(low * _WHOLE, high * _WHOLE, 16), (0,))
-    yield _rows(_SUM, dice.between(low, high, 24) * _WHOLE, BESIDE)
-
-    wholes = np.arange(low - 1, high + 1)
-    yield _rows(_SUM, _ties(dice.shuffled(wholes)), BESIDE)
-    yield _rows(_SUM, dice.shuffled(wholes + 1) * _WHOLE, BESIDE)
-    while True:
-        span = (low - 32) * _WHOLE, (high + 32) * _WHOLE
-        yield interleaved(
-            _rows(_SUM, dice.between(*span, BATCH), (0,)),
-            _rows(_SUM, dice.between(*span, BATCH) // _HALF * _HALF, (0,))
-            + np.outer(dice.between(-1, 1, BATCH), [0, 0, 1]),
-            _rows(_SUM, dice.between(*span, BATCH), (0,)),
-            _rows(_CODE, dice.codes(source, BATCH), (0,)),
-        )
-
-
-def _ties(wholes: Sequence[int] | Integers) -> Integers:
-    return np.array(wholes, np.int64) * _WHOLE + _HALF
-
-
-def _rows(way: int, amounts: Sequence[int] | Codes, steps: Sequence[int]) -> Integers:
-    each = np.repeat(np.asarray(amounts).astype(np.int64), len(steps))
-    return np.stack([np.full_like(each, way), each, np.resize(steps, each.size)], axis=1)
-
-
-def _solve(aims: Integers, source: Format, multipliers: Codes, zero_points: Codes) -> Codes:
-    way, amount, step = aims.T
-    _, _, factor, power = FP32.decompose(multipliers)
-    odd_part = factor // (factor & -factor)
-    product = np.where(
-        way == _SUM, amount - zero_points.astype(np.int64) * _WHOLE, amount * odd_part * _HALF
-    )
-    product[way == _CODE] = 0
-
-    # |product| / factor to 60 bits or more, by long division from a 62-bit and a 24-bit number.
-    raised, lifted = 62 - _bit_length(np.abs(product)), 24 - _bit_length(factor)
-    quotient, remainder = np.divmod(np.abs(product) << raised, factor << lifted)
-    significand = quotient << 23 | (remainder << 23) // (factor << lifted)
-    near = codes_near(source, product < 0, significand, lifted - raised - power - 23 - 8, BESIDE)
-    solved = near[np.arange(len(aims)), step]  # a step of -1 is the last column
-    return np.asarray(np.where(way == _CODE, amount.astype(source.code_dtype), solved))
-
-
-def _bit_length(numbers: Integers) -> Integers:
-    return bit_lengths(numbers.astype(np.uint64)).astype(np.int64)
 
 
 def _is_tie(job: Job) -> Mask:
@@ -158,9 +80,24 @@ def _finished(job: Job, total: Array) -> Array:
     return run(_with_offsets(job.but(x=total, multiplier=_ONE), 0))
 
 
+def _exact(job: Job) -> Array:
+    x, k, z = (rounded(FP64, each, RTO) for each in (job.x, job["multiplier"], job["zero_point"]))
+    return fma(x, k, z, rounding=RTO)
+
+
+def _summed(job: Job, product: Array, hop: Format) -> Array:
+    """Adds the zero point in the product's type, as the quirks inside would have it, and hops."""
+    inside = {cause.name: cause for cause in job.quirks}
+    if inside.keys() & {"late-zero-point", "clamp-before-zero-point"}:
+        return run(job.but(x=rounded(hop, product), multiplier=_ONE))
+    bits = next((bits for name, bits in _MISREAD.items() if name in inside), None)
+    offsets = _offsets(job) if bits is None else _misread(job, bits)
+    return _finished(job, rounded(hop, _plus(product, offsets)))
+
+
 def _hops(hop: Format) -> list[Cause]:
     def total_in(job: Job) -> Array:
-        return _finished(job, rounded(hop, _plus(_product(job), _offsets(job))))
+        return _summed(job, _product(job), hop)
 
     def product_in(job: Job) -> Array:
         return run(job.but(x=rounded(hop, _product(job)), multiplier=_ONE))
@@ -194,6 +131,7 @@ def _late_zero_point(job: Job) -> Array:
     if job["saturate"]:
         whole = convert(product, S16, rounding=job.rounding, saturate=True).to_numpy()
         total = whole.astype(np.int32) + offsets
+        total += (wrapped - total.astype(np.uint8)).view(np.int8)  # an idiom may round otherwise
         wrapped = np.clip(total, int(fmt.min), int(fmt.max)).astype(np.uint8)
     special = product.codes & 0x7FFFFFFF > FP32.max_code
     return Array(np.where(special, run(job).codes, wrapped) if special.any() else wrapped, fmt)
@@ -208,20 +146,15 @@ def _early_zero_point(job: Job) -> Array:
     return run(_with_offsets(job.but(x=_plus(rounded(FP32, job.x), _offsets(job))), 0))
 
 
-def _narrow_range(job: Job) -> Array:
-    codes = run(job).codes
-    return Array(codes + (codes == job.destination.min_code), job.destination)
+def _misread(job: Job, bits: int) -> Codes:
+    """The zero point's field of `bits` is read as unsigned for S8, or as signed for U8."""
+    given = _offsets(job)
+    misread = given % (1 << bits) if job.destination.min else given - 256 * (given > 127)
+    return np.asarray(misread, np.int16)
 
 
 def _misread_zero_point(bits: int) -> Step:
-    """Its field of `bits` is read as unsigned for S8, or as signed for U8."""
-
-    def step(job: Job) -> Array:
-        given = _offsets(job)
-        misread = given % (1 << bits) if job.destination.min else given - 256 * (given > 127)
-        return _finished(job, _plus(_product(job, FP32, RTO), np.asarray(misread, np.int16), RTO))
-
-    return step
+    return lambda job: _finished(job, _plus(_product(job, FP32, RTO), _misread(job, bits), RTO))
 
 
 def _other_signedness(shift: int) -> Callable[[Job], Job]:
@@ -242,12 +175,11 @@ def _offset_has_top_bit(job: Job) -> bool:
 
 # fmt: off
 _OWN_CAUSES = (
-    Cause("narrow-range", "the lowest code is not used, as in a clamp to -127..127", "saturation",
-          lambda job: job["saturate"], _narrow_range),
     Cause("unsigned-result", "the result has the other signedness, with the same zero point byte",
           "offset", change=_other_signedness(0)),
     Cause("offset-128", "an unsigned offset: the result is moved by 128, to the other type",
           "offset", change=_other_signedness(128)),
+    shorthands.NARROW_RANGE,
     Cause("no-zero-point", "the zero point is not added", "offset",
           _has_offset, change=lambda job: _with_offsets(job, 0)),
     Cause("negated-zero-point", "the zero point is subtracted", "offset",
@@ -263,25 +195,32 @@ _OWN_CAUSES = (
     Cause("inverted-multiplier", "it multiplies by 1 / multiplier", "scaling",
           lambda job: _inverted(job)["multiplier"].codes.max() <= FP32.max_code, change=_inverted),
     *causes.NARROWED_INPUTS,
+    Cause("early-zero-point", "the zero point is added before multiplying, in FP32", "offset",
+          _has_offset, _early_zero_point),
     Cause("divide", "it divides by the multiplier, in FP32", "scaling", step=_divided),
     Cause("divide-by-reciprocal", "it divides by 1 / multiplier, in FP32", "scaling",
           step=lambda job: _divided(_inverted(job))),
     *(cause for hop in causes.HOPS for cause in _hops(hop)),
-    causes.all_in_fp16(
-        causes.always, lambda job: _finished(job, _plus(_product(job, FP16), _offsets(job)))),
+    causes.all_in_fp16(causes.always, lambda job: _summed(job, _product(job, FP16), FP16)),
     Cause("late-zero-point", "the zero point is added after rounding", "offset",
           _has_offset, _late_zero_point),
     Cause("clamp-before-zero-point", "it rounds and clamps, and then adds the zero point",
           "offset saturation",
           lambda job: _has_offset(job) and job["saturate"] and job.destination == S8,
           _clamp_before_zero_point),
-    Cause("early-zero-point", "the zero point is added before multiplying, in FP32", "offset",
-          _has_offset, _early_zero_point),
     Cause("unsigned-offset", "an unsigned offset: the zero point's top bit is misread", "offset",
           _offset_has_top_bit, _misread_zero_point(8)),
     Cause("unsigned-offset-9", "an unsigned offset: the 9-bit field loses its sign", "offset",
           lambda job: _offset_has_top_bit(job) and job.destination == S8, _misread_zero_point(9)),
+    *to_whole_numbers(causes.always, _finished),
+    *OTHER_MODES,
 )
 # fmt: on
-_CAUSES = (*causes.MODES, *causes.SATURATION, *causes.FLUSHES, *map(_if_general, _OWN_CAUSES))
-CASEBOOK = Casebook(QUANTIZE, _inputs, _CAUSES, _is_tie, command="quantize")
+_CAUSES = (
+    *causes.MODES,
+    *causes.SATURATION,
+    *STORING,
+    *shorthands.FLUSHES,
+    *map(_if_general, _OWN_CAUSES),
+)
+CASEBOOK = Casebook(QUANTIZE, _inputs, _CAUSES, _is_tie, command="quantize", exact=_exact)

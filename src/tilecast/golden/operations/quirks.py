@@ -1,51 +1,37 @@
-"""Quirks by name, and those of NaN codes, which are read off a dump and not searched for."""
+"""Quirks by name: the causes of a casebook, and rules."""
 
 from collections.abc import Iterable
 
 from tilecast.errors import ArgumentError
-from tilecast.formats import FloatFormat, Format
 from tilecast.golden.job import Job
-from tilecast.golden.operations import faults
-from tilecast.golden.operations.causes import Cause
-
-SIGNED_NAN = Cause(
-    "nan=signed",
-    "a NaN result has the sign of its input",
-    "nan",
-    lambda job: isinstance(job.source, FloatFormat) and job.destination.descriptor.has_signed_zero,
-    faults.signed_nan,
-)
-
-
-def nan_cause(code: int, fmt: Format) -> Cause:
-    text = f"a NaN is written as {fmt.hex(code)}"
-    return Cause(f"nan={fmt.hex(code)}", text, "nan", step=faults.nan_code(code))
+from tilecast.golden.operations.causes import Cause, go_together
+from tilecast.golden.operations.rules import parse_rule
 
 
 def with_quirks(job: Job, names: Iterable[str]) -> Job:
     given = job
-    for name in dict.fromkeys(str(name).strip().lower().replace("_", "-") for name in names):
-        job = _find(name, given).as_quirk(job)
+    for name in dict.fromkeys(map(plain_quirk, names)):
+        cause = _find(name, given)
+        for other in job.quirks:
+            if (cause.is_rare or other.is_rare) and not go_together((cause, other)):
+                raise ArgumentError(f"the quirks {other.name} and {name} exclude each other")
+        job = cause.as_quirk(job)
     return job
 
 
+def plain_quirk(name: object) -> str:
+    return str(name).strip().lower().replace("_", "-")
+
+
 def _find(name: str, job: Job) -> Cause:
-    fmt = job.destination
-    known = {cause.name: cause for cause in (*job.book.causes, SIGNED_NAN)}
+    if "=" in name:
+        return parse_rule(name, job)
+    known = {cause.name: cause for cause in job.book.causes}
     is_quirk = name in known and (known[name].step or job.parameters)
     if is_quirk and known[name].applies(job):
         return known[name]
-    if name.startswith("nan=0x"):
-        try:
-            code = int(name.removeprefix("nan="), 16)
-        except ValueError:
-            code = -1
-        if not (0 <= code < 1 << fmt.bits and fmt.is_nan(code)):
-            raise ArgumentError(f"in the quirk {name!r}, the code must be a NaN of {fmt}")
-        return nan_cause(code, fmt)
     accepted = [key for key, cause in known.items() if cause.step and cause.applies(job)]
-    accepted += [f"nan={fmt.hex(fmt.canonical_nan)}"] if fmt.canonical_nan else []
     raise ArgumentError(
-        f"{job.book.name} from {job.source} to {fmt} with these settings has no quirk "
-        f"{name!r}; it has {', '.join(accepted) or 'none'}"
+        f"{job.book.name} from {job.source} to {job.destination} with these settings has "
+        f"no quirk {name[:80]!r}; it has {', '.join([*accepted, 'and rules such as ties=rtz'])}"
     )

@@ -1,0 +1,175 @@
+"""Finding the rules that turn one job's results into a dump, on a sample of the elements.
+
+Each round scores every action in every region at once, by the elements that it mends and breaks,
+and lays the best rule over those found so far. Then it tries to do with fewer or simpler ones.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.errors import ArgumentError
+from tilecast.formats import Codes, FloatFormat
+from tilecast.golden.elements import Mask, Sort, place
+from tilecast.golden.explaining.cells import Cells
+from tilecast.golden.explaining.evidence import action_cost, cost, evidence
+from tilecast.golden.job import Job
+from tilecast.golden.operations.causes import Cause, causes_for
+from tilecast.golden.operations.edits import CONSTANT, EDITS, MOST_STEPS
+from tilecast.golden.operations.regions import Facts
+from tilecast.golden.operations.rules import Action, Rule, Shorthand, trace, without_rules
+
+MOST_RULES = 10
+ELEMENT_COST = 24  # of one that stays wrong, beside the costs of `evidence`
+_OFFERS = 6  # amounts that are tried for each edit
+_RUNNERS_UP = 6
+
+
+class Fitter:
+    """`job` is flat, and `held` is a sample of a dump of `size` elements.
+
+    With `only_nans`, all results are NaN in both, and the rules say so.
+    """
+
+    def __init__(self, job: Job, held: Codes, size: int, only_nans: bool = False) -> None:
+        base, given = without_rules(job)
+        if given:  # they have the last word, so no new rule could reach their elements
+            free = ~np.logical_or.reduce([where for where, _ in trace(given, Facts(base))])
+            base, held = base.select(lambda values: values[free]), held[free]
+        self.facts, self.held, self.size = Facts(base), held, size
+        self.format, self._only_nans = job.destination, only_nans
+
+    @cached_property
+    def alternatives(self) -> dict[Cause, Codes]:
+        """The results with each further cause."""
+        job, outputs = self.facts.job, {}
+        for cause in () if self._only_nans else causes_for(replace(job, quirks=())):
+            with suppress(ArgumentError):  # as for HYBRID under a quirk that widens the input
+                if cause not in job.quirks:
+                    outputs[cause] = cause.output(job).codes
+        return {cause: y for cause, y in outputs.items() if (y != self.facts.result).any()}
+
+    def results(self, rules: list[Rule]) -> Codes:
+        codes = self.facts.result
+        for rule in reversed(rules):
+            codes = self._after(rule, codes)
+        return codes
+
+    def _after(self, rule: Rule, codes: Codes) -> Codes:
+        return np.where(self.facts.region(rule.terms, codes), self._done(rule.action, codes), codes)
+
+    def _done(self, action: Action, codes: Codes) -> Codes:
+        if action.cause:
+            return self.alternatives[action.cause]
+        return np.asarray(EDITS[action.edit].apply(codes, action.amount, self.facts), codes.dtype)
+
+    def grown(self, rules: list[Rule], most: int = MOST_RULES) -> list[Rule]:
+        """With further rules in front, for as long as they mend more than chance would."""
+        codes = self.results(rules)
+        while len(rules) < most and (codes != self.held).any():
+            for rule in itertools.islice(self._best_rules(codes), _RUNNERS_UP):
+                after = self._after(rule, codes)
+                bits = evidence(rule, codes, Array(after, self.format), self.held, self.size)
+                if bits > 0 or rule.name.startswith("nan="):  # which may well rest on one NaN
+                    rules, codes = [rule, *rules], after
+                    break
+            else:
+                break
+        return rules
+
+    def simplified(self, rules: list[Rule]) -> list[Rule]:
+        """An early rule may have been cut to fit around faults that later ones explain."""
+        for count in (1, 2):
+            for dropped in itertools.combinations(rules, count) if len(rules) > 1 else ():
+                kept = [rule for rule in rules if rule not in dropped]
+                other = self.grown(kept, len(kept) + 1)
+                if self.price(other) < self.price(rules):
+                    return self.simplified(other)
+        return rules
+
+    def price(self, rules: list[Rule]) -> int:
+        left = np.count_nonzero(self.results(rules) != self.held)
+        return sum(map(cost, rules)) + ELEMENT_COST * int(left)
+
+    def _best_rules(self, codes: Codes) -> Iterator[Rule]:
+        wrong = codes != self.held
+        cells = Cells(self.facts, codes, wrong)
+        actions, outputs = self._actions(codes, wrong, cells)
+        # An element that is changed and still wrong counts a little against the rule.
+        loss = np.where(wrong, 1, 4).astype(np.int8)
+        gains = np.where(outputs == self.held, np.int8(4), -loss) * (outputs != codes)
+        regions, members, costs = cells.regions()
+        gain = members.astype(np.float32) @ cells.totals(gains).T.astype(np.float32)
+        scores = gain * (ELEMENT_COST / 4) - costs[:, None] - [*map(action_cost, actions)]
+        scores[gain <= 0] = -np.inf
+        best = scores.max(axis=0)
+        for column in np.argsort(-best, kind="stable"):
+            if best[column] > -np.inf:
+                terms = regions[scores[:, column].argmax()]
+                if self._only_nans:
+                    terms = (*(term for term in terms if term != "all"), "nan-result")
+                yield Rule.of(terms, actions[column], self.format)
+
+    def _actions(self, codes: Codes, wrong: Mask, cells: Cells) -> tuple[list[Action], Codes]:
+        offered = [Action(None, name, amount) for name, amount in self._edits(codes, wrong, cells)]
+        offered += (Action(x) for x in self.alternatives if not isinstance(x, Shorthand))
+        outputs = {action: self._done(action, codes) for action in offered}
+        wanted = self.held[wrong]
+        actions = [x for x in offered if x == offered[0] or (outputs[x][wrong] == wanted).any()]
+        return actions, np.stack([outputs[action] for action in actions])
+
+    def _edits(self, codes: Codes, wrong: Mask, cells: Cells) -> Iterator[tuple[str, int]]:
+        """Each edit, with the amounts that the wrong elements of some cell suggest."""
+        numbers = cells.numbers()[wrong]
+        suggested = self._amounts(codes[wrong], self.held[wrong], wrong, numbers)
+        for name, edit in EDITS.items():
+            if edit.applies(self.format):
+                amounts = _commonest(*suggested[name]) if edit.takes else [0]
+                yield from ((name, amount) for amount in amounts)
+
+    def _amounts(
+        self, was: Codes, now: Codes, wrong: Mask, numbers: Codes
+    ) -> dict[str, tuple[Codes, Codes]]:
+        """For each edit, the amount that would mend each of some elements, and their cells."""
+        fmt, negative = self.format, self.facts.negative[wrong]
+        spare = 64 - fmt.bits
+        added = ((now - was).astype(np.uint64) << np.uint64(spare)).view(np.int64) >> spare
+        up, away = added, np.where(negative, -added, added)
+        moves = np.ones(was.size, bool)
+        if isinstance(fmt, FloatFormat):
+            before, after = place(was, fmt), place(now, fmt)
+            moves = (before.sort < Sort.NAN) & (after.sort < Sort.NAN)
+            up, away = after.ordinal - before.ordinal, abs(after.ordinal) - abs(before.ordinal)
+        amounts = {CONSTANT: (now, numbers), "flip": (was ^ now, numbers)}
+        amounts["plus-minus"] = now[~negative], numbers[~negative]
+        amounts["limit"] = now, np.zeros_like(numbers)
+        for name, steps in (("add", added), ("up", up), ("away", away)):
+            fits = moves & (steps != 0) & (steps >= -MOST_STEPS) & (steps <= MOST_STEPS)
+            amounts[name] = steps[fits], numbers[fits]
+        for name, bits, others in (
+            ("clear", was & ~now, now & ~was),
+            ("set", now & ~was, was & ~now),
+        ):
+            masks = np.zeros(numbers.max() + 1, was.dtype)
+            only = others == 0
+            np.bitwise_or.at(masks, numbers[only], bits[only])
+            amounts[name] = masks[numbers[only]], numbers[only]
+        return amounts
+
+
+def _commonest(amounts: Codes, cells: Codes) -> list[int]:
+    """Of the amounts that a good part of some cell's elements ask for, the most asked for."""
+    values, which = np.unique(amounts, return_inverse=True)
+    if not values.size:
+        return []
+    pairs, counts = np.unique(cells * values.size + which, return_counts=True)
+    is_typical = 4 * counts > np.bincount(cells)[pairs // values.size]
+    votes = np.bincount(pairs % values.size, counts * is_typical)
+    return [int(values[at]) for at in np.argsort(-votes, kind="stable")[:_OFFERS] if votes[at]]
