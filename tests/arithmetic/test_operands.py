@@ -65,7 +65,7 @@ def test_round_is_public_but_does_not_hide_the_builtin(module):
     assert "round" in dir(module)
 
 
-@pytest.mark.parametrize("shape", [(1024, 3), (8, 130, 16), (1025, 16), (2048, 65)])
+@pytest.mark.parametrize("shape", [(9, 3), (4096, 3), (8, 514, 16), (4097, 16), (4096, 65)])
 def test_a_value_for_each_of_a_few_channels(shape, engine):
     rng = np.random.default_rng(5)
     x, channels = rng.integers(-99, 99, shape).astype(np.float32), np.arange(shape[-1], dtype="f4")

@@ -127,6 +127,58 @@ def test_out_is_checked_every_time():
     assert not frozen.any()
 
 
+VIEWS = {
+    "row": lambda x: (x, x[3]),
+    "column": lambda x: (x[:, 5:6], x),
+    "both": lambda x: (x[:, :1], x[2]),
+    "corner": lambda x: (x[1:9, 2:7], x[:8, :5]),
+    "upside down": lambda x: (x[::-1], x),
+}
+
+
+@pytest.mark.parametrize("shape", [(10, 37), (300, 301)])
+@pytest.mark.parametrize("name", VIEWS)
+def test_broadcast_and_strided_operands(name, shape):
+    def call(a, b):
+        return tc.subtract(a, b, element_flags=name == "row")
+
+    rng = np.random.default_rng(0)
+    first, *others = rng.integers(-999, 999, (4, *shape)).astype(np.float32)
+    learn(call, *VIEWS[name](first))
+    assert is_native(call, *VIEWS[name](others[0]))
+    for x in (*others, first[:, :-1], first.T, np.asfortranarray(first), first[:9]):
+        for _ in range(3):
+            a, b = VIEWS[name](x)
+            np.testing.assert_array_equal(call(a, b), a - b, strict=True)
+
+
+def test_an_array_of_one_element_is_read_every_time():
+    x, one = np.ones(40, np.float32), np.zeros(1, np.float32)
+    for step in range(40):
+        one[0] = step + 1
+        assert tc.multiply(x, one).tolist() == [step + 1] * 40
+        assert tc.quantize(x, "s8", multiplier=one).tolist() == [step + 1] * 40
+
+
+@pytest.mark.parametrize("shape", [(8, 1), (40,), (8, 40)])
+def test_a_parameter_for_each_channel(shape):
+    def call(k, z):
+        return tc.quantize(x, "s8", multiplier=k, zero_point=z)
+
+    x, rng = np.full((8, 40), 2, np.float32), np.random.default_rng(0)
+    for step in range(24):
+        k, z = rng.integers(1, 30, shape).astype(np.float32), rng.integers(-60, 60, shape, np.int8)
+        np.testing.assert_array_equal(call(k, z), x * k + z, err_msg=str(step))
+    assert is_native(call, k, z)
+    for place, wrong in zip((0, -1, 3, -1, 5), (0, -0.0, -1, np.inf, np.nan), strict=True):
+        spoiled = k.copy()
+        spoiled.flat[place] = wrong
+        with pytest.raises(tc.ArgumentError, match="multiplier must be positive"):
+            call(spoiled, z)
+    with pytest.raises(tc.ArgumentError, match="zero point"):
+        call(k, np.full(shape, 200, np.uint8))
+
+
 def test_a_float_is_known_by_its_value():
     x = np.ones(40, np.float32)
     learn(tc.multiply, x, float("0.0"))

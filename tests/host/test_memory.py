@@ -68,6 +68,9 @@ def test_generated_code_stays_between_guard_pages(setting):
         def blocks(fmt):
             return lambda x, **out: tc.block_quantize(x, fmt).dequantize()
 
+        def spread(*arrays):
+            return np.broadcast_arrays(*(x.codes for x in arrays))
+
         def across(fmt):
             def operation(x, **out):
                 columns = np.broadcast_to(x.codes, (64, x.size))
@@ -103,6 +106,13 @@ def test_generated_code_stays_between_guard_pages(setting):
                     assert fingerprint(result) == fingerprint(expected), (source, length)
                     entered = operation(guarded(x, at_end))
                     assert fingerprint(entered) == fingerprint(expected), (source, length)
+        for length in (1, 7, 15, 16, 17, 33):
+            x, row, column = (patterns("fp32", n, n) for n in (3 * length, length, 3))
+            for at_end in (False, True) * 4:  # often enough to be entered natively
+                a, b, c = (guarded(array, at_end) for array in (x, row, column))
+                a, c = a.reshape(3, -1), c.reshape(3, 1)
+                expected = tc.fma(*(tc.from_codes(y.copy(), "fp32") for y in spread(a, b, c)))
+                assert fingerprint(tc.fma(a, b, c)) == fingerprint(expected), length
         print(len(cases))
     """
     assert run_python(program, setting).stdout == "14\n"

@@ -8,9 +8,9 @@ import numpy as np
 
 from tilecast.engine.kernel import Access, Counter, Kernel, Operand, Port, Steps, Words
 
-_SHORTEST_ROW = 32  # below this, copying the operands costs less than starting each row
+_SHORTEST_ROW = 32  # below this, copying many rows costs less than starting each
 _LONG_ROW = 1 << 11  # from here on, starting a row costs next to nothing
-_MANY_ROWS = 1 << 10
+_ROWS_TO_COPY, _ROWS_TO_JOIN = 1 << 8, 1 << 12  # fewer are not worth the time in Python
 
 
 class Rows(NamedTuple):
@@ -33,7 +33,8 @@ def plain_accesses(inputs: Sequence[Operand]) -> tuple[Access, ...]:
 def with_longer_rows(operands: Sequence[Operand], shape: tuple[int, ...]) -> Sequence[Operand]:
     """Joins many short rows, if each array is contiguous or repeats one row, as a channel's do."""
     rows = math.prod(shape[:-1])
-    if rows < _MANY_ROWS or (times := math.gcd(rows, _LONG_ROW >> shape[-1].bit_length() or 1)) < 4:
+    times = math.gcd(rows, _LONG_ROW >> shape[-1].bit_length() or 1) if rows >= _ROWS_TO_JOIN else 1
+    if times < 4:
         return operands
     longer, joined = (rows // times, times * shape[-1]), list(operands)
     for position, x in enumerate(operands):
@@ -69,7 +70,8 @@ def find_rows(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[Words
         elif step * 8 != port.bits or (isinstance(port, Steps) and lanes < kernel.lanes(512)):
             # Steps cannot be copied to fill a vector.
             accesses[position] = "across" if _has_runs(inputs[position], port) else "apart"
-    if not kernel.folds and (lanes < _SHORTEST_ROW or "apart" in accesses):
+    is_choppy = lanes < _SHORTEST_ROW and math.prod(shape[:-1]) >= _ROWS_TO_COPY
+    if not kernel.folds and (is_choppy or "apart" in accesses):
         return None
     return Rows(shape, strides, tuple(accesses))
 

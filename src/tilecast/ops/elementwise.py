@@ -32,7 +32,7 @@ def apply(
     assert isinstance(first, np.ndarray)
     shape = first.shape
     if len(operands) > 1:
-        shape, operands = _broadcast(operands)
+        shape, operands = broadcast(operands)
 
     if out is not None:
         codes = _writable_codes(out, fmt, shape)
@@ -63,7 +63,7 @@ def deliver(result: Array, out: Any) -> Array:
     )
 
 
-def _broadcast(operands: Sequence[Operand]) -> tuple[tuple[int, ...], list[Operand]]:
+def broadcast(operands: Sequence[Operand]) -> tuple[tuple[int, ...], list[Operand]]:
     shapes = [operand.shape for operand in operands if isinstance(operand, np.ndarray)]
     try:
         shape = np.broadcast_shapes(*shapes)

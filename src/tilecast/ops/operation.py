@@ -50,7 +50,13 @@ class Operation:
     prepared: PreparedCall = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "prepared", PreparedCall(self._bind_arguments))
+        count, between = len(self.operands), 1 + len(self.options)
+        parameters = {
+            position + between: (position, x.unchanged)
+            for position, x in enumerate(self.parameters, count)
+            if x.unchanged
+        }
+        object.__setattr__(self, "prepared", PreparedCall(self._bind_arguments, parameters))
 
     def prepare(self, source: Format, format: FormatLike, *options: Any) -> Prepared:
         """`options` are as the user gave them, in the record's order."""

@@ -32,6 +32,7 @@ class Parameter:
     default: float
     format: Callable[[Any], Format]  # from the plan
     codes: Callable[[Any, Any], Codes | int]  # checks what was given, for the plan
+    unchanged: range | None = None  # the codes of `format` that `codes` passes on as they are
 
 
 def switch(name: str, default: bool, help: str, on: str, off: str) -> Option:

@@ -1,6 +1,6 @@
 """Calls that are checked once in Python, and from then on entered natively."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,16 +10,16 @@ import numpy as np
 from tilecast.array import Array, stored_codes
 from tilecast.control import Profile
 from tilecast.engine import Kernel, Operand
-from tilecast.engine.selection import compiled_already, compiler_lock
-from tilecast.engine.strides import plain_accesses
-from tilecast.formats import Format
+from tilecast.engine.selection import compiler_lock
+from tilecast.formats import Codes, Format
 from tilecast.formats.dtypes import format_of_dtype
-from tilecast.ops.elementwise import apply
+from tilecast.ops.elementwise import apply, broadcast
 
 if TYPE_CHECKING:
     from tilecast.engine.llvm.entry import Entry
 
 _CALLS_BEFORE_ENTRY = 16  # compiled ones; a job of a few large calls never pays for the entry
+_SIGHTINGS_KEPT = 256
 _UNCHANGING = (str, int, float, type(None), Enum, Format, Profile, np.number, np.dtype, type)
 
 
@@ -39,16 +39,30 @@ class Call(NamedTuple):
         return apply(self.kernel, self.operands, self.format, self.element_flags, self.out)
 
 
+class _Arguments(NamedTuple):
+    named: list[object]  # the objects whose addresses the key holds
+    inputs: list[Operand]  # the kernel's, with each number as an int
+    arrays: dict[int, range | None]  # the inputs that are arguments, and the codes they may hold
+    has_out: bool
+
+
 class PreparedCall:
     """`enter(*arguments)` runs `bind(*arguments)`, unless that has the result already.
 
     What `bind` gives may depend on its arguments alone, and on an array only through its type.
+    But `parameters` has, by an argument's position, the operand that it becomes unchanged as long
+    as its codes lie in a range.
     """
 
-    __slots__ = ("_bind", "_compiled_calls", "enter")
+    __slots__ = ("_bind", "_compiled_calls", "_parameters", "_sightings", "enter")
 
-    def __init__(self, bind: Callable[..., Call | Array]) -> None:
-        self._bind, self._compiled_calls = bind, 0
+    def __init__(
+        self,
+        bind: Callable[..., Call | Array],
+        parameters: Mapping[int, tuple[int, range]] | None = None,
+    ) -> None:
+        self._bind, self._parameters, self._compiled_calls = bind, parameters or {}, 0
+        self._sightings: dict[bytes, int] = {}
         self.enter: Callable[..., Array] = lambda *arguments: self._in_python(b"", *arguments)
 
     def _in_python(self, key: bytes, *arguments: Any) -> Array:
@@ -56,42 +70,64 @@ class PreparedCall:
         if not isinstance(call, Call):
             return call
         result = call.run()
-        if call.direct and call.kernel.compiled and call.kernel.group == 1:
-            self._learn(key, arguments, call, result)
+        if not (call.direct and call.kernel.compiled):
+            return result
+        self._compiled_calls += 1
+        if self._compiled_calls < _CALLS_BEFORE_ENTRY or (entry := _entry()) is None:
+            return result
+        if not key:
+            self.enter = entry.builtin(self._in_python)
+        elif found := self._classify(arguments, call, stored_codes(result)):
+            self._learn(entry, key, found, call, result)
         return result
 
-    def _learn(self, key: bytes, arguments: Sequence[Any], call: Call, result: Array) -> None:
+    def _classify(self, arguments: Sequence[Any], call: Call, codes: Codes) -> _Arguments | None:
         """Generated code will trust the arrays' types, so each must be read just as it stands."""
-        if key and (entry := _entry()) is not None and key in entry:
-            return
         named: list[object] = []
-        inputs, codes, has_out = list(call.operands), stored_codes(result), False
+        inputs, arrays, has_out = list(call.operands), {}, False
         for position, argument in enumerate(arguments):
-            is_operand = position < call.direct
+            place, legal = self._parameters.get(position, (position, None))
+            is_operand = position < call.direct or legal is not None
             if isinstance(argument, _UNCHANGING):
                 named.append(argument)
-                if is_operand and isinstance(number := inputs[position], np.ndarray):
-                    inputs[position] = int(number.item())
-            elif is_operand and (types := _types_of(argument, inputs[position])):
+                if is_operand and isinstance(number := inputs[place], np.ndarray):
+                    inputs[place] = int(number.item())
+            elif is_operand and (types := _types_of(argument, inputs[place])):
                 named += types
+                arrays[place] = legal
             elif argument is call.out and not has_out and (types := _types_of(argument, codes)):
                 named += types
                 has_out = True
             else:
-                return
-        accesses = plain_accesses(inputs)
-        compiled = compiled_already(call.kernel, accesses, call.element_flags)
-        arrays = sum(type(argument) in (np.ndarray, Array) for argument in arguments) - has_out
-        if compiled is None or not 0 < arrays == accesses.count("adjacent"):
+                return None
+        return _Arguments(named, inputs, arrays, has_out) if arrays and codes.size else None
+
+    def _learn(
+        self, entry: "Entry", key: bytes, found: _Arguments, call: Call, result: Array
+    ) -> None:
+        from tilecast.engine.llvm.entry import short_key
+        from tilecast.engine.llvm.replay import rehearse
+
+        codes, each = stored_codes(result), result.element_flags
+        arrays = [codes, *(x for x in found.inputs if isinstance(x, np.ndarray))]
+        is_fixed = any(found.arrays.values()) or not all(
+            x.shape == codes.shape and x.flags.c_contiguous for x in arrays
+        )
+        if is_fixed and (found.has_out or not self._is_recurring(key)):
             return
-        self._compiled_calls += 1
-        if self._compiled_calls < _CALLS_BEFORE_ENTRY or (entry := _entry()) is None:
-            return
-        if key:
-            outputs = [codes] if result.element_flags is None else [codes, result.element_flags]
-            entry.remember(key, named, compiled, inputs, outputs, call.format, has_out)
-        else:
-            self.enter = entry.builtin(self._in_python)
+        if (key := key if is_fixed else short_key(key)) not in entry:
+            outputs = [codes] if each is None else [codes, each]
+            inputs = broadcast(found.inputs)[1]
+            if made := rehearse(call.kernel, found.inputs, inputs, outputs, found.arrays, is_fixed):
+                job, plan, code = made
+                entry.remember(key, job, plan, codes.dtype, call.format, code, found.named)
+
+    def _is_recurring(self, key: bytes) -> bool:
+        """True ever more rarely, so that shapes which come once or cannot be served cost little."""
+        if len(self._sightings) >= _SIGHTINGS_KEPT:
+            self._sightings.clear()
+        self._sightings[key] = count = self._sightings.get(key, 0) + 1
+        return count > 1 and count.bit_count() == 1
 
 
 def _types_of(array: object, operand: Operand) -> list[object]:
@@ -121,7 +157,8 @@ def _entry() -> "Entry | None":
 
 @cache
 def _only_entry() -> "Entry | None":
-    from tilecast.engine.llvm.entry import Entry, Wrapper
+    from tilecast.engine.llvm.entry import Entry
+    from tilecast.engine.llvm.replay import Wrapper
 
     try:
         return Entry(Wrapper(Array, "_codes", "_format", "_flags", "_element_flags"))

@@ -20,12 +20,19 @@ from tilecast.ops.options import ROUNDING, SATURATE, Parameter
 from tilecast.plans.quantization import resolve_dequantization, resolve_quantization
 
 _AFFINE = (
-    Parameter("multiplier", 1.0, lambda _: FP32, lambda given, _: multiplier_codes(given)),
+    Parameter(
+        "multiplier",
+        1.0,
+        lambda _: FP32,
+        lambda given, _: multiplier_codes(given),
+        range(1, FP32.max_code + 1),
+    ),
     Parameter(
         "zero_point",
         0,
         lambda plan: plan.quantized,
         lambda given, plan: zero_point_codes(given, plan.quantized),
+        range(256),
     ),
 )
 QUANTIZE = Operation(
@@ -122,8 +129,9 @@ def zero_point_codes(zero_point: Values, fmt: IntegerFormat) -> Codes | int:
     """The 8-bit codes of legal zero points; an int for a scalar."""
     if type(zero_point) is int and fmt.min <= zero_point <= fmt.max:
         return zero_point & 0xFF
-    if isinstance(zero_point, Array) and zero_point.format == fmt:
-        return zero_point.codes
+    given = read_parameter(zero_point, "zero point")
+    if given.format == fmt:
+        return given.codes if given.ndim else int(given.codes)
     demand = f"the zero point must be a whole number from {fmt.min} to {fmt.max} for {fmt}"
-    values = whole_numbers(read_parameter(zero_point, "zero point"), fmt.min, fmt.max, demand)
+    values = whole_numbers(given, fmt.min, fmt.max, demand)
     return values.astype(np.uint8) if values.ndim else int(values) & 0xFF

@@ -3,8 +3,9 @@
 import ctypes
 import math
 import struct
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, reduce
+from operator import or_
 
 import numpy as np
 
@@ -117,9 +118,16 @@ class Compiled:
         return _packed(header + self._records_of(operands))
 
     def run(self, operands: Sequence[Operand], lanes: int, rows: Rows | None, steps: int) -> int:
-        """On every thread that pays. Without `rows`, the operands are contiguous."""
+        """Without `rows`, the operands are contiguous."""
         if rows is None and lanes < 4 * LANES_TO_SHARE:
             return int(self._runtime.run_job(self.whole_job(operands, lanes)))
+        jobs = self.jobs(operands, lanes, rows, steps)
+        return int(reduce(or_, (self._runtime.run_job(job) for job in jobs)))
+
+    def jobs(
+        self, operands: Sequence[Operand], lanes: int, rows: Rows | None, steps: int = 1
+    ) -> Iterator[bytes]:
+        """To run one after another, each on every thread that pays."""
         records, axes, row_lanes = self._records_of(operands), [], lanes
         if rows is not None:
             *outer, row_lanes = rows.shape
@@ -138,11 +146,9 @@ class Compiled:
         claim = max(at_once // (threads * CLAIMS_PER_THREAD), 1)
         rank = len(rows.shape) - 1 if rows else 0
         header = [*self._header, len(records) // len(Record), rank, row_lanes, piece_lanes]
-        flags = 0
         for first in range(0, pieces, at_once):
             bout = [first, min(first + at_once, pieces), claim, threads]
-            flags |= self._runtime.run_job(_packed(header + bout + records + axes))
-        return flags
+            yield _packed(header + bout + records + axes)
 
     def _records_of(self, operands: Sequence[Operand]) -> list[int]:
         records = self._records.copy()

@@ -22,6 +22,7 @@ class Field(IntEnum):
     DATA = 2  # in a Python float, its bits
     RANK = 3  # a C int
     SHAPE = 4
+    STRIDES = 5
     DTYPE = 7
     FLAGS = 8  # a C int
 
@@ -50,6 +51,7 @@ def _layout_is_known() -> bool:
         and word_at(id(x), Field.FLAGS) & C_CONTIGUOUS == x.flags.c_contiguous
         and bool(word_at(id(x), Field.FLAGS) & WRITEABLE) == x.flags.writeable
         and word_at(word_at(id(x), Field.SHAPE), 1) == x.shape[1]
+        and word_at(word_at(id(x), Field.STRIDES), 1) == x.strides[1]
         for x in (whole, frozen)
     )
 

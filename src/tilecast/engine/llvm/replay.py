@@ -1,0 +1,253 @@
+"""How the native entry repeats a call: it binds the arrays to a job, and runs that."""
+
+import ctypes
+import struct
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from itertools import chain
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from tilecast.engine.kernel import Kernel, Operand, Words
+from tilecast.engine.llvm.executor import (
+    CLAIMS_PER_THREAD,
+    LONGEST_JOB,
+    PIECE_LANES,
+    Compiled,
+    runtime,
+)
+from tilecast.engine.llvm.job import Header, Record, record
+from tilecast.engine.llvm.objects import C_CONTIGUOUS, WRITEABLE, Field, new_array_function, slot_of
+from tilecast.engine.llvm.pool import LANES_TO_SHARE, MOST_THREADS, python_function
+from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word
+from tilecast.engine.selection import compiled_already
+from tilecast.engine.strides import find_rows, plain_accesses, with_longer_rows
+from tilecast.engine.threads import thread_count
+
+_LANES_TO_RELEASE = 1 << 14  # from here on other Python threads may run meanwhile
+_MOST_CHECKED = 1 << 15  # words; they are checked one by one, which soon costs more than Python
+_BYTE, _VIEW = np.dtype(np.uint8), "view"
+
+
+class Wrapper(NamedTuple):
+    """The class of results, which may also hold an operand, and the names of all its slots."""
+
+    type: type
+    words: str
+    label: str
+    flags: str
+    element_flags: str
+
+    def slots(self) -> list[int]:
+        if self.type.__basicsize__ != (Field.DATA + len(self) - 1) * WORD_BYTES:
+            raise LookupError(f"{self.type.__name__} has other slots than these")
+        return [slot_of(self.type, name) for name in self[1:]]
+
+
+class _Binding(NamedTuple):
+    """Of an array argument that the kernel reads."""
+
+    record: int
+    checked: int = 0  # how many adjacent 32-bit words it has that must lie in this range
+    start: int = 0
+    stop: int = 0
+
+
+class _Plan(IntEnum):
+    """In words. The bindings follow, and then a fixed shape."""
+
+    INPUTS = 0  # how many bindings there are; a further array is `out`
+    WRITTEN = 1  # the record of the first output
+    IS_FIXED = 2  # whether the job is whole, for one shape; or else for any contiguous arrays
+    RANK = 3
+
+
+def rehearse(
+    kernel: Kernel,
+    given: Sequence[Operand],
+    inputs: Sequence[Operand],
+    outputs: Sequence[Words],
+    arrays: Mapping[int, range | None],
+    is_fixed: bool,
+) -> tuple[bytes, bytes, Compiled] | None:
+    """The job, the plan and the code for a call that has just run, if they can repeat it.
+
+    `inputs` are the `given` ones broadcast. Those in `arrays` change from call to call, and may be
+    bound to a range of words. Unless the shapes and strides are fixed, all arrays are alike.
+    """
+    bindings, shape = [], outputs[0].shape
+    if list(arrays) != [place for place, x in enumerate(inputs) if isinstance(x, np.ndarray)]:
+        return None
+    for place, legal in arrays.items():
+        array = cast(Words, given[place])
+        if legal is None or legal == range(1 << 8 * array.itemsize):
+            bindings.append(_Binding(place))
+        elif array.itemsize == 4 and array.flags.c_contiguous and array.size <= _MOST_CHECKED:
+            bindings.append(_Binding(place, array.size, legal.start, legal.stop))
+        else:
+            return None
+
+    operands = [*inputs, *outputs]
+    rows = find_rows(kernel, inputs, outputs) if is_fixed else None
+    if is_fixed and (rows is None or with_longer_rows(operands, shape) is not operands):
+        return None  # Python copies something
+    if kernel.folds or kernel.group > 1 or not outputs[0].flags.c_contiguous:
+        return None
+    accesses = rows.accesses if rows else plain_accesses(inputs)
+    if (compiled := compiled_already(kernel, accesses, len(outputs) > 1)) is None:
+        return None
+    if is_fixed:
+        job, *more = compiled.jobs(operands, outputs[0].size, rows)
+    else:
+        job, more = compiled.whole_job(operands, 0, min(thread_count(), MOST_THREADS)), []
+    words = [len(bindings), len(inputs), is_fixed, len(shape), *chain(*bindings), *shape]
+    return None if more else (job, struct.pack(f"{len(words)}Q", *words), compiled)
+
+
+def python(f: Function, name: str, *arguments: Word | int) -> Word:
+    return f.call(python_function(name), *arguments)
+
+
+def replay_function(wrapper: Wrapper) -> Function:
+    """`replay(call, arrays, count, last)`, where `call` starts with a job, a plan, dtype and label.
+
+    `last` is the argument that is or holds the last array. It returns the result, null with an
+    exception set, or a borrowed None to decline.
+    """
+    f = Function("replay", 4)
+    call, arrays, count, last = f.parameters
+    template, plan, dtype, label = (python(f, "PyTuple_GetItem", call, item) for item in range(4))
+    plan, size = python(f, "PyBytes_AsString", plan), python(f, "PyBytes_Size", template)
+    job = f.reserve(size // WORD_BYTES)
+    job.copy_from(python(f, "PyBytes_AsString", template), size)
+
+    is_fixed, first = plan[_Plan.IS_FIXED], arrays[0]
+    rank = is_fixed.choose(plan[_Plan.RANK], first.at(Field.RANK).load(32))
+    shape = is_fixed.choose(_binding(plan, plan[_Plan.INPUTS]), first[Field.SHAPE])
+    lanes = f.variable(1)
+    with f.count(0, rank) as axis:
+        lanes[0] *= shape[axis]
+    with f.when(is_fixed.equals(0)):
+        _require_alike(arrays, count, rank, shape)
+        _cut_into_pieces(job, lanes[0])
+    _decline(job[Header.THREADS] > f.word(ctypes.addressof(runtime().pool.size))[0])
+    _bind_inputs(job, plan, arrays)
+    has_out, target, written = count > plan[_Plan.INPUTS], arrays[count - 1], plan[_Plan.WRITTEN]
+    with f.when(has_out):
+        _require_writable(target, job, plan)
+
+    # All that can fail comes before the job. Whatever is made goes into `result` at once.
+    words_slot, label_slot, flags_slot, each_slot = wrapper.slots()
+    result = python(f, "PyType_GenericAlloc", id(wrapper.type), 0)
+    with f.when(result.equals(0)):
+        f.leave(0)
+
+    def keep(slot: int, made: Word) -> None:
+        result[slot] = made
+        with f.when(made.equals(0)):
+            python(f, "Py_DecRef", result)
+            f.leave(0)
+
+    def new_array(dtype: Word) -> Word:
+        arguments = id(np.ndarray), _new_reference(dtype), rank, shape, 0, 0, 0, 0
+        return f.call(new_array_function(), *arguments)
+
+    with f.when(has_out):
+        pair = f.reserve(f.word(2))
+        pair[0], pair[1] = target, dtype
+        keep(words_slot, python(f, "PyObject_VectorcallMethod", id(_VIEW), pair, 2, 0))
+    with f.when(has_out.equals(0)):
+        keep(words_slot, new_array(dtype))
+    record(job, written)[Record.BASE] = result[words_slot][Field.DATA]
+    with f.when(job[Header.RECORDS] > written + 1):
+        keep(each_slot, new_array(f.word(id(_BYTE))))
+        record(job, written + 1)[Record.BASE] = result[each_slot][Field.DATA]
+    with f.when(result[each_slot].equals(0)):
+        result[each_slot] = _new_reference(f.word(id(None)))
+    result[label_slot] = _new_reference(label)
+    result[flags_slot] = python(f, "PyLong_FromSize_t", _run(job, lanes[0]))  # a shared small int
+
+    with f.when(has_out & last.differs(target)):  # a wrapper gets the flags; its old ones are freed
+        for slot in (flags_slot, each_slot):
+            last[slot], result[slot] = result[slot], last[slot]
+        python(f, "Py_DecRef", result)
+        f.leave(_new_reference(last))
+    f.leave(result)
+    return f
+
+
+def _decline(condition: Word) -> None:
+    with condition.function.when(condition):
+        condition.function.leave(id(None))
+
+
+def _binding(plan: Word, position: Word) -> Word:
+    return plan.at(position * len(_Binding._fields) + len(_Plan))
+
+
+def _require_alike(arrays: Word, count: Word, rank: Word, shape: Word) -> None:
+    f = arrays.function
+    with f.count(0, count) as position:
+        array = arrays[position]
+        _decline((array.at(Field.FLAGS).load(32) & C_CONTIGUOUS).equals(0))
+        _decline(array.at(Field.RANK).load(32).differs(rank))
+        with f.count(0, rank) as axis:
+            _decline(array[Field.SHAPE][axis].differs(shape[axis]))
+
+
+def _cut_into_pieces(job: Word, lanes: Word) -> None:
+    """As `Compiled.jobs` does. The job comes with the most threads that it may have."""
+    _decline(lanes.equals(0) | (lanes > LONGEST_JOB))
+    threads = job.function.variable(1)
+
+    def another_pays() -> Word:
+        more = threads[0] + 1
+        return (lanes >= more * more * LANES_TO_SHARE) & (job[Header.THREADS] >= more)
+
+    with job.function.loop(another_pays):
+        threads[0] += 1
+    job[Header.ROW_LANES], job[Header.PIECE_LANES] = lanes, PIECE_LANES
+    job[Header.STOP], job[Header.THREADS] = (lanes // PIECE_LANES).max(1), threads[0]
+    job[Header.CLAIM] = (job[Header.STOP] // (threads[0] * CLAIMS_PER_THREAD)).max(1)
+
+
+def _bind_inputs(job: Word, plan: Word, arrays: Word) -> None:
+    f = job.function
+    with f.count(0, plan[_Plan.INPUTS]) as position:
+        place, checked, start, stop = (_binding(plan, position)[field] for field in range(4))
+        record(job, place)[Record.BASE] = data = arrays[position][Field.DATA]
+        with f.count(0, checked) as index:
+            _decline((data + index * 4).load(32) - start >= stop - start)
+
+
+def _require_writable(target: Word, job: Word, plan: Word) -> None:
+    """It may be the very memory of an input, but must not overlap one in any other way."""
+
+    def end(start: Word, place: Word) -> Word:
+        size = job[Header.ROW_LANES] * record(job, place)[Record.ADVANCE]
+        return start + (size >> job[Header.WIDTH_LOG2])
+
+    _decline((target.at(Field.FLAGS).load(32) & WRITEABLE).equals(0))
+    start, stop = target[Field.DATA], end(target[Field.DATA], plan[_Plan.WRITTEN])
+    with job.function.count(0, plan[_Plan.INPUTS]) as position:
+        place = _binding(plan, position)[0]
+        first = record(job, place)[Record.BASE]
+        last = end(first, place)
+        _decline((first < stop) & (start < last) & (first.differs(start) | last.differs(stop)))
+
+
+def _run(job: Word, lanes: Word) -> Word:
+    f = job.function
+    thread_state = f.variable()
+    with f.when(lanes >= _LANES_TO_RELEASE):
+        thread_state[0] = python(f, "PyEval_SaveThread")
+    flags = f.call(runtime().code.address("run_job"), job)
+    with f.when(thread_state[0]):
+        python(f, "PyEval_RestoreThread", thread_state[0])
+    return flags
+
+
+def _new_reference(item: Word) -> Word:
+    python(item.function, "Py_IncRef", item)
+    return item
