@@ -106,7 +106,7 @@ class PreparedCall:
         self, entry: "Entry", key: bytes, found: _Arguments, call: Call, result: Array
     ) -> None:
         from tilecast.engine.llvm.entry import short_key
-        from tilecast.engine.llvm.replay import rehearse
+        from tilecast.engine.rehearsal import rehearse
 
         codes, each = stored_codes(result), result.element_flags
         arrays = [codes, *(x for x in found.inputs if isinstance(x, np.ndarray))]

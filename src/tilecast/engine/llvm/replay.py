@@ -2,31 +2,25 @@
 
 import ctypes
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
 from itertools import chain
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from tilecast.engine.kernel import Kernel, Operand, Words
 from tilecast.engine.llvm.executor import (
     CLAIMS_PER_THREAD,
     LONGEST_JOB,
     PIECE_LANES,
-    Compiled,
     runtime,
 )
 from tilecast.engine.llvm.job import Header, Record, record
 from tilecast.engine.llvm.objects import C_CONTIGUOUS, WRITEABLE, Field, new_array_function, slot_of
-from tilecast.engine.llvm.pool import LANES_TO_SHARE, MOST_THREADS, python_function
+from tilecast.engine.llvm.pool import LANES_TO_SHARE, python_function
 from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word
-from tilecast.engine.selection import compiled_already
-from tilecast.engine.strides import find_rows, plain_accesses, with_longer_rows
-from tilecast.engine.threads import thread_count
 
 _LANES_TO_RELEASE = 1 << 14  # from here on other Python threads may run meanwhile
-_MOST_CHECKED = 1 << 15  # words; they are checked one by one, which soon costs more than Python
 _BYTE, _VIEW = np.dtype(np.uint8), "view"
 
 
@@ -45,7 +39,7 @@ class Wrapper(NamedTuple):
         return [slot_of(self.type, name) for name in self[1:]]
 
 
-class _Binding(NamedTuple):
+class Binding(NamedTuple):
     """Of an array argument that the kernel reads."""
 
     record: int
@@ -63,46 +57,11 @@ class _Plan(IntEnum):
     RANK = 3
 
 
-def rehearse(
-    kernel: Kernel,
-    given: Sequence[Operand],
-    inputs: Sequence[Operand],
-    outputs: Sequence[Words],
-    arrays: Mapping[int, range | None],
-    is_fixed: bool,
-) -> tuple[bytes, bytes, Compiled] | None:
-    """The job, the plan and the code for a call that has just run, if they can repeat it.
-
-    `inputs` are the `given` ones broadcast. Those in `arrays` change from call to call, and may be
-    bound to a range of words. Unless the shapes and strides are fixed, all arrays are alike.
-    """
-    bindings, shape = [], outputs[0].shape
-    if list(arrays) != [place for place, x in enumerate(inputs) if isinstance(x, np.ndarray)]:
-        return None
-    for place, legal in arrays.items():
-        array = cast(Words, given[place])
-        if legal is None or legal == range(1 << 8 * array.itemsize):
-            bindings.append(_Binding(place))
-        elif array.itemsize == 4 and array.flags.c_contiguous and array.size <= _MOST_CHECKED:
-            bindings.append(_Binding(place, array.size, legal.start, legal.stop))
-        else:
-            return None
-
-    operands = [*inputs, *outputs]
-    rows = find_rows(kernel, inputs, outputs) if is_fixed else None
-    if is_fixed and (rows is None or with_longer_rows(operands, shape) is not operands):
-        return None  # Python copies something
-    if kernel.folds or kernel.group > 1 or not outputs[0].flags.c_contiguous:
-        return None
-    accesses = rows.accesses if rows else plain_accesses(inputs)
-    if (compiled := compiled_already(kernel, accesses, len(outputs) > 1)) is None:
-        return None
-    if is_fixed:
-        job, *more = compiled.jobs(operands, outputs[0].size, rows)
-    else:
-        job, more = compiled.whole_job(operands, 0, min(thread_count(), MOST_THREADS)), []
-    words = [len(bindings), len(inputs), is_fixed, len(shape), *chain(*bindings), *shape]
-    return None if more else (job, struct.pack(f"{len(words)}Q", *words), compiled)
+def plan_of(
+    bindings: Sequence[Binding], written: int, is_fixed: bool, shape: Sequence[int]
+) -> bytes:
+    words = [len(bindings), written, is_fixed, len(shape), *chain(*bindings), *shape]
+    return struct.pack(f"{len(words)}Q", *words)
 
 
 def python(f: Function, name: str, *arguments: Word | int) -> Word:
@@ -183,7 +142,7 @@ def _decline(condition: Word) -> None:
 
 
 def _binding(plan: Word, position: Word) -> Word:
-    return plan.at(position * len(_Binding._fields) + len(_Plan))
+    return plan.at(position * len(Binding._fields) + len(_Plan))
 
 
 def _require_alike(arrays: Word, count: Word, rank: Word, shape: Word) -> None:
