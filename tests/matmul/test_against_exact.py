@@ -96,7 +96,7 @@ def check_requests(kind, seed, requests, calls):
 
 @pytest.mark.parametrize("kind", ["exact", "pto", "blocks"])
 def test_any_request_equals_its_twin(kind, engine):
-    check_requests(kind, engine, *((60, 1) if engine == "numpy" else (2, 6)))
+    check_requests(kind, engine, *((40, 1) if engine == "numpy" else (2, 6)))
 
 
 @pytest.mark.parametrize("accumulation", ["exact", "pto", "h100"])

@@ -64,6 +64,18 @@ def test_c_is_left_as_it_was(accumulation):
     np.testing.assert_array_equal(c, whole(2, 4))
 
 
+def test_a_long_exact_sum_of_the_largest_significands():
+    """Its slices are as wide as FP64 allows, and it takes several layers of k."""
+    k, odd = 40_000, 2**24 - 1
+    a = np.full(k, odd, np.float32)
+    b = np.concatenate([a[1:], np.float32([2**-3])])
+    total = (k - 1) * odd**2 * 8 + odd
+    leading = float(total >> 20 << 20) / 8
+    assert tc.matmul(a, b, np.float64(-leading), format="fp64").item() * 8 == total % 2**20
+    b[-2] = -np.inf
+    assert tc.matmul(a, b).item() == -INF
+
+
 def test_an_exact_sum_keeps_every_exponent():
     a, b = np.array([1e300, 5e-324, -1e300]), np.array([1e300, 0.5, 1e300])
     assert tc.matmul(a, b, format="fp64").codes == 0  # a tie, to even
@@ -162,6 +174,7 @@ def test_the_function_has_the_arguments_of_its_record():
     [
         ({"a": np.ones((2, 3), np.int8)}, "a holds S8, and matmul takes floats"),
         ({"c": np.ones(4, np.int32)}, "c holds S32"),
+        ({"c": "h100"}, "pass that as accumulation="),
         ({"a": [[1e39, 0, 0]]}, "a holds a number beyond FP32"),
         ({"a": whole(2, 4)}, r"\(\.\.\., m, k\)"),
         ({"b": np.float16(1)}, r"b has \(\)"),

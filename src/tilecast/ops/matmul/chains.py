@@ -20,7 +20,7 @@ from tilecast.kernels.matmul.fused import chain_kernel
 from tilecast.ops.arithmetic import add
 from tilecast.ops.convert import convert
 from tilecast.ops.matmul.factors import Factor, Shape, converted
-from tilecast.ops.matmul.tiles import layers, tiles
+from tilecast.ops.matmul.tiles import depth_for, layers, tiles
 from tilecast.plans.accumulation import Place
 from tilecast.plans.matmul import BlockRule
 
@@ -102,7 +102,7 @@ def _accumulate(
     if n < min(m, _PANEL):  # so that the lanes run along the longer side
         a, b, sums = b.rearranged(_flipped), a.rearranged(_flipped), _flipped(total)
     unit = unit_for(a, b)
-    depth = max(_DEPTH // unit.run_length, 1) * unit.run_length
+    depth = max(depth_for(sums.shape, _DEPTH) // unit.run_length, 1) * unit.run_length
     for tile in tiles(sums.shape, min(a.codes.shape[-1] + unit.run_length, depth)):
         _add_to_tile(sums[tile.index], *tile.operands(a, b), unit, depth)
     return total

@@ -16,6 +16,7 @@ from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import valid_codes
 from tilecast.ops.operands import is_untyped, same_format
+from tilecast.plans.accumulation import Accumulation
 from tilecast.plans.matmul import Matmul
 
 Shape = tuple[int, ...]
@@ -87,6 +88,8 @@ def _of_blocks(blocks: BlockArray, keep_scales: bool) -> Factor:
 
 
 def as_start(c: Values = None) -> Factor:
+    if isinstance(c, str | Accumulation):
+        raise ArgumentTypeError(f"c must hold floats, not {c!r}; pass that as accumulation=")
     start = read_operand(0.0 if c is None else c, "c")
     if not (isinstance(start, Array) and isinstance(start.format, FloatFormat)):
         raise ArgumentTypeError(f"c holds {start.format}; it must hold a float type such as FP32")

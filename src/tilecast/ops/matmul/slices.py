@@ -20,7 +20,7 @@ from tilecast.formats.catalog import FP32, FP64
 from tilecast.kernels.core.wide import POSITIVE
 from tilecast.kernels.matmul import exact as kernels
 from tilecast.ops.matmul.factors import Factor
-from tilecast.ops.matmul.tiles import SIDE, layers, tiles
+from tilecast.ops.matmul.tiles import SIDE, depth_for, layers, tiles
 
 _DEPTH = 512
 _MOST_DIGITS = 6 * SIDE * SIDE  # held at once
@@ -57,7 +57,7 @@ class ExactProduct:
         self, codes: Codes, each: Codes | None, a: Factor, b: Factor, c: Factor, side: int
     ) -> int:
         flags, k = 0, a.codes.shape[-1]
-        for tile in tiles(codes.shape, min(k, _DEPTH), side):
+        for tile in tiles(codes.shape, min(k, depth_for(codes.shape, _DEPTH)), side):
             outputs = codes[tile.index], None if each is None else each[tile.index]
             flags |= self._fill_tile(*outputs, *tile.of(a, b, c), side)
         return flags
@@ -65,8 +65,9 @@ class ExactProduct:
     def _fill_tile(
         self, codes: Codes, each: Codes | None, a: Factor, b: Factor, c: Factor, side: int
     ) -> int:
-        rows, columns, special = _survey(a, b)
-        width, a_count, b_count = _slicing(rows.span, columns.span, a.codes.shape[-1])
+        depth = depth_for(codes.shape, _DEPTH)
+        rows, columns, special = _survey(a, b, depth)
+        width, a_count, b_count = _slicing(rows.span, columns.span, a.codes.shape[-1], depth)
         base, count = rows.low + columns.low, a_count + b_count - 1
         # Digits are added at both ends until they cover c too.
         start, c_special = _extent(_distinct(c))
@@ -78,7 +79,7 @@ class ExactProduct:
 
         digits = np.zeros((count, *codes.shape), np.int64)
         a_width, b_width = (width if n > 1 else FP64.precision for n in (a_count, b_count))
-        for x, y in layers(a, b, _DEPTH):
+        for x, y in layers(a, b, depth):
             for i in range(a_count):
                 left = _slice(x, rows.low + i * width, a_width).astype(float)
                 for j in range(b_count if left.any() else 0):
@@ -133,20 +134,20 @@ def _extent(x: Factor) -> tuple[_Extent, Codes]:
     return _Extent(low, high), special
 
 
-def _survey(a: Factor, b: Factor) -> tuple[_Extent, _Extent, NDArray[np.bool_]]:
+def _survey(a: Factor, b: Factor, depth: int) -> tuple[_Extent, _Extent, NDArray[np.bool_]]:
     """The extent of each row of a and each column of b, and the k that have a special value."""
     *batch, m, k = a.codes.shape
     shapes = (*batch, m, 1), (*batch, 1, b.codes.shape[-1])
     lows = [np.full(shape, kernels.NO_BITS, np.int32) for shape in shapes]
     highs, special = [-low for low in lows], np.zeros(k, np.bool_)
-    for number, layer in enumerate(layers(a, b, _DEPTH)):
+    for number, layer in enumerate(layers(a, b, depth)):
         for x, axis, low, high in zip(layer, (-1, -2), lows, highs, strict=True):
             extent, marks = _extent(x)
             np.minimum(low, extent.low.min(axis, keepdims=True), out=low)
             np.maximum(high, extent.high.max(axis, keepdims=True), out=high)
             if marks.any():
                 by_k = np.moveaxis(marks, axis, 0).reshape(marks.shape[axis], -1)
-                special[number * _DEPTH :][:_DEPTH] |= by_k.any(axis=1)
+                special[number * depth :][:depth] |= by_k.any(axis=1)
     rows, columns = (
         _Extent(low * (low < high), high * (low < high))
         for low, high in zip(lows, highs, strict=True)
@@ -154,13 +155,13 @@ def _survey(a: Factor, b: Factor) -> tuple[_Extent, _Extent, NDArray[np.bool_]]:
     return rows, columns, special
 
 
-def _slicing(a_span: int, b_span: int, k: int) -> tuple[int, int, int]:
+def _slicing(a_span: int, b_span: int, k: int, depth: int) -> tuple[int, int, int]:
     """The width of a slice, and how many a and b need, for the fewest products.
 
     An operand that is left whole may be wider, if the other's slices make up for it.
     """
     # A digit is also the sum of up to 256 products of slices, over all of k, and stays below 2**62.
-    room = min(FP64.precision - (min(k, _DEPTH) - 1).bit_length(), 54 - k.bit_length())
+    room = min(FP64.precision - (min(k, depth) - 1).bit_length(), 54 - k.bit_length())
     half, a_rest, b_rest = room // 2, room - a_span, room - b_span
     choices = [(half, -(-a_span // half), -(-b_span // half))]
     if a_rest >= _NARROWEST:

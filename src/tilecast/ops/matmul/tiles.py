@@ -9,6 +9,7 @@ from tilecast._support.boxes import boxes
 from tilecast.ops.matmul.factors import Factor, Shape
 
 SIDE = 512
+_LAYER_ELEMENTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ def tiles(shape: Shape, depth: int, side: int = SIDE) -> Iterator[Tile]:
             index = tuple(slice(along.start, along.stop) for along in box)
             for row, column in product(range(0, m, side), range(0, n, side)):
                 yield Tile(index, slice(row, row + side), slice(column, column + side))
+
+
+def depth_for(shape: Shape, least: int) -> int:
+    """How much of k to take at a time: more for a small result, or Python's share would grow."""
+    return max(least, _LAYER_ELEMENTS // max(sum(shape[-2:]), 4))
 
 
 def layers(a: Factor, b: Factor, depth: int) -> Iterator[tuple[Factor, Factor]]:
