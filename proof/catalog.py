@@ -14,6 +14,7 @@ from proof import (
     product_routes,
     routes,
     sixteen,
+    sum_routes,
 )
 from proof.journal import Sweep
 from proof.judge import MODES, try_operation
@@ -91,7 +92,7 @@ def arithmetic_sweeps() -> Named:
 
 
 def route_sweeps() -> Named:
-    for module in (routes, device_routes, product_routes):
+    for module in (routes, device_routes, product_routes, sum_routes):
         trials = module.sweeps(size=4)
         yield from ((name, Sweep(run, trials[name])) for name, run in module.sweeps().items())
 

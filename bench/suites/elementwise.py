@@ -100,7 +100,8 @@ def quantization(values: np.ndarray) -> Iterator[Case]:
         partial(tc.convert, values.view(np.uint32), "u8"),
         0.8,
     )
-    matrix = values.reshape(-1, math.gcd(values.size, 1 << values.size.bit_length() // 2))
+    rows = max(n for n in range(1, math.isqrt(values.size) + 1) if values.size % n == 0)
+    matrix = values.reshape(rows, -1)
     for axis, label in enumerate(("row", "column")):
         channels = matrix.shape[axis]
         multipliers = np.linspace(20, 40, channels, dtype=np.float32)
