@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from tilecast.golden.explaining.result import Explanation
     from tilecast.golden.generating.api import generate
     from tilecast.golden.generating.case import Case
+    from tilecast.golden.moves.api import locate
+    from tilecast.golden.moves.result import Move, Whereabouts
     from tilecast.golden.verifying.api import verify
     from tilecast.golden.verifying.result import Comparison, Mismatch
     from tilecast.golden.verifying.tree import CaseResult, TreeComparison, verify_tree
@@ -20,9 +22,12 @@ __all__ = [
     "Explanation",
     "Finding",
     "Mismatch",
+    "Move",
     "TreeComparison",
+    "Whereabouts",
     "explain",
     "generate",
+    "locate",
     "verify",
     "verify_tree",
 ]
@@ -35,9 +40,12 @@ _MODULE_OF = {
     "Explanation": "explaining.result",
     "Finding": "explaining.findings",
     "Mismatch": "verifying.result",
+    "Move": "moves.result",
     "TreeComparison": "verifying.tree",
+    "Whereabouts": "moves.result",
     "explain": "explaining.api",
     "generate": "generating.api",
+    "locate": "moves.api",
     "verify": "verifying.api",
     "verify_tree": "verifying.tree",
 }

@@ -6,6 +6,7 @@ import typer
 
 from tilecast._support.escaping import printable
 from tilecast.cli.checkpoints import or_checkpoints
+from tilecast.cli.misplaced import or_misplaced
 from tilecast.cli.options import affine
 from tilecast.cli.options import golden as shared
 from tilecast.cli.options.files import FileOptions, Reading
@@ -22,11 +23,13 @@ tilecast explain x.bin output.bin --from fp32 --to bf16
 tilecast explain x.bin output.bin --from fp32 --to hif8 --shape 4x128 --valid 4x65
 tilecast explain x.bin q.bin --from fp16 --to s8 --multiplier 0.1 --zero-point -3
 tilecast explain x.bin y.bin product.bin --op multiply --from fp16
+tilecast explain output.bin --golden golden.bin --format fp16 --shape 64x64
 tilecast explain model/ model-quantized/
 """
 
 
 @or_checkpoints("explain")
+@or_misplaced
 @with_groups
 def command(
     files: Annotated[
@@ -50,6 +53,8 @@ def command(
     Give the options that the kernel was meant to follow. It tries other rounding modes,
     saturation, flushing, hops through other types, faults in the parameters, layouts and padding,
     alone and in pairs. Exits with 0 if the output matches as it is, and with 1 if not.
+
+    Given only the output and its --golden, it says where misplaced values came from.
 
     Given a model and a quantized one, it finds the scale rule and the rounding between them.
     """

@@ -5,12 +5,15 @@ from collections.abc import Callable, Container
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+import numpy as np
+
 from tilecast._support.arguments import get_whole_number
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.golden.operands import is_path, kind_of_operand, open_operand, refuse_file_options
 from tilecast.golden.verifying.distinct import Side, refuse_the_same
 from tilecast.golden.verifying.equal_bytes import STRETCH_BYTES, equal_stretches
+from tilecast.golden.verifying.hints import Excerpt
 from tilecast.golden.verifying.judge import Judge
 from tilecast.golden.verifying.reference import Reference, is_wider
 from tilecast.golden.verifying.result import Comparison
@@ -103,7 +106,7 @@ def compare_sources(
     may_be_wider: bool = False,
 ) -> Comparison:
     for other in (wanted, *ends):
-        _check_types(got, other, may_be_wider)
+        check_types(got, other, may_be_wider)
         _check_shapes(got, other)
     fmt, shape = got.format, max(wanted.shape, got.shape, key=len)
     rule = get_rule(fmt, bounds, bool(ends))
@@ -122,10 +125,14 @@ def compare_sources(
                 stop = min(start + length, end)
                 tally.add(got.read(start, stop), reference.read(start, stop))
         advance((end - first) / wanted.size)
-    return tally.result(reference.remarks())
+    result = tally.result(reference.remarks())
+    if result or not result.worst:
+        return result
+    first = int(np.ravel_multi_index((result.first or result.worst)[0].index, result.shape))
+    return replace(result, _excerpt=Excerpt.around(first, result.mismatches, got, wanted, shape))
 
 
-def _check_types(got: ArrayReader, wanted: ArrayReader, may_be_wider: bool) -> None:
+def check_types(got: ArrayReader, wanted: ArrayReader, may_be_wider: bool = False) -> None:
     wider = is_wider(wanted.format, got.format)
     if got.format != wanted.format and not (wider and may_be_wider):
         option = spell_option("golden_format", wanted.format.name.lower())

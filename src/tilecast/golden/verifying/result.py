@@ -18,6 +18,7 @@ from tilecast.golden.elements import (
     table,
 )
 from tilecast.golden.verifying.grid import Grid
+from tilecast.golden.verifying.hints import Excerpt
 from tilecast.golden.verifying.kinds import KIND_LABELS, KINDS, Kind
 from tilecast.placement.shapes import spell_shape
 
@@ -62,6 +63,7 @@ class Comparison:
     _constant: int | None
     # Of a block format, whose other fields are those of the elements: each part by name.
     parts: dict[str, Comparison] = field(default_factory=dict)
+    _excerpt: Excerpt | None = None  # of a failure, in which to look for misplaced data
 
     @property
     def size(self) -> int:
@@ -132,7 +134,8 @@ class Comparison:
     def _lightened(self) -> Comparison:
         """For keeping thousands. One that found no difference has nothing to draw."""
         parts = {name: part._lightened() for name, part in self.parts.items()}
-        return replace(self, parts=parts, _grid=self._grid if self.different else None)
+        grid = self._grid if self.different else None
+        return replace(self, parts=parts, _grid=grid, _excerpt=None)
 
     def _summary(self) -> str:
         """One line, without the verdict."""
@@ -142,7 +145,10 @@ class Comparison:
         summary = self._headline().partition(": ")[2]
         if self.passed:
             return summary + "".join(f". {text.removesuffix('.')}" for text in self._let_through())
-        return f"{summary}, first at {spell_index(self.first[0].index)}" if self.first else summary
+        if self.first:
+            summary += f", first at {spell_index(self.first[0].index)}"
+        moves = self._excerpt.moves if self._excerpt else ()
+        return f"{summary}; {moves[0].text}" if moves else summary
 
     def _parts_headline(self) -> str:
         wrong = [name for name, part in self.parts.items() if not part]
@@ -184,6 +190,8 @@ class Comparison:
                 break
         if self.mismatches and self.mismatches == self._failed_kinds[Kind.NAN_BITS]:
             remarks.append("Only NaN codes differ; --equal-nan (equal_nan=True) accepts that.")
+        if self._excerpt and self._excerpt.hint:
+            remarks.append(self._excerpt.hint)
         if self._constant is not None and self.size > 1:
             remarks.append(
                 f"Warning: every golden element is {code_and_value(self._constant, self.format)}, "

@@ -1,0 +1,1 @@
+"""Where the values of a dump came from, given only its golden."""

@@ -1,0 +1,87 @@
+"""The result of `locate`, and its report."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecast.formats import Format
+from tilecast.golden.elements import counted, table
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """Wrong elements that all came to their places in one way."""
+
+    name: str  # shift, rotation, repeat, stride, layout, swap, reversal, bytes or fill
+    text: str
+    where: str
+    example: str
+    options: tuple[str, ...]  # with which `verify` reads the whole dump, if there are any
+    positions: NDArray[np.intp] = field(repr=False)  # flat, in the dump
+    sources: NDArray[np.intp] | None = field(repr=False)  # flat, in the golden; None for a fill
+
+    @property
+    def count(self) -> int:
+        return self.positions.size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Whereabouts:
+    """True if the dump equals the golden. `str` gives the report that the command prints."""
+
+    format: Format
+    size: int  # of the dump
+    different: int  # elements that are not the golden's at their place, or lie past its end
+    moves: tuple[Move, ...]  # the best proved first, and fills last
+    left: int  # different elements that no move explains
+    _shortfall: int
+    _notes: tuple[str, ...]
+
+    @property
+    def matches(self) -> bool:
+        return not (self.different or self._shortfall)
+
+    def __bool__(self) -> bool:
+        return self.matches
+
+    def __repr__(self) -> str:
+        found = ", ".join(move.name for move in self.moves) or "no move"
+        return f"<Whereabouts {'matches' if self.matches else found}>"
+
+    def __str__(self) -> str:
+        return "\n".join([self._headline(), *(["", *self._lines()] if self.different else [])])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        shown = ("name", "text", "where", "count", "example", "options")
+        return {
+            "matches": self.matches,
+            "format": self.format.name,
+            "size": self.size,
+            "different": self.different,
+            "moves": [{name: getattr(move, name) for name in shown} for move in self.moves],
+            "left": self.left,
+            "notes": [self._headline(), *self._notes],
+        }
+
+    def _headline(self) -> str:
+        elements = counted(self.size, f"{self.format} element")
+        if self.matches:
+            return f"The dump matches the golden in every bit of its {elements}."
+        text = f"{self.different:,} of {elements} differ{'s' * (self.different == 1)}."
+        if self._shortfall:
+            how = "shorter" if self._shortfall > 0 else "longer"
+            text += (
+                f" The dump is {counted(abs(self._shortfall), 'element')} {how} than the golden."
+            )
+        return text
+
+    def _lines(self) -> list[str]:
+        lines = []
+        for move in self.moves:
+            lines.append(f"{move.count:,} {move.where}: {move.text}.")
+            details = [("such as", move.example), ("verify with", " ".join(move.options))]
+            lines += table([row for row in details if row[1]])
+        return [*lines, *self._notes]
