@@ -119,9 +119,34 @@ def _explain(folder: Path) -> None:
         report(f"explain 1 Mi over convert: {label}", ratio, at_most=3, detail=detail)
 
 
+def _misplaced(folder: Path) -> None:
+    seeded = np.random.default_rng(0)
+    golden = seeded.normal(size=(1024, 1024)).astype(np.float32)
+    spoiled = golden.copy()
+    spoiled[64:80, :64], spoiled[512:528, 128:192] = golden[:16, :64], 0
+    spoiled[900:916, 64:128] = golden[900:916, 64:128].byteswap()
+    dumps = {
+        "shifted": np.roll(golden, 5),
+        "NZ": golden.reshape(1024, 128, 8).transpose(1, 0, 2),
+        "three tiles": spoiled,
+        "shuffled": seeded.permutation(golden.reshape(-1)),
+    }
+    wanted, got, other = (folder / name for name in ("golden.bin", "x.bin", "y.bin"))
+    golden.tofile(wanted)
+    convert = _command(*_TILECAST, "convert", wanted, other, "--from", "fp32", "--to", "bf16")
+    words = [*_TILECAST, "explain", got, "--golden", wanted, "--format", "fp32"]
+    for label, dump in dumps.items():
+        dump.tofile(got)
+        says = "No misplacement" if label == "shuffled" else "Nothing is left"
+        seconds = race({"explain": _command(*words, status=1, says=says), "convert": convert}, 5)
+        ratio, detail = seconds["explain"] / seconds["convert"], milliseconds(seconds)
+        report(f"explain --golden, 1 Mi over convert: {label}", ratio, at_most=5, detail=detail)
+
+
 def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         _verify(Path(folder))
         _on_the_bound()
         _text(Path(folder))
         _explain(Path(folder))
+        _misplaced(Path(folder))

@@ -71,6 +71,7 @@ class Job:
     destination: Format
     settings: Mapping[str, Any]  # each option, parsed, and each parameter, as an Array
     quirks: tuple[Cause, ...] = ()  # the outermost first
+    places: Codes | None = None  # each element's flat index, if parameters differ by channel
 
     def __getitem__(self, setting: str) -> Any:
         return self.settings[setting]
@@ -103,7 +104,9 @@ class Job:
     def but(self, x: Array | None = None, destination: Format | None = None, **new: Any) -> Job:
         inputs = self.inputs if x is None else (x, *self.inputs[1:])
         settings = {**self.settings, **new}
-        return Job(self.book, inputs, destination or self.destination, settings, self.quirks)
+        return Job(
+            self.book, inputs, destination or self.destination, settings, self.quirks, self.places
+        )
 
     def with_inputs(self, change: Callable[[Array], Array]) -> Job:
         return replace(self, inputs=tuple(map(change, self.inputs)))
@@ -115,7 +118,8 @@ class Job:
             return Array(pick(array.codes), array.format) if array.ndim else array
 
         parameters: dict[str, Any] = {name: part(x) for name, x in self.parameters.items()}
-        return self.with_inputs(part).but(**parameters)
+        places = None if self.places is None else pick(self.places)
+        return replace(self.with_inputs(part).but(**parameters), places=places)
 
     def plan(self) -> Plan:
         options = (self[option.name] for option in self.operation.options)

@@ -15,6 +15,7 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format, FormatLike, get_format
 from tilecast.golden.job import Casebook, Job
 from tilecast.golden.operations.casebooks import CASEBOOKS, get_casebook
+from tilecast.golden.operations.channels import with_channel_causes
 from tilecast.golden.operations.quirks import with_quirks
 from tilecast.io.channels import Channels
 from tilecast.ops.operation import Operation
@@ -90,6 +91,7 @@ class Request:
             Array(_spread(operand.codes, x.shape, role), x.format)
             for operand, role in zip(inputs, book.roles, strict=True)
         )
+        stored = {}
         for parameter in operation.parameters:
             given, fmt = (
                 self.settings.get(parameter.name, parameter.default),
@@ -97,10 +99,13 @@ class Request:
             )
             if isinstance(given, Channels):
                 given = given.load(parameter, plan, x.shape)
-            codes = np.asarray(parameter.codes(given, plan), fmt.code_dtype)
+            stored[parameter.name] = codes = np.asarray(
+                parameter.codes(given, plan), fmt.code_dtype
+            )
             role = parameter.name.replace("_", " ")
             settings[parameter.name] = Array(_in_region(codes, x.shape, physical, role), fmt)
-        return with_quirks(Job(book, operands, plan.destination, settings), self.quirks)
+        job = with_channel_causes(Job(book, operands, plan.destination, settings), stored)
+        return with_quirks(job, self.quirks)
 
     def _record(self, book: Casebook) -> Operation:
         """The general record or the device's, which must have each option that was given."""

@@ -6,6 +6,7 @@ from tilecast.errors import FileError
 from tilecast.golden.elements import code_and_value, differs
 from tilecast.golden.explaining.bounds import within_bound
 from tilecast.golden.explaining.findings import NAN_BITS, Describer, Finding
+from tilecast.golden.explaining.misplaced import misplacement
 from tilecast.golden.explaining.placements import (
     Indices,
     Storage,
@@ -73,6 +74,8 @@ class Diagnosis:
             elif nearest:
                 wrong = search.wrong(best, to_the_bit=True)
                 remaining = self._residue(best, wrong, with_places=True)
+            if not causes:
+                notes += self._misplacement(best)
         elif not matches and given.fits and (allowed := self._allowed(Candidate((), given))):
             notes.append(f"Also, {allowed.text}.")
         return Explanation(
@@ -141,6 +144,11 @@ class Diagnosis:
         showable = [c for c in showable_causes(applied(trial, best)) if c not in rivals]
         unseen = unseen_causes(applied(self.job, best), self.search.output(best).codes, showable)
         return tuple(cause.name for cause in unseen)
+
+    def _misplacement(self, best: Candidate) -> list[str]:
+        storage = self.given if best.storage.written and self.given.fits else best.storage
+        job, output = applied(self.job, best.numeric), self.search.output(best.numeric).codes
+        return misplacement(job, output, storage.read(), storage.region)
 
     def _hints(self) -> list[str]:
         words = self.given.dump.words

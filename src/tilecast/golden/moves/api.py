@@ -10,15 +10,13 @@ from tilecast._support.pipes import keeping_pipes
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FormatLike, get_format
 from tilecast.golden.moves.result import Whereabouts
-from tilecast.golden.moves.search import find_moves
+from tilecast.golden.moves.search import MOST_ELEMENTS, find_moves
 from tilecast.golden.operands import PathOrValues, is_path, open_operand, refuse_file_options
 from tilecast.golden.verifying.distinct import Side, refuse_the_same, sides
 from tilecast.golden.verifying.opening import check_types, open_both
 from tilecast.io.options import ReadOptions
 from tilecast.io.source import ArrayReader
 from tilecast.placement.shapes import check_valid
-
-MOST_ELEMENTS = 1 << 24
 
 
 def locate(

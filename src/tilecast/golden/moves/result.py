@@ -21,6 +21,7 @@ class Move:
     options: tuple[str, ...]  # with which `verify` reads the whole dump, if there are any
     positions: NDArray[np.intp] = field(repr=False)  # flat, in the dump
     sources: NDArray[np.intp] | None = field(repr=False)  # flat, in the golden; None for a fill
+    _reach: NDArray[np.intp] | None = field(default=None, repr=False)  # if scattered: every source
 
     @property
     def count(self) -> int:

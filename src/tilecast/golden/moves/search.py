@@ -15,6 +15,7 @@ from tilecast.golden.moves.scene import Bits, Indices, Pool, Scene, hash_windows
 from tilecast.golden.moves.wording import describe, describe_rest
 from tilecast.placement.shapes import Shape
 
+MOST_ELEMENTS = 1 << 24
 _SAMPLE = 512  # elements on which every map is tried
 _ANCHORS = 2048
 _MOST_TRIALS = 4  # maps that are tried on all elements, for each move
@@ -53,7 +54,7 @@ def find_moves(
     )
 
 
-def _spread(at: Indices, count: int) -> Indices:
+def spread(at: Indices, count: int) -> Indices:
     """Drawn, since even steps could fall in with the rows."""
     if at.size <= count:
         return at
@@ -92,9 +93,9 @@ class _Search:
 
     def _candidates(self, at: Indices) -> tuple[list[_Candidate], list[_Candidate]]:
         """Those that do best on a sample, and shifts of regions so small that it may miss them."""
-        scene, sample = self._scene, _spread(at, _SAMPLE)
+        scene, sample = self._scene, spread(at, _SAMPLE)
         held, most = scene.dump[sample], scene.error_bits(sample)
-        starts = np.union1d(at[:_ANCHORS], _spread(at, _ANCHORS))
+        starts = np.union1d(at[:_ANCHORS], spread(at, _ANCHORS))
         if self._length > 1:  # a run of one code is found everywhere
             last = scene.dump.take(starts + self._length - 1, mode="clip")
             second = scene.dump.take(starts + 1, mode="clip")

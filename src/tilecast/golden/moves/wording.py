@@ -34,7 +34,9 @@ def describe(scene: Scene, proof: Proof) -> Move:
     example += f"golden{_index(sources[0], scene.columns)}"
     is_readable = proof.gives_all and not (pool.swap or pool.byte_offset or proof.misses)
     options = proof.map.options if is_readable and scene.valid is None else ()
-    return Move(name, text, where, example, options, positions, sources)
+    is_plain = not (proof.regions or pool.swap or pool.byte_offset) and pool.origins is None
+    reach = proof.map.source(np.arange(scene.dump.size)) if is_plain else None
+    return Move(name, text, where, example, options, positions, sources, reach)
 
 
 def _index(position: int, columns: int) -> str:
