@@ -36,7 +36,7 @@ check: $(VENV)/.test
 bench: $(VENV)/.consumers
 	$(BIN)/python -m bench $(SUITES)
 
-exhaustive: $(VENV)/.package
+exhaustive: $(VENV)/.test
 	$(BIN)/python -m proof
 
 installs: $(VENV)/.test $(VENV)-oldest/bin/python
