@@ -23,7 +23,7 @@ def sweeps(size: int = 1 << 11) -> dict[str, partial]:
         f"route sum {source} in {accumulator} {mode}": partial(
             _sum, source, accumulator, mode, size
         )
-        for (source, held), mode in itertools.product(_TYPES, MODES)
+        for (source, accumulator), mode in itertools.product(_TYPES, MODES)
     }
 
 
