@@ -101,6 +101,17 @@ def added(name):
     return "fp16", terms.sum(0, float), lambda: name(terms)
 
 
+def enclosed(x, fmt):
+    """The lower ends lie just below the terms, so none is a tie."""
+    return tc.matmul_enclosure(f32([[1]]), x[None], format=fmt).lower[0]
+
+
+def weights(x):
+    """Each row adds its two terms."""
+    rows = np.pad(x.T, [(0, 0), (0, 30)])
+    return ascend.weight_quant_matmul(rows, np.ones((32, 1), np.int8), f16([1]))[:, 0]
+
+
 def fake_quantize(**options):
     torch = pytest.importorskip("torch")
     return tc.torch.fake_quantize(torch.tensor(f32(FP16)), "fp16", **options)
@@ -135,6 +146,8 @@ PROBES = {
     "divide": quotients(tc.divide),
     "round": ("fp16", SUMS, lambda: tc.round(SUMS)),
     "sum": added(lambda x: tc.sum(x, 0)),
+    "matmul": added(lambda x: tc.matmul(f16([1, 1]), x, format="fp16")),
+    "matmul_enclosure": direct(enclosed, "fp16", FP16 - 0.01),
     "sqrt": function(tc.sqrt, np.sqrt, np.inf),
     "rsqrt": function(tc.rsqrt, lambda x: x**-0.5, 0),
     "reciprocal": function(tc.reciprocal, np.reciprocal, 0),
@@ -175,6 +188,10 @@ PROBES = {
     "ascend.cast: to HiF8": direct(ascend.cast, "hif8", HIF8),
     "ascend.cast: from FP64 to an integer": direct(ascend.cast, "s32", near(2, 1, 3e9), np.float64),
     "ascend.cast: all else": direct(ascend.cast, "s8", S8, f16),
+    "ascend.tcvt: FP32 to S16, and five more pairs": direct(ascend.tcvt, "s16", near(2, 1, 4e4)),
+    "ascend.tcvt: all else": direct(ascend.tcvt, "s32", near(2, 1, 3e9)),
+    "ascend.fixpipe: FP16": direct(ascend.fixpipe, "fp16", FP16),
+    "ascend.weight_quant_matmul: FP16": added(weights),
     "ascend.div: FP16": quotients(lambda x, y, **options: ascend.div(x, y, ftz=False, **options)),
     "ascend.quant: to HiF8": ("hif8", HIF8, lambda: ascend.quant(f32(HIF8), 1, format="hif8")),
     "ascend.quant: all else": ("s8", S8, lambda: ascend.quant(f32(S8), 1)),
@@ -205,7 +222,7 @@ def test_a_row_is_what_the_function_does(name, case, rounding, saturates, monkey
         for mode in tc.Rounding
     }
     fitting = list(results) if rounding == "exact" else [rounding.split()[-1]]
-    if name.endswith(("sqrt", "reciprocal", "exp", "log")):
+    if name.endswith(("sqrt", "reciprocal", "exp", "log", "enclosure")):
         fitting += ["RNA", "RHB"]
     assert {mode for mode in results if results[mode] == values} == set(fitting)
     assert ((name, "rounding") in keywords()) != rounding.startswith(("only", "exact"))

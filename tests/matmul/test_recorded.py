@@ -2,33 +2,11 @@
 
 import numpy as np
 import pytest
-from support.shared import VECTORS
+from support.recordings import SETS, recorded
 
 import tilecast as tc
 
-CHIPS = {
-    "V100": ["fp16"],
-    "A100": ["fp16", "bf16", "tf32"],
-    **{chip: ["fp16", "bf16", "tf32", "e4m3", "e5m2"] for chip in ("Ada", "H100", "B200")},
-}
-SETS = [
-    (chip, name, result)
-    for chip, names in CHIPS.items()
-    for name in names
-    for result in (["fp32"] if name in ("bf16", "tf32") else ["fp32", "fp16"])
-]
 each_set = pytest.mark.parametrize("chip, name, result", SETS)
-
-
-def recorded(chip, name, result):
-    path = VECTORS / "tensor-cores" / f"{chip}_{name}.npz"
-    if not path.is_file():
-        pytest.skip(f"the recorded results are not in {path.parent}")
-    with np.load(path) as data:
-        a, b = tc.from_codes(data["a"][:, None], name), tc.from_codes(data["b"][..., None], name)
-        without_c = chip == "H100" and name in ("e4m3", "e5m2") and result == "fp32"
-        c = None if without_c else tc.from_codes(data["c"][:, None, None], "fp32")
-        return a, b, c, tc.from_codes(data[f"d_{result}"][:, None, None], result)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """The fixpipe: what TSTORE, TMOV and Ascend C's Fixpipe make of an accumulator."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +19,24 @@ from tilecast.ops.creation import Values
 from tilecast.ops.operands import as_words, first_wrong
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import SATURATE, Parameter, switch
-from tilecast.plans.ascend.fixpipe import resolve_fixpipe
+from tilecast.plans.ascend.fixpipe import Fixpipe, resolve_fixpipe
 
+
+def _checked_words(given: Values, plan: Fixpipe) -> Codes | int:
+    if not plan.has_words:
+        return 0
+    words = as_words(given, "words")
+    if plan.destination != S16:
+        _refuse_undefined_scales(words)
+    return words
+
+
+_HAS_WORDS = switch("has_words", False, "Apply the words.", "with words", "without words")
 FIXPIPE = Operation(
     "fixpipe",
     ("acc",),
     (
-        switch("has_words", False, "Apply the words.", "with words", "without words"),
+        replace(_HAS_WORDS, implied_by="words"),
         switch("relu", False, "Negative accumulators count as zero.", "with ReLU", "without ReLU"),
         replace(SATURATE, default=True),
         DEVICE,
@@ -33,7 +45,7 @@ FIXPIPE = Operation(
     fixpipe_kernel,
     "tilecast.exact.ascend:fixpipe",
     takes_format=True,
-    parameters=(Parameter("words", 0, lambda _: U64, lambda words, _: words),),
+    parameters=(Parameter("words", math.nan, lambda _: U64, _checked_words),),
 )
 
 
@@ -63,10 +75,8 @@ def fixpipe(
     array = cast_operand(acc)
     saturate = get_switch(saturate, "saturate") or array.format == S32
     options = words is not None, relu, saturate, device
-    plan = FIXPIPE.prepare(array.format, format, *options).plan
+    FIXPIPE.prepare(array.format, format, *options)  # a refused type is told before a shape
     row = 0 if words is None else _row_of_words(words, array.shape[-1] if array.ndim else 1)
-    if not isinstance(row, int) and plan.destination != S16:
-        _refuse_undefined_scales(row)
     return FIXPIPE([array], format, options, (row,), element_flags, out)
 
 

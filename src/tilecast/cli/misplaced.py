@@ -60,7 +60,7 @@ def or_misplaced(command: Command) -> Command:
 
 
 def _locate(files: list[str], golden: str, options: dict[str, Any]) -> None:
-    from tilecast.golden.moves.api import locate_sides
+    from tilecast.golden.locating import locate_sides
     from tilecast.golden.verifying.distinct import sides
 
     types = {options.pop(key) for key in _TYPES if key in options}

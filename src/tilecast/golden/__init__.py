@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tilecast.golden.explaining.result import Explanation
     from tilecast.golden.generating.api import generate
     from tilecast.golden.generating.case import Case
-    from tilecast.golden.moves.api import locate
+    from tilecast.golden.locating import locate
     from tilecast.golden.moves.result import Move, Whereabouts
     from tilecast.golden.verifying.api import verify
     from tilecast.golden.verifying.result import Comparison, Mismatch
@@ -45,7 +45,7 @@ _MODULE_OF = {
     "Whereabouts": "moves.result",
     "explain": "explaining.api",
     "generate": "generating.api",
-    "locate": "moves.api",
+    "locate": "locating",
     "verify": "verifying.api",
     "verify_tree": "verifying.tree",
 }

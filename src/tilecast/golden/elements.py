@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast.array import Array
-from tilecast.formats import Codes, FloatFormat, Format
+from tilecast.formats import BinaryFormat, Codes, FloatFormat, Format
+from tilecast.formats.catalog import U64
 from tilecast.io.literals import parse_item
 
 Mask = NDArray[np.bool_]
@@ -75,6 +76,16 @@ def distance(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.uint64]:
     return np.asarray(high.view(np.uint64) - low.view(np.uint64))
 
 
+def largest_along_rows(rows: Array) -> Array:
+    """In magnitude, with a NaN above all."""
+    codes, fmt = rows.codes, rows.format
+    if isinstance(fmt, BinaryFormat) and fmt.descriptor.has_signed_zero:
+        sizes = codes & ((1 << fmt.sign_bit) - 1)
+    else:
+        sizes = np.where(is_nan(codes, fmt), np.inf, np.abs(place(codes, fmt).ordinal * 1.0))
+    return Array(np.take_along_axis(codes, sizes.argmax(-1)[..., None], -1)[..., 0], fmt)
+
+
 def spell(code: int, fmt: Format) -> str:
     """The value, with enough digits to tell it from its neighbours."""
     if not fmt.is_valid(code):
@@ -129,7 +140,9 @@ def differs(output: Array, second: Codes) -> Mask:
 
 
 def shortest_decimal(value: Array) -> str:
-    """The fewest digits that give one FP32 or whole value back."""
+    """The fewest digits that give one FP32 or whole value back. A 64-bit word is in hex."""
+    if value.format == U64:
+        return hex(int(value.codes))
     if value.format.is_integer:
         return str(value.item())
     spellings = (f"{value.item():.{digits}g}" for digits in range(1, 10))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from tilecast.array import Array
 from tilecast.control import Rounding
 from tilecast.errors import Error
 from tilecast.formats import Codes, Format
-from tilecast.golden.elements import Mask, shortest_decimal
+from tilecast.golden.elements import Mask, largest_along_rows, shortest_decimal
 from tilecast.golden.memo import remembered
 from tilecast.ops.operation import Operation, Plan
 from tilecast.ops.options import Option
@@ -49,7 +52,8 @@ class Casebook:
 
     @property
     def general_options(self) -> tuple[Option, ...]:
-        return (*self.operation.options, *(variant.option for variant in self.variants))
+        stated = (option for option in self.operation.options if not option.implied_by)
+        return (*stated, *(variant.option for variant in self.variants))
 
     @property
     def options(self) -> tuple[Option, ...]:
@@ -59,19 +63,28 @@ class Casebook:
 
     @property
     def setting_names(self) -> list[str]:
-        return [x.name for x in self.options] + [x.name for x in self.operation.parameters]
+        names = [x.name for x in self.options] + [x.name for x in self.operation.parameters]
+        return names + ["axis"] * self.reduces
+
+    @property
+    def reduces(self) -> bool:
+        return self.operation.kernel is None
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Every array is 0-d, or has the shape of the first input."""
+    """Every array but `terms` is 0-d, or has the shape of the first input.
+
+    An element of a reduction has a row of terms, and the largest of them stands as its input.
+    """
 
     book: Casebook
     inputs: tuple[Array, ...]
     destination: Format
     settings: Mapping[str, Any]  # each option, parsed, and each parameter, as an Array
     quirks: tuple[Cause, ...] = ()  # the outermost first
-    places: Codes | None = None  # each element's flat index, if parameters differ by channel
+    places: Codes | None = None  # each element's flat index, for channels and for `terms`
+    terms: Array | None = None
 
     def __getitem__(self, setting: str) -> Any:
         return self.settings[setting]
@@ -104,9 +117,34 @@ class Job:
     def but(self, x: Array | None = None, destination: Format | None = None, **new: Any) -> Job:
         inputs = self.inputs if x is None else (x, *self.inputs[1:])
         settings = {**self.settings, **new}
-        return Job(
-            self.book, inputs, destination or self.destination, settings, self.quirks, self.places
-        )
+        fmt = destination or self.destination
+        return Job(self.book, inputs, fmt, settings, self.quirks, self.places, self.terms)
+
+    @property
+    def rows(self) -> Array:
+        """The terms of each element, along a last axis."""
+        assert self.terms is not None
+        return Array(self.terms.codes[self.places], self.terms.format)
+
+    @property
+    def length(self) -> int:
+        """How many terms an element has."""
+        return 1 if self.terms is None else self.terms.shape[-1]
+
+    def with_terms(self, rows: Array) -> Job:
+        *shape, length = rows.shape
+        places = np.arange(math.prod(shape)).reshape(shape)
+        return replace(self, terms=rows.reshape(places.size, length), places=places)
+
+    def reducing(self, rows: Array) -> Job:
+        return replace(self.with_terms(rows), inputs=(largest_along_rows(rows),))
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The settings, less those that a command has no way to give, or no need to."""
+        implied = {x.name: x.implied_by for x in self.operation.options if x.implied_by}
+        absent = {*implied, *(name for switch, name in implied.items() if not self[switch])}
+        return {name: value for name, value in self.settings.items() if name not in absent}
 
     def with_inputs(self, change: Callable[[Array], Array]) -> Job:
         return replace(self, inputs=tuple(map(change, self.inputs)))
@@ -158,7 +196,7 @@ class Job:
             words.insert(0, str(self.settings.get("rounding", self.book.name)))
         for name, value in self.parameters.items():
             shown = "by channel" if value.ndim else shortest_decimal(value)
-            words.append(f"{name.replace('_', ' ')} {shown}")
+            words += [f"{name.replace('_', ' ')} {shown}"] * (name in self.stated)
         first, *others = *words, *(cause.name for cause in self.quirks)
         return f"{first} ({', '.join(others)})" if others else first
 
@@ -172,7 +210,8 @@ def run(job: Job) -> Array:
     # A cause may go through types that the device's instruction lacks, and so by other means.
     operation = job.operation if job.is_offered() else job.book.operation
     options = tuple(job[option.name] for option in operation.options)
-    return _compute(operation, job.destination, options, *job.inputs, *job.parameters.values())
+    inputs = job.inputs if job.terms is None else (job.rows,)
+    return _compute(operation, job.destination, options, *inputs, *job.parameters.values())
 
 
 @remembered

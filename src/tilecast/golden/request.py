@@ -7,19 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from tilecast._support.arguments import alternatives, get_switch, get_whole_number
+from tilecast._support.arguments import alternatives, get_switch, get_whole_number, plain_name
 from tilecast.array import Array
 from tilecast.ascend.records import refuse_idle_options
 from tilecast.control import ASCEND, SpecialRounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format, FormatLike, get_format
+from tilecast.formats.blocks import find_block_format
 from tilecast.golden.job import Casebook, Job
 from tilecast.golden.operations.casebooks import CASEBOOKS, get_casebook
 from tilecast.golden.operations.channels import with_channel_causes
 from tilecast.golden.operations.quirks import with_quirks
+from tilecast.golden.summing import sum_job, summed_axis, summed_shape
 from tilecast.io.channels import Channels
+from tilecast.ops.matmul.api import MATMUL
 from tilecast.ops.operation import Operation
 from tilecast.placement.shapes import Shape
+
+# The two operands of a product seldom lie alike: B is often stored by columns.
+PLACEMENTS = tuple(f"{x}_{y}" for x in ("b", "scale", "b_scale") for y in ("layout", "fractal"))
+GENERATING_PRODUCTS = ("probe", "start", "kept_bits")
+PRODUCT_SETTINGS = (*(x.name for x in MATMUL.options), *PLACEMENTS, *GENERATING_PRODUCTS)
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,16 @@ class Request:
         given = {name: value for name, value in settings.items() if value is not None}
         return cls(operation, format, given, (quirks,) if isinstance(quirks, str) else (*quirks,))
 
+    @property
+    def is_product(self) -> bool:
+        """Its operands differ in shape and type and may have scales, so `products/` serves it."""
+        return isinstance(self.operation, str) and plain_name(self.operation) == MATMUL.name
+
+    @property
+    def takes_axis(self) -> bool:
+        """As an option of its own, and not to place parameters per channel."""
+        return bool(self.is_product or find_block_format(self.format) or self.casebook().reduces)
+
     def casebook(self, inputs: int | None = None) -> Casebook:
         """Of the operation that is named, or else of the first to take these inputs and options."""
         # To say that a switch is off asks nothing of an operation that lacks it.
@@ -50,6 +68,7 @@ class Request:
         operation = book.name
         for name in (name for name in asked if name not in book.setting_names):
             owners = [key for key, other in CASEBOOKS.items() if name in other.setting_names]
+            owners += [MATMUL.name] * (name in PRODUCT_SETTINGS)
             if not owners:
                 raise ArgumentError(
                     f"{name} is no option of {operation}; block options need a block format"
@@ -63,12 +82,17 @@ class Request:
     def job(self, inputs: Sequence[Array], physical: Shape) -> Job:
         """`inputs` hold the valid region; parameters may also be those of the physical shape."""
         book, x = self.casebook(len(inputs)), inputs[0]
+        if book.reduces:
+            return with_quirks(sum_job(book, self.settings, self.format, x), self.quirks)
         operation = self._record(book)
         if operation.takes_format and self.format is None:
             raise ArgumentError(f"{book.name} needs the type of its result (format, or --to)")
         settings = {
             option.name: option.parse(self.settings.get(option.name, option.default))
             for option in (*book.general_options, *operation.options)
+        }
+        settings |= {
+            x.name: x.implied_by in self.settings for x in operation.options if x.implied_by
         }
         if settings.get("rounding") is SpecialRounding.STOCHASTIC:
             raise ArgumentError("stochastic rounding has no one golden; use another mode")
@@ -106,6 +130,14 @@ class Request:
             settings[parameter.name] = Array(_in_region(codes, x.shape, physical, role), fmt)
         job = with_channel_causes(Job(book, operands, plan.destination, settings), stored)
         return with_quirks(job, self.quirks)
+
+    def summed_axis(self, shape: Shape) -> int | None:
+        book = self.casebook()
+        return summed_axis(book, self.settings, shape) if book.reduces else None
+
+    def result_shape(self, shape: Shape) -> Shape:
+        axis = self.summed_axis(shape)
+        return shape if axis is None else summed_shape(shape, axis)
 
     def _record(self, book: Casebook) -> Operation:
         """The general record or the device's, which must have each option that was given."""

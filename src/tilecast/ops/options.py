@@ -22,6 +22,7 @@ class Option:
     help: str
     metavar: str | None = None  # None for a switch
     describe: Callable[[Any], str] = str  # a parsed value, in a word or two
+    implied_by: str | None = None  # for a switch that only says whether this parameter was given
 
 
 @dataclass(frozen=True)

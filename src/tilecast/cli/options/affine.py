@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -11,7 +11,7 @@ from tilecast.cli.options.files import print_summary, stream_files
 from tilecast.cli.options.groups import Group
 from tilecast.cli.options.numeric import AxisOption
 from tilecast.errors import ArgumentError, naming
-from tilecast.formats.catalog import FP32
+from tilecast.formats.catalog import FP32, U64
 from tilecast.io.channels import Channels
 from tilecast.io.literals import parse_item
 from tilecast.io.options import WriteOptions
@@ -20,6 +20,9 @@ from tilecast.io.writing import refuse_overwriting
 from tilecast.ops.creation import from_codes
 from tilecast.ops.operation import Operation
 from tilecast.ops.quantize import multiplier_codes
+
+if TYPE_CHECKING:
+    from tilecast.golden.request import Request
 
 InputArgument = Annotated[
     str, typer.Argument(metavar="INPUT", help="A raw, npy, safetensors or text file.")
@@ -45,35 +48,58 @@ class Affine(NamedTuple):
     def files(self) -> list[str]:
         return [given.path for given in self.parameters.values() if isinstance(given, Channels)]
 
+    def axis_of(self, request: "Request") -> dict[str, int]:
+        """The setting, if the request has an axis of its own."""
+        if self.axis is not None and request.takes_axis:
+            return {"axis": self.axis}
+        self.refuse_idle_axis("a block format, a sum, ")
+        return {}
+
     def refuse_idle_axis(self, also: str = "") -> None:
         if self.axis is not None and not self.files:
             raise ArgumentError(f"--axis needs {also}--multiplier-file or --zero-point-file")
 
 
+_WORDS = {"words": (str, "WORD", "The fixpipe's 64-bit word, such as 0x40003f800000.")}
+
+
 class _AffineGroup(Group):
+    def __init__(self, numbers: Mapping[str, tuple[type, str, str]]) -> None:
+        self._numbers = numbers
+
     def options(self, kind: Any) -> dict[str, Any]:
         options: dict[str, Any] = {}
-        for name, (type_, metavar, help) in _NUMBERS.items():
-            flag, each = _flag(name), f"One {name.replace('_', ' ')} for each channel."
+        for name, (type_, metavar, help) in self._numbers.items():
+            flag, each = (
+                _flag(name),
+                f"One {name.replace('_', ' ').removesuffix('s')} for each channel.",
+            )
             options[name] = Annotated[type_ | None, typer.Option(flag, metavar=metavar, help=help)]
             in_file = typer.Option(f"{flag}-file", metavar="FILE", help=each)
             options[f"{name}_file"] = Annotated[str | None, in_file]
         return options | {"axis": AxisOption}
 
     def collect(self, kind: Any, given: dict[str, Any]) -> Affine:
-        parameters = {name: given[name] for name in _NUMBERS if given[name] is not None}
+        parameters = {name: given[name] for name in self._numbers if given[name] is not None}
         for name, text in parameters.items():
             with naming(f"{_flag(name)} {text[:40]!r}"):
-                is_whole = name == "zero_point" and re.fullmatch(r"[+-]?\d{1,9}", text)
-                parameters[name] = int(text) if is_whole else _fp32(text)
-        for name in (name for name in _NUMBERS if given[f"{name}_file"] is not None):
+                parameters[name] = _number(name, text)
+        for name in (name for name in self._numbers if given[f"{name}_file"] is not None):
             if name in parameters:
                 raise ArgumentError(f"give {_flag(name)} or {_flag(name)}-file, not both")
             parameters[name] = Channels(given[f"{name}_file"], given["axis"])
         return Affine(parameters, given["axis"])
 
 
-AffineOptions = Annotated[Affine, _AffineGroup()]
+AffineOptions = Annotated[Affine, _AffineGroup(_NUMBERS)]
+ParameterOptions = Annotated[Affine, _AffineGroup(_NUMBERS | _WORDS)]  # of any operation
+
+
+def _number(name: str, text: str) -> Array | int:
+    if name in _WORDS:
+        return from_codes(parse_item(text, U64), U64)
+    is_whole = name == "zero_point" and re.fullmatch(r"[+-]?\d{1,9}", text)
+    return int(text) if is_whole else _fp32(text)
 
 
 def _fp32(text: str) -> Array:

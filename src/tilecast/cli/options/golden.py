@@ -9,13 +9,16 @@ from tilecast.cli.options.groups import Group
 from tilecast.cli.options.numeric import declare
 from tilecast.errors import ArgumentError
 from tilecast.golden.operations.casebooks import CASEBOOKS
+from tilecast.ops.matmul.api import MATMUL
+
+_OPTIONS_OF = {name: x.options for name, x in CASEBOOKS.items()} | {MATMUL.name: MATMUL.options}
 
 
 class _OfEveryOperation(Group):
     def options(self, kind: Any) -> dict[str, Any]:
         options: dict[str, Any] = {}
-        for option in (option for book in CASEBOOKS.values() for option in book.options):
-            owners = [name for name, book in CASEBOOKS.items() if option.name in book.setting_names]
+        for option in (option for each in _OPTIONS_OF.values() for option in each):
+            owners = [x for x, each in _OPTIONS_OF.items() if option.name in (y.name for y in each)]
             note = f"For {alternatives(owners)}." if len(owners) < 4 else ""
             type_ = str if option.metavar else bool
             options.setdefault(option.name, Annotated[type_ | None, declare(option, note)])
@@ -35,7 +38,7 @@ OperationOption = Annotated[
     typer.Option(
         "--op",
         metavar="NAME",
-        help=f"{alternatives(CASEBOOKS)}. By default the first that has the given options.",
+        help=f"{alternatives(_OPTIONS_OF)}. By default the first that has the given options.",
     ),
 ]
 QuirkOption = Annotated[

@@ -10,6 +10,7 @@ from tilecast._support.escaping import printable
 from tilecast.array import Array
 from tilecast.control import Profile, Rounding, SpecialRounding
 from tilecast.formats import Format
+from tilecast.formats.blocks import BlockFormat
 from tilecast.golden.elements import shortest_decimal
 from tilecast.golden.job import Job
 from tilecast.io.channels import Channels
@@ -38,7 +39,7 @@ def changed_options(before: Job, after: Job, storage: Settings) -> tuple[str, ..
     }
     quirks = [cause.name for cause in after.quirks if cause not in before.quirks]
     settings = {name: value for name, value in new.items() if name in changed}
-    return tuple(_words({**settings, "quirk": quirks, **storage}))
+    return tuple(option_words({**settings, "quirk": quirks, **storage}))
 
 
 def reproducing_command(job: Job, origin: Origin, storage: Settings, pad: int) -> str:
@@ -51,13 +52,20 @@ def reproducing_command(job: Job, origin: Origin, storage: Settings, pad: int) -
         files.pop("out_fractal", None)
     paths = ["./" * path.startswith("-") + path for path in origin.paths]
     if job.quirks or pad or job.book.command is None:
-        start = ["generate", _unused_name("reproduced", paths), *_words({"input": paths})]
+        start = ["generate", _unused_name("reproduced", paths), *option_words({"input": paths})]
         start += ["--op", job.book.name] * (job.book.name not in ("convert", "divide"))
         settings["quirk"] = [cause.name for cause in job.quirks]
         files |= {"pad": job.destination.hex(pad)} if pad else {}
     else:
         start = [job.book.command, *paths, _unused_name("reproduced.bin", paths)]
-    return join(["tilecast", *start, *_words(settings), *_words(files)])
+    return join(["tilecast", *start, *option_words(settings), *option_words(files)])
+
+
+def generating_command(paths: list[str], settings: Settings) -> str:
+    """For what is no `Job`."""
+    paths = ["./" * path.startswith("-") + path for path in paths]
+    words = option_words({"input": paths, **settings})
+    return join(["tilecast", "generate", _unused_name("reproduced", paths), *words])
 
 
 def join(words: Iterable[str]) -> str:
@@ -87,14 +95,14 @@ def _settings(job: Job) -> dict[str, object]:
     formats = {"from": job.source, "to": job.destination}
     if not job.book.operation.takes_format:
         del formats["to"]
-    return formats | {name: x for name, x in job.settings.items() if not getattr(x, "ndim", 0)}
+    return formats | {name: x for name, x in job.stated.items() if not getattr(x, "ndim", 0)}
 
 
 def _is_default(parameter: Array, default: float) -> bool:
     return not parameter.ndim and parameter.item() == default
 
 
-def _words(settings: Settings) -> Iterator[str]:
+def option_words(settings: Settings) -> Iterator[str]:
     for name, value in settings.items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):
@@ -108,7 +116,7 @@ def _words(settings: Settings) -> Iterator[str]:
 
 def _text(value: object) -> str:
     match value:
-        case Format() | Profile() | Rounding() | SpecialRounding() | Layout():
+        case BlockFormat() | Format() | Profile() | Rounding() | SpecialRounding() | Layout():
             return value.name.lower()
         case Array():
             return shortest_decimal(value)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilecast.errors import FileError
-from tilecast.golden.elements import code_and_value, differs
+from tilecast.golden.elements import differs
 from tilecast.golden.explaining.bounds import within_bound
 from tilecast.golden.explaining.findings import NAN_BITS, Describer, Finding
 from tilecast.golden.explaining.misplaced import misplacement
@@ -14,14 +14,12 @@ from tilecast.golden.explaining.placements import (
     unlikely_storages,
 )
 from tilecast.golden.explaining.regional import find_rules
-from tilecast.golden.explaining.result import Example, Explanation, Residue
+from tilecast.golden.explaining.result import Explanation, Residue, examples_of
 from tilecast.golden.explaining.search import Candidate, Search, applied
 from tilecast.golden.explaining.traits import shared_traits
 from tilecast.golden.job import Job, run
 from tilecast.golden.operations.trials import edge_trial, showable_causes, unseen_causes
 from tilecast.placement.shapes import spell_shape
-
-EXAMPLES = 5
 
 
 class Diagnosis:
@@ -73,7 +71,7 @@ class Diagnosis:
                 causes, nearest = [_as_cause(allowed, nearest)], None
             elif nearest:
                 wrong = search.wrong(best, to_the_bit=True)
-                remaining = self._residue(best, wrong, with_places=True)
+                remaining = self.residue(best, wrong, with_places=True)
             if not causes:
                 notes += self._misplacement(best)
         elif not matches and given.fits and (allowed := self._allowed(Candidate((), given))):
@@ -116,21 +114,14 @@ class Diagnosis:
         wrong = np.flatnonzero(self.search.output(()).codes != self.given.read())
         if found and found[0].storage.causes:  # single elements say nothing about a layout
             return Residue(wrong.size, (), ())
-        return self._residue(Candidate((), self.given), wrong, with_places=not found)
+        return self.residue(Candidate((), self.given), wrong, with_places=not found)
 
-    def _residue(self, candidate: Candidate, wrong: Indices, with_places: bool) -> Residue:
+    def residue(self, candidate: Candidate, wrong: Indices, with_places: bool) -> Residue:
         job, storage = applied(self.job, candidate.numeric), candidate.storage
-        expected, dump = self.search.output(candidate.numeric).codes, storage.read()
-        examples = tuple(
-            Example(
-                tuple(map(int, np.unravel_index(at, storage.region))),
-                tuple(code_and_value(int(x.codes[at]), x.format) for x in job.inputs),
-                code_and_value(int(expected[at]), job.destination),
-                code_and_value(int(dump[at]), job.destination),
-            )
-            for at in wrong[:EXAMPLES]
-        )
-        traits = shared_traits(job, expected, dump, wrong, storage.region if with_places else None)
+        expected, dump = self.search.output(candidate.numeric), storage.read()
+        examples = examples_of(wrong, storage.region, job.inputs, expected, dump)
+        shape = storage.region if with_places else None
+        traits = shared_traits(job, expected.codes, dump, wrong, shape)
         return Residue(wrong.size, traits, examples)
 
     def _blind_spots(self, found: list[Candidate], notes: list[str]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """From a candidate to what the user reads and pastes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,17 @@ class Finding:
         return " + ".join(map(label, self.names))
 
 
+class Account(NamedTuple):
+    """A finding before it is spelled as options."""
+
+    named: list[tuple[str, str]]  # the name and the text of each departure
+    job: Job
+    stored: dict[str, object]
+    pad: int
+    caveats: tuple[str, ...]
+    rules: tuple[str, ...]
+
+
 def label(name: str) -> str:
     return name.upper() if name in _MODES else name
 
@@ -44,6 +56,17 @@ class Describer:
     origin: Origin | None
 
     def finding(self, candidate: Candidate, outcome: Outcome, is_whole: bool) -> Finding:
+        named, job, stored, pad, caveats, rules = self.account(candidate, outcome, is_whole)
+        return Finding(
+            names=tuple(name for name, _ in named),
+            text="; ".join(text for _, text in named),
+            options=changed_options(self.job, job, stored),
+            command=reproducing_command(job, self.origin, stored, pad) if self.origin else None,
+            caveats=caveats,
+            rules=rules,
+        )
+
+    def account(self, candidate: Candidate, outcome: Outcome, is_whole: bool) -> Account:
         """If the candidate matches as a whole, NaN codes and padding are settled too."""
         storage, numeric = candidate.storage, candidate.numeric
         job, pad, caveats = applied(self.job, numeric), self.pad, []
@@ -79,14 +102,8 @@ class Describer:
         stored = dict(storage.changes) | (
             {"pad": job.destination.hex(pad)} if pad != self.pad else {}
         )
-        return Finding(
-            names=tuple(name for name, _ in named),
-            text="; ".join(text for _, text in named),
-            options=changed_options(self.job, job, stored),
-            command=reproducing_command(job, self.origin, stored, pad) if self.origin else None,
-            caveats=tuple(caveats),
-            rules=tuple(text + reach.get(name, "") for name, text in named) if rules else (),
-        )
+        lines = tuple(text + reach.get(name, "") for name, text in named) if rules else ()
+        return Account(named, job, stored, pad, tuple(caveats), lines)
 
     def _nan_rules(
         self, job: Job, candidate: Candidate, outcome: Outcome, may_fit: bool

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
+from tilecast.formats.catalog import E8M0
 from tilecast.formats.dtypes import without_sign_extension
 from tilecast.formats.storage import unpack_nibbles
 from tilecast.golden.elements import Mask
@@ -32,6 +33,7 @@ _LAYOUTS = {
     Layout.ZZ: "the output is in the ZZ layout",
     Layout.NZT: "the output is in the NZ layout of its transpose (NZT)",
 }
+_SCALE_LAYOUTS = {Layout.ZZ: (16, 2), Layout.NN: (2, 16)}
 _PACKINGS = {
     "flat": "nibbles are packed across the ends of rows",
     "rows": "each row is padded to a whole byte",
@@ -192,6 +194,11 @@ def _layouts(given: Storage) -> Iterator[Storage]:
             yield given.but(name, text, layout=layout, fractal=restored)
         if layout is Layout.NZ and usual != (16, 16) and (layout, (16, 16)) != (present, sides):
             yield given.but(f"{name}-16", f"{text}, 16 wide", layout=layout, fractal=(16,))
+    # A matrix unit takes the MX scales of its left operand as ZZ, and of its right one as NN.
+    for layout, pair in _SCALE_LAYOUTS.items() if given.dump.format == E8M0 else ():
+        if (layout, pair) != (present, sides):
+            text = f"the output is in the {layout} layout, with fractals of {spell_shape(pair)}"
+            yield given.but(f"layout-{layout.lower()}-pairs", text, layout=layout, fractal=pair)
 
 
 def _strides(given: Storage) -> Iterator[Storage]:

@@ -1,14 +1,21 @@
 """The result of `explain`, and its report."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tilecast.golden.elements import counted, spell_index, table
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.formats import Codes
+from tilecast.golden.elements import code_and_value, counted, spell_index, table
 from tilecast.golden.explaining.command_line import join
 from tilecast.golden.explaining.findings import Finding, label
 from tilecast.golden.explaining.traits import TIES
+from tilecast.placement.shapes import Shape
 
 _THIN_EVIDENCE = 3
+_EXAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,27 @@ class Residue(NamedTuple):
     count: int  # type: ignore[assignment]
     traits: tuple[str, ...]
     examples: tuple[Example, ...]
+    noun: str = "element"
+    roles: tuple[str, ...] | None = None  # of the examples' inputs, if not the operation's
+
+
+def examples_of(
+    wrong: Codes, shape: Shape, inputs: Sequence[Array], expected: Array, dump: Codes
+) -> tuple[Example, ...]:
+    """`wrong` has flat indices."""
+    return tuple(
+        Example(
+            tuple(map(int, np.unravel_index(at, shape))),
+            tuple(code_and_value(int(x.codes.flat[at]), x.format) for x in inputs),
+            *(code_and_value(int(x.flat[at]), expected.format) for x in (expected.codes, dump)),
+        )
+        for at in wrong[:_EXAMPLES]
+    )
+
+
+def plain_residue(expected: Array, dump: Codes, inputs: Sequence[Array] = ()) -> Residue:
+    wrong = np.flatnonzero(expected.codes.ravel() != dump.ravel())
+    return Residue(wrong.size, (), examples_of(wrong, expected.shape, inputs, expected, dump))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +71,8 @@ class Explanation:
     _remaining: Residue | None
     _notes: tuple[str, ...]
     _roles: tuple[str, ...]
+    # For each further part of a block format: how many values differ, and how many it has.
+    _parts: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
     @property
     def different(self) -> int | None:
@@ -75,7 +105,7 @@ class Explanation:
         residue = self._residue
         if residue and residue.examples:
             model = "nearest" if residue is self._remaining else "expected"
-            sections.append(_example_lines(residue, self._roles, model))
+            sections.append(_example_lines(residue, residue.roles or self._roles, model))
         sections.append(list(self._notes))
         if self.blind_spots:
             sections[-1].append(
@@ -92,6 +122,7 @@ class Explanation:
             "size": self.size,
             "reference": self._reference,
             "different": self.different,
+            "different_in_parts": {name: count for name, (count, _) in self._parts.items()},
             "causes": [vars(cause) for cause in self.causes],
             "nearest": self.nearest and vars(self.nearest),
             "remaining": None if self.causes or not residue else residue.count,
@@ -105,7 +136,10 @@ class Explanation:
         elements = counted(self.size, "element")
         if self._difference is None:
             return f"The dump is not as long as {elements} in the given layout would be."
-        count, traits, _ = self._difference
+        count, traits, *_ = self._difference
+        parts = [f"{n:,} of {size:,} {_values_of(x)}" for x, (n, size) in self._parts.items() if n]
+        if parts:
+            return f"{', '.join(parts)} and {count:,} of {elements} differ from {self._reference}."
         if not count:
             what = "The dump" if self.matches else "The valid region"
             return f"{what} matches {self._reference} in every bit of its {elements}."
@@ -123,15 +157,18 @@ class Explanation:
             for number, cause in enumerate(self.causes, 1):
                 lines.append(f"{number}. {_verdict(cause)}")
                 lines += _paste_lines(cause, "   ")
-        if self.different and self.different <= _THIN_EVIDENCE:
+        in_parts = sum(count for count, _ in self._parts.values())
+        if self.different and self.different + in_parts <= _THIN_EVIDENCE:
             lines.append(f"This rests on {counted(self.different, 'element')} only.")
         return lines
 
     def _unexplained_sections(self) -> list[list[str]]:
         lines = ["No known cause reproduces the dump, alone or with others."]
-        if self.nearest is None or self._remaining is None:
+        if self.nearest is None:
             return [[*lines, f"Nothing comes clearly nearer than {self._reference} itself."]]
-        count, traits, _ = self._remaining
+        if self._remaining is None:
+            return [[*lines, f"Nearest is {self.nearest.title}: {self.nearest.text}."]]
+        count, traits, _, noun, _ = self._remaining
         if not count:
             lines = ["No known cause is proved. This fits, but on so little that it may be chance:"]
             return [[*lines, f"  - {self.nearest.text}", *_paste_lines(self.nearest)]]
@@ -140,9 +177,11 @@ class Explanation:
         else:
             lines.append(f"Nearest is {self.nearest.title}: {self.nearest.text}.")
         lines += table([("options", join(self.nearest.options))])
-        return [
-            [*lines, f"It leaves {counted(count, 'element')} wrong{_all_of_them(count, traits)}."]
-        ]
+        return [[*lines, f"It leaves {counted(count, noun)} wrong{_all_of_them(count, traits)}."]]
+
+
+def _values_of(part: str) -> str:
+    return part if part == "scales" else f"values of {part}"
 
 
 def _all_of_them(count: int, traits: tuple[str, ...]) -> str:

@@ -13,7 +13,8 @@ from tilecast.control import Profile, RoundingLike
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.blocks import find_block_format
-from tilecast.golden.generating.case import Case
+from tilecast.golden import summing
+from tilecast.golden.generating.case import Case, Frame, padded
 from tilecast.golden.job import run
 from tilecast.golden.operands import PathOrValues, load_operands
 from tilecast.golden.operations.trials import with_edges
@@ -62,6 +63,8 @@ def generate(
         block_options: axis, block_size, scale_rule and tensor_scale, as for `block_quantize`; and
             any other option of the operation, such as `nan` for maximum. With `device` ("950",
             "a2" or "a3") the golden is that of the vendor's tile library, block formats included.
+            For "matmul" the shape is (M, K, N), the source may be a block format or a pair, and
+            there are the options of `tilecast.matmul`, `probe`, `start` and `kept_bits`.
     """
     options = {"rounding": rounding, "saturate": saturate, "profile": profile, "algo": algo}
     options |= {"multiplier": multiplier, "zero_point": zero_point, **block_options}
@@ -81,45 +84,48 @@ def make_case(
     pad: int,
 ) -> Case:
     seed = get_whole_number(seed, "seed", 0)
+    if request.is_product:
+        from tilecast.golden.generating.products import product_case
+
+        return product_case(source, request, reading, seed, None if own is None else [*own], pad)
     fmt = None if source is None else get_format(source)
     blocks = find_block_format(request.format)
     if own is None:
-        arrays, shape = _placeholders(fmt, reading, 1 if blocks else len(request.casebook().roles))
+        book = None if blocks else request.casebook()
+        usual = summing.DEFAULT_SHAPE if book and book.reduces else DEFAULT_SHAPE
+        arrays, shape = _placeholders(fmt, reading, usual, len(book.roles) if book else 1)
     else:
         arrays, shape = load_operands(list(own), fmt, reading)
     region = arrays[0].shape
 
     if blocks:
-        from tilecast.golden.generating.blocks import block_case
+        from tilecast.golden.generating.blocks import block_job
 
-        if request.quirks or pad or len(arrays) > 1:
-            raise ArgumentError("a block format takes one input, and no quirks or pad")
-        x, golden, how = block_case(arrays[0], blocks, request, seed if own is None else None)
-        return Case((_padded(x, shape, 0),), golden, region, how)
+        if pad or len(arrays) > 1:
+            raise ArgumentError("a block format takes one input, and no pad")
+        whole = block_job(arrays[0], blocks, request, seed if own is None else None)
+        return Case((padded(whole.x, shape, 0),), whole.run(), region, str(whole))
 
     job = request.job(arrays, shape)
     pad = get_pad(pad, job.destination)
     if own is None:
         job = with_edges(job, seed)
-    inputs = tuple(_padded(x, shape, 0) for x in job.inputs)
-    return Case(inputs, _padded(run(job), shape, pad), region, str(job), request, pad)
+    golden = padded(run(job), request.result_shape(shape), pad)
+    if (axis := request.summed_axis(shape)) is None:
+        inputs = tuple(padded(x, shape, 0) for x in job.inputs)
+        return Case(inputs, golden, region, str(job), request, pad)
+    terms = padded(summing.summed_input(job, axis), shape, 0)
+    frames = Frame("input", shape, region), Frame("golden", golden.shape, job.x.shape)
+    return Case((terms,), golden, region, str(job), request, pad, frames)
 
 
 def _placeholders(
-    fmt: Format | None, reading: ReadOptions, count: int
+    fmt: Format | None, reading: ReadOptions, usual: Shape, count: int
 ) -> tuple[list[Array], Shape]:
     if fmt is None:
         raise ArgumentError("generate needs the type of the input (source, or --from)")
-    shape = reading.shape if reading.shape is not None else reading.valid or DEFAULT_SHAPE
+    shape = reading.shape if reading.shape is not None else reading.valid or usual
     region = check_valid(reading.valid, shape)
     if min(region, default=0) < 1:
         raise ArgumentError("a case needs a shape and a valid region with elements, such as 4x128")
     return [Array(np.broadcast_to(np.zeros((), fmt.code_dtype), region), fmt)] * count, shape
-
-
-def _padded(array: Array, shape: Shape, pad: int) -> Array:
-    if array.shape == shape:
-        return array
-    codes = np.full(shape, pad, array.format.code_dtype)
-    codes[tuple(map(slice, array.shape))] = array.codes
-    return Array(codes, array.format, array.flags)

@@ -33,6 +33,8 @@ class Frame(NamedTuple):
     name: str
     shape: Shape
     valid: Shape
+    storage: Mapping[str, Any] = {}  # file options that are its own
+    scale_storage: Mapping[str, Any] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,14 @@ class Case:
         return write_case(self, folder, parsed, parsed)
 
 
+def padded(array: Array, shape: Shape, pad: int) -> Array:
+    if array.shape == shape:
+        return array
+    codes = np.full(shape, pad, array.format.code_dtype)
+    codes[tuple(map(slice, array.shape))] = array.codes
+    return Array(codes, array.format, array.flags)
+
+
 def frames_of(case: Case) -> tuple[Frame, ...]:
     count = len(case.inputs)
     names = ["input"] if count == 1 else [f"input_{letter}" for letter in "xyz"[:count]]
@@ -114,12 +124,8 @@ def write_case(
     input_options: WriteOptions | None,
     golden_options: WriteOptions,
     scale_options: WriteOptions = _PLAIN,
-    particular: Mapping[str, tuple[WriteOptions, WriteOptions]] = {},
 ) -> list[Path]:
-    """With no `input_options`, only the golden. The files appear together or not at all.
-
-    `particular` has other options for the elements and the scales of an input, by its name.
-    """
+    """With no `input_options`, only the golden. The files appear together or not at all."""
     with_inputs = input_options is not None
     paths = case_paths(case, folder, with_inputs)
     for options in filter(None, (input_options, golden_options)):
@@ -135,14 +141,13 @@ def write_case(
         for path, frame, x in _contents(case, folder, with_inputs):
             is_golden = frame.name == "golden"
             usual = golden_options if is_golden else input_options or _PLAIN
-            options, scales = particular.get(frame.name, (usual, scale_options))
-            options = replace(options, shape=options.shape or frame.shape)
+            options = replace(usual, shape=usual.shape or frame.shape, **frame.storage)
             if isinstance(x, Array):
                 region, pad = replace(options, valid=frame.valid), case._pad * is_golden
                 sink = files.enter_context(open_sink(path, x.format, frame.shape, region, pad))
                 sinks.append((sink, x.codes[tuple(map(slice, frame.valid))]))
             else:
-                blocks.append((path, x, options, scales))
+                blocks.append((path, x, options, replace(scale_options, **frame.scale_storage)))
         for arguments in blocks:
             from tilecast.golden.generating.blocks import write_blocks
 

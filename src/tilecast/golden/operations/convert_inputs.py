@@ -15,6 +15,7 @@ from tilecast.golden.operations.streams import (
     Dice,
     Integers,
     interleaved,
+    with_echo,
     without_repeats,
 )
 
@@ -27,7 +28,7 @@ _HOPS = (catalog.FP16, catalog.BF16, catalog.FP32)
 
 def conversion_inputs(source: Format, destination: Format, dice: Dice) -> Iterator[Codes]:
     grid = _Grid(source, destination)
-    yield from without_repeats(_listed(grid, dice))
+    yield from with_echo(without_repeats(_listed(grid, dice)), special_codes(source)[0])
     while True:
         ranks, negative = grid.drawn_ranks(dice, BATCH), dice.coins(BATCH)
         ties, values = grid.near(ranks, negative, _TIE), grid.near(ranks, ~negative, _EXACT)

@@ -13,7 +13,7 @@ from tilecast.formats import Codes, Format
 from tilecast.formats.catalog import FP32
 from tilecast.golden.job import Job
 from tilecast.golden.operations.points import BESIDE, codes_near, special_codes
-from tilecast.golden.operations.streams import BATCH, Dice, Integers, interleaved, take
+from tilecast.golden.operations.streams import BATCH, Dice, Integers, interleaved, take, with_echo
 
 # An aim is a row of (way, amount, steps to the side).
 _SUM = 0  # the sum is `amount` 256ths
@@ -28,7 +28,8 @@ def quantization_inputs(job: Job, multipliers: Codes, zero_points: Codes, dice: 
     multipliers, zero_points = (
         np.broadcast_to(each, job.x.shape).reshape(-1) for each in (multipliers, zero_points)
     )
-    aims = take(_aims(source, job.destination, dice), multipliers.size)
+    echo = _rows(_CODE, special_codes(source)[0], (0,))
+    aims = take(with_echo(_aims(source, job.destination, dice), echo), multipliers.size)
     pieces = (slice(start, start + _PIECE) for start in range(0, len(aims), _PIECE))
     return np.concatenate(
         [_solve(aims[at], source, multipliers[at], zero_points[at]) for at in pieces]

@@ -46,6 +46,12 @@ class Facts:
         return run(self.job).codes
 
     @cached_property
+    def sound(self) -> Array:
+        """The result with no quirk. One that loses a carry does not change which elements carry."""
+        job = self.job
+        return run(replace(job, quirks=())) if job.quirks else Array(self.result, self.format)
+
+    @cached_property
     def exact(self) -> Codes:
         return exact_result(self.job).codes
 
@@ -153,8 +159,16 @@ def _upper_subnormal(facts: Facts) -> Any:
     return facts["tiny"] & (isinstance(fmt, FloatFormat) and facts.exponent == fmt.min_exponent - 1)
 
 
+def _to_power(facts: Facts) -> Any:
+    fmt, result = facts.format, facts.sound
+    if not isinstance(fmt, FloatFormat):
+        return np.zeros(result.shape, bool)
+    reached = exponent_of(_magnitude(result))
+    return (reached > facts.exponent) & facts.is_number & ~facts["beyond"] & ~_is_zero(result)
+
+
 def _carry(facts: Facts) -> Any:
-    fmt, result = facts.format, Array(facts.result, facts.format)
+    fmt, result = facts.format, facts.sound
     if not isinstance(fmt, FloatFormat):
         return np.zeros(result.shape, bool)
     reached = np.minimum(exponent_of(_magnitude(result)), fmt.max_exponent + 1)
@@ -198,6 +212,7 @@ TERMS = {
     "beyond": Term("values past the largest", _beyond),
     "ties": Term("ties", lambda f: f.job.book.is_tie(f.job)),
     "carry": Term("carries into the exponent", _carry),
+    "to-power": Term("values that round up to a power of two", _to_power),
     "subnormal-input": _input("subnormal inputs", _is_subnormal, False),
     "tiny": Term("values below the smallest normal", _tiny),
     "subnormal-result": _result("subnormal results", _is_subnormal, False),

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tilecast.formats import Codes, Format
 
 BATCH = 1 << 12
+_ECHOES = (256, 448)
 Integers = NDArray[np.int64]
 
 
@@ -65,6 +66,18 @@ def without_repeats(batches: Iterable[Codes]) -> Iterator[Codes]:
             fresh = fresh[~np.isin(fresh, seen)]
         seen = fresh if seen is None else np.concatenate([seen, fresh])
         yield fresh
+
+
+def with_echo(batches: Iterable[Codes], echo: Codes) -> Iterator[Codes]:
+    """Puts `echo` in twice more, early on: a fault on one element alone could be chance."""
+    done = 0
+    for batch in batches:
+        cuts = [at - done for at in _ECHOES if done <= at < done + len(batch)]
+        first, *others = np.split(batch, cuts)
+        yield first
+        for part in others:
+            yield from (echo, part)
+        done += len(batch)
 
 
 def take(batches: Iterator[Codes], count: int) -> Codes:

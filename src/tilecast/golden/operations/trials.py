@@ -13,6 +13,7 @@ from tilecast.golden.operations.causes import Cause, causes_for
 from tilecast.golden.operations.streams import Dice
 
 _TRIAL = 1024
+_TRIAL_TERMS = 1 << 15
 _PIECE = 1 << 20
 # What a user expects a test to cover. The rarer causes would only crowd the list.
 _COMMON = {"rne", "rna", "rhb", "rtz", "rtm", "rtp", "rto", "saturate", "no-saturate"}
@@ -21,6 +22,9 @@ _COMMON |= {"flush-inputs", "flush-results", "via-fp16", "via-fp32", "fp19-multi
 
 def with_edges(job: Job, seed: int) -> Job:
     """The job on edge inputs of the same type and shape."""
+    if job.terms is not None:
+        rows = job.book.edges(job, Dice(seed)).reshape(*job.x.shape, -1)
+        return job.reducing(Array(rows, job.source))
     columns = job.book.edges(job, Dice(seed)).reshape(job.x.size, -1).T
     inputs = (np.ascontiguousarray(column).reshape(job.x.shape) for column in columns)
     return replace(job, inputs=tuple(Array(codes, job.source) for codes in inputs))
@@ -28,7 +32,8 @@ def with_edges(job: Job, seed: int) -> Job:
 
 def edge_trial(job: Job) -> Job:
     """A small case like `job`, whose inputs must be flat."""
-    return with_edges(job.select(lambda values: np.resize(values[:_TRIAL], _TRIAL)), 0)
+    size = min(_TRIAL, max(_TRIAL_TERMS // job.length, 2))
+    return with_edges(job.select(lambda values: np.resize(values[:size], size)), 0)
 
 
 def unseen_causes(job: Job, output: Codes, causes: Iterable[Cause] | None = None) -> list[Cause]:

@@ -1,0 +1,150 @@
+"""`explain --op matmul` on dumps that NumPy got wrong on purpose."""
+
+import shlex
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.command import tilecast
+from support.units import unit_product
+
+import tilecast as tc
+
+M, K, N = 12, 24, 10
+NORMAL = np.random.default_rng(0).standard_normal
+A, B, C = NORMAL((M, K)).astype("f2"), NORMAL((K, N)).astype("f2"), NORMAL((M, N)).astype("f4")
+
+
+def exact(a=A, b=B, c=C):
+    return a.astype(float) @ b.astype(float) + c
+
+
+def truncated(x):
+    near = x.astype("f2")
+    return np.where(np.abs(near) > np.abs(x), np.nextafter(near, np.float16(0)), near)
+
+
+def halves(a=A, b=B):
+    middle = K // 2
+    first = exact(a[:, :middle], b[:middle]).astype("f2")
+    return first + exact(a[:, middle:], b[middle:], 0).astype("f2")
+
+
+def explain(inputs, dump, **options):
+    return tc.golden.explain(inputs, dump, operation="matmul", **options)
+
+
+def names(explanation):
+    return [set(cause.names) for cause in explanation.causes]
+
+
+FAULTS = {
+    "k-tail=5": exact(A[:, :-5], B[:-5]).astype("f4"),
+    "transposed-a": exact(A.reshape(K, M).T).astype("f4"),
+    "untransposed-b": exact(A, B.T.reshape(K, N)).astype("f4"),
+    "c-last": exact(c=0).astype("f4") + C,
+    "no-c": exact(c=0).astype("f4"),
+    "halves-in-fp16": halves(),
+    "rtz": truncated(exact()),
+    "via-bf16": exact().astype(ml_dtypes.bfloat16).astype("f4"),
+    "transposed-b k-tail=1 rtz": truncated(exact(A[:, :-1], B.reshape(N, K).T[:-1])),
+    "transposed-a halves-in-fp16": halves(A.reshape(K, M).T).astype("f4"),
+}
+
+
+@pytest.mark.parametrize("planted", FAULTS)
+def test_it_is_named_and_its_options_paste_back(planted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dump = FAULTS[planted]
+    for name, x in zip("abcd", (A, B, C, dump), strict=True):
+        x.tofile(f"{name}.bin")
+    command = [
+        "explain",
+        "a.bin",
+        "b.bin",
+        "c.bin",
+        "d.bin",
+        "--op",
+        "matmul",
+        "--from",
+        "fp16",
+        "--json",
+        "--shape",
+    ]
+    command += [f"{M}x{K}x{N}", "--to", dump.dtype.name]
+    outcome = tilecast(*command)
+    (cause,) = outcome.json["causes"]
+    assert outcome.status == 1 and set(cause["names"]) == set(planted.split())
+    assert tilecast(*command, *cause["options"]).status == 0
+    assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
+    assert (tmp_path / "reproduced" / "golden.bin").read_bytes() == dump.tobytes()
+
+
+@pytest.mark.parametrize(("kept", "name"), [(11, "hf32-rna-operands"), (10, "tf32-rna-operands")])
+def test_hf32(kept, name):
+    a, b = NORMAL((M, K)).astype("f4"), NORMAL((K, N)).astype("f4")
+    a.view("u4")[0] &= 0xFFFFF800  # for some ties
+    lost = 1 << (23 - kept)
+    short = [((x.view("u4") + lost // 2) // lost * lost).astype("u4").view("f4") for x in (a, b)]
+    first, *others = names(explain((a, b), exact(*short, 0).astype("f4")))
+    assert first == {name} and others == [{"fp16-rna-operands"}] * (kept == 10)  # as many bits
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [
+        ("shifted-scales-a=+1", lambda x, y: (np.roll(x, -1, 1), y)),
+        ("shifted-scales-a=-1:flat", lambda x, y: (np.roll(x, 1), y)),
+        ("shifted-scales-ab=+1:clamped", lambda x, y: (x[:, [1, 2, 3, 3]], y[[1, 2, 3, 3]])),
+        ("transposed-scales-b", lambda x, y: (x, y.reshape(N, 4).T)),
+        ("scale-codes=+1", lambda x, y: (x, 2 * y)),
+    ],
+)
+def test_scales(name, wrong):
+    a, b = tc.golden.generate("mxfp4", operation="matmul", shape=(M, 128, N)).inputs
+    x, y = wrong(*(2.0 ** (each.scales.codes.astype(int) - 127) for each in (a, b)))
+    left, right = (tc.convert(each.elements, "fp64").to_numpy() for each in (a, b))
+    dump = (left * x.repeat(32, 1)) @ (right * y.repeat(32, 0))
+    assert names(explain((a, b), dump.astype("f4"))) == [{name}]
+
+
+def test_a_transposed_result():
+    (cause,) = explain((A, B, C), exact().astype("f4").T.tobytes()).causes
+    assert cause.options == ("--out-layout", "dn")
+
+
+def test_a_fault_on_an_unknown_unit_is_found_with_it():
+    dump = unit_product(A[:, :-3], B[:-3], C, block=5, fraction_bits=22)
+    (cause,) = explain((A, B, C), dump).causes
+    assert cause.options == ("--accumulation", "block=5,fraction_bits=22", "--quirk", "k-tail=3")
+
+
+def test_a_fault_on_a_unit_outside_the_model_is_only_nearest():
+    order = np.random.default_rng(1).permutation(K - 3)
+    dump = sum((np.outer(A[:, k].astype("f4"), B[k].astype("f4")) for k in order), C)
+    explanation = explain((A, B, C), dump)
+    assert not explanation.causes and explanation.nearest.names == ("k-tail=3",)
+    assert "within the enclosure for 23" in str(explanation)
+
+
+@pytest.mark.parametrize("count", [3, M * N])
+def test_corruption_gets_no_cause(count):
+    rng, dump = np.random.default_rng(count), exact().astype("f4")
+    dump.view("u4").flat[rng.permutation(M * N)[:count]] ^= rng.integers(1, 1 << 22, count, "u4")
+    explanation = explain((A, B, C), dump)
+    assert not explanation.causes and explanation.nearest is None
+    assert "outside the enclosure" in str(explanation)
+
+
+def test_other_bits_of_a_nan_are_a_caveat_and_no_match():
+    a = A.copy()
+    a[0, :2] = np.inf, np.nan
+    dump = exact(a).astype("f4")
+    dump.view("u4")[0] = 0x7FFFFFFF
+    explanation = explain((a, B, C), dump)
+    assert not explanation and names(explanation) == [{"zeros-and-nans"}]
+
+
+def test_a_dump_of_another_size_is_refused():
+    with pytest.raises(tc.Error, match="12x10 FP32 elements take 480"):
+        explain((A, B), bytes(100))
