@@ -8,7 +8,7 @@ from support.command import tilecast
 
 import tilecast as tc
 
-SCALE, OFFSET = np.float32(0.3), -140
+SCALE, OFFSET = np.float32(0.3), -40
 
 
 def word(scale=SCALE, offset=OFFSET):
@@ -96,8 +96,9 @@ def test_without_words_a_truncating_cast(tmp_path, monkeypatch):
     acc = np.fromfile("input.bin", np.float32)
     bits = np.where(acc > 0, acc, 0).astype(np.float32).view(np.uint32) >> 16
     np.minimum(bits, 0x7F7F).astype(np.uint16).tofile("y.bin")
-    (cause,) = tilecast("explain", "input.bin", "y.bin", *words, "--json").json["causes"]
-    assert cause["options"] == ["--quirk", "rtz"] and "words" not in cause["command"]
+    causes = tilecast("explain", "input.bin", "y.bin", *words, "--json").json["causes"]
+    assert [x["options"][1] for x in causes] == ["rtz", "rtm"]  # alike after ReLU
+    assert "words" not in causes[0]["command"]
 
 
 @pytest.mark.parametrize(

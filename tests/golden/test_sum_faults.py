@@ -9,6 +9,11 @@ from support.command import tilecast
 import tilecast as tc
 
 
+@pytest.fixture(autouse=True)
+def compiled(monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "auto")  # NumPy takes a step for each term
+
+
 def one_by_one(x):
     return np.add.accumulate(np.insert(x, 0, 0, -1), -1, x.dtype)[..., -1]
 
@@ -58,8 +63,9 @@ def test_the_order_is_named_and_its_options_paste_back(planted, tmp_path, monkey
         golden = np.fromfile("golden.bin", np.float32)
         assert np.array_equal(golden, one_by_one(x), equal_nan=True)
     np.where(np.isnan(dump), np.float32("nan"), dump).tofile("y.bin")
-    (cause,) = tilecast("explain", "input.bin", "y.bin", *words, "--json").json["causes"]
+    cause, *alike = tilecast("explain", "input.bin", "y.bin", *words, "--json").json["causes"]
     assert set(cause["names"]) == set(planted.split())
+    assert len(alike) == 2 * ("drop-tail" in planted)  # on 256 terms, both isBinary are pairwise
     assert tilecast("explain", "input.bin", "y.bin", *words, *cause["options"]).status == 0
     assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
     assert (tmp_path / "reproduced/golden.bin").read_bytes() == (tmp_path / "y.bin").read_bytes()

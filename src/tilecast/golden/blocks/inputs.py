@@ -18,6 +18,7 @@ from tilecast.placement.shapes import Shape
 _CYCLE = 32
 _ZEROS, _NAN, _INFINITY, _TINY, _HUGE, _MINUS_INFINITY, _SUBNORMAL, _LONE = range(3, 11)
 _SLAB = 1 << 16
+_FINER = 12  # bits that a maximum has beyond the elements' grid
 
 
 def block_inputs(
@@ -107,19 +108,13 @@ def _largest(source: BinaryFormat, fmt: BlockFormat, numbers: Integers, scales: 
         power += exponent + 2 * (fmt.family is Family.HIF4)
         return _near(source, top * scale, power, numbers // 2 % 3 * ~is_top)
     # The rules change the scale at a power of two, past the top element, or where rounding carries.
-    one = 1 << (int(top[0]).bit_length() - 1)
+    largest = int(top[0]) << _FINER
+    one = 1 << (largest.bit_length() - 1)
     half_step = one >> (element.precision if isinstance(element, FloatFormat) else 7)
-    points = [
-        2 * one,
-        one,
-        top[0],
-        top[0],
-        one,
-        2 * one - half_step,
-        2 * one - half_step,
-        top[0] + 4,
-    ]
-    steps = np.array([2, 1, 1, 0, 0, 0, 2, 0])
+    points = [2 * one, one, largest, largest, one, 2 * one - half_step, 2 * one - half_step]
+    # A maximum that is rounded first carries in BF16 alone, or in FP16 too.
+    points += [largest + (4 << _FINER), 2 * one - (one >> 10), 2 * one - (one >> 13)]
+    steps = np.array([2, 1, 1, 0, 0, 0, 2, 0, 0, 0])
     turn = (numbers + numbers // _CYCLE) % len(points)
-    power = scales - fmt.scale.ordinal(0x7F) + exponent + fmt.element_exponent
+    power = scales - fmt.scale.ordinal(0x7F) + exponent + fmt.element_exponent - _FINER
     return _near(source, np.array(points)[turn], power, steps[turn])

@@ -103,10 +103,12 @@ def _of_the_maximum(request: BlockConversion) -> Iterator[Cause]:
 
     def by_logarithm(hop: BinaryFormat) -> Any:
         def change(largest: Floats, job: Job) -> Any:
-            unit = top if job["scale_rule"] is ScaleRule.RCEIL else 1
+            unit = top if job["scale_rule"] is ScaleRule.RCEIL else 1.0
             ratio = largest if unit == 1 else _shortened(largest / unit, hop)
             power = _shortened(np.log2(ratio), hop)
-            return np.where(power % 1 == 0, np.ldexp(unit, power.astype(np.intc)), largest)
+            return np.where(
+                power % 1 == 0, np.ldexp(np.float64(unit), power.astype(np.intc)), largest
+            )
 
         return change
 

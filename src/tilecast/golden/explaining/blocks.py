@@ -13,7 +13,7 @@ from tilecast.errors import Error, FileError, naming
 from tilecast.formats import Codes, FormatLike, get_format
 from tilecast.formats.blocks import BlockFormat, Family
 from tilecast.formats.catalog import FP32
-from tilecast.golden.blocks.job import FLUSH, HABITS, OF_SCALES, BlockJob
+from tilecast.golden.blocks.job import FLUSH, HABITS, OF_SCALES, STORED_ONLY, BlockJob
 from tilecast.golden.elements import counted, shortest_decimal
 from tilecast.golden.explaining.block_dumps import FILE_SETTINGS, BlockDump
 from tilecast.golden.explaining.command_line import generating_command, option_words
@@ -30,7 +30,6 @@ from tilecast.io.options import ReadOptions
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale
 from tilecast.plans.blocks import SCALE_RULES
 
-_MOST_FINDINGS = 4
 _STATED = {
     "scales": {"out_layout": "scale_layout", "out_fractal": "scale_fractal"},
     "elements": {f"out_{name}": f"out_{name}" for name in STORAGE_OPTIONS if name != "shape"},
@@ -57,6 +56,10 @@ class _Change(NamedTuple):
             self.has_rules or other.has_rules,
         )
 
+    def without(self, quirk: str) -> "_Change":
+        named = tuple(x for x in self.named if x[0] != quirk)
+        return self._replace(named=named, quirks=tuple(x for x in self.quirks if x != quirk))
+
     def applied(self, job: BlockJob) -> BlockJob:
         return job.but(*self.quirks, **self.settings) if self.quirks or self.settings else job
 
@@ -73,7 +76,7 @@ class _Part:
         self.held = self.best.storage.read().reshape(job.x.shape)
         self.left = self._diagnosis.search.wrong(self.best, to_the_bit=not found)
         self.is_whole = bool(found)
-        self.changes = [self._change(x) for x in found[:_MOST_FINDINGS] or [self.best]]
+        self.changes = [self._change(x) for x in found or [self.best]]
 
     @property
     def rank(self) -> tuple[bool, int, int]:
@@ -165,21 +168,22 @@ class _BlockDiagnosis:
         changes = [first.plus(x).plus(between).plus(y) for x, y in pairs]
         if scales.is_whole and elements.is_whole:
             tried = [*self._on_device(changes[0]), *changes]
-            if whole := [x for x in tried if x.named and self._gives(x, held)][:_MOST_FINDINGS]:
+            if whole := [self._pruned(x, held) for x in tried if x.named and self._gives(x, held)]:
                 return replace(explanation, causes=tuple(self._finding(x, True) for x in whole))
 
         notes, remaining = [], None
         if unproved := [part for part in (scales, elements) if not part.is_whole]:
             remaining = max(unproved, key=lambda part: part.left.size > 0).residue()
+        best, whose = changes[0], "the dump's own"
+        if STORED_ONLY in best.quirks and not any(x.startswith(OF_SCALES) for x in best.quirks):
+            best, whose = best.without(STORED_ONLY), "the right"
         if not scales.is_whole:
             left = counted(elements.left.size, "element")
-            notes.append(f"Under the dump's own scales, that leaves {left} wrong.")
+            notes.append(f"Under {whose} scales, that leaves {left} wrong.")
         for name, words in between.applied(job).element_job(scales.held)[1].items():
             if count := int(np.count_nonzero(words.codes != held[name])):
-                notes.append(
-                    f"Under the dump's own scales, {name} is wrong in {counted(count, 'block')}."
-                )
-        nearest = self._finding(changes[0], False) if changes[0].named else None
+                notes.append(f"Under {whose} scales, {name} is wrong in {counted(count, 'block')}.")
+        nearest = self._finding(best, False) if best.named else None
         return replace(explanation, nearest=nearest, _remaining=remaining, _notes=tuple(notes))
 
     def _mismatches(self, part: str, job: BlockJob, codes: Codes) -> int:
@@ -270,6 +274,13 @@ class _BlockDiagnosis:
         # A caveat may have excused the bits of NaNs, or what the kernel did not write.
         judged = held.keys() - ({"scales", "elements"} if change.caveats else set())
         return all(np.array_equal(parts[name].codes, held[name]) for name in judged)
+
+    def _pruned(self, change: _Change, held: Mapping[str, Codes]) -> _Change:
+        """A habit that was found with the elements can make a quirk of the scales needless."""
+        for quirk in change.quirks if HABITS.keys() & {*change.quirks} else ():
+            if not change.caveats and self._gives(change.without(quirk), held):
+                change = change.without(quirk)
+        return change
 
     def _finding(self, change: _Change, is_whole: bool) -> Finding:
         options = {**change.settings, "quirk": list(change.quirks), **change.storage}

@@ -32,7 +32,7 @@ def _has_input(*sorts: Sort) -> Callable[[Job, Codes], Any]:
 
 def _is_out_of_range(job: Job, expected: Codes) -> Any:
     fmt = job.destination
-    if "saturate" in job.settings:
+    if "saturate" in job.settings and not (job.terms is not None and fmt.is_integer):
         expected = run(replace(job, quirks=()).but(saturate=True)).codes
     ordinal = place(expected, fmt).ordinal
     return (ordinal >= fmt.ordinal(fmt.max_code)) | (ordinal <= fmt.ordinal(fmt.min_code))

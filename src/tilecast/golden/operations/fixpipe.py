@@ -101,7 +101,7 @@ def _faulty(job: Job, faults: set[str]) -> Array:
     if faults & {"offset-before-rounding", "one-rounding"}:
         total = add(value, asarray(np.asarray(offsets, np.float64)), rounding=RTO)
         total = total if "one-rounding" in faults else rounded(FP32, total)
-        whole = np.where(is_nan(total.codes, FP64), offsets, _whole(total, mode))
+        whole = np.where(is_nan(total.codes, total.format), offsets, _whole(total, mode))
     else:
         reach = 128 if "clamp-before-offset" in faults else 256 if fmt != S16 else 32768
         whole = np.clip(_whole(value, mode), -reach, reach - 1) + offsets
