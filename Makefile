@@ -17,7 +17,7 @@ SLICE := tests/release/test_other_host.py tests/release/test_public_surface.py \
 ON_AARCH64 := tests/release/test_other_host.py tests/core/test_against_exact.py \
 	-k "llvm or fingerprints" -n auto
 
-.PHONY: demo test check bench exhaustive installs released
+.PHONY: demo test check bench exhaustive faults probes installs released
 .PHONY: oldest newest oldest-slice newest-slice aarch64
 
 demo: $(VENV)/.package
@@ -38,6 +38,13 @@ bench: $(VENV)/.consumers
 
 exhaustive: $(VENV)/.test
 	$(BIN)/python -m proof
+
+# Seeds that no test uses.
+faults: $(VENV)/.test
+	$(BIN)/python tests/golden/seeded.py 500 1000
+
+probes: $(VENV)/.test
+	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/matmul/probe_sweep.py
 
 installs: $(VENV)/.test $(VENV)-oldest/bin/python
 	OLDEST_PYTHON=$(abspath $(VENV)-oldest/bin/python) $(BIN)/$(PYTEST) tests/release/installs.py

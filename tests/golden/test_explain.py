@@ -273,7 +273,7 @@ def test_files_that_know_their_type_and_have_awkward_names():
         (126, TO_BF16, "holds 126 bytes, but 64 BF16 elements take 128"),
         (256, TO_BF16, "holds 256 bytes, but 64 BF16 elements take 128"),
         (128, "--from fp32", "type of its result"),
-        (128, "--from fp32 --to mxfp4", "element types"),
+        (128, "--from fp32 --to mxfp4", "dump.scales.bin"),
         (256, "--from fp32 --op divide", "two inputs"),
     ],
 )

@@ -20,16 +20,23 @@ def kernel(acc, faults, scale=SCALE, offset=OFFSET):
     bits = np.asarray(scale, np.float32).view(np.uint32)
     bits = bits + np.uint32(0x1000 * ("rounded-scale" in faults))
     scale = (bits if "whole-scale" in faults else bits & np.uint32(0xFFFFE000)).view(np.float32)
+    scale = np.float32(1) if "no-scale" in faults else scale
     acc = np.maximum(acc, 0) if "relu" in faults else acc
+    offset = -offset if "negated-offset" in faults else 0 if "low-half" in faults else offset
+    offset = (offset + 128) % 256 - 128 if "8-bit-offset" in faults else offset
     offset = 0 if "no-offset" in faults else offset & 255 if "unsigned-offset" in faults else offset
     t = acc.astype(np.float32) * scale
     whole = np.trunc if "rtz" in faults else np.rint
     if "offset-before-rounding" in faults:
         total = whole(t + np.float32(offset))
+    elif "one-rounding" in faults:
+        total = whole(acc.astype(np.float64) * scale + offset)
     else:
-        total = np.clip(whole(t), -256, 255) + offset
+        reach = 128 if "clamp-before-offset" in faults else 256
+        total = np.clip(whole(t), -reach, reach - 1) + offset
     total = np.where(np.isnan(t), offset, total)
-    low = 0 if "other-signedness" in faults else -128
+    total = np.maximum(total, 0) if "relu-last" in faults else total
+    low = 0 if {"other-signedness", "low-half"} & {*faults} else -128
     return (total if "wraps" in faults else total.clip(low, low + 255)).astype(int).astype(np.uint8)
 
 
@@ -59,6 +66,29 @@ def test_it_is_named_and_its_options_paste_back(planted, tmp_path, monkeypatch):
         assert tilecast("explain", "input.bin", "y.bin", *words, *cause["options"]).status == 0
         assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
         assert np.array_equal(*(np.fromfile(x, "u1") for x in ("reproduced/golden.bin", "y.bin")))
+
+
+@pytest.mark.parametrize(
+    ("planted", "offset", "relu"),
+    [
+        *((name, -40, False) for name in ("negated-offset", "low-half", "no-scale")),
+        *((name, -41, False) for name in ("one-rounding", "clamp-before-offset")),
+        ("8-bit-offset", -140, False),
+        *((name, -40, True) for name in ("relu-last", "no-relu")),
+    ],
+)
+def test_it_is_named(planted, offset, relu):
+    options = {"operation": "fixpipe", "words": word(offset=offset), "relu": relu}
+    acc = tc.golden.generate("fp32", "s8", **options).input.to_numpy()
+    dump = kernel(acc, [planted], offset=offset).view(np.int8)
+    assert (planted,) in [x.names for x in tc.golden.explain(acc, dump, **options).causes]
+
+
+def test_a_shift_that_is_not_switched_on():
+    options = {"operation": "fixpipe", "words": word(0.25) | 0x13 << 32, "device": "a2"}
+    acc = tc.golden.generate("s32", "s8", **options).input.to_numpy()
+    dump = kernel(acc, [], 0.25).view(np.int8)
+    assert [x.names for x in tc.golden.explain(acc, dump, **options).causes] == [("no-shift",)]
 
 
 @pytest.mark.parametrize("planted", ["first-channel", "no-offset"])

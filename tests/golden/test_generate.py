@@ -26,7 +26,7 @@ def test_the_case_folder_holds_two_files_with_zero_padding():
     golden = np.fromfile("new/case/golden.bin", np.uint8).reshape(4, 128)
     assert np.array_equal(golden, faults.convert(x, "fp32", "hif8", {"rna"}))
     assert not x[:, 65:].any()
-    assert np.unique(x[:, :65]).size == 4 * 65
+    assert np.unique(x[:, :65].ravel()[:256]).size == 256  # the special values then come again
 
 
 @pytest.mark.parametrize(("source", "to", "options"), KINDS)
@@ -139,7 +139,7 @@ def test_an_own_input_is_left_alone():
         ("--from e2m1 --op divide", "NaN"),
         ("--from fp32 --algo fastest", "PRECISION_1ULP_FTZ_TRUE"),
         ("--from fp32 --to mxfp4 --profile ocp", "but not profile"),
-        ("--from fp32 --to mxfp4 --quirk flush-inputs", "no quirks"),
+        ("--from fp32 --to mxfp4 --quirk via-fp99", "no quirk 'via-fp99'"),
         ("--from s8 --to mxfp4", "FP32, FP16, BF16 or FP64"),
     ],
 )

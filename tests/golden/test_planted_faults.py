@@ -124,6 +124,13 @@ TESTED_APART |= {"profile-pto", "profile-ocp", "via-fp64", "hif8-long-fractions"
 TESTED_APART |= {"unfused", "nan-ignore", "nan-propagate"}  # in test_arithmetic_cases.py
 TESTED_APART |= {"root-first", "root-last"}  # in test_rules.py
 TESTED_APART |= {"staged", "no-staged"}  # in test_device_option.py
+# In test_fixpipe_faults.py:
+TESTED_APART |= {"relu", "no-relu", "relu-last", "other-signedness", "low-half", "wraps"}
+TESTED_APART |= {"no-offset", "negated-offset", "8-bit-offset", "no-shift", "shift-one-less"}
+TESTED_APART |= {"no-scale", "rounded-scale", "whole-scale", "one-rounding"}
+TESTED_APART |= {"offset-before-rounding", "clamp-before-offset"}
+# In test_sum_faults.py:
+TESTED_APART |= {cause.name for cause in CAUSES if cause.topics in ("order", "accumulator", "tail")}
 TESTED_APART |= {cause.name for cause in CAUSES if cause.name.startswith(("to-", "from-"))}
 
 

@@ -78,6 +78,18 @@ def test_the_usual_case_tells_the_devices_orders_apart(source):
     assert len({tc.sum(x, order=order).tobytes() for order in orders}) == len(orders)
 
 
+def test_every_other_order_and_accumulator_is_named():
+    x = tc.golden.generate("fp32", operation="sum", shape=(8, 256)).input
+    orders = ["sequential", "exact", "950-column", "a2-column", "950-binary", "a2-binary"]
+    others = [{"order": name} for name in (*orders, "a2-row", "a2-special")]
+    others += [{"accumulator": name} for name in ("fp16", "bf16")]
+    for other in others:
+        dump = tc.sum(x, format="fp32", **{"order": "950-row", **other})
+        causes = tc.golden.explain(x, dump, operation="sum", order="950-row").causes
+        ((name, value),) = other.items()
+        assert (f"--{name}", value) in [cause.options for cause in causes], other
+
+
 def test_a_column_sum_on_the_other_chip(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = [

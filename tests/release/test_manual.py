@@ -37,6 +37,11 @@ def test_the_readme_lists_every_page():
     assert listed == {page.name for page in PAGES[1:]}
 
 
+def test_the_page_of_the_linear_layer_runs_its_example():
+    _, code = (ROOT / "examples" / "mx_linear.py").read_text().split("\n\n", 1)
+    assert code in (ROOT / "docs" / "linear-layer.md").read_text()
+
+
 def test_demo():
     printed = subprocess.check_output([sys.executable, ROOT / "examples" / "demo.py"], text=True)
     assert "Array([0.3125, 1.0, -2.5, 448.0, nan, 0.0, nan], format=E4M3" in printed

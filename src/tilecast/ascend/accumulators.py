@@ -49,6 +49,12 @@ FIXPIPE = Operation(
 )
 
 
+# A product takes whatever TransQuantParam packs, and multiplies by it as IEEE does.
+FIXPIPE_OF_PRODUCTS = replace(
+    FIXPIPE, parameters=(Parameter("words", 0, lambda _: U64, lambda words, _: words),)
+)
+
+
 def fixpipe(
     acc: Values,
     format: FormatLike,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.ascend.accumulators import FIXPIPE
+from tilecast.ascend.accumulators import FIXPIPE_OF_PRODUCTS
 from tilecast.ascend.matmul.combinations import PACKED
 from tilecast.ascend.matmul.integers import integer_product
 from tilecast.ascend.matmul.operands import spread
@@ -77,7 +77,9 @@ class Pipeline:
     def fixpipe(self, sums: Array, words: Codes) -> Array:
         options = True, False, self.saturate, self.device
         return self._last(
-            FIXPIPE([sums], self.format, options, (words,), self.element_flags, self.out)
+            FIXPIPE_OF_PRODUCTS(
+                [sums], self.format, options, (words,), self.element_flags, self.out
+            )
         )
 
     def vector(self, sums: Array, *steps: tuple[Instruction, Array | None]) -> Array:

@@ -28,7 +28,11 @@ _HOPS = (catalog.FP16, catalog.BF16, catalog.FP32)
 
 def conversion_inputs(source: Format, destination: Format, dice: Dice) -> Iterator[Codes]:
     grid = _Grid(source, destination)
-    yield from with_echo(without_repeats(_listed(grid, dice)), special_codes(source)[0])
+    listed = without_repeats(_listed(grid, dice))
+    # A case with room for every code of its source holds them all.
+    yield from (
+        listed if 1 << source.bits <= _LISTED else with_echo(listed, special_codes(source)[0])
+    )
     while True:
         ranks, negative = grid.drawn_ranks(dice, BATCH), dice.coins(BATCH)
         ties, values = grid.near(ranks, negative, _TIE), grid.near(ranks, ~negative, _EXACT)

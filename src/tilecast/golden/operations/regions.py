@@ -47,9 +47,11 @@ class Facts:
 
     @cached_property
     def sound(self) -> Array:
-        """The result with no quirk. One that loses a carry does not change which elements carry."""
-        job = self.job
-        return run(replace(job, quirks=())) if job.quirks else Array(self.result, self.format)
+        """The result if no carry is lost: losing one does not change which elements carry."""
+        kept = tuple(quirk for quirk in self.job.quirks if quirk.topics != "carry")
+        if kept == self.job.quirks:
+            return Array(self.result, self.format)
+        return run(replace(self.job, quirks=kept))
 
     @cached_property
     def exact(self) -> Codes:
