@@ -213,3 +213,18 @@ def test_a_kernel_in_a_reference_cycle_is_freed_safely():
         print(gc.collect() > 0)
     """
     assert run_python(program, TILECAST_ENGINE="llvm").stdout == "True\n"
+
+
+@pytest.mark.parametrize("accumulation", ["pto", "h100"])
+def test_folds_over_rows_of_any_length(accumulation, monkeypatch):
+    """A float route's vector may have more lanes than the integer body's."""
+    x = np.random.default_rng(0).standard_normal((3, 70)).astype(np.float16)
+
+    def results(engine):
+        monkeypatch.setenv("TILECAST_ENGINE", engine)
+        for n in (*range(1, 70, 7), 16, 17, 31, 32, 33, 63):
+            yield tc.matmul(x[:, :3], x[:, :n], accumulation=accumulation).tobytes()
+            for fmt in ("fp16", "fp32", "fp64"):
+                yield tc.sum(tc.convert(x[:, :n], fmt), 0).tobytes()
+
+    assert list(results("llvm")) == list(results("numpy"))

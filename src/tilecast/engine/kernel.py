@@ -167,5 +167,12 @@ class Kernel:
         bits = max(lane_bits or self.lane_bits, 16)
         return max(2 * register_bits // bits, 16, self.group) * self.unroll
 
+    @property
+    def most_lanes(self) -> int:
+        """Of a vector on any CPU, by either body."""
+        return max(
+            self.lanes(512), self.lanes(512, self.float_route and self.float_route.lane_bits)
+        )
+
     def output_ports(self, element_flags: bool) -> tuple[Port, ...]:
         return (*self.outputs, Port(8)) if element_flags else self.outputs

@@ -67,7 +67,7 @@ def find_rows(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[Words
             continue
         if step == 0 and type(port) in (Port, Steps):
             accesses[position] = "same"
-        elif step * 8 != port.bits or (isinstance(port, Steps) and lanes < kernel.lanes(512)):
+        elif step * 8 != port.bits or (isinstance(port, Steps) and lanes < kernel.most_lanes):
             # Steps cannot be copied to fill a vector.
             accesses[position] = "across" if _has_runs(inputs[position], port) else "apart"
     is_choppy = lanes < _SHORTEST_ROW and math.prod(shape[:-1]) >= _ROWS_TO_COPY
