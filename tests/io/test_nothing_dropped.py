@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import json
 import pickle
 import random
@@ -26,6 +27,7 @@ def read(text, fmt="fp32", name="x.txt", **options):
 
 DOUBTFUL_LINES = [
     *("xxxx", "ZZZZ", "xx", "bfxx", "xx00_0000", "@4 bc00", "16'hbc00", "bf80_0000", "bc00"),
+    *("UUUU", "ffffffff", "deadbeef", "#N/A Invalid Security"),
     *("result=1.5", "result = 7", "loss: 0.5", "x[0] = 1.5", "the sum is -3", "y=nan", "f(1.5)"),
     *("O.5", "$1.5", "nan(ind)", "-nan(0x1)", "1.#INF", "NaNQ", "snan", "<NA>", "undefined", "***"),
     *("#NV", "#WERT!", "#ЗНАЧ!", "#ΔΦ", "#¡VALOR!", "#N/D", "#名前?", "#YOK", "#n/a", "#####"),
@@ -49,6 +51,14 @@ def test_a_line_that_could_be_data_is_no_title_and_no_comment(line):
     ("text", "fmt", "options", "message"),
     [
         ("xxxx\n3c00\n", "fp16", {"name": "x.mem"}, "line 1: 'xxxx' is not a code"),
+        ("1.5\n#N/A N/A\n2.5\n", "fp32", {}, "line 2"),
+        ("UU\n3c\n", "e4m3", {"name": "x.mem"}, "line 1: 'UU' is not a code"),
+        ("bcOO\n3c00\n", "fp16", {"name": "x.mem"}, "line 1: 'bcOO' is not a code"),
+        ("uint8_t x[]={0x0,0x3c,0x0,0x40};", "fp16", {}, "dump of the bytes"),
+        ("0 3c 0 40", "fp16", {"name": "x.hex"}, "dump of the bytes"),
+        ("float x[]={1.0f,\n#if 0\n2.0f,\n#endif\n3.0f};", "fp32", {}, "line 2: '#if' decides"),
+        ("float x[]={0x10, 0x200};", "fp32", {}, "declared as float, so its numbers may be values"),
+        ("y=2.5\n[1.5, 2.5]", "fp32", {}, "line 1: 'y=2.5' may be data"),
         ("x\n3\nf\n", "e2m1", {"name": "x.mem"}, "line 1: 'x' is not a code"),
         ("   x\n  12\n", "s8", {}, "line 1: 'x' is not a number"),
         ("bg00\n3c00\n", "fp16", {}, "line 1: 'bg00' is not a number"),
@@ -138,6 +148,48 @@ SPELLINGS = [
     *("{}", "{}", "{}", "{}", "{}f", "+{}", '"{}"', "np.float32({})", "tensor({})", "{}e0"),
     *("y={}", "y: {}", "y = {}", "[{}]", "({})", "{};", "x{}", "{}x", "@0 {}", "{} V", "~{}"),
 ]
+
+
+@pytest.mark.parametrize(
+    ("text", "fmt", "options"),
+    [
+        ("mode=fast\n[1, 2]", "fp32", {}),
+        ("Layer 3\ndtype=float16\ntensor([1., 2.])", "fp16", {}),
+        ("DumpTensor: desc=5, addr=0\n[1, 2]", "fp32", {"skip_rows": 1}),
+        ("x,z\n1,2", "s32", {}),
+        ("0x01, 0x02", "s32", {}),
+        ("int8_t x[]={(int8_t)1, (int8_t)2};", "s8", {}),
+        ("#ifndef X\nfloat x[]={0x1p0, 2};\n#endif\n", "fp32", {}),
+    ],
+)
+def test_one_and_two(text, fmt, options):
+    assert read(text, fmt, **options).tolist() == [1, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*but is read as an element")
+@pytest.mark.parametrize("fmt", ["e2m1", "u4", "e4m3", "s8", "fp16", "u16", "fp32", "s32"])
+@pytest.mark.parametrize("notation", ["hex", "codes"])
+@pytest.mark.parametrize("name", ["x.txt", "x.csv"])
+def test_what_save_wrote_opens_though_it_looks_like_offsets_or_headings(fmt, notation, name):
+    bits = tc.get_format(fmt).bits
+    for width, first, step in itertools.product((1, 2, 3, 4), (0, 10, 0xA0), (0, 1, 2, 3, 4)):
+        codes = (first + step * np.arange(3 * width).reshape(3, width)) % (1 << bits)
+        tc.save(name, tc.from_codes(codes, fmt), text_as=notation)
+        assert tc.load(name, fmt, text_as=notation).codes.ravel().tolist() == [*codes.flat]
+
+
+def test_that_gets_a_warning():
+    with pytest.warns(UserWarning, match="offset of a hex dump, but is read as an element"):
+        assert read("0000 0009 0009\n0004 0003 0004", "s16", "x.hex").size == 6
+
+
+def test_one_tensor_of_a_quantized_model_is_not_taken_for_its_weights_silently():
+    tensors = {"a.weight": np.ones((2, 2), "i1"), "a.weight_scale": np.ones((2, 1), "f4")}
+    safetensors.numpy.save_file(tensors | {"b.weight": np.ones((2, 2), "i1")}, "m.safetensors")
+    with pytest.warns(UserWarning, match="as stored, without 'a.weight_scale'"):
+        tc.load("m.safetensors", tensor="a.weight")
+    for name in ("a.weight_scale", "b.weight"):
+        assert tc.load("m.safetensors", tensor=name).codes.any()
 
 
 def test_no_text_gives_fewer_values_than_it_holds():

@@ -14,6 +14,7 @@ from tilecast.checkpoint.layouts.scheme import Json, Layout
 from tilecast.checkpoint.store.shards import Checkpoint, open_checkpoint
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileAccessError, FileError
+from tilecast.io.containers.safetensors import NARROW_DTYPES, SCALE_NAME
 
 # Their names are those of quant_method in config.json.
 LAYOUTS = {
@@ -26,7 +27,6 @@ LAYOUTS = {
         published.GPT_OSS,
     )
 }
-_SCALE = re.compile(r"scale|absmax|SCB|qzeros", re.I)
 _PACKED = re.compile(r"weight|W_q|qdata|codes")
 # Whose scales have such names, for the message.
 _SIGNS = {
@@ -123,7 +123,7 @@ def _is_narrow(tensor: Tensor) -> bool:
     if tensor.record is not None or len(tensor.shape) < 2 or is_mask(tensor):
         return False
     is_packed = dtype[0] in "IU" and bool(_PACKED.search(tensor.name.rpartition(".")[2]))
-    return is_packed or dtype.startswith(("F4", "F6", "F8", "I8", "U8"))
+    return is_packed or dtype.startswith(NARROW_DTYPES)
 
 
 def _refuse_stray_scales(path: str, tensors: list[Tensor]) -> None:
@@ -134,7 +134,7 @@ def _refuse_stray_scales(path: str, tensors: list[Tensor]) -> None:
             layers.setdefault(tensor.name.rpartition(".")[0], []).append(tensor.name)
     for tensor in filter(_is_narrow, tensors):
         near = _neighbours(tensor.name, layers)
-        if scales := [name for name in near if _SCALE.search(name.rpartition(".")[2])]:
+        if scales := [name for name in near if SCALE_NAME.search(name.rpartition(".")[2])]:
             signs = (
                 x for sign, x in _SIGNS.items() if any(sign in y for y in (tensor.name, *near))
             )

@@ -1,6 +1,7 @@
 """The content of a binary file: its unsigned words, and the type and shape that it records."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 from tilecast.errors import ArgumentError, FileError
@@ -130,6 +131,12 @@ def choose_tensor(file: InputFile, header: safetensors.Header, name: str | None)
             raise FileError(
                 f"the tensor {name!r} of {path} means nothing without its scales; "
                 "read it with tilecast.checkpoint.load"
+            )
+        if scales := header.scales_beside(name):
+            warnings.warn(
+                f"the tensor {name!r} of {path} is read as stored, without {scales[0]!r}; for the "
+                "weights' values, give the model's folder to convert or tilecast.checkpoint.load",
+                stacklevel=2,
             )
         return name
     if not names:

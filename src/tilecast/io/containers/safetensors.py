@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from tilecast.placement.shapes import Shape, parse_shape, spell_shape
 MAX_HEADER_BYTES = 100_000_000  # as in the safetensors library
 
 _METADATA = "__metadata__"
+SCALE_NAME = re.compile(r"scale|absmax|SCB|qzeros", re.I)
+NARROW_DTYPES = ("F4", "F6", "F8", "I8", "U8")
 _NOTE_PREFIX = "tilecast:"
 _DEFINITION = ("exponent_bits", "fraction_bits", "bias", "specials")
 _FORMATS: dict[str, Format] = {
@@ -108,6 +111,15 @@ class Header(NamedTuple):
     def is_scaled(self, name: str) -> bool:
         """Whether a converted checkpoint's manifest gives the tensor scales."""
         return bool(self._record(name).get("scaling", "none") != "none")
+
+    def scales_beside(self, name: str) -> list[str]:
+        """What looks like another tool's scales for a matrix of narrow elements."""
+        tensor, stem = self.tensors[name], name.removesuffix("_packed").removesuffix("blocks")
+        if len(tensor.shape) < 2 or SCALE_NAME.search(name.rpartition(".")[2]):
+            return []
+        if not (tensor.dtype.startswith(NARROW_DTYPES) or stem != name):
+            return []
+        return [x for x in self.tensors if x.startswith(stem) and SCALE_NAME.search(x, len(stem))]
 
     def _record(self, name: str) -> dict[str, Any]:
         try:

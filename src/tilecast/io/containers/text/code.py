@@ -4,6 +4,7 @@ import re
 
 from tilecast.errors import FileError
 from tilecast.formats import Format
+from tilecast.io.containers.text.titles import is_title
 from tilecast.io.options import ReadOptions
 from tilecast.placement.options import spell_option
 
@@ -29,6 +30,9 @@ _TUPLE = re.compile(r"(\s*)\(([^()]*,\s[^()]*)\)\s*")  # (1,5) is a spreadsheet'
 _CAST = re.compile(r"\((?:half|float|double)\)(?= ?[-+.\d])")
 _FLOAT_SUFFIX = re.compile(r"(?<![\w.])(\d+e\d+)f\b", re.IGNORECASE)
 _OCTAL = re.compile(r"(?<![\w.])(?<![ep][+-])0+[1-9]\d*[ul]*(?![\w.])", re.IGNORECASE)
+_HEX_INTEGER = re.compile(r"0[xX][\da-fA-F]+(?![\da-fA-F.pP])")
+_CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*(?:if|ifdef|ifndef|elif|else)\b", re.MULTILINE)
+_LIST_BELOW = re.compile(r"^[ \t]*[\[{]", re.MULTILINE)
 _BRACKETED = re.compile(r"\s*[\[{]")
 _UNSIGNED = {8: "char", 16: "short", 32: "int", 64: "long"}
 _ENDS = 400  # characters, which hold a declaration or a dtype
@@ -40,6 +44,10 @@ def is_list(text: str) -> bool:
 
 def without_code(name: str, text: str, fmt: Format | None, options: ReadOptions) -> str:
     """Only cells and brackets remain, each on the line where it stood."""
+    if options.skip_rows and options.column is None and ("[" in text or "{" in text):
+        *skipped, text = text.split("\n", options.skip_rows)
+        text = "\n" * len(skipped) + text * (len(skipped) == options.skip_rows)
+    _refuse_conditionals(name, text)
     text = _without_comments(text)
     ends = f"{text[:_ENDS]} {text[-_ENDS:]}"
     for _ in range(2):  # array([np.float32(1.0)])
@@ -51,8 +59,9 @@ def without_code(name: str, text: str, fmt: Format | None, options: ReadOptions)
     if declaration and _NAMES.fullmatch(_SIZES.sub(" ", declaration[1])):
         rest = _lines(declaration[0]) + text[declaration.end() :]
         text = rest if is_list(rest) else text
-    if is_list(text) and options.text_as is None and fmt is not None and "0x" not in text.lower():
-        _refuse_declared_codes(name, ends, fmt)
+    text = _without_title(name, text)
+    if is_list(text) and options.text_as is None and fmt is not None:
+        _refuse_declared_type(name, ends, fmt, has_hex=bool(_HEX_INTEGER.search(text)))
     if is_list(text) and text.lstrip().startswith("{") and options.text_as != "hex":
         if octal := _OCTAL.search(text):
             line = text.count("\n", 0, octal.start()) + 1
@@ -60,8 +69,35 @@ def without_code(name: str, text: str, fmt: Format | None, options: ReadOptions)
                 f"{name}, line {line}: {octal[0]!r:.60} is octal in C; write it in decimal or hex"
             )
         text = _CAST.sub("", text) if "(" in text else text
+        if fmt is not None and fmt.is_integer:  # a cast to another type may change the value
+            text = text.replace(f"({'u' * (fmt.min == 0)}int{fmt.bits}_t)", "")
         text = _FLOAT_SUFFIX.sub(r"\1", text)  # anywhere else, 1e5f may be a hex code
     return text
+
+
+def _refuse_conditionals(name: str, text: str) -> None:
+    start = text.find("{")
+    if start >= 0 and (found := _CONDITIONAL.search(text, start, max(text.rfind("}"), 0))):
+        line = text.count("\n", 0, found.start()) + 1
+        raise FileError(
+            f"{name}, line {line}: {found[0].strip()!r} decides which values count; "
+            "run the preprocessor first"
+        )
+
+
+def _without_title(name: str, text: str) -> str:
+    """Above a printed list."""
+    found = _LIST_BELOW.search(text, 0, _ENDS * 10)
+    if found is None or is_list(text) or not is_list(text[found.start() :]):
+        return text
+    above = text[: found.start()]
+    for number, line in enumerate(above.split("\n"), 1):
+        if line.strip() and not is_title([line.strip()], 2, [], False):
+            raise FileError(
+                f"{name}, line {number}: {line.strip()!r:.60} may be data, and stands above a "
+                f"list; say {spell_option('skip_rows', number)} to leave it out"
+            )
+    return _lines(above) + text[found.start() :]
 
 
 def _lines(removed: str) -> str:
@@ -87,21 +123,26 @@ def _without_comments(text: str) -> str:
 def _is_cell(word: str, rest: str, has_comments: bool) -> bool:
     """In any language, a spreadsheet's error is one word in capitals, or ends in ! or ?.
 
-    It also fills a narrow cell with ####, which among comments is a ruler.
+    It also fills a narrow cell with ####. Among comments, a long run of them is a ruler.
     """
     if word == "#":
         return rest.startswith((",", ";", "|"))  # the heading of an index
-    if _PROSE.match(rest):
+    if _PROSE.match(rest) and not (word.isupper() and ("/" in word or word[-1] in "!?")):
         return False
     if not word.strip("#"):
-        return len(word) > 2 and (bool(rest.strip()) or not has_comments)
+        return len(word) > 2 and (
+            bool(rest.strip()) or not has_comments or len(word) in range(4, 8)
+        )
     return word.isupper() or word.endswith(("!", "?")) or word.lower() in ("#n/a", "#error")
 
 
-def _refuse_declared_codes(name: str, ends: str, fmt: Format) -> None:
+def _refuse_declared_type(name: str, ends: str, fmt: Format, has_hex: bool) -> None:
+    """Decimals are read as values and hex as codes, which a declaration may contradict."""
     unsigned = rf"\b(?:uint{fmt.bits}(?:_t)?|unsigned {_UNSIGNED.get(fmt.bits)})\b"
-    if not fmt.is_integer and (declared := re.search(unsigned, ends)):
+    declared = re.search(r"\b(?:half|float|double)(?= +\w+ *\[)" if has_hex else unsigned, ends)
+    if declared and not fmt.is_integer:
+        meaning = "values" if has_hex else "codes"
         raise FileError(
-            f"{name} is declared as {declared[0]}, so its numbers may be codes of {fmt}; say "
+            f"{name} is declared as {declared[0]}, so its numbers may be {meaning} of {fmt}; say "
             f"{spell_option('text_as', 'codes')} or {spell_option('text_as', 'values')}"
         )

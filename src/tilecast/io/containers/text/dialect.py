@@ -85,7 +85,7 @@ def find_dialect(name: str, text: str, fmt: Format, options: ReadOptions) -> Dia
     refuse_offsets(name, [line for line in sample if line[0] >= dialect.first_line], fmt, options)
     if is_hex and options.skip_rows is None and not options.has_whole_shape:
         data = [row.cells for row in rows if row.number >= dialect.first_line]
-        refuse_lettered_heading(name, dialect.first_line, data, options)
+        refuse_lettered_heading(name, dialect.first_line, data, fmt, options)
     return dialect
 
 

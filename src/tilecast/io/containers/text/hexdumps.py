@@ -1,10 +1,12 @@
 """Hex text in which not every word is an element: offsets, bytes and lettered headings.
 
 A whole shape settles each of these doubts, since the count of the words must then fit it. Only
-an offset that is longer than any code stays refused.
+an offset that is longer than any code stays refused. What `save` could have written must open, and
+gets a warning in place of the refusal.
 """
 
 import re
+import warnings
 from itertools import pairwise
 
 from tilecast.errors import FileError
@@ -37,16 +39,27 @@ def refuse_offsets(
     sizes = [sum(len(word.removeprefix("0x")) // 2 for word in row[1:]) for row in rows[:-1]]
     counts_bytes = len(rows[0]) > 2 and steps == sizes and len(steps) > (not is_padded)
     if stands_out or counts_bytes:
-        raise FileError(
-            f"{name}, line {lines[0][0]}: {rows[0][0]!r} looks like the offset of a hex dump; "
-            f"read the raw file, or dump it with od -An -v"
-            + f"; {_IF_ELEMENTS}"
-            * (not is_too_long)
+        _doubt(
+            f"{name}, line {lines[0][0]}: {rows[0][0]!r} looks like the offset of a hex dump",
+            "read the raw file, or dump it with od -An -v"
+            + f"; {_IF_ELEMENTS}" * (not is_too_long),
+            _is_as_saved([line.split() for _, line in lines], fmt, options),
         )
 
 
+def _is_as_saved(rows: list[list[str]], fmt: Format, options: ReadOptions) -> bool:
+    width = len(fmt.hex(0)) - 2 * (options.text_as == "hex")
+    return len(set(map(len, rows))) == 1 and all(len(x) == width for row in rows for x in row)
+
+
+def _doubt(problem: str, advice: str, is_as_saved: bool) -> None:
+    if not is_as_saved:
+        raise FileError(f"{problem}; {advice}")
+    warnings.warn(f"{problem}, but is read as an element; {_IF_ELEMENTS}", stacklevel=2)
+
+
 def refuse_lettered_heading(
-    name: str, line: int, rows: list[list[str]], options: ReadOptions
+    name: str, line: int, rows: list[list[str]], fmt: Format, options: ReadOptions
 ) -> None:
     """The first of `rows` was taken for hex codes. Headings count up, or differ in length."""
     first, below = [cell for cell in rows[0] if cell], [c for row in rows[1:] for c in row if c]
@@ -57,24 +70,28 @@ def refuse_lettered_heading(
     numbered = [[f"{first[0][0]}{n + start}" for n in range(len(first))] for start in (0, 1)]
     counts_up = options.text_as is None and len(first) > 1 and first in numbered
     if stands_out or counts_up or is_alphabet(first):
-        raise FileError(
-            f"{name}, line {line}: {first[0]!r:.60} may be a heading or a hex code; say "
-            f"{spell_option('skip_rows', line)} or {spell_option('skip_rows', line - 1)}"
+        _doubt(
+            f"{name}, line {line}: {first[0]!r:.60} may be a heading or a hex code",
+            f"say {spell_option('skip_rows', line)} or {spell_option('skip_rows', line - 1)}",
+            _is_as_saved(rows, fmt, options),
         )
 
 
 def parts_of_codes(words: list[str], count: int, fmt: Format, notation: str) -> str | None:
     """The problem, if `count` cells of these distinct words may be the bytes or halves of codes."""
-    found = [_HEX.fullmatch(word) for word in words if notation == "hex" or word[1:2] in ("x", "X")]
-    digits = [match[1] for match in found if match]
-    if len(digits) < len(words) or len(set(map(len, digits))) > 1:
+    is_hex = [notation == "hex" or word[1:2] in ("x", "X") or word == "0" for word in words]
+    digits = [found[1] for found in map(_HEX.fullmatch, words) if found]
+    if len(digits) < len(words) or not all(is_hex):
         return None
-    bits = 4 * len(digits[0])
-    if bits not in (8, 16, 32) or bits >= fmt.bits:
+    bits = 4 * max(map(len, digits))
+    # Small integers are usual, but floats whose codes are all small are not.
+    is_padded = len(set(map(len, digits))) == 1
+    if bits not in (8, 16, 32) or bits >= fmt.bits or (fmt.is_integer and not is_padded):
         return None
-    if count * bits % fmt.bits and not any(word.startswith("0") for word in digits):
+    may_be_cut = is_padded and not fmt.is_integer and any(x.startswith("0") for x in digits)
+    if count * bits % fmt.bits and not may_be_cut:
         return None
     return (
-        f"has {bits} bits, as all the words have, so this may be a dump of the bytes of {fmt} "
+        f"fits {bits} bits, as all the words do, so this may be a dump of the bytes of {fmt} "
         f"codes; convert it to a raw file, reading it as u{bits}; {_IF_ELEMENTS}"
     )

@@ -24,8 +24,11 @@ _FRACTION = re.compile(r"\D{1,3}\d*\.\d+\D{0,3}")  # with a unit, or a slip of t
 _COUNT = re.compile(r"\d{1,9}[.,]?", _FLAGS)
 # Verilog writes x and z for undefined digits, and _ between groups of them.
 _VERILOG = re.compile(r"[\da-fxz?][\da-fxz?_]*", _FLAGS)
-_UNDEFINED = re.compile(r"[xz]+", _FLAGS)
-_LONG_CODE = re.compile(r"(?=.*(?:\d|xx|zz))(?:[\da-fxz]{4}_?)+|[xz_]{4,}", _FLAGS)
+_UNDEFINED = re.compile(r"[xz]+|uu+", _FLAGS)  # U is VHDL's
+_WITH_LETTER_O = re.compile(r"[a-fA-F]*O[a-fA-FO]*")
+_LONG_CODE = re.compile(
+    r"(?=.*(?:\d|xx|zz))(?:[\da-fxz]{4}_?)+|[xz_]{4,}|u{4,}|f{4}|(?:[a-f]{8})+", _FLAGS
+)
 _LETTERS_OF_CODE = re.compile(r"ff|(?:[a-f]{4})+", _FLAGS)
 _WHOLE = re.compile(r"[+-]?\d+|0x[\da-f]+", _FLAGS)
 
@@ -71,9 +74,11 @@ def _is_value(mark: str, word: str) -> bool:
 
 def _may_be_codes(cells: list[str], below: list[str], is_hex: bool) -> bool:
     if all(map(_UNDEFINED.fullmatch, cells)):
-        return is_hex or len(cells[0]) > 1 or all(map(_WHOLE.fullmatch, below))
+        are_axes = len(set(cells)) == len(cells) > 1  # x, z
+        return is_hex or len(cells[0]) > 1 or (not are_axes and all(map(_WHOLE.fullmatch, below)))
     if all(map(_LETTERS_OF_CODE.fullmatch, cells)) and all(map(_WHOLE.fullmatch, below)):
         return True  # ffff above 12, as %x prints them
     lengths = set(map(len, below))
-    mistyped = any(len(cell) in lengths and re.search(r"\d", cell) for cell in cells)
+    alike = [cell for cell in cells if len(cell) in lengths]
+    mistyped = any(re.search(r"\d", cell) or _WITH_LETTER_O.fullmatch(cell) for cell in alike)
     return is_hex and (mistyped or all(map(_VERILOG.fullmatch, cells)))
