@@ -164,3 +164,16 @@ def test_refusals(tmp_path):
         tc.golden.explain(x, tmp_path / "y.bin", format="mxfp8")
     with pytest.raises(tc.Error, match="no quirk 'max'"):
         tc.golden.generate("fp32", "mxfp8", quirks=["scales:max"])
+
+
+def test_right_elements_under_wrong_or_misplaced_scales():
+    rng = np.random.default_rng(0)
+    x = (rng.standard_normal((64, 128)) * 2.0 ** rng.integers(-30, 30, (64, 1))).astype("f4")
+    right = tc.block_quantize(x, "mxfp8")
+    raised = tc.BlockArray(right.elements, right.scales.codes + 1, "mxfp8")
+    assert tc.golden.explain(x, raised).causes[0].names == (
+        "scales:one-higher",
+        "stored-scale-only",
+    )
+    rolled = tc.BlockArray(right.elements, np.roll(right.scales.codes, 5), "mxfp8")
+    assert "Results are misplaced" in str(tc.golden.explain(x, rolled))

@@ -202,3 +202,8 @@ def test_refusals(words, message, tmp_path, monkeypatch):
     outcome = tilecast("generate", "case", *words.split())
     assert outcome.status == 2 and message in outcome.err, outcome.err
     assert not (tmp_path / "case").exists()
+
+
+def test_it_says_when_the_final_cast_hides_an_element():
+    assert "dropped elements" in generate("fp16", "bf16", shape=(1, 2048, 64)).blind_spots[-1]
+    assert generate("fp16", "bf16").blind_spots == ()

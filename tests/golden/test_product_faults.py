@@ -148,3 +148,37 @@ def test_other_bits_of_a_nan_are_a_caveat_and_no_match():
 def test_a_dump_of_another_size_is_refused():
     with pytest.raises(tc.Error, match="12x10 FP32 elements take 480"):
         explain((A, B), bytes(100))
+
+
+def test_a_chip_is_pasted_back_by_its_name():
+    a, b = NORMAL((16, 600)).astype("f2"), NORMAL((600, 32)).astype("f2")  # too long to fit
+    dump = tc.matmul(a, b, accumulation="a100")
+    assert ("--accumulation", "a100") in [x.options for x in explain((a, b), dump).causes]
+
+
+def test_a_stale_tile_is_traced():
+    case = tc.golden.generate("fp16", operation="matmul", shape=(32, 64, 32))
+    dump = np.tile(case.golden.to_numpy()[:16], (2, 1))
+    report = str(explain(case.inputs, dump))
+    assert "Results are misplaced" in report and "outside the model" not in report
+
+
+@pytest.mark.parametrize("bit", range(7))
+def test_one_flipped_bit_is_no_proof(bit):
+    a, b = NORMAL((1, 64)).astype("f2"), NORMAL((64, 1)).astype("f2")
+    dump = tc.from_codes(tc.matmul(a, b, format="e4m3").codes ^ 1 << bit, "e4m3")
+    assert not explain((a, b), dump).causes
+
+
+def test_the_padding_is_looked_at(tmp_path):
+    words = ["--op", "matmul", "--from", "fp16", "--shape", "8x64x8", "--valid", "5x40x6"]
+    tilecast("generate", ".", *words)
+    dump = np.fromfile("golden.bin", "f4").reshape(8, 8)
+    dump[5:] = dump[:, 6:] = 7
+    dump.tofile("y.bin")
+    files = "input_a.bin", "input_b.bin", "y.bin"
+    (cause,) = tilecast("explain", *files, *words, "--json").json["causes"]
+    assert cause["options"] == ["--pad", "0x40e00000"]
+    assert tilecast("explain", *files, *words, *cause["options"]).status == 0
+    assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
+    assert (tmp_path / "reproduced/golden.bin").read_bytes() == dump.tobytes()

@@ -94,7 +94,7 @@ def diagnose(
     if request.is_product:
         from tilecast.golden.explaining.products import explain_product
 
-        return explain_product(inputs, actual, source, request, reading, dump_options)
+        return explain_product(inputs, actual, source, request, pad, reading, dump_options)
     if blocks := find_block_format(request.format):
         from tilecast.golden.explaining.blocks import explain_blocks
 

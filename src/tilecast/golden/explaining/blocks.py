@@ -86,13 +86,18 @@ class _Part:
         residue = self._diagnosis.residue(self.best, self.left, with_places=True)
         return residue._replace(noun=self.name.removesuffix("s"), roles=self.job.book.roles)
 
+    def misplacement(self) -> list[str]:
+        lines = self._diagnosis.misplacement(self.best)
+        return [f"Among the {self.name}:", *lines] if lines else []
+
     def _change(self, candidate: Candidate) -> _Change:
         diagnosis, is_scales = self._diagnosis, self.name == "scales"
         outcome = diagnosis.search.outcome(candidate.numeric)
         account = diagnosis.describer.account(candidate, outcome, self.is_whole)
         job, stated, caveats = account.job, _STATED[self.name], account.caveats
         if unstated := [name for name in account.stored if name not in stated]:
-            caveats += (f"how the {self.name} are stored ({', '.join(unstated)})",)
+            words = ", ".join(x.removeprefix("out_").replace("_", " ") for x in unstated)
+            caveats += (f"how the {self.name} are stored ({words}), which no option states",)
         prefix, label = (OF_SCALES, "scales: ") if is_scales else ("", "")
         lines = account.rules or [text for _, text in account.named]
         return _Change(
@@ -157,6 +162,8 @@ class _BlockDiagnosis:
         first = self._before_scales()
         job = first.applied(self.given)
         scales = _Part("scales", job.scale_job(), self.dump.storage("scales", job), self.dump)
+        if not explanation.different:  # right elements mean that only the stored scales are wrong
+            scales.changes.sort(key=lambda change: bool(change.settings))
         job = scales.changes[0].applied(job)
         between, elements = self._elements(job, scales.held)
         held = {"scales": scales.held, "elements": elements.held}
@@ -174,6 +181,7 @@ class _BlockDiagnosis:
         notes, remaining = [], None
         if unproved := [part for part in (scales, elements) if not part.is_whole]:
             remaining = max(unproved, key=lambda part: part.left.size > 0).residue()
+            notes += [line for part in unproved for line in part.misplacement()]
         best, whose = changes[0], "the dump's own"
         if STORED_ONLY in best.quirks and not any(x.startswith(OF_SCALES) for x in best.quirks):
             best, whose = best.without(STORED_ONLY), "the right"

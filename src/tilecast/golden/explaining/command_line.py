@@ -120,6 +120,6 @@ def _text(value: object) -> str:
             return value.name.lower()
         case Array():
             return shortest_decimal(value)
-        case tuple():
+        case tuple() if type(value) is tuple:  # a named one, such as a chip, spells itself
             return spell_shape(value)
     return "none" if value is None else str(value)

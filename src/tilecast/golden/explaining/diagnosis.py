@@ -73,7 +73,7 @@ class Diagnosis:
                 wrong = search.wrong(best, to_the_bit=True)
                 remaining = self.residue(best, wrong, with_places=True)
             if not causes:
-                notes += self._misplacement(best)
+                notes += self.misplacement(best)
         elif not matches and given.fits and (allowed := self._allowed(Candidate((), given))):
             notes.append(f"Also, {allowed.text}.")
         return Explanation(
@@ -136,7 +136,7 @@ class Diagnosis:
         unseen = unseen_causes(applied(self.job, best), self.search.output(best).codes, showable)
         return tuple(cause.name for cause in unseen)
 
-    def _misplacement(self, best: Candidate) -> list[str]:
+    def misplacement(self, best: Candidate) -> list[str]:
         storage = self.given if best.storage.written and self.given.fits else best.storage
         job, output = applied(self.job, best.numeric), self.search.output(best.numeric).codes
         return misplacement(job, output, storage.read(), storage.region)

@@ -9,6 +9,7 @@ from tilecast.control import Rounding
 from tilecast.formats import Codes
 from tilecast.golden.elements import code_and_value, counted, differs, is_nan
 from tilecast.golden.explaining.command_line import Origin, changed_options, reproducing_command
+from tilecast.golden.explaining.placements import Storage
 from tilecast.golden.explaining.regional import nan_rules
 from tilecast.golden.explaining.search import Candidate, applied
 from tilecast.golden.job import Job
@@ -43,6 +44,23 @@ class Account(NamedTuple):
     pad: int
     caveats: tuple[str, ...]
     rules: tuple[str, ...]
+
+
+class Padding(NamedTuple):
+    named: list[tuple[str, str]]
+    caveats: list[str]
+    code: int
+
+
+def padding_of(storage: Storage, given: int) -> Padding:
+    held = storage.padding()
+    if not held.size or (held == given).all():
+        return Padding([], [], given)
+    if (held != held[0]).any():
+        caveat = "the padding; verify with --valid, or with the row stride"
+        return Padding([(PADDING, "the padding holds other data")], [caveat], given)
+    text = f"the padding holds {code_and_value(int(held[0]), storage.dump.format)}"
+    return Padding([(PADDING, text)], [], int(held[0]))
 
 
 def label(name: str) -> str:
@@ -83,13 +101,8 @@ class Describer:
                 named.append((NAN_BITS, "NaNs have other bits, such as a sign or a payload"))
                 caveats.append(f"the bits of {counted(unmatched, 'NaN')}; verify with --equal-nan")
 
-            padding = storage.padding()
-            if padding.size and (padding != padding[0]).any():
-                named.append((PADDING, "the padding holds other data"))
-                caveats.append("the padding; verify with --valid, or with the row stride")
-            elif padding.size and padding[0] != pad:
-                pad = int(padding[0])
-                named.append((PADDING, f"the padding holds {code_and_value(pad, job.destination)}"))
+            padding = padding_of(storage, pad)
+            named, caveats, pad = named + padding.named, caveats + padding.caveats, padding.code
             if (
                 job.destination.bits == 4
                 and not storage.is_packed

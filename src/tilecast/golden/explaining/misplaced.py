@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from tilecast.array import Array
 from tilecast.formats import Codes
 from tilecast.golden.job import Job, run
-from tilecast.golden.moves.result import Move
+from tilecast.golden.moves.result import Move, Whereabouts
 from tilecast.golden.moves.search import MOST_ELEMENTS, find_moves, spread
 from tilecast.golden.operations.causes import Cause, causes_for
 from tilecast.placement.shapes import Shape
@@ -21,9 +22,18 @@ def misplacement(job: Job, output: Codes, dump: Codes, region: Shape) -> list[st
         better = find_moves(dump, cause.output(job).codes, job.destination, region)
         if 2 * better.left < found.left:
             found, model = better, f"the model under {cause.name} ({cause.text})"
-    if not found.moves:
+    return _lines(found, model)
+
+
+def plain_misplacement(output: Array, dump: Codes) -> list[str]:
+    if dump.size > MOST_ELEMENTS:
         return []
-    return [f"Results are misplaced or missing. With {model} as the golden:", *found._lines()]
+    return _lines(find_moves(dump, output.codes.ravel(), output.format, output.shape), "the model")
+
+
+def _lines(found: Whereabouts, model: str) -> list[str]:
+    heading = f"Results are misplaced or missing. With {model} as the golden:"
+    return [heading, *found._lines()] if found.moves else []
 
 
 def _beside(move: Move, job: Job, dump: Codes) -> Cause | None:

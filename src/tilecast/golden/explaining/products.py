@@ -14,7 +14,8 @@ from tilecast.formats.catalog import FP32
 from tilecast.golden.elements import counted
 from tilecast.golden.explaining.command_line import generating_command, option_words
 from tilecast.golden.explaining.dumps import STORAGE_OPTIONS, load_dump, type_of_dump
-from tilecast.golden.explaining.findings import Finding
+from tilecast.golden.explaining.findings import Finding, padding_of
+from tilecast.golden.explaining.misplaced import plain_misplacement
 from tilecast.golden.explaining.placements import Storage, likely_storages
 from tilecast.golden.explaining.result import Explanation, plain_residue
 from tilecast.golden.explaining.unit_report import describe, open_questions, searched
@@ -24,7 +25,7 @@ from tilecast.golden.products.fit import LONGEST_K, Fit, fit
 from tilecast.golden.products.product import Fault, Product, values_of
 from tilecast.golden.products.request import ProductRequest
 from tilecast.golden.products.search import Faults, Found, remoteness, search, unequal
-from tilecast.golden.request import Request
+from tilecast.golden.request import Request, get_pad
 from tilecast.io.options import ReadOptions
 from tilecast.placement.shapes import check_valid, spell_shape
 
@@ -38,6 +39,7 @@ def explain_product(
     actual: PathOrValues,
     source: Any,
     request: Request,
+    pad: int,
     reading: ReadOptions,
     dump_options: ReadOptions,
 ) -> Explanation:
@@ -67,28 +69,39 @@ def explain_product(
         }
         options |= {**request.settings, **vars(reading)}
         options |= {f"out_{name}": getattr(dump_options, name) for name in STORAGE_OPTIONS}
-    return _Diagnosis(product, expected, storage, options).result(given)
+        options |= {"pad": fmt.hex(pad)} if pad else {}
+    return _Diagnosis(product, expected, storage, get_pad(pad, fmt), options).result(given)
 
 
 class _Diagnosis:
     def __init__(
-        self, product: Product, expected: Codes, storage: Storage, options: dict[str, Any] | None
+        self,
+        product: Product,
+        expected: Codes,
+        storage: Storage,
+        pad: int,
+        options: dict[str, Any] | None,
     ) -> None:
         self.product, self.expected = product, expected
         self.storage, self.options = storage, options
         self.dump = Array(storage.read(), product.destination)
+        self.pad, self.padding = pad, padding_of(storage, pad)
         self.notes: list[str] = []
 
     def result(self, given: Storage) -> Explanation:
         product, dump = self.product, self.dump
         matches = self.storage is given and np.array_equal(self.expected, dump.codes)
-        found = Found([] if matches else [()], ())
+        matches &= not self.padding.named
+        found, moves = Found([] if matches else [()], ()), []
         if unequal(self.expected, dump.codes, dump.format).any():
-            found = self._with_fit(search(product, self.expected, dump))
+            found = search(product, self.expected, dump)
+            if not found.causes:
+                moves = plain_misplacement(known.applied(product, found.nearest).run(), dump.codes)
+            found = found if moves else self._with_fit(found)
 
         nearest = remaining = None
         if not matches and not found.causes:
-            self.notes.append(self._enclosure_note(known.applied(product, found.nearest)))
+            self.notes += moves or [self._enclosure_note(known.applied(product, found.nearest))]
             if found.nearest or self.storage.causes:
                 nearest = self._finding(found.nearest, is_whole=False)
                 remaining = plain_residue(known.applied(product, found.nearest).run(), dump.codes)
@@ -158,6 +171,10 @@ class _Diagnosis:
         }
         named = [*((x.name, x.text) for x in faults), *self.storage.causes]
         caveats, command = [], None
+        if is_whole:
+            named, caveats = named + self.padding.named, [*self.padding.caveats]
+            if self.padding.code != self.pad:
+                changes["pad"] = self.dump.format.hex(self.padding.code)
         if is_whole and (count := int((after.run().codes.ravel() != self.dump.codes).sum())):
             named.append(("zeros-and-nans", "a zero has the other sign, or a NaN other bits"))
             caveats.append(f"the bits of {counted(count, 'such element')}")

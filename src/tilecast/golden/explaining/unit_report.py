@@ -48,7 +48,9 @@ def open_questions(fit: Fit) -> list[str]:
     if product.c is None:
         rows.append("  where c is added: these inputs have none (generate with --start matrix)")
     lines = (
-        ["The data leaves open:", *rows] if rows else ["The data fixes each of those parameters."]
+        ["The data leaves open, though not in every combination:", *rows]
+        if rows
+        else ["The data fixes each of those parameters."]
     )
     if fit.presets:
         lines.append(f"It also agrees with --accumulation {alternatives(fit.presets)}.")

@@ -28,6 +28,7 @@ FEWEST_KNOWN_BITS = 13  # NVIDIA's FP8 units
 
 _LARGEST_ELEMENT = 256  # in units; HF32 and BF16 still hold it
 _ATTEMPTS = 8
+_TRIED = 1 << 19  # products
 _TENSOR_SCALES = (2.0, 0.25)
 
 
@@ -77,6 +78,8 @@ def exact_inputs(
     if start is not None:
         quantum = math.prod(_quantum(source, side) for side, source in enumerate(sources))
         c = convert(asarray(quantum * _elements(np.arange(1, largest_c + 1), start, dice)), FP32)
+    if bits >= destination.precision and _hides_elements(a, b, c, destination):
+        blind_spots += (f"some dropped elements, which the cast to {destination} rounds away",)
     return Inputs(a, b, c, bits, blind_spots)
 
 
@@ -176,6 +179,19 @@ def _blind_spots(a: Floats, b: Floats, sizes: list[int]) -> tuple[str, ...]:
         if size and not all((x[..., cut] @ y[..., cut, :16]).any(-1).all() for cut in cuts):
             return (*spots, "the scales of blocks that add up to zero")
     return tuple(spots)
+
+
+def _hides_elements(a: Matrix, b: Matrix, c: Array | None, fmt: FloatFormat) -> bool:
+    """Whether a line of results stays the same without one element. The smallest are tried."""
+    x, y = (values_of(each)[(0,) * (len(each.shape) - 2)] for each in (a, b))
+    sums = x @ y + (0 if c is None else values_of(c)[(0,) * (c.ndim - 2)])
+    for left, right, lines in ((x, y, sums), (y.T, x.T, sums.T)):
+        smallest = np.argsort(abs(right), axis=None, kind="stable")[: _TRIED // len(left) + 1]
+        k, columns = np.unravel_index(smallest, right.shape)
+        whole, without = lines[:, columns], lines[:, columns] - left[:, k] * right[k, columns]
+        if (convert(whole, fmt).codes == convert(without, fmt).codes).all(0).any():
+            return True
+    return False
 
 
 def _has_equal_rows(x: Floats) -> bool:

@@ -1,5 +1,6 @@
 """Finding the faults that turn a product into a dump, or that bring it nearest."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ Faults = tuple[Fault, ...]
 MOST_FAULTS = 3
 _WINDOW = 96  # elements on which candidates are ranked
 _BEAM = 3
+_FAULT_BITS = 8
 _NAN_BITS = 32  # how far a NaN is from a number
 
 
@@ -68,11 +70,21 @@ def search(product: Product, expected: Codes, dump: Array) -> Found:
                     if (score := in_window(more)) < so_far or score == 0:
                         nearer[more] = score
         if causes := [x for x, score in nearer.items() if score == 0 and in_all(x) == 0]:
-            return Found(causes, ())
+            apart = bits_apart(expected, dump.codes, fmt)
+            is_proved = any(_is_beyond_chance(x, apart, product.k) for x in causes)
+            return Found(causes, ()) if is_proved else Found([], causes[0])
         beam = dict(sorted(nearer.items(), key=lambda item: item[1])[:_BEAM])
         leaders += list(beam)[:1]
     # Each fault must at least halve the distance, which chance does not.
     return Found([], min(leaders, key=lambda faults: in_all(faults) * 2 ** len(faults)))
+
+
+def _is_beyond_chance(faults: Faults, apart: Floats, k: int) -> bool:
+    """The bits that say which elements are wrong and how, against those that pick the faults."""
+    wrong = int(np.count_nonzero(apart))
+    places = min(wrong, apart.size - wrong) * math.log2(apart.size / max(wrong, 1))
+    price = sum(_FAULT_BITS + (x.topic == "tail") * math.log2(k) for x in faults)
+    return bool(wrong > 1 and apart.sum() + places >= price)
 
 
 def _likely_tails(product: Product, window: Indices, seen: Array) -> list[Fault]:
