@@ -27,7 +27,7 @@ def read(text, fmt="fp32", name="x.txt", **options):
 
 DOUBTFUL_LINES = [
     *("xxxx", "ZZZZ", "xx", "bfxx", "xx00_0000", "@4 bc00", "16'hbc00", "bf80_0000", "bc00"),
-    *("UUUU", "ffffffff", "deadbeef", "#N/A Invalid Security"),
+    *("UUUU", "#N/A Invalid Security"),
     *("result=1.5", "result = 7", "loss: 0.5", "x[0] = 1.5", "the sum is -3", "y=nan", "f(1.5)"),
     *("O.5", "$1.5", "nan(ind)", "-nan(0x1)", "1.#INF", "NaNQ", "snan", "<NA>", "undefined", "***"),
     *("#NV", "#WERT!", "#ЗНАЧ!", "#ΔΦ", "#¡VALOR!", "#N/D", "#名前?", "#YOK", "#n/a", "#####"),
@@ -52,6 +52,9 @@ def test_a_line_that_could_be_data_is_no_title_and_no_comment(line):
     [
         ("xxxx\n3c00\n", "fp16", {"name": "x.mem"}, "line 1: 'xxxx' is not a code"),
         ("1.5\n#N/A N/A\n2.5\n", "fp32", {}, "line 2"),
+        ("ffffffff\n1.5\n", "fp32", {}, "line 1"),
+        ("deadbeef\n1.5\n", "fp32", {}, "line 1"),
+        ("# note\n#####\n1.5\n", "fp32", {}, "line 2"),
         ("UU\n3c\n", "e4m3", {"name": "x.mem"}, "line 1: 'UU' is not a code"),
         ("bcOO\n3c00\n", "fp16", {"name": "x.mem"}, "line 1: 'bcOO' is not a code"),
         ("uint8_t x[]={0x0,0x3c,0x0,0x40};", "fp16", {}, "dump of the bytes"),

@@ -115,24 +115,26 @@ def _without_comments(text: str) -> str:
     def replacement(found: re.Match[str]) -> str:
         if found[0].startswith("/*"):
             return _lines(found[0]) or " " if found[0][2:].endswith("*/") else found[0]
-        return found[0] if found[1] and _is_cell(found[1], found[2], has_comments) else ""
+        if not found[1]:
+            return ""
+        is_above_data = 3 < len(found[1]) < 8 and not text.startswith("\n#", found.end())
+        return found[0] if _is_cell(found[1], found[2], has_comments and not is_above_data) else ""
 
     return _COMMENT.sub(replacement, text[:stop]) + text[stop:]
 
 
-def _is_cell(word: str, rest: str, has_comments: bool) -> bool:
+def _is_cell(word: str, rest: str, may_be_ruler: bool) -> bool:
     """In any language, a spreadsheet's error is one word in capitals, or ends in ! or ?.
 
-    It also fills a narrow cell with ####. Among comments, a long run of them is a ruler.
+    It also fills a narrow cell with ####. Among comments that is a ruler, unless it is as short
+    as a cell and stands directly above data.
     """
     if word == "#":
         return rest.startswith((",", ";", "|"))  # the heading of an index
     if _PROSE.match(rest) and not (word.isupper() and ("/" in word or word[-1] in "!?")):
         return False
     if not word.strip("#"):
-        return len(word) > 2 and (
-            bool(rest.strip()) or not has_comments or len(word) in range(4, 8)
-        )
+        return len(word) > 2 and (bool(rest.strip()) or not may_be_ruler)
     return word.isupper() or word.endswith(("!", "?")) or word.lower() in ("#n/a", "#error")
 
 

@@ -12,7 +12,7 @@ NUMBER = re.compile(
 # Not a number, but no heading either: a mistyped number, or what stands for a missing one.
 _FAILED_NUMBER = re.compile(
     r"[^\w\s]*\d\S*|n/?a|nat|null|none|nil|undefined|invalid|true|false|[-?.*\u2014]+"
-    r"|[#@]\S+|[^\w\s]*[qs]?(?:nan|inf)(?:[qs]?\W.*|[qs])?|<na>",
+    r"|[#@]\S+|#n/a .*|[^\w\s]*[qs]?(?:nan|inf)(?:[qs]?\W.*|[qs])?|<na>",
     re.IGNORECASE,
 )
 _DATE_OR_SHAPE = re.compile(
