@@ -228,3 +228,13 @@ def test_folds_over_rows_of_any_length(accumulation, monkeypatch):
                 yield tc.sum(tc.convert(x[:, :n], fmt), 0).tobytes()
 
     assert list(results("llvm")) == list(results("numpy"))
+
+
+def test_a_fold_that_recurs_takes_each_calls_own_operands(monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "llvm")
+    rng = np.random.default_rng(0)
+    for _ in range(3):
+        x = rng.integers(-99, 99, (300, 600)).astype(np.float32)
+        for view in (x[:, :300], x[:, 300:], x[:, ::2], x[:, :300].T, x[::-1, :300].astype(">f4")):
+            for each in (False, True):
+                assert np.array_equal(tc.sum(view, element_flags=each), view.sum(1))

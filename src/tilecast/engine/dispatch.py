@@ -11,10 +11,12 @@ from tilecast.engine.numpy_executor import Interpreted
 from tilecast.engine.runs import cut, gather, is_plain, scatter
 from tilecast.engine.selection import select_executable
 from tilecast.engine.strides import find_rows, plain_accesses, with_longer_rows
-from tilecast.engine.threads import run_pieces
+from tilecast.engine.threads import run_pieces, thread_count
 
 if TYPE_CHECKING:
     from tilecast.engine.llvm.executor import Compiled
+
+_MOST_WALKS = 16
 
 
 def run(
@@ -37,6 +39,12 @@ def run(
 
     plain, steps = not kernel.folds, 1
     operands: Sequence[Operand] = (*inputs, *outputs)
+    # A fold is not entered natively, and working out its walk costs more than a tile's sums.
+    forms = (thread_count(), *map(_form, operands)) if kernel.folds else None
+    if known := kernel.walks.get(forms):
+        accesses, compiled, walk = known
+        if select_executable(kernel, accesses, with_flags, lanes) is compiled:
+            return cast("Compiled", compiled).run_again(walk, operands)
     # Generated code trusts these sizes.
     for operand, port in zip(operands, kernel.inputs + output_ports, strict=True):
         if isinstance(port, Steps):
@@ -59,7 +67,14 @@ def run(
     accesses = rows.accesses if rows else plain_accesses(inputs)
     executable = select_executable(kernel, accesses, with_flags, lanes, steps)
     if (plain or rows) and not isinstance(executable, Interpreted):
-        return cast("Compiled", executable).run(operands, lanes, rows, steps)
+        compiled = cast("Compiled", executable)
+        if forms is None:
+            return compiled.run(operands, lanes, rows, steps)
+        if len(kernel.walks) >= _MOST_WALKS:
+            kernel.walks.clear()
+        walk = list(compiled.jobs(operands, lanes, rows, steps))
+        kernel.walks[forms] = accesses, compiled, walk
+        return compiled.run_again(walk, operands)
     if plain and lanes <= executable.piece_lanes:
         return executable(inputs, outputs, lanes)
 
@@ -76,6 +91,13 @@ def run(
 
     piece = executable.piece_lanes
     return run_pieces(run_piece, lanes, piece, piece, executable.max_threads)
+
+
+def _form(operand: Operand) -> object:
+    """All that the checks and the walk depend on."""
+    if isinstance(operand, np.ndarray):
+        return operand.shape, operand.strides, operand.dtype
+    return type(operand)
 
 
 def _count_steps(operand: Operand, port: Steps, shape: tuple[int, ...]) -> int:

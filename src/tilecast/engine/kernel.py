@@ -160,6 +160,7 @@ class Kernel:
             raise ValueError("a kernel with steps cannot have groups")
         # Machine code lives here, so that it is freed when a bounded cache drops the kernel.
         self.compiled: dict[object, Executable] = {}
+        self.walks: dict[object, Any] = {}  # of a fold, by the forms of recent operands
         self.interpreted_work = 0
 
     def lanes(self, register_bits: int, lane_bits: int | None = None) -> int:

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import struct
+from array import array
 from collections.abc import Iterator, Sequence
 from functools import cache, reduce
 from operator import or_
@@ -124,6 +125,16 @@ class Compiled:
         jobs = self.jobs(operands, lanes, rows, steps)
         return int(reduce(or_, (self._runtime.run_job(job) for job in jobs)))
 
+    def run_again(self, jobs: Sequence[bytes], operands: Sequence[Operand]) -> int:
+        """On operands that differ from those of `jobs` only in their addresses and words."""
+        flags, bases = 0, array("q", _bases(operands))
+        for job in jobs:
+            words = array("q", job)
+            words[len(Header) : len(Header) + len(bases) * len(Record) : len(Record)] = bases
+            self._make_threads(words[Header.THREADS])  # a forked child has none
+            flags |= self._runtime.run_job(words.tobytes())
+        return flags
+
     def jobs(
         self, operands: Sequence[Operand], lanes: int, rows: Rows | None, steps: int = 1
     ) -> Iterator[bytes]:
@@ -140,8 +151,7 @@ class Compiled:
         pieces = lanes // row_lanes * max(row_lanes // piece_lanes, 1)
         worth = math.isqrt(lanes * steps // LANES_TO_SHARE)
         threads = min(worth, pieces, MOST_THREADS, thread_count()) if worth > 1 else 1
-        if threads > self._runtime.pool.size.value:
-            self._runtime.pool.grow(threads, self._runtime.code.address("serve"))
+        self._make_threads(threads)
         at_once = min(max(pieces * LONGEST_JOB // (lanes * steps), threads), pieces)
         claim = max(at_once // (threads * CLAIMS_PER_THREAD), 1)
         rank = len(rows.shape) - 1 if rows else 0
@@ -150,14 +160,13 @@ class Compiled:
             bout = [first, min(first + at_once, pieces), claim, threads]
             yield _packed(header + bout + records + axes)
 
+    def _make_threads(self, threads: int) -> None:
+        if threads > self._runtime.pool.size.value:
+            self._runtime.pool.grow(threads, self._runtime.code.address("serve"))
+
     def _records_of(self, operands: Sequence[Operand]) -> list[int]:
         records = self._records.copy()
-        records[:: len(Record)] = [
-            data_address(x)
-            if isinstance(x, np.ndarray)
-            else _signed(x if isinstance(x, int) else x.start)
-            for x in operands
-        ]
+        records[:: len(Record)] = _bases(operands)
         return records
 
     def _strided(self, records: list[int], operands: Sequence[Operand], rows: Rows) -> list[int]:
@@ -174,6 +183,15 @@ class Compiled:
                 own = len(port.lengths)
                 words += *operand.shape[:own], *operand.strides[:own]
         return [field for word in words for field in (word, 0, Role.OTHER)]
+
+
+def _bases(operands: Sequence[Operand]) -> list[int]:
+    return [
+        data_address(x)
+        if isinstance(x, np.ndarray)
+        else _signed(x if isinstance(x, int) else x.start)
+        for x in operands
+    ]
 
 
 def _signed(word: int) -> int:
