@@ -41,7 +41,7 @@ exhaustive: $(VENV)/.test
 
 # Seeds that no test uses.
 faults: $(VENV)/.test
-	$(BIN)/python tests/golden/seeded.py 500 1000
+	$(BIN)/python tests/golden/seeded.py 500 2000
 
 probes: $(VENV)/.test
 	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/matmul/probe_sweep.py

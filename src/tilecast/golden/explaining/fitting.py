@@ -86,6 +86,8 @@ class Fitter:
 
     def simplified(self, rules: list[Rule]) -> list[Rule]:
         """An early rule may have been cut to fit around faults that later ones explain."""
+        if self.price(other := self._widened(rules)) < self.price(rules):
+            return self.simplified(other)
         for count in (1, 2):
             for dropped in itertools.combinations(rules, count) if len(rules) > 1 else ():
                 kept = [rule for rule in rules if rule not in dropped]
@@ -93,6 +95,16 @@ class Fitter:
                 if self.price(other) < self.price(rules):
                     return self.simplified(other)
         return rules
+
+    def _widened(self, rules: list[Rule]) -> list[Rule]:
+        """Where two faults meet, both may act: one rule then loses a term, above or below."""
+        options = [rules]
+        for rule in rules if (self.results(rules) != self.held).any() else ():
+            others = [x for x in rules if x is not rule]
+            for term in rule.terms if len(rule.terms) > 1 else ():
+                wider = Rule.of(tuple(x for x in rule.terms if x != term), rule.action, self.format)
+                options += [[wider, *others], [*others, wider]]
+        return min(options, key=self.price)
 
     def price(self, rules: list[Rule]) -> int:
         left = np.count_nonzero(self.results(rules) != self.held)
@@ -151,7 +163,8 @@ class Fitter:
         amounts["plus-minus"] = now[~negative], numbers[~negative]
         amounts["limit"] = now, np.zeros_like(numbers)
         for name, steps in (("add", added), ("up", up), ("away", away)):
-            fits = moves & (steps != 0) & (steps >= -MOST_STEPS) & (steps <= MOST_STEPS)
+            is_short = (steps != 0) & (steps >= -MOST_STEPS) & (steps <= MOST_STEPS)
+            fits = is_short & (moves | (name == "add"))
             amounts[name] = steps[fits], numbers[fits]
         for name, bits, others in (
             ("clear", was & ~now, now & ~was),

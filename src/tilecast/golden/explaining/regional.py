@@ -169,7 +169,10 @@ class _Exploration:
         return tuple(sorted(joined, key=self.job.book.causes.index))
 
     def _proved(self, numeric: Numeric) -> tuple[Numeric, bool]:
-        """Without what chance could have given, the weakest part going first."""
+        """Without what chance could have given, the weakest part going first.
+
+        An account of every element stays whole if some part is proved, but is then doubtful.
+        """
         while bits := self._evidence(numeric):
             weakest = min(bits, key=bits.__getitem__)
             is_whole = not differs(run(applied(self.job, numeric)), self.held).any()
@@ -177,6 +180,10 @@ class _Exploration:
                 weakest = loose
             elif bits[weakest] >= (evidence.IN_COMPANY if is_whole else evidence.INCOMPLETE):
                 return numeric, max(bits.values()) < evidence.ALONE
+            elif is_whole and bits[weakest] > -np.inf and max(bits.values()) >= evidence.INCOMPLETE:
+                rest = _without(numeric, weakest)
+                if differs(run(applied(self.job, rest)), self.held).any():
+                    return numeric, True
             numeric = _without(numeric, weakest)
         return numeric, False
 

@@ -18,9 +18,6 @@ from tilecast.golden.operations.idioms.fields import CARRIES, PACKING, READING
 from tilecast.golden.operations.idioms.hif8 import HIF8_TABLE
 from tilecast.golden.operations.idioms.integers import CLAMPING, STORING
 from tilecast.golden.operations.idioms.rounding import HOPPING, OTHER_MODES, to_whole_numbers
-from tilecast.golden.operations.streams import (
-    take,
-)
 from tilecast.golden.operations.ties import is_tie
 from tilecast.ops.convert import CONVERT
 
@@ -144,7 +141,7 @@ _CAUSES = (
 # fmt: on
 CASEBOOK = Casebook(
     CONVERT,
-    lambda job, dice: take(conversion_inputs(job.source, job.destination, dice), job.x.size),
+    lambda job, dice: conversion_inputs(job.source, job.destination, dice, job.x.size),
     _CAUSES,
     lambda job: is_tie(job.x, job.destination),
     command="convert",

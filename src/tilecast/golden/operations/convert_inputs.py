@@ -1,5 +1,6 @@
 """Inputs for a conversion: on and beside every point where the result changes."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +16,7 @@ from tilecast.golden.operations.streams import (
     Dice,
     Integers,
     interleaved,
+    take,
     with_echo,
     without_repeats,
 )
@@ -26,18 +28,20 @@ _TIE, _EXACT = 4, 0
 _HOPS = (catalog.FP16, catalog.BF16, catalog.FP32)
 
 
-def conversion_inputs(source: Format, destination: Format, dice: Dice) -> Iterator[Codes]:
+def conversion_inputs(source: Format, destination: Format, dice: Dice, count: int) -> Codes:
     grid = _Grid(source, destination)
     listed = without_repeats(_listed(grid, dice))
-    # A case with room for every code of its source holds them all.
-    yield from (
-        listed if 1 << source.bits <= _LISTED else with_echo(listed, special_codes(source)[0])
-    )
+    if count < 1 << source.bits:  # or else it has room for every code, and must hold them all
+        listed = with_echo(listed, special_codes(source)[0])
+    return take(itertools.chain(listed, _drawn(grid, dice)), count)
+
+
+def _drawn(grid: "_Grid", dice: Dice) -> Iterator[Codes]:
     while True:
         ranks, negative = grid.drawn_ranks(dice, BATCH), dice.coins(BATCH)
         ties, values = grid.near(ranks, negative, _TIE), grid.near(ranks, ~negative, _EXACT)
         between = grid.near(ranks, negative, dice.between(1, _EIGHTHS - 1, BATCH), (0,))
-        rows = np.hstack([ties, values, between, dice.codes(source, BATCH)[:, None]])
+        rows = np.hstack([ties, values, between, dice.codes(grid.source, BATCH)[:, None]])
         yield rows.reshape(-1)
 
 

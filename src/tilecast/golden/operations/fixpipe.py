@@ -18,7 +18,7 @@ from tilecast.golden.operations.causes import Cause, setting
 from tilecast.golden.operations.convert_inputs import conversion_inputs
 from tilecast.golden.operations.faults import RNE, RTO, is_negative, rounded
 from tilecast.golden.operations.quantize_inputs import quantization_inputs
-from tilecast.golden.operations.streams import Dice, take
+from tilecast.golden.operations.streams import Dice
 from tilecast.golden.operations.ties import is_tie
 from tilecast.kernels.ascend.quant_param import MULTIPLIER_MASK
 from tilecast.ops.creation import asarray
@@ -59,8 +59,8 @@ def _inputs(job: Job, dice: Dice) -> Codes:
         signs = np.where(is_negative(_scales(job)), -1, 1)
         return quantization_inputs(job, factors, signs * _offsets(job) * (fmt != S16), dice)
     if not job["has_words"]:
-        return take(conversion_inputs(job.source, fmt, dice), job.x.size)
-    aims = Array(take(conversion_inputs(FP32, fmt, dice), job.x.size).reshape(job.x.shape), FP32)
+        return conversion_inputs(job.source, fmt, dice, job.x.size)
+    aims = Array(conversion_inputs(FP32, fmt, dice, job.x.size).reshape(job.x.shape), FP32)
     return convert(divide(aims, Array(factors, FP32)), job.source, rounding=RNE).codes
 
 
