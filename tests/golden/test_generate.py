@@ -26,7 +26,7 @@ def test_the_case_folder_holds_two_files_with_zero_padding():
     golden = np.fromfile("new/case/golden.bin", np.uint8).reshape(4, 128)
     assert np.array_equal(golden, faults.convert(x, "fp32", "hif8", {"rna"}))
     assert not x[:, 65:].any()
-    assert np.unique(x[:, :65].ravel()[:256]).size == 256  # the special values then come again
+    assert np.unique(x[:, :65]).size == 4 * 65
 
 
 @pytest.mark.parametrize(("source", "to", "options"), KINDS)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tilecast.formats import Codes, Format
 
 BATCH = 1 << 12
-_ECHOES = (256, 448)
+_ECHOES = (512, 704)
 Integers = NDArray[np.int64]
 
 
