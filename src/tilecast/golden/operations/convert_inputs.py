@@ -68,16 +68,16 @@ def _listed(grid: "_Grid", dice: Dice) -> Iterator[Codes]:
         powers = np.repeat([destination.bits, destination.bits + 1, 15, 16, 31, 32, 63, 64], 2)
         negative = np.arange(powers.size) % 2 == 1
         yield codes_near(source, negative, np.ones_like(powers), powers).reshape(-1)
-    for hop in _HOPS:
-        if hop not in (source, destination):
-            between = _Grid(source, hop)
-            yield between.at(_signed([between.top, 0, between.middle]), _TIE)
-            yield from _beside_ties(grid, hop)
-    yield from _shifted_far(source, destination)
+    hops = [hop for hop in _HOPS if hop not in (source, destination)]
+    for between in (_Grid(source, hop) for hop in hops):
+        yield between.at(_signed([between.top, 0, between.middle]), _TIE)
 
     ranks = grid.first_ranks(dice)
     yield grid.near(ranks, np.arange(ranks.size) % 2 == 1, _TIE).reshape(-1)
     yield dice.codes(source, 32)
+    for hop in hops:
+        yield from _beside_ties(grid, hop)
+    yield from _shifted_far(source, destination)
 
     if grid.last - grid.first < _LISTED:
         every = np.arange(grid.first, grid.last + 1)
