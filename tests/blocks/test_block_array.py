@@ -135,3 +135,8 @@ def test_other_misuse_is_refused():
         with pytest.raises(tc.Error, match=message):
             misuse()
     assert tc.convert(X, "hif4").format.name == "HiF4X2"
+
+
+def test_an_infinity_in_fp64_does_not_decide_the_tensor_scale():
+    x = np.array([np.inf, 448.0 * 6 * 4, *[1] * 14])
+    assert tc.block_quantize(x, "nvfp4").tensor_scale.item() == 4

@@ -44,7 +44,8 @@ def test_what_converting_a_tile_imports(tmp_path):
     line = "convert", tmp_path / "x.bin", tmp_path / "y.bin", "--from", "fp32", "--to", "e4m3"
     loaded = run_python(program, *line, TILECAST_ENGINE="").stdout.splitlines()[-1].split()
     assert (tmp_path / "y.bin").read_bytes() == b"\x38" * 4096
-    assert not SLOW_LIBRARIES.intersection(loaded)
+    by_typer = run_python("import sys, typer; print(*sys.modules)").stdout.split()  # rich, if old
+    assert not SLOW_LIBRARIES.intersection(loaded).difference(by_typer)
     ours = {x.removeprefix("tilecast.") for x in loaded if x.startswith("tilecast.")}
     needed = {f"{x}.{name}".lstrip(".") for x, names in NEEDED.items() for name in names.split()}
     assert sorted(x for x in ours - needed if not x.startswith(NEEDED_WHOLE)) == []

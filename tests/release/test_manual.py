@@ -13,6 +13,8 @@ WITH_EXAMPLES = [page for page in PAGES if re.search("^```(python|sh)$", page.re
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples(page, tmp_path):
+    if page.name == "torch.md":
+        pytest.importorskip("torch")
     command = [sys.executable, ROOT / "tests" / "support" / "manual.py", page]
     outcome = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert outcome.returncode == 0, outcome.stderr

@@ -265,7 +265,8 @@ def test_source_padding_is_not_examined():
 
 def test_a_warning_that_is_an_error_changes_nothing(machine):
     before = state(machine)
-    with warnings.catch_warnings(action="error"), pytest.raises(pto.PaddingWarning):
+    with warnings.catch_warnings(), pytest.raises(pto.PaddingWarning):
+        warnings.simplefilter("error")
         machine.tcvt("M", "T0", "hif8", pad="max")
     assert state(machine) == before
 

@@ -47,7 +47,8 @@ class Programs(RuleBasedStateMachine):
         """The action's result, or None after a fault that left everything as it was."""
         before = self.snapshot()
         try:
-            with warnings.catch_warnings(action="ignore", category=pto.PaddingWarning):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", pto.PaddingWarning)
                 return action()
         except pto.Fault as fault:
             seen[type(fault)] += 1

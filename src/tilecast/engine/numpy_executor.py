@@ -132,7 +132,9 @@ class Interpreted:
             np.copyto(output.reshape(-1), _unsigned(result)[:: port.per], casting="unsafe")
         if isinstance(flags, Lanes):
             return int(np.bitwise_or.reduce(flags.vector)) & 0xFF
-        return reduce(or_, (int(x.flags) for x in flags if _unsigned(x.witness).max() > x.limit), 0)
+        # NumPy 1 would compare a uint64 with a Python int as doubles.
+        raised = (x.flags for x in flags if int(_unsigned(x.witness).max()) > x.limit)
+        return reduce(or_, map(int, raised), 0)
 
 
 def _unsigned(lanes: Lanes) -> Any:

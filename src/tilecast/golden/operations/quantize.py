@@ -118,7 +118,7 @@ def _inverted(job: Job) -> Job:
 def _multiplier_in(hop: Format, mode: Rounding) -> Callable[[Job], Job]:
     def change(job: Job) -> Job:
         cut = rounded(FP32, convert(job["multiplier"], hop, rounding=mode, saturate=True)).codes
-        return job.but(multiplier=Array(np.asarray(np.maximum(cut, 1)), FP32))
+        return job.but(multiplier=Array(np.asarray(np.maximum(cut, 1), np.uint32), FP32))
 
     return change
 

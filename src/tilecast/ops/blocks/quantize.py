@@ -163,7 +163,7 @@ def _quantize_nvfp4(job: _Buffers, given_scale: Values) -> tuple[int, Array]:
     if given_scale is not None:
         tensor_scale = get_tensor_scale(given_scale)
     else:
-        hides_finite_values = maxima.max(initial=0) > source.max_code
+        hides_finite_values = int(maxima.max(initial=0)) > source.max_code
         held = blocking.folded(codes) if hides_finite_values else None
         pieces = [maxima] if held is None else (held[slab.box] for slab in blocking.slabs())
         tensor_scale = tensor_scale_of(Array(piece, source) for piece in pieces)
