@@ -55,7 +55,8 @@ def wheel(folder):
 def git_url(folder):
     if not (ROOT / ".git").exists():
         pytest.skip("this tree is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
+    # The pip that comes with Python 3.10 takes a URL with no host for a path.
+    return "git+" + ROOT.as_uri().replace("file://", "file://localhost", 1)
 
 
 def test_the_floors_are_those_of_ascends_software(environment):
