@@ -17,14 +17,17 @@ SLICE := tests/release/test_other_host.py tests/release/test_public_surface.py \
 ON_AARCH64 := tests/release/test_other_host.py tests/core/test_against_exact.py \
 	-k "llvm or fingerprints" -n auto
 
-.PHONY: demo test check bench exhaustive faults probes installs released
+.PHONY: demo test sweeps check bench exhaustive faults probes installs released
 .PHONY: oldest newest oldest-slice newest-slice aarch64
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
 
 test: check
-	$(BIN)/$(PYTEST) $(IN_PARALLEL)
+	$(BIN)/$(PYTEST) $(IN_PARALLEL) --sample
+
+sweeps: $(VENV)/.test
+	$(BIN)/$(PYTEST) $(IN_PARALLEL) -m sweep
 
 check: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -47,12 +50,12 @@ probes: $(VENV)/.test
 	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/matmul/probe_sweep.py
 
 installs: $(VENV)/.test $(VENV)-oldest/bin/python
-	OLDEST_PYTHON=$(abspath $(VENV)-oldest/bin/python) $(BIN)/$(PYTEST) tests/release/installs.py
+	OLDEST_PYTHON=$(abspath $(VENV)-oldest/bin/python) $(BIN)/$(PYTEST) tests/release/installs.py $(TESTS)
 
 released: $(VENV)/.test
 	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/release/released_manual.py
 
-# TESTS="tests/io -k npy" runs only those, in these three targets.
+# TESTS="tests/io -k npy" runs only those, in these three targets and `installs`.
 oldest newest: %: $(VENV)-%/.test $(VENV)/fingerprints.json
 	$(BESIDE_THIS_HOST) $(VENV)-$*/bin/$(PYTEST) $(IN_PARALLEL) $(TESTS)
 

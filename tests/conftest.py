@@ -1,4 +1,6 @@
+import gc
 import sys
+from collections import Counter
 from importlib.util import find_spec
 
 import pytest
@@ -24,6 +26,27 @@ class _NoSoftFloat:
 
 if sys.version_info < (3, 11) and find_spec("softfloatpy") is None:
     sys.modules["softfloatpy"] = _NoSoftFloat()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="run only a sample of each `sweep`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--sample"):
+        return
+    seen, kept, left = Counter(), [], []
+    for item in items:
+        sweep = item.get_closest_marker("sweep")
+        every = sweep.kwargs.get("every") if sweep else 1
+        (kept if every and seen[item.function] % every == 0 else left).append(item)
+        seen[item.function] += 1
+    config.hook.pytest_deselected(items=left)
+    items[:] = kept
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all of torch and transformers
 
 
 @pytest.fixture(params=["numpy", "llvm"])

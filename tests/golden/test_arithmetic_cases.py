@@ -59,6 +59,7 @@ def quiet_numpy():
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("name", EXACT)
+@pytest.mark.sweep(every=3)
 def test_the_first_128_elements_name_a_fault(name, fault):
     case = generate("fp16", operation=name, shape=128, seed=len(fault))
     a, b = operands(case)
@@ -96,6 +97,7 @@ def test_the_other_nan_rule_is_found(name, function):
 
 @pytest.mark.parametrize("source", ["fp64", "fp32", "tf32", "bf16", "hif8", "e4m3", "e5m2"])
 @pytest.mark.parametrize("name", ["add", "multiply", "divide", "fma", "round"])
+@pytest.mark.sweep(every=3)
 def test_a_default_case_tells_the_seven_modes_apart(name, source):
     case = generate(source, operation=name)
     goldens = {getattr(tc, name)(*case.inputs, rounding=mode).tobytes() for mode in tc.Rounding}

@@ -151,6 +151,7 @@ def test_a_sound_kernel_matches_its_golden(kernel):
 
 
 @pytest.mark.parametrize(("kernel", "names"), PLANTED, ids=str)
+@pytest.mark.sweep(every=3)
 def test_explain_names_the_planted_fault_and_its_command_reproduces_it(kernel, names, tmp_path):
     planted = names.split("+")
     case = kernel.case(seed_of(kernel, names))
@@ -190,6 +191,7 @@ def _corrupt(codes, how, rng, bits):
 @pytest.mark.parametrize(
     "kernel", [BF16, HIF8, E2M1, Kernel("fp32", "s8"), TIES, HALF_DIVISION], ids=str
 )
+@pytest.mark.sweep(every=3)
 def test_explain_claims_no_cause_for_random_corruption(kernel, how):
     rng = np.random.default_rng(seed_of(kernel, how))
     case = kernel.case(seed_of(how))

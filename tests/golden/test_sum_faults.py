@@ -53,6 +53,7 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("planted", KERNELS)
+@pytest.mark.sweep(every=3)
 def test_the_order_is_named_and_its_options_paste_back(planted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = ["--op", "sum", "--from", "fp32", "--shape", "24x300"]

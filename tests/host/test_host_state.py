@@ -36,6 +36,7 @@ def test_flushing_subnormals(expected, engine):
 
 
 @pytest.mark.parametrize("which", range(3))
+@pytest.mark.sweep(every=3)
 def test_other_rounding_modes(which, expected, engine):
     if platform.system() != "Linux" or platform.machine() not in HOST_MODES:
         pytest.skip("the numbers of this host's rounding modes are not known")
@@ -81,6 +82,7 @@ def test_many_threads_at_once(expected, engine):
 
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+@pytest.mark.sweep(every=3)
 def test_other_processes(method, expected, engine):
     program = f"""
         import multiprocessing, threading

@@ -46,6 +46,7 @@ def test_out_may_overlap_the_input(name, engine):
 
 @on_linux
 @pytest.mark.parametrize("setting", ["llvm", "llvm-baseline"])
+@pytest.mark.sweep(every=2)
 def test_generated_code_stays_between_guard_pages(setting):
     program = """
         import ctypes, mmap, os
@@ -119,6 +120,7 @@ def test_generated_code_stays_between_guard_pages(setting):
 
 
 @on_linux
+@pytest.mark.sweep
 def test_more_than_2_to_the_31_elements():
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 12 << 30:
         pytest.skip("needs 12 GiB of memory")
@@ -149,6 +151,7 @@ def test_more_than_2_to_the_31_elements():
 
 
 @on_linux
+@pytest.mark.sweep
 def test_compiled_kernels_do_not_pile_up():
     program = """
         import gc, itertools, os, numpy as np, tilecast as tc
