@@ -50,12 +50,12 @@ probes: $(VENV)/.test
 	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/matmul/probe_sweep.py
 
 installs: $(VENV)/.test $(VENV)-oldest/bin/python
-	OLDEST_PYTHON=$(abspath $(VENV)-oldest/bin/python) $(BIN)/$(PYTEST) tests/release/installs.py $(TESTS)
+	OLDEST_PYTHON=$(abspath $(VENV)-oldest/bin/python) $(BIN)/$(PYTEST) tests/release/installs.py
 
 released: $(VENV)/.test
 	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/release/released_manual.py
 
-# TESTS="tests/io -k npy" runs only those, in these three targets and `installs`.
+# TESTS="tests/io -k npy" runs only those, in these three targets.
 oldest newest: %: $(VENV)-%/.test $(VENV)/fingerprints.json
 	$(BESIDE_THIS_HOST) $(VENV)-$*/bin/$(PYTEST) $(IN_PARALLEL) $(TESTS)
 

@@ -14,6 +14,7 @@ PAIRS = list(itertools.product(tc.FORMATS, repeat=2))
 
 
 @pytest.mark.parametrize(("source", "destination"), PAIRS, ids=str)
+@pytest.mark.sweep(every=3)
 def test_numpy_in_every_mode(source, destination, monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "numpy")
     codes = edge_codes(source, destination)

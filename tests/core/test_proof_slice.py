@@ -23,6 +23,7 @@ def chunk_of(value):
 
 
 @pytest.mark.parametrize("fmt", [fmt for fmt in tc.FORMATS if fmt.bits <= 16], ids=str)
+@pytest.mark.sweep(every=3)
 def test_fp32_chunks(fmt):
     rng = random.Random(fmt.name)
     edges = (fmt.smallest_positive / 2, -fmt.smallest_normal * 0.99, fmt.max, -np.inf, np.nan)

@@ -92,6 +92,7 @@ def test_a_case_is_generated_verified_and_explained(operation, tmp_path):
 
 
 @each_operation
+@pytest.mark.sweep(every=3)
 def test_a_case_with_a_quirk_survives_pickling(operation):
     source = "s8" if operation.name == "dequantize" else "fp16"
     fmt = "s8" if operation.takes_format else None

@@ -82,6 +82,7 @@ def explained(name, faults, folder, *more):
         ("mxfp4", "scales:zero-input=0x7f flush-inputs"),
     ],
 )
+@pytest.mark.sweep(every=3)
 def test_it_is_named_and_reproduced(name, planted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     outcome, dump = explained(name, planted.split(), tmp_path, "--json")

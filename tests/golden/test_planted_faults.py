@@ -151,7 +151,7 @@ def test_a_sound_kernel_matches_its_golden(kernel):
 
 
 @pytest.mark.parametrize(("kernel", "names"), PLANTED, ids=str)
-@pytest.mark.sweep(every=3)
+@pytest.mark.sweep(every=5)
 def test_explain_names_the_planted_fault_and_its_command_reproduces_it(kernel, names, tmp_path):
     planted = names.split("+")
     case = kernel.case(seed_of(kernel, names))
@@ -243,6 +243,7 @@ def _numeric_faults(kernel):
 
 
 @pytest.mark.parametrize("kernel", CONVERSIONS + OTHERS, ids=str)
+@pytest.mark.sweep(every=3)
 def test_the_first_1024_elements_expose_every_fault_that_any_input_does(kernel):
     case = kernel.case(seed_of(kernel))
     ours = [x.codes.ravel() for x in case.inputs]

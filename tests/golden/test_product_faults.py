@@ -164,6 +164,7 @@ def test_a_stale_tile_is_traced():
 
 
 @pytest.mark.parametrize("bit", range(7))
+@pytest.mark.sweep(every=3)
 def test_one_flipped_bit_is_no_proof(bit):
     a, b = NORMAL((1, 64)).astype("f2"), NORMAL((64, 1)).astype("f2")
     dump = tc.from_codes(tc.matmul(a, b, format="e4m3").codes ^ 1 << bit, "e4m3")

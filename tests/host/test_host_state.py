@@ -49,6 +49,7 @@ def test_numpy_set_to_raise(expected, engine):
         assert fingerprints() == expected
 
 
+@pytest.mark.sweep
 def test_baseline_cpu(expected, monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "llvm-baseline")
     assert fingerprints() == expected

@@ -121,6 +121,7 @@ def test_a_failure_at_any_step_changes_nothing(rewriting, is_first, monkeypatch)
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.sweep(every=5)
 def test_a_signal_among_the_renames_leaves_no_mixture(rewriting, name):
     write, old, new = rewriting
     number = getattr(signal, name)

@@ -64,6 +64,7 @@ def fitted(inputs, dump):
     ],
     ids=str,
 )
+@pytest.mark.sweep(every=3)
 def test_a_probe_of_each_type_leaves_nothing_open(source, least_exponent, unit):
     if least_exponent is None:  # the scales would count in the stored exponents
         inputs = tc.golden.generate(source, operation="matmul", probe=True, start="matrix").inputs

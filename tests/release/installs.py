@@ -65,7 +65,6 @@ def test_the_floors_are_those_of_ascends_software(environment):
     assert HELD == {"numpy": "1.24", "ml_dtypes": "0.5", "torch": "2.1"}
 
 
-@pytest.mark.sweep(every=2)
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_the_readme_runs_after_an_install_that_replaces_nothing(source, environment, tmp_path):
     python = environment / "bin" / "python"
