@@ -23,7 +23,8 @@ missed: list[str] = []
 # Thread pools spin for a while after their work, which would be charged to the next contender.
 _SETTLE_SECONDS, _MOST_SETTLING = 0.001, 50
 _BATCH_SECONDS = 0.004
-_WARM_UP_CALLS, _WARM_UP_SECONDS = 300, 0.08  # either is enough for tilecast to decide to compile
+# Work is done 256 times at most before tilecast compiles it, and large work compiles sooner.
+_WARM_UP_CALLS, _WARM_UP_SECONDS = 300, 0.5
 # A process starts with its parent's peak memory, so a small go-between starts the real one.
 _PEAK_MEMORY_PROGRAM = """
 import resource, subprocess, sys
