@@ -19,6 +19,7 @@ from tilecast.engine.llvm import executor as llvm_executor  # noqa: E402
 AVX2 = "+avx2,+fma,+f16c"
 AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512vbmi"
 # triple, CPU, features, and a register that its vector code must use
+# The sample takes the first and third, which a usual host does not run.
 TARGETS = {
     "AArch64": ("aarch64-unknown-linux-gnu", "generic", "+neon", "\tv"),
     "AVX2": ("x86_64-unknown-linux-gnu", "haswell", AVX2, "%ymm"),
