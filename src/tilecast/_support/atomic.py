@@ -8,13 +8,13 @@ import os
 import signal
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
-from tilecast.errors import ArgumentTypeError, Error, FileAccessError
+from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileAccessError
 
 PathLike = str | os.PathLike[str]
 
@@ -62,6 +62,28 @@ def reporting_os_errors(action: str, path: PathLike) -> Iterator[None]:
         raise
     except OSError as error:
         raise FileAccessError(f"cannot {action} {path}: {error.strerror or error}") from error
+
+
+def refuse_overwriting(output: PathLike | None, inputs: Iterable[PathLike | None]) -> None:
+    """Refuses an output that would replace an input, or any file inside an input folder.
+
+    Links and other spellings of a path count as the same file. None stands for no file.
+    """
+    if output is None or not os.path.isfile(output):
+        return
+    for path in filter(None, inputs):
+        inside = (os.path.join(folder, x) for folder, _, names in os.walk(path) for x in names)
+        if _is_same_file(path, output):
+            raise ArgumentError(f"the output {output} is also an input; write to another file")
+        if any(_is_same_file(file, output) for file in inside):
+            raise ArgumentError(
+                f"the output {output} is also an input, as a file of the folder {path}; "
+                "write to another file"
+            )
+
+
+def _is_same_file(path: PathLike, existing: PathLike) -> bool:
+    return os.path.exists(path) and os.path.samefile(path, existing)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import io
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, cast
@@ -11,6 +11,7 @@ from typing import IO, cast
 import numpy as np
 
 from tilecast._support.atomic import PathLike, claim_space, reporting_os_errors, write_atomically
+from tilecast._support.atomic import refuse_overwriting as refuse_overwriting
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format
 from tilecast.formats.storage import byte_count, swap_nibbles, to_device_bytes
@@ -97,13 +98,6 @@ def open_sink(
             yield write
             if written != math.prod(valid):
                 raise ArgumentError(f"{written:,} elements are not the shape {spell_shape(valid)}")
-
-
-def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
-    """Also sees through links and other spellings of a path."""
-    for path in inputs:
-        if os.path.isfile(output) and os.path.exists(path) and os.path.samefile(path, output):
-            raise ArgumentError(f"the output {output} is also an input; write to another file")
 
 
 def _settle(path: str, options: WriteOptions) -> WriteOptions:
