@@ -15,8 +15,8 @@ STEPS = np.array([0.5, 1.5, 0.25, 0.75, -0.5, -1.5, -0.25])
 
 
 def rows():
-    text = (ROOT / "docs" / "rounding.md").read_text().partition("## Defaults")[2]
-    for line in re.findall(r"^\| `tc\..*", text.partition("\n## ")[0], re.M):
+    text = (ROOT / "docs" / "convert.md").read_text().partition("## Defaults")[2]
+    for line in re.findall(r"^\| `tc\..*", text.partition("\n#")[0], re.M):
         names, *rest = (cell.strip() for cell in line.split("|")[1:-1])
         yield from ((name, *rest) for name in re.findall(r"`tc\.([\w.]+)`", names))
 

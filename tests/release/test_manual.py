@@ -13,7 +13,7 @@ WITH_EXAMPLES = [page for page in PAGES if re.search("^```(python|sh)$", page.re
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples(page, tmp_path):
-    if page.name == "torch.md":
+    if page.name == "models.md":
         pytest.importorskip("torch")
     command = [sys.executable, ROOT / "tests" / "support" / "manual.py", page]
     outcome = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
@@ -41,7 +41,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_page_of_the_linear_layer_runs_its_example():
     _, code = (ROOT / "examples" / "mx_linear.py").read_text().split("\n\n", 1)
-    assert code in (ROOT / "docs" / "linear-layer.md").read_text()
+    assert code in (ROOT / "docs" / "matrix-kernels.md").read_text()
 
 
 def test_demo():
