@@ -11,7 +11,7 @@ PYTEST := python -m pytest -q
 IN_PARALLEL := -n auto --dist worksteal
 
 # What CI runs on other versions. These tests need no library as their judge.
-SLICE := tests/release/test_other_host.py tests/release/test_public_surface.py \
+SLICE := tests/release/test_other_host.py \
 	tests/core/test_rules.py tests/arithmetic/test_operands.py tests/blocks/test_block_array.py \
 	tests/io/test_buffers.py tests/io/test_clean_text.py tests/tiles/test_tile.py
 ON_AARCH64 := tests/release/test_other_host.py tests/core/test_against_exact.py \
@@ -53,7 +53,7 @@ installs: $(VENV)/.test $(VENV)-oldest/bin/python
 	OLDEST_PYTHON=$(abspath $(VENV)-oldest/bin/python) $(BIN)/$(PYTEST) tests/release/installs.py
 
 released: $(VENV)/.test
-	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/release/released_manual.py
+	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/release/test_released_manual.py tests/release/test_released_files.py
 
 # TESTS="tests/io -k npy" runs only those, in these three targets.
 oldest newest: %: $(VENV)-%/.test $(VENV)/fingerprints.json

@@ -1,6 +1,9 @@
 """The manual's table of defaults is what the functions do, and leaves none out."""
 
+import inspect
 import re
+from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -15,8 +18,9 @@ STEPS = np.array([0.5, 1.5, 0.25, 0.75, -0.5, -1.5, -0.25])
 
 
 def rows():
-    text = (ROOT / "docs" / "convert.md").read_text().partition("## Defaults")[2]
-    for line in re.findall(r"^\| `tc\..*", text.partition("\n#")[0], re.M):
+    manual = "\n".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
+    (section,) = re.findall(r"^#+ Defaults\n(.*?)^#", manual + "\n#", re.M | re.S)
+    for line in re.findall(r"^\| `tc\..*", section, re.M):
         names, *rest = (cell.strip() for cell in line.split("|")[1:-1])
         yield from ((name, *rest) for name in re.findall(r"`tc\.([\w.]+)`", names))
 
@@ -204,10 +208,28 @@ PROBES = {
 }
 
 
+def public_functions(owner, prefix=""):
+    """Each function and method of a module or a class, with its dotted name."""
+    names = getattr(owner, "__all__", None) or [x for x in dir(owner) if not x.startswith("_")]
+    for name in (*names, *getattr(owner, "_SHADOWING", ())):
+        member = getattr(owner, name)
+        if inspect.isfunction(member) or inspect.ismethod(member):
+            yield prefix + name, member
+        elif inspect.ismodule(owner) and (inspect.ismodule(member) or inspect.isclass(member)):
+            yield from public_functions(member, f"{prefix}{name}.")
+
+
+@cache
 def keywords():
-    """Of each public function: which of `rounding` and `saturate` it takes."""
-    surface = (ROOT / "tests" / "release" / "public_surface.txt").read_text()
-    return set(re.findall(r"^tilecast\.([\w.]+)\((rounding|saturate)[=)]", surface, re.M))
+    """Pairs of a public function and a keyword that it takes, `rounding` or `saturate`."""
+    functions = dict(public_functions(tc))
+    if find_spec("torch"):
+        functions |= public_functions(tc.torch, "torch.")
+    return {
+        (name, keyword)
+        for name, function in functions.items()
+        for keyword in {"rounding", "saturate"} & set(inspect.signature(function).parameters)
+    }
 
 
 @pytest.mark.parametrize(("name", "case", "rounding", "saturates"), list(rows()))

@@ -5,20 +5,19 @@ import subprocess
 import sys
 
 import pytest
+from support.manual import has_examples, run_in_process, run_in_shell, run_page
 from support.shared import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WITH_EXAMPLES = [page for page in PAGES if re.search("^```(python|sh)$", page.read_text(), re.M)]
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = [page for page in PAGES if has_examples(page.read_text())]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-def test_examples(page, tmp_path):
-    if page.name == "models.md":
-        pytest.importorskip("torch")
-    command = [sys.executable, ROOT / "tests" / "support" / "manual.py", page]
-    outcome = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert outcome.returncode == 0, outcome.stderr
-    assert int(outcome.stdout) > 0
+def test_examples(page, tmp_path, monkeypatch):
+    """The README's commands start the installed program, as a new user's would."""
+    monkeypatch.chdir(tmp_path)
+    assert run_page(page.read_text(), run_in_shell if page == README else run_in_process) > 0
 
 
 def anchors(page):
@@ -26,7 +25,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted({*PAGES, *ROOT.glob("*.md")}), ids=lambda page: page.name)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -35,13 +34,13 @@ def test_links(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", PAGES[0].read_text()))
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", README.read_text()))
     assert listed == {page.name for page in PAGES[1:]}
 
 
-def test_the_page_of_the_linear_layer_runs_its_example():
+def test_the_manual_runs_the_example_of_a_linear_layer():
     _, code = (ROOT / "examples" / "mx_linear.py").read_text().split("\n\n", 1)
-    assert code in (ROOT / "docs" / "matrix-kernels.md").read_text()
+    assert any(code in page.read_text() for page in PAGES)
 
 
 def test_demo():

@@ -1,91 +1,75 @@
-"""What users stored with the release opens whole. The release itself writes the files."""
+"""What users stored with a release opens whole. The release itself writes the files."""
 
 import json
 import os
+import pickle
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from support import stored_by_release as stored
+from support.command import tilecast
 from support.process import run_python
-from support.release import released_files
+from support.release import RELEASES, released_files
 
 import tilecast as tc
 
 pytestmark = pytest.mark.skipif(
-    sys.version_info < (3, 11) or np.__version__ < "2", reason="the release needs newer versions"
+    sys.version_info < (3, 11) or np.__version__ < "2", reason="a release needs newer versions"
 )
 
-# Writes files, and notes the call that reads each and the codes that it must give.
-WRITER = """
-import json, os, sys
-import numpy as np
-import tilecast as tc
-
-assert tc.__file__.startswith(sys.argv[1])
-os.chdir(sys.argv[1])
-rng, notes = np.random.default_rng(0), {"arrays": [], "blocks": [], "models": []}
-x = rng.normal(0, 3, (3, 70)).astype(np.float32)
-mine = tc.define_format("E3M4", exponent_bits=3, fraction_bits=4)
-
-for fmt in (*tc.FORMATS, mine):
-    y = tc.convert(np.abs(x[:, :5]), fmt, saturate=True)
-    for suffix in ("safetensors", "npy", "bin", "csv", "hex"):
-        options = {"shape": y.shape} if suffix == "bin" else {}
-        says_its_type = suffix == "safetensors" and fmt != mine
-        tc.save(name := f"{fmt}.{suffix}", y)
-        notes["arrays"].append([name, fmt.name, says_its_type, options, y.codes.tolist()])
-
-for fmt in tc.BLOCK_FORMATS:
-    for axis in (0, 1):
-        blocks = tc.block_quantize(x, fmt, axis=axis)
-        parts = {name: part.codes.tolist() for name, part in blocks.parts.items()}
-        for suffix in ("safetensors", "npy", "bin", "txt"):
-            tc.save_blocks(name := f"blocks-{fmt.name}-{axis}.{suffix}", blocks)
-            notes["blocks"].append([name, fmt.name, x.shape, axis, parts])
-
-tc.save("model.safetensors", x, tensor="w")
-for fmt, scaling in [("hif8", "none"), ("e4m3", "channel"), ("s4", "tensor"), ("mxfp4", None),
-                     ("mxfp6_e2m3", None), ("nvfp4", None), ("hif4", None)]:
-    options = {"scaling": scaling} if scaling else {}
-    tc.checkpoint.convert("model.safetensors", name := f"model-{fmt}.safetensors", fmt, **options)
-    values = np.asarray(tc.checkpoint.load(name)["w"], np.float32)
-    notes["models"].append([name, "w", values.view(np.uint32).tolist()])
-
-# A folder of shards, whose configuration the release left unmarked.
-os.mkdir("folder")
-with open("folder/config.json", "w") as config:
-    json.dump({"model_type": "llama"}, config)
-for name in ("up.weight", "down.weight"):
-    tc.save(f"folder/{name}.safetensors", x, tensor=name)
-for fmt in ("int8:channel", "nvfp4"):
-    tc.checkpoint.convert("folder", name := f"folder-{fmt[:4]}", fmt)
-    values = np.asarray(tc.checkpoint.load(name)["up.weight"], np.float32)
-    notes["models"].append([name, "up.weight", values.view(np.uint32).tolist()])
-print(json.dumps(notes))
-"""
+COUNTS = {"arrays": 130, "blocks": 72, "models": 9}
+LATER_COUNTS = {"later_models": 18, "pickles": 45, "cases": 7}
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    for name, content in released_files("src").items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    written = run_python(WRITER, folder, PYTHONPATH=os.fspath(folder / "src"))
-    return folder, json.loads(written.stdout)
+def check_array(name, type_name, says_its_type, options, codes):
+    fmt = stored.own_format() if type_name == "E3M4" else tc.get_format(type_name)
+    loaded = tc.load(name, None if says_its_type else fmt, **options)
+    assert (loaded.format, loaded.codes.tolist()) == (fmt, codes), name
 
 
-def test_everything_that_the_release_wrote_opens(stored):
-    folder, notes = stored
-    assert [len(rows) for rows in notes.values()] == [130, 72, 9]
-    mine = tc.define_format("E3M4", exponent_bits=3, fraction_bits=4)
-    for name, type_name, says_its_type, options, codes in notes["arrays"]:
-        fmt = mine if type_name == "E3M4" else tc.get_format(type_name)
-        loaded = tc.load(folder / name, None if says_its_type else fmt, **options)
-        assert (loaded.format, loaded.codes.tolist()) == (fmt, codes), name
-    for name, fmt, shape, axis, parts in notes["blocks"]:
-        loaded = tc.load_blocks(folder / name, fmt, shape, axis=axis)
-        assert {key: part.codes.tolist() for key, part in loaded.parts.items()} == parts, name
-    for name, tensor, bits in notes["models"]:
-        values = np.asarray(tc.checkpoint.load(folder / name)[tensor], np.float32)
-        assert values.view(np.uint32).tolist() == bits, name
+def check_blocks(name, fmt, shape, axis, parts):
+    assert stored.part_codes(tc.load_blocks(name, fmt, shape, axis=axis)) == parts, name
+
+
+def check_model(name, tensor, bits):
+    assert stored.weight_bits(name, tensor) == bits, name
+
+
+def check_pickle(name, fingerprint):
+    assert stored.fingerprint(pickle.loads(Path(name).read_bytes())) == fingerprint, name
+
+
+def check_case(name, inputs, options):
+    """The stored golden is still the right result for the stored inputs."""
+    files = [f"{name}/{stem}.bin" for stem in (*inputs, "golden")]
+    outcome = tilecast("explain", *files, *options.split())
+    assert outcome.status == 0, outcome
+
+
+CHECKS = {
+    "arrays": check_array,
+    "blocks": check_blocks,
+    "models": check_model,
+    "later_models": check_model,
+    "pickles": check_pickle,
+    "torch_pickles": check_pickle,
+    "cases": check_case,
+}
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_everything_that_a_release_wrote_opens(release, tmp_path, monkeypatch):
+    for name, content in released_files(release, "src").items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    writer = Path(stored.__file__).read_text()
+    run_python(writer, tmp_path, release, PYTHONPATH=os.fspath(tmp_path / "src"))
+    monkeypatch.chdir(tmp_path)
+    notes = json.loads(Path("notes.json").read_text())
+    counts = COUNTS if release == RELEASES[0] else COUNTS | LATER_COUNTS
+    assert {kind: len(notes[kind]) for kind in counts} == counts
+    for kind, rows in notes.items():
+        for row in rows:
+            CHECKS[kind](*row)
