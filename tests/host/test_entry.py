@@ -331,3 +331,48 @@ def test_an_interpreter_of_unknown_layout_takes_the_general_way():
     """
     expected = fingerprint(tc.convert(patterns("fp32"), "e4m3"))
     assert run_python(program, TILECAST_ENGINE="llvm").stdout == f"{expected} False\n"
+
+
+def test_os_environ_replaced_after_the_entry_was_made(monkeypatch):
+    call, x = CALLS["convert"], patterns("fp32", size=99).to_numpy()
+    learn(call, x)
+    expected = fingerprint(call(x))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", dict(os.environ))
+        assert {fingerprint(call(x)) for _ in range(40)} == {expected}
+        os.environ["TILECAST_ENGINE"] = "neither"
+        with pytest.raises(tc.ArgumentError, match="TILECAST_ENGINE must be"):
+            call(x)
+    assert is_native(call, x)
+
+
+@pytest.mark.parametrize("replacement", ["dict(real)", "collections.ChainMap({}, real)"])
+def test_os_environ_replaced_before_the_entry_is_made(replacement):
+    program = f"""
+        import collections, os
+        from support.operations import *
+        real, x = os.environ, patterns("fp32", size=99)
+        os.environ = {replacement}
+        results = {{fingerprint(tc.convert(x, "e4m3")) for _ in range(40)}}
+        os.environ = real
+        results |= {{fingerprint(tc.convert(x, "e4m3")) for _ in range(40)}}
+        calls = []
+        sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame))
+        tc.convert(x, "e4m3")
+        sys.setprofile(None)
+        print(*results, len(calls))
+    """
+    expected = fingerprint(tc.convert(patterns("fp32", size=99), "e4m3"))
+    assert run_python(program).stdout == f"{expected} 1\n"
+
+
+def test_out_in_a_view_or_a_buffer_is_still_entered_natively():
+    x = np.ones(8, np.float32)
+
+    def call(out):
+        return tc.add(x, x, out=out)
+
+    learn(call, np.empty_like(x))
+    for out in (np.empty(16, np.float32)[8:], np.frombuffer(bytearray(32), np.float32)):
+        assert is_native(call, out)
+        assert out.tolist() == [2] * 8

@@ -148,3 +148,38 @@ def test_when_no_thread_can_be_started(engine):
         print(fingerprint(tc.convert(patterns("fp32", size={LARGE}), "e4m3")))
     """
     assert run_python(program).stdout.strip() == large_conversion()
+
+
+FORBID_EXECUTABLE_MEMORY = """
+import ctypes
+
+def forbid():
+    PR_SET_MDWE, PR_MDWE_REFUSE_EXEC_GAIN = 65, 1
+    words = map(ctypes.c_ulong, (PR_MDWE_REFUSE_EXEC_GAIN, 0, 0, 0))
+    if ctypes.CDLL(None).prctl(PR_SET_MDWE, *words):
+        print("unsupported")
+        raise SystemExit
+"""
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="only Linux has prctl")
+@pytest.mark.parametrize(
+    "start",
+    [
+        "forbid(); from support.operations import *",
+        "from support.operations import *; import llvmlite.binding; forbid()",
+        "from support.operations import *; tc.convert(patterns('fp32'), 'e4m3'); forbid()",
+    ],
+    ids=["from the start", "after the imports", "after a compilation"],
+)
+def test_where_executable_memory_is_forbidden(start, expected):
+    """As under systemd's MemoryDenyWriteExecute. Repeated calls would also compile the entry."""
+    repeat = "{fingerprint(tc.convert(patterns('fp32'), 'e4m3')) for _ in range(40)}"
+    program = (
+        f"{FORBID_EXECUTABLE_MEMORY}\n{start}\nassert len({repeat}) == 1\nprint_fingerprints()"
+    )
+    outcome = run_python(program, TILECAST_ENGINE="llvm", PYTHONWARNINGS="always")
+    if outcome.stdout == "unsupported\n":
+        pytest.skip("PR_SET_MDWE needs Linux 6.3")
+    assert json.loads(outcome.stdout) == expected
+    assert outcome.stderr.count("cannot allocate executable memory") == 1

@@ -1,5 +1,6 @@
 """What element-wise operations share: broadcasting, `out=`, and the resulting Array."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,7 +90,9 @@ def _writable_codes(out: Any, fmt: Format, shape: tuple[int, ...]) -> Codes:
     elif is_tensor(out):
         codes, held = from_torch(out)
         if held.bits == 4 or out.requires_grad or out.is_neg():
-            raise ArgumentTypeError("out cannot be a packed tensor or one that requires a gradient")
+            raise ArgumentTypeError(
+                "out cannot be a packed tensor, a negated view, or one that requires a gradient"
+            )
     else:
         raise ArgumentTypeError(
             f"out must be an Array, a NumPy array or a tensor, not {type(out).__name__}"
@@ -103,7 +106,20 @@ def _writable_codes(out: Any, fmt: Format, shape: tuple[int, ...]) -> Codes:
     repeats = any(step == 0 and size > 1 for step, size in zip(codes.strides, shape, strict=True))
     if not codes.flags.writeable or (repeats and codes.size):
         raise ArgumentError("out is read-only or broadcast; pass an array that can be written")
+    _tell_autograd(codes)
     return codes
+
+
+def _tell_autograd(codes: Codes) -> None:
+    """Raises the version of the tensor, if any, whose memory is about to be written.
+
+    A backward pass that needs the old values then fails, as after torch's own in-place operations.
+    """
+    owner: Any = codes.base
+    while owner is not None and not is_tensor(owner):
+        owner = getattr(owner, "base", None)
+    if owner is not None and not owner.is_inference():  # an inference tensor has no version
+        sys.modules["torch"].autograd.graph.increment_version(owner)
 
 
 def _apart_from(output: Codes, operand: Operand) -> Operand:

@@ -1,5 +1,6 @@
 """Calls that are checked once in Python, and from then on entered natively."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import cache
@@ -149,8 +150,16 @@ def _types_of(array: object, operand: Operand) -> list[object]:
     return [codes.dtype, fmt] if is_usable else []
 
 
-@cache
 def _entry() -> "Entry | None":
+    """None where there can be no entry, and while the program has replaced `os.environ`."""
+    if not hasattr(os.environ, "encodekey"):
+        return None
+    entry = _locked_entry()
+    return entry if entry is not None and entry.environ is os.environ else None
+
+
+@cache
+def _locked_entry() -> "Entry | None":
     with compiler_lock:
         return _only_entry()
 
@@ -162,5 +171,5 @@ def _only_entry() -> "Entry | None":
 
     try:
         return Entry(Wrapper(Array, "_codes", "_format", "_flags", "_element_flags"))
-    except (LookupError, AttributeError):
+    except (LookupError, AttributeError, OSError):
         return None

@@ -24,6 +24,7 @@ from tilecast.engine.llvm.target import MachineCode, host_target
 
 _METH_FASTCALL = 0x80
 _SETTINGS = ("TILECAST_ENGINE", "TILECAST_THREADS")
+_ENVIRON = sys.intern("environ")
 _CALLS_KEPT = 128
 _FLOAT = 4  # in a key, before the bits of one
 
@@ -46,10 +47,11 @@ class Entry:
     """Raises LookupError where the interpreter or NumPy is not as the code needs them."""
 
     def __init__(self, wrapper: Wrapper) -> None:
-        self._environment: Any = vars(os.environ)["_data"]
+        self.environ = os.environ
+        self._environment: Any = vars(self.environ)["_data"]
         if type(self._environment) is not dict:
             raise LookupError("the environment is not kept as expected")
-        self._settings = [os.environ.encodekey(name) for name in _SETTINGS]
+        self._settings = [self.environ.encodekey(name) for name in _SETTINGS]
         self._calls: dict[bytes, tuple[Any, ...]] = {}
         self._changing = threading.Lock()
         replay = replay_function(wrapper)
@@ -86,7 +88,7 @@ class Entry:
         f = Function("enter", 3)
         otherwise, arguments, count = f.parameters
         words_slot, label_slot, _, _ = wrapper.slots()
-        key, length = f.variable(f.reserve(count * 3 + 2 + len(_SETTINGS))), f.variable(1)
+        key, length = f.variable(f.reserve(count * 3 + 3 + len(_SETTINGS))), f.variable(1)
         arrays, found, passed = f.reserve(count), f.variable(), f.reserve(count + 1)
         last, axes = f.variable(), f.variable()
 
@@ -110,6 +112,8 @@ class Entry:
             return text
 
         append(otherwise)
+        # A program may replace `os.environ`, and the settings below then no longer count.
+        append(python(f, "PyDict_GetItemWithError", id(vars(os)), id(_ENVIRON)))
         for name in self._settings:
             append(python(f, "PyDict_GetItemWithError", id(self._environment), id(name)))
         with f.count(0, count) as position:

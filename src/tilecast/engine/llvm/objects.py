@@ -23,6 +23,7 @@ class Field(IntEnum):
     RANK = 3  # a C int
     SHAPE = 4
     STRIDES = 5
+    BASE = 6  # the object that owns the memory, or null
     DTYPE = 7
     FLAGS = 8  # a C int
 
@@ -47,6 +48,7 @@ def _layout_is_known() -> bool:
         word_at(id(x), Field.TYPE) == id(np.ndarray)
         and word_at(id(x), Field.DATA) == x.ctypes.data
         and word_at(id(x), Field.RANK) & 0xFFFFFFFF == x.ndim
+        and word_at(id(x), Field.BASE) == (0 if x.base is None else id(x.base))
         and word_at(id(x), Field.DTYPE) == id(x.dtype)
         and word_at(id(x), Field.FLAGS) & C_CONTIGUOUS == x.flags.c_contiguous
         and bool(word_at(id(x), Field.FLAGS) & WRITEABLE) == x.flags.writeable

@@ -95,6 +95,7 @@ def replay_function(wrapper: Wrapper) -> Function:
     has_out, target, written = count > plan[_Plan.INPUTS], arrays[count - 1], plan[_Plan.WRITTEN]
     with f.when(has_out):
         _require_writable(target, job, plan)
+        _require_plain_memory(target)
 
     # All that can fail comes before the job. Whatever is made goes into `result` at once.
     words_slot, label_slot, flags_slot, each_slot = wrapper.slots()
@@ -194,6 +195,20 @@ def _require_writable(target: Word, job: Word, plan: Word) -> None:
         first = record(job, place)[Record.BASE]
         last = end(first, place)
         _decline((first < stop) & (start < last) & (first.differs(start) | last.differs(stop)))
+
+
+def _require_plain_memory(target: Word) -> None:
+    """Declines memory whose owner is not an array or a buffer: a tensor must hear of the write."""
+    f = target.function
+    owner = f.variable(target[Field.BASE])
+    with f.loop(lambda: owner[0]):
+        # Both functions return a C int, so only the low bits of their results count.
+        is_array = python(f, "PyType_IsSubtype", owner[0][Field.TYPE], id(np.ndarray)) & 1
+        with f.when(is_array.equals(0)):
+            _decline((python(f, "PyObject_CheckBuffer", owner[0]) & 1).equals(0))
+            owner[0] = 0
+        with f.when(is_array):
+            owner[0] = owner[0][Field.BASE]
 
 
 def _run(job: Word, lanes: Word) -> Word:

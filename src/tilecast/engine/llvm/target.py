@@ -49,7 +49,10 @@ def host_target(baseline: bool) -> Target:
 
 
 class MachineCode:
-    """It is freed with this object, but not when the interpreter exits."""
+    """Compiled functions. They are freed with this object, but not when the interpreter exits.
+
+    Raises OSError where executable memory is forbidden.
+    """
 
     def __init__(self, text: str, target: Target) -> None:
         machine = target.machine()
@@ -57,6 +60,9 @@ class MachineCode:
         # The garbage collector might otherwise free the engine's context first, and crash.
         weakref.finalize(self, self._engine.close).atexit = False
         self._engine.finalize_object()
+        # LLVM does not report that it could not make the code executable. A process can lose that
+        # right at any time and never gets it back, so asking after each compilation is enough.
+        llvm.check_jit_execution()
 
     def address(self, function: str) -> int:
         return int(self._engine.get_function_address(function))
