@@ -49,7 +49,9 @@ def remap(folder, changes):
         (lambda f: (f / LAST).unlink(), LAST),
         (lambda f: [(f / name).unlink() for name in (LAST, INDEX)], "2 of the 3 shards"),
         (lambda f: [path.unlink() for path in f.glob("model*")], "holds no .safetensors file"),
-        (lambda f: (f / INDEX).write_text('{"weight_map": {'), "not sound JSON"),
+        (lambda f: (f / INDEX).write_text('{"weight_map": {'), "not valid JSON"),
+        (lambda f: (f / "config.json").write_text("{,}"), "config.json is not valid JSON"),
+        (lambda f: (f / "mtp.safetensors").write_text("a pointer"), "mtp.safetensors"),
         (lambda f: (f / INDEX).write_text("[]"), 'no "weight_map"'),
         (lambda f: (f / INDEX).write_text('{"weight_map": {}}'), "holds no tensor"),
         (lambda f: remap(f, {"extra": LAST}), "puts the tensor 'extra'"),
@@ -91,35 +93,15 @@ def test_an_index_as_editors_save_it_and_beside_other_files(folder):
     assert tc.checkpoint.report(folder, "hif8").to_dict() == expected
 
 
-def test_subfolders_are_copied_or_named(folder, tmp_path):
-    kept = ["1_Pooling/config.json", "tokenizer/extra/vocab.txt"]
-    for name in [*kept, "original/params.json", "original/model.pth", ".git/config"]:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(name)
-    (folder / "again").symlink_to(folder)
-    with pytest.warns() as caught:
-        tc.checkpoint.convert(folder, tmp_path / "new", "bf16")
-    assert [str(warning.message) for warning in caught] == [
-        "'again' links to a folder, and is not copied",
-        "'original' holds other weights, such as 'model.pth', and is not copied",
-    ]
-    copies = sorted(path for path in (tmp_path / "new").glob("*/**/*") if path.is_file())
-    assert [path.read_text() for path in copies] == kept
-    assert copies == [tmp_path / "new" / name for name in kept]
-
-
 def test_the_links_of_a_hugging_face_snapshot_are_followed(folder, tmp_path):
     revision = save_sharded(tmp_path / "cache/models--a--b/snapshots/abc", model())
     (revision / "../../blobs").mkdir()
     for number, path in enumerate(list(revision.iterdir())):
         path.rename(revision / f"../../blobs/{number}")
         path.symlink_to(f"../../blobs/{number}")
-    (tmp_path / "private").write_text("not the model's")
-    (revision / "notes.txt").symlink_to(tmp_path / "private")
     tc.checkpoint.convert(folder, tmp_path / "expected", "mxfp4")
     for number, source in enumerate([revision, revision / INDEX]):
-        with pytest.warns(match="'notes.txt' links out"):
-            tc.checkpoint.convert(source, tmp_path / f"new{number}", "mxfp4")
+        tc.checkpoint.convert(source, tmp_path / f"new{number}", "mxfp4")
         assert files_of(tmp_path / f"new{number}") == files_of(tmp_path / "expected")
 
 
@@ -176,6 +158,7 @@ def test_nothing_is_overwritten(folder, source, tmp_path):
         assert_refused(tmp_path, problem, "convert", *paths, "--to", "hif8")
     for options, problem in (
         (("--csv", folder / INDEX), "also an input"),
+        (("--csv", folder / "config.json"), "also an input"),
         (("--csv", tmp_path / "absent/r.csv"), "folder that exists"),
         (("--title", "unused"), "goes with --plot"),
         (("--plot", tmp_path / "r.jpg"), ".png, .svg or .pdf"),
@@ -185,8 +168,9 @@ def test_nothing_is_overwritten(folder, source, tmp_path):
 
 def test_a_report_is_not_saved_over_its_model(folder):
     report, before = tc.checkpoint.report(folder, "hif8"), snapshot(folder)
-    with pytest.raises(tc.ArgumentError, match="also an input"):
-        report.save_csv(folder / LAST)
+    for name in (LAST, "config.json"):
+        with pytest.raises(tc.ArgumentError, match="also an input"):
+            report.save_csv(folder / name)
     assert snapshot(folder) == before
 
 

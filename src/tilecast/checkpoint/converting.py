@@ -48,6 +48,7 @@ class Summary:
     needs_tilecast: bool = False  # no framework can load the output
     restored: tuple[str, ...] = ()  # not chosen, but the output cannot hold them as they were
     dropped: tuple[str, ...] = ()  # the source's scales for activations
+    second_copies: tuple[str, ...] = ()  # files left out, as they hold the same weights again
 
 
 class _Outcome(NamedTuple):
@@ -146,6 +147,7 @@ def convert(
         output.needs_tilecast,
         tuple(restored),
         tuple(tensor.name for tensor in tensors if tensor.is_calibration),
+        output.second_copies,
     )
 
 
@@ -154,7 +156,10 @@ def _sparing(
 ) -> Callable[[Tensor], bool]:
     """What is converted only if it is asked for by its very name."""
     if goal is not None:
-        return lambda tensor: not is_usually_quantized(tensor)
+        unlisted = {
+            x.name for shard in checkpoint.shards if not shard.is_listed for x in shard.tensors
+        }
+        return lambda tensor: tensor.name in unlisted or not is_usually_quantized(tensor)
     if not _is_wide_float(recipe):
         return is_mask
     # A quantized model's FP32 vectors, such as the biases of its routers, are wide on purpose.

@@ -16,6 +16,7 @@ from tilecast.plans.blocks import BlockConversion, resolve_block_conversion
 from tilecast.plans.conversion import Conversion, resolve_conversion
 from tilecast.plans.presets import Preset, block_preset, get_preset, refuse_beside_preset
 from tilecast.plans.scaling import GROUP_SIZE, ScaledConversion, Scaling, resolve_scaled_conversion
+from tilecast.plans.scaling import describe_scaling as describe_scaling
 
 Options = Mapping[str, Any]
 Plan = Conversion | ScaledConversion | BlockConversion
@@ -100,15 +101,6 @@ class Recipe:
             return encoding
         zero_format = plan.format if plan.zero_point else None
         return replace(encoding, scale_format=plan.scale_format, zero_format=zero_format)
-
-
-def describe_scaling(scaling: str, options: Options) -> str:
-    if scaling in (Scaling.BLOCK, Scaling.GROUP):
-        return f"{scaling} of {options['block_size']}"
-    if scaling == Scaling.TILE:
-        width = options["block_size"]
-        return f"tile of {options.get('tile_height') or width}x{width}"
-    return "none" if scaling == Scaling.NONE else f"per {scaling}"
 
 
 def make_recipe(

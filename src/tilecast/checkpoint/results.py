@@ -2,19 +2,18 @@
 
 import csv
 import io
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tilecast._support.atomic import PathLike, write_atomically
+from tilecast._support.atomic import PathLike, refuse_overwriting, write_atomically
 from tilecast._support.escaping import printable
 from tilecast.checkpoint.plot import save_plot
 from tilecast.checkpoint.recipe import describe_scaling
 from tilecast.checkpoint.statistics import Statistics
-from tilecast.io.writing import refuse_overwriting
+from tilecast.checkpoint.statistics import for_json as for_json
 from tilecast.placement.shapes import spell_shape
 
 _FIGURES = (
@@ -101,11 +100,8 @@ class Report:
 
     def save_plot(self, path: PathLike, *, title: str | None = None) -> None:
         """A PNG, SVG or PDF picture of every tensor's signal-to-noise ratio. Needs matplotlib."""
+        refuse_overwriting(path, self._inputs)
         save_plot(self, path, self.checkpoint if title is None else title)
-
-
-def for_json(facts: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: str(x) if x in (math.inf, -math.inf) else x for name, x in facts.items()}
 
 
 def _as_text(name: str) -> str:

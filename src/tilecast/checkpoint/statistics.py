@@ -1,6 +1,7 @@
 """What a format did to some weights, as sums that can be added up."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +76,11 @@ class Reference:
             flushed=int(np.count_nonzero(self._nonzero & ~is_nonzero(values))),
             non_finite=self._count - self._weights.size,
         )
+
+
+def for_json(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Writes infinite figures as text, since strict JSON has no infinity."""
+    return {name: str(x) if x in (math.inf, -math.inf) else x for name, x in facts.items()}
 
 
 def is_nonzero(values: NDArray[Any]) -> Any:

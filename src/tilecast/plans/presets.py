@@ -1,18 +1,13 @@
 """Other tools' ways to quantize, by name. docs/baselines.md says how each was checked."""
 
-from tilecast._support.arguments import alternatives, choose
-from tilecast._support.floors import StrEnum
+from tilecast._support.arguments import alternatives
 from tilecast.control import Rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats.blocks import BlockFormat
 from tilecast.plans.blocks import ScaleRule
-
-
-class Preset(StrEnum):
-    TORCHAO = "torchao"
-    COMPRESSED_TENSORS = "compressed-tensors"
-    MSMODELSLIM = "msmodelslim"
-
+from tilecast.plans.scaling import Preset as Preset
+from tilecast.plans.scaling import get_preset as get_preset
+from tilecast.plans.scaling import refuse_beside_preset as refuse_beside_preset
 
 _OCP = ScaleRule.FLOOR, Rounding.RNE
 BLOCK_PRESETS = {
@@ -34,18 +29,8 @@ BLOCK_PRESETS = {
 }
 
 
-def get_preset(name: object) -> Preset:
-    return choose(name, {preset.value: preset for preset in Preset}, "preset")
-
-
 def block_preset(name: object, fmt: BlockFormat) -> tuple[ScaleRule, Rounding]:
     preset = get_preset(name)
     if fmt.name not in (known := BLOCK_PRESETS[preset]):
         raise ArgumentError(f"the preset {preset} covers {alternatives(known)}, not {fmt}")
     return known[fmt.name]
-
-
-def refuse_beside_preset(**options: object) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise ArgumentError(f"a preset fixes {name}; give one or the other")

@@ -1,5 +1,6 @@
 """Elements that share a float scale, and maybe a zero point. docs/baselines.md has the formulas."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -11,7 +12,15 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat, Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, E4M3, E5M2, FP16, FP32, HIF8, S4X2, S8
 from tilecast.plans.conversion import Conversion, resolve_conversion
-from tilecast.plans.presets import Preset, get_preset, refuse_beside_preset
+
+
+class Preset(StrEnum):
+    """Another tool whose way to quantize is followed."""
+
+    TORCHAO = "torchao"
+    COMPRESSED_TENSORS = "compressed-tensors"
+    MSMODELSLIM = "msmodelslim"
+
 
 SCALE_FORMATS = (FP32, BF16, FP16)
 GROUP_SIZE = 128  # by default, and each side of a tile
@@ -39,6 +48,26 @@ class Scaling(StrEnum):
 def get_scaling(name: object) -> Scaling:
     names = {prefix + scaling: scaling for prefix in ("", "per-") for scaling in Scaling}
     return choose(name, names, "scaling", ", ".join(Scaling))
+
+
+def describe_scaling(scaling: str, options: Mapping[str, Any]) -> str:
+    """Such as "per channel" or "block of 32"."""
+    if scaling in (Scaling.BLOCK, Scaling.GROUP):
+        return f"{scaling} of {options['block_size']}"
+    if scaling == Scaling.TILE:
+        width = options["block_size"]
+        return f"tile of {options.get('tile_height') or width}x{width}"
+    return "none" if scaling == Scaling.NONE else f"per {scaling}"
+
+
+def get_preset(name: object) -> Preset:
+    return choose(name, {preset.value: preset for preset in Preset}, "preset")
+
+
+def refuse_beside_preset(**options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise ArgumentError(f"a preset fixes {name}; give one or the other")
 
 
 def spans_of(scaling: Scaling, shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:

@@ -1,16 +1,14 @@
 """A model's config.json: what it says of quantization, and what it must say after a conversion."""
 
 import os
-import warnings
 from typing import Any
 
 from tilecast.checkpoint.layouts.scheme import Json
-from tilecast.checkpoint.store.shards import Checkpoint, is_the_models_own, read_json
-from tilecast.errors import FileAccessError, FileError
+from tilecast.checkpoint.store.shards import Checkpoint, read_json
+from tilecast.errors import FileError
 from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, FP16, FP32
 
-CONFIG = "config.json"
 KEY = "quantization_config"
 # It has no quant_method on purpose: transformers refuses that, but only warns of an unknown one.
 OWN_MARK = {
@@ -23,22 +21,15 @@ _KEYS = (KEY, "compression_config", "quantization")  # the others are older, and
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 
 
-def read_beside(folder: str, name: str) -> Any:
-    """A JSON file of the model, or None."""
+def read_settings(folder: str, name: str) -> dict[str, Any] | None:
+    """Reads one of the model's JSON files, or returns None if the folder lacks it."""
     path = os.path.join(folder, name)
-    return read_json(path) if os.path.isfile(path) and is_the_models_own(folder, name) else None
-
-
-def read_config(folder: str) -> dict[str, Any] | None:
-    """A model whose configuration is no JSON can still be read, if no tensor looks quantized."""
-    try:
-        config = read_beside(folder, CONFIG)
-    except FileAccessError:
-        raise
-    except FileError as error:
-        warnings.warn(f"{error}; it is left as it is", stacklevel=1)
+    if not os.path.lexists(path):
         return None
-    return config if isinstance(config, dict) else None
+    settings = read_json(path)
+    if not isinstance(settings, dict):
+        raise FileError(f"{path} must hold a JSON object, with the model's settings")
+    return settings
 
 
 def quantization_in(config: Json | None) -> Json | None:

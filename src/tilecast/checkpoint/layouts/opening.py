@@ -3,15 +3,18 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from tilecast._support.arguments import alternatives
 from tilecast._support.atomic import PathLike
 from tilecast.checkpoint.layouts import compressed_tensors, msmodelslim, published
-from tilecast.checkpoint.layouts.config import OWN_MARK, quantization_in, read_beside, read_config
+from tilecast.checkpoint.layouts.config import OWN_MARK, quantization_in, read_settings
 from tilecast.checkpoint.layouts.layers import is_mask
 from tilecast.checkpoint.layouts.scheme import Json, Layout
-from tilecast.checkpoint.store.shards import Checkpoint, open_checkpoint
+from tilecast.checkpoint.store.folders import other_files
+from tilecast.checkpoint.store.shards import CONFIG, SUFFIX, Checkpoint, open_checkpoint
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileAccessError, FileError
 from tilecast.io.containers.safetensors import NARROW_DTYPES, SCALE_NAME
@@ -51,16 +54,61 @@ def open_model(path: PathLike) -> Checkpoint:
     folder = checkpoint.folder or os.path.dirname(checkpoint.shards[0].path)
     # A lone file need not belong to the model beside it, and then has no use for its configuration.
     if checkpoint.folder is not None or any(map(_is_narrow, checkpoint.tensors)):
-        checkpoint = replace(checkpoint, config=read_config(folder))
+        checkpoint = replace(checkpoint, config=read_settings(folder, CONFIG))
         if found := _find_layout(os.fspath(path), folder, checkpoint.config):
             checkpoint = _joined(os.fspath(path), checkpoint, *found)
     _refuse_stray_scales(os.fspath(path), checkpoint.tensors)
     return checkpoint
 
 
+class Contents(NamedTuple):
+    """Everything in a model's folder. Each file that is not hidden is in exactly one field."""
+
+    # The model has the key "". A model in a subfolder has a key such as "2_Dense/", and any other
+    # safetensors file one such as "ema.safetensors/".
+    checkpoints: dict[str, Checkpoint]
+    files: dict[str, str]  # the paths of all other files, by their names within the folder
+    second_copies: dict[str, str]  # likewise, of files such as pytorch_model.bin
+    unreadable: dict[str, str]  # why each of these files cannot be read
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The tensors of all checkpoints, with names such as "2_Dense/linear.weight"."""
+        return [
+            replace(tensor, name=prefix + tensor.name)
+            for prefix, checkpoint in self.checkpoints.items()
+            for tensor in checkpoint.tensors
+        ]
+
+    def check_unchanged(self) -> None:
+        for checkpoint in self.checkpoints.values():
+            checkpoint.check_unchanged()
+
+
+def open_contents(path: PathLike) -> Contents:
+    """Opens the model as `open_model` does, and every other safetensors file in its folder."""
+    model = open_model(path)
+    contents = Contents({"": model}, *other_files(model))
+    files = contents.files
+    for prefix in sorted({x[: x.rfind("/") + 1] for x in files if x.endswith(SUFFIX)} - {""}):
+        with suppress(FileError):  # the subfolder is not one model, so its files are opened singly
+            inner = open_model(os.path.join(model.folder or "", prefix))
+            names = [prefix + shard.name for shard in inner.shards]
+            if files.keys() >= set(names):
+                contents.checkpoints[prefix] = inner
+                for name in (*names, prefix + (inner.index_name or "")):
+                    files.pop(name, None)
+    for name in [name for name in files if name.endswith(SUFFIX)]:
+        try:
+            contents.checkpoints[f"{name}/"] = open_model(files.pop(name))
+        except FileError as error:
+            contents.unreadable[name] = f"cannot be opened: {error}"
+    return contents
+
+
 def _find_layout(path: str, folder: str, config: Json | None) -> tuple[Layout, Json] | None:
     for layout in LAYOUTS.values():
-        if layout.file and (description := read_beside(folder, layout.file)) is not None:
+        if layout.file and (description := read_settings(folder, layout.file)) is not None:
             return layout, description
     quantization = quantization_in(config)
     if quantization is None or quantization.keys() == OWN_MARK.keys():

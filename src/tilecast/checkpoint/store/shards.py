@@ -1,9 +1,9 @@
-"""Finding a checkpoint's files, and checking that they agree with each other."""
+"""Finding a checkpoint's shards, and checking that they agree with each other."""
 
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
@@ -16,7 +16,8 @@ from tilecast.io.input_file import InputFile
 
 SUFFIX = ".safetensors"
 INDEX_SUFFIX = ".safetensors.index.json"
-_USUAL_INDEX = f"model{INDEX_SUFFIX}"
+CONFIG = "config.json"
+_USUAL_FILE, _USUAL_INDEX = f"model{SUFFIX}", f"model{INDEX_SUFFIX}"
 _MAX_JSON_BYTES = 64 << 20
 _NUMBERED = re.compile(r"(?P<stem>.*-)(?P<number>\d{1,6})-of-(?P<count>\d{1,6})\.safetensors", re.S)
 
@@ -27,7 +28,8 @@ class Shard:
     path: str
     tensors: list[Tensor]
     metadata: dict[str, str]
-    stamp: tuple[int, int]
+    stamp: tuple[int, int]  # the file's size and its time of modification
+    is_listed: bool = True  # False for a file such as mtp.safetensors that the index leaves out
 
     @property
     def stored_names(self) -> list[str]:
@@ -45,7 +47,7 @@ class Checkpoint:
     index_name: str | None = None
     index: dict[str, Any] | None = None
     config: dict[str, Any] | None = None  # the folder's config.json
-    layout: str | None = None  # its name, if it is another tool's
+    layout: str | None = None  # the layout's name, if it is another tool's
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -53,8 +55,11 @@ class Checkpoint:
 
     @property
     def paths(self) -> list[str]:
-        index = [os.path.join(self.folder or "", self.index_name)] if self.index_name else []
-        return [shard.path for shard in self.shards] + index
+        """What no output may replace: the whole folder, or a single file and its config.json."""
+        if self.folder is not None:
+            return [self.folder]
+        path = self.shards[0].path
+        return [path, os.path.join(os.path.dirname(path), CONFIG)]
 
     def check_unchanged(self) -> None:
         for shard in self.shards:
@@ -64,15 +69,17 @@ class Checkpoint:
 def open_checkpoint(path: PathLike) -> Checkpoint:
     """Reads every header, so that a damaged checkpoint is refused before any work is done.
 
-    Other tools' scales are still tensors of their own here; `layouts.open_model` joins them.
+    Other tools' scales are still tensors of their own here; `open_model` joins them to their
+    weights.
     """
     with reporting_os_errors("read", path):
-        # Workers have other working folders. Links stay: a snapshot's lead away from its files.
+        # The path is made absolute for Dask workers. Links are not resolved, since those of a
+        # Hugging Face snapshot lead away from the model's other files.
         place = os.path.join(os.getcwd(), path)
-        if "\0" not in place and os.path.isdir(place):
-            checkpoint = _from_folder(place)
+        if os.path.isdir(place):
+            checkpoint = _with_unlisted_shards(_from_folder(place))
         elif place.endswith(".json"):
-            checkpoint = _from_index(*os.path.split(place))
+            checkpoint = _with_unlisted_shards(_from_index(*os.path.split(place)))
         else:
             checkpoint = Checkpoint([_read_shard(*os.path.split(place))])
     homes: dict[str, str] = {}
@@ -88,10 +95,11 @@ def open_checkpoint(path: PathLike) -> Checkpoint:
     return checkpoint
 
 
-def is_the_models_own(folder: str, name: str) -> bool:
-    """A downloaded link must not bring a private file into an output that may be published.
+def lies_inside(folder: str, name: str) -> bool:
+    """Whether the file `name` is inside the model's folder, after following links.
 
-    The Hugging Face cache links each file of MODEL/snapshots/REVISION to MODEL/blobs.
+    A downloaded link must not bring a private file into an output that may be published. The one
+    exception is the Hugging Face cache, which links MODEL/snapshots/REVISION/* to MODEL/blobs.
     """
     root = _real(folder)
     path = root / name
@@ -108,8 +116,13 @@ def _real(path: PathLike) -> Path:
     return Path(os.path.realpath(path))  # Path.resolve raises RuntimeError on a loop of links
 
 
+def visible_names(folder: str) -> list[str]:
+    with reporting_os_errors("read", folder):
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+
+
 def _from_folder(folder: str) -> Checkpoint:
-    names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    names = visible_names(folder)
     indexes = [name for name in names if name.endswith(INDEX_SUFFIX)]
     if _USUAL_INDEX in indexes or len(indexes) == 1:
         return _from_index(folder, _USUAL_INDEX if _USUAL_INDEX in indexes else indexes[0])
@@ -119,11 +132,36 @@ def _from_folder(folder: str) -> Checkpoint:
     if not files:
         raise FileError(f"{folder} holds no {SUFFIX} file")
     _check_numbering(folder, files)
+    if _USUAL_FILE in files and not any(map(_NUMBERED.fullmatch, files)):
+        files = [_USUAL_FILE]  # loaders take this file for the model, so any other is unlisted
     return Checkpoint([_read_shard(folder, name) for name in files], folder)
 
 
+def _with_unlisted_shards(checkpoint: Checkpoint) -> Checkpoint:
+    """Adds the files beside the model that hold more of its tensors, such as mtp.safetensors.
+
+    A file that repeats a tensor's name or belongs to another index is not a part of the model.
+    Nor is consolidated.safetensors, in which Mistral repeats the weights under other names.
+    """
+    folder, shards = checkpoint.folder, list(checkpoint.shards)
+    assert folder is not None
+    names = [name for name in visible_names(folder) if not name.startswith("consolidated")]
+    claimed = {shard.name for shard in shards}
+    for name in names:
+        if name.endswith(INDEX_SUFFIX) and name != checkpoint.index_name:
+            claimed.update(map(str, _read_index(os.path.join(folder, name))["weight_map"].values()))
+    tensors = {name for shard in shards for name in shard.stored_names}
+    for name in names:
+        if name.endswith(SUFFIX) and name not in claimed and lies_inside(folder, name):
+            shard = _read_shard(folder, name)
+            if tensors and tensors.isdisjoint(shard.stored_names):
+                shards.append(replace(shard, is_listed=False))
+                tensors.update(shard.stored_names)
+    return replace(checkpoint, shards=shards)
+
+
 def _check_numbering(folder: str, files: list[str]) -> None:
-    """Without an index, only their names can tell that a shard is missing."""
+    """Without an index, only the names of the files can show that a shard is missing."""
     series: dict[tuple[str, str], set[int]] = {}
     for match in filter(None, map(_NUMBERED.fullmatch, files)):
         series.setdefault((match["stem"], match["count"]), set()).add(int(match["number"]))
@@ -143,7 +181,7 @@ def _from_index(folder: str, index_name: str) -> Checkpoint:
     }
     names = sorted(set(homes.values()))
     for name in names:
-        if not is_the_models_own(folder, name):
+        if not lies_inside(folder, name):
             raise FileError(
                 f"{path} names the shard {name!r}, which links to another place; a shard must be "
                 "inside its folder, so copy it there or make a hard link"
@@ -160,16 +198,15 @@ def _from_index(folder: str, index_name: str) -> Checkpoint:
 
 
 def read_json(path: str) -> Any:
-    with InputFile(path) as file:
-        if file.size > _MAX_JSON_BYTES:
-            raise FileError(
-                f"{path} is too large for an index or a configuration: {file.size:,} bytes"
-            )
-        text = file.head(file.size)
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise FileError(f"{path} is not sound JSON: {error}") from None
+    with reporting_os_errors("read", path):
+        if not os.path.isfile(path) and os.path.exists(path):
+            raise FileError(f"{path} is not a regular file")
+        if (size := os.path.getsize(path)) > _MAX_JSON_BYTES:
+            raise FileError(f"{path} is too large for an index or a configuration: {size:,} bytes")
+        try:
+            return json.loads(Path(path).read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise FileError(f"{path} is not valid JSON: {error}") from None
 
 
 def _read_index(path: str) -> dict[str, Any]:
@@ -191,7 +228,7 @@ def _shard_name(home: object, index_path: str) -> str:
 
 def _read_shard(folder: str, name: str) -> Shard:
     path = os.path.join(folder, name)
-    if "\0" not in path and os.path.exists(path) and not os.path.isfile(path):
+    if os.path.exists(path) and not os.path.isfile(path):
         raise FileError(f"{path} is not a regular file, which a checkpoint must be")
     with InputFile(path) as file:
         stamp, header = _stamp(path), read_header(file)
