@@ -5,12 +5,12 @@ import sys
 
 
 def start() -> None:
-    """What is imported lives to the end, so the collector is spared it, now and at the exit."""
+    """Imports with the garbage collector off, since modules live until the exit anyway."""
     gc.disable()
-    from tilecast.cli.app import command_module, command_names, main
+    from tilecast.cli.app import command_names, load_command, main
 
     for name in set(sys.argv[1:2]).intersection(command_names()):
-        command_module(name)
+        load_command(name)
     gc.freeze()
     gc.enable()
     main()

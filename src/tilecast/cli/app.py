@@ -6,21 +6,19 @@ import os
 import pkgutil
 import signal
 import sys
-import textwrap
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
-from typing import Annotated, Any, NoReturn, TextIO
+from typing import Any, NoReturn, TextIO
 
-import typer
+import click
 
 import tilecast
 from tilecast._support.atomic import FATAL_SIGNALS
 from tilecast._support.escaping import printable
 from tilecast._support.pipes import keeping_pipes
 from tilecast.cli import commands
-from tilecast.cli.plain import read_plainly
+from tilecast.cli.declaring import epilog
 
 EXIT_BAD_USAGE = 2
 _EXIT_INTERRUPTED = 130
@@ -37,31 +35,46 @@ def command_names() -> list[str]:
     return [module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__)]
 
 
-def command_module(name: str) -> ModuleType:
-    return importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
+def load_command(name: str) -> click.Command:
+    module = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
+    command: click.Command = module.command
+    return command
 
 
-def build_app(names: Iterable[str]) -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
-    app.callback(epilog=_epilog(_EXAMPLES))(_root)
-    for name in names:
-        module = command_module(name)
-        settings = getattr(module, "CONTEXT_SETTINGS", None)
-        summary = module.command.__doc__.partition("\n")[0]  # in full; the list would cut it
-        register = app.command(
-            name, short_help=summary, epilog=_epilog(module.EXAMPLES), context_settings=settings
-        )
-        register(module.command)
-    return app
+class _Commands(click.Group):
+    """Imports only the command that runs, which keeps the start quick."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return command_names()
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in command_names():
+            ctx.fail(
+                f"No such command {cmd_name!r}. The commands are {', '.join(command_names())}."
+            )
+        return load_command(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Lists each command with its whole first line, which Click would cut short."""
+        rows = [(x, str(load_command(x).help).partition("\n")[0]) for x in command_names()]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
 
 
-def main(arguments: list[str] | None = None) -> None:
+@click.group(
+    cls=_Commands,
+    epilog=epilog(_EXAMPLES),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(tilecast.__version__, message="tilecast %(version)s")
+def _tilecast() -> None:
+    """A bit-exact CPU model of the numerics of PTO tiles and Ascend NPUs.
+
+    Exits with 0 for success or a match, 1 for a mismatch, 2 for bad usage or a bad file.
+    """
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
     if sys.stderr is None:  # `print` would take standard output instead
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
@@ -73,13 +86,13 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with _unwinding_on_signals(), keeping_pipes(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            try:
-                _run(arguments)
-            except SystemExit as stop:
-                if isinstance(stop.__context__, BrokenPipeError):  # Typer would exit with 1
-                    raise stop.__context__ from None
-                sys.stdout.flush()
-                raise
+            status = _run(arguments)
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(_EXIT_INTERRUPTED)
+    except click.UsageError as error:
+        hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
+        _fail(error.format_message() + hint)
     except BrokenPipeError:
         _discard(sys.stdout)
         sys.exit(_EXIT_CLOSED_PIPE)
@@ -90,50 +103,21 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:  # the library reports its own files, so this is standard output
         _discard(sys.stdout)
         _fail(str(error))
+    sys.exit(status)
 
 
-def _run(arguments: list[str]) -> None:
-    """Ends in SystemExit. Only the command that runs is imported, which keeps the start quick."""
-    names = command_names()
-    if arguments and arguments[0] in names:
-        names, command = arguments[:1], command_module(arguments[0]).command
-        if (keywords := read_plainly(command, arguments[1:])) is not None:
-            try:
-                command(**keywords)
-            except typer.Exit as stop:
-                sys.exit(stop.exit_code)
-            except KeyboardInterrupt:
-                sys.exit(_EXIT_INTERRUPTED)
-            sys.exit(0)
-    build_app(names)(arguments, prog_name="tilecast")
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"tilecast {tilecast.__version__}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """A bit-exact CPU model of the numerics of PTO tiles and Ascend NPUs.
-
-    Exits with 0 for success or a match, 1 for a mismatch, 2 for bad usage or a bad file.
-    """
-
-
-def _epilog(examples: str) -> str:
-    # \b keeps the lines from being wrapped into a paragraph.
-    return "\b\nExamples:\n" + textwrap.indent(examples.strip(), "  ")
+def _run(arguments: list[str]) -> int:
+    """Returns the exit status. Click's own `main` would exit with 1 for a closed pipe or Ctrl-C."""
+    try:
+        with _tilecast.make_context("tilecast", list(arguments) or ["--help"]) as context:
+            return _tilecast.invoke(context) or 0
+    except click.exceptions.Exit as stop:  # after --help or --version
+        return stop.exit_code if arguments else EXIT_BAD_USAGE
 
 
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """A kill or a lost terminal then removes a half-written file. It leaves nohup in force."""
+    """Turns each fatal signal that is not ignored into an exit, which removes partial files."""
     unhandled = [number for number in FATAL_SIGNALS if signal.getsignal(number) is signal.SIG_DFL]
     for number in unhandled:
         signal.signal(number, lambda received, _frame: sys.exit(128 + received))
@@ -156,7 +140,7 @@ def _tell(message: str) -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """Python flushes its standard streams as it exits, and would report the failure again."""
+    """Sends a broken stream to /dev/null, or Python would report it again as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

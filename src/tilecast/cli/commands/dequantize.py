@@ -1,9 +1,10 @@
 """`tilecast dequantize`"""
 
+from tilecast.cli.declaring import define
 from tilecast.cli.options import affine
-from tilecast.cli.options.files import Reading, Writing
-from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import DeviceOption, FromOption, JsonOption, RoundingOption
+from tilecast.cli.options.files import READING, WRITING
+from tilecast.cli.options.numeric import DEVICE, FROM, JSON, ROUNDING
+from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
 from tilecast.ops.quantize import DEQUANTIZE
 
@@ -13,18 +14,26 @@ tilecast dequantize q.npy y.npy --multiplier-file k.npy --zero-point-file z.npy 
 """
 
 
-@with_groups
+@define(
+    affine.INPUT,
+    affine.OUTPUT,
+    options={
+        "Options": [FROM, affine.AFFINE, ROUNDING, DEVICE, JSON],
+        "The input file": [READING],
+        "The output file": [WRITING],
+    },
+    examples=EXAMPLES,
+)
 def command(
-    input: affine.InputArgument,
-    output: affine.OutputArgument,
-    *,
-    source: FromOption = None,
-    given: affine.AffineOptions,
-    rounding: RoundingOption = None,
-    device: DeviceOption = None,
-    json: JsonOption = False,
-    reading: Reading,
-    writing: Writing,
+    input: str,
+    output: str,
+    source: str | None,
+    given: affine.Affine,
+    rounding: str | None,
+    device: str | None,
+    json: bool,
+    reading: ReadOptions,
+    writing: WriteOptions,
 ) -> None:
     """Write (q - zero point) * multiplier as FP32, from S8 or U8, rounded once.
 

@@ -4,30 +4,27 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Annotated
-
-import typer
 
 from tilecast.array import Array
 from tilecast.ascend.division import div, get_algo
 from tilecast.ascend.tile_library import tdiv
+from tilecast.cli.declaring import Argument, define, option, switch
 from tilecast.cli.options.files import (
-    FileOptions,
-    Reading,
-    Writing,
+    READING,
+    WRITING,
+    file_options,
     overlay,
     print_summary,
     stream_files,
 )
-from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import DeviceOption, JsonOption, RoundingOption
+from tilecast.cli.options.numeric import DEVICE, JSON, ROUNDING
 from tilecast.cli.output import print_json, print_table
 from tilecast.control import get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format
 from tilecast.formats.catalog import U8
 from tilecast.io.literals import parse_item
-from tilecast.io.options import ReadOptions
+from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader, array_source
 from tilecast.ops.arithmetic import divide
@@ -40,65 +37,74 @@ tilecast div 0x3cab 0x74fe --from fp16
 tilecast div input_x.bin input_y.bin golden.bin --from fp32 --algo PRECISION_1ULP_FTZ_TRUE
 tilecast div x.npy y.npy z.npy --rounding rtz --flush-subnormals
 """
-CONTEXT_SETTINGS = {"ignore_unknown_options": True}  # -0.3 is a number, not an option
 
 _OPTION = re.compile(r"--.*|-[a-z]", re.IGNORECASE)
 
 
-@with_groups
+@define(
+    Argument("x", "X", "A file, a number or a code."),
+    Argument("y", "Y", "The divisor: a number or a code, or a file if X is one."),
+    Argument("output", "[OUTPUT]", "The file to write, if X is a file.", required=False),
+    options={
+        "Options": [
+            option(
+                "--from --format",
+                "TYPE",
+                "The type; fp32 for numbers by default. With --algo, fp32 or fp16.",
+                name="format",
+            ),
+            JSON,
+        ],
+        "IEEE 754 division": [
+            ROUNDING,
+            switch("--flush-subnormals", "Subnormal operands and results become zero."),
+        ],
+        "The tile library's TDIV": [
+            DEVICE,
+            switch("--high-precision", "Use TDIV's HIGH_PRECISION."),
+        ],
+        "The Ascend 950's Div": [
+            option("--algo", "NAME", "Divide as the device does, by this DivAlgo."),
+            switch("--no-ftz", "Divide as a kernel compiled with --cce-ftz=false does."),
+            switch("--precision-mode", "Set precisionMode."),
+            switch("--saturate", "Use FP16's saturation mode."),
+            switch("--revised-wrapper", "Follow the corrected subnormal wrapper."),
+            option("--mask", "FILE", "A U8 for each element, in ND: 1 divides, 0 gives +0."),
+        ],
+        "The input files": [
+            READING,
+            file_options(
+                "divisor",
+                ReadOptions,
+                "y",
+                of="Y",
+                only=("shape", "valid", "layout", "tensor", "column"),
+            ),
+        ],
+        "The output file": [WRITING],
+    },
+    examples=EXAMPLES,
+    takes_negative_numbers=True,
+)
 def command(
-    x: Annotated[str, typer.Argument(metavar="X", help="A file, a number or a code.")],
-    y: Annotated[
-        str,
-        typer.Argument(metavar="Y", help="The divisor: a number or a code, or a file if X is one."),
-    ],
-    output: Annotated[
-        str | None, typer.Argument(metavar="OUTPUT", help="The file to write, if X is a file.")
-    ] = None,
-    *,
-    format: Annotated[
-        str | None,
-        typer.Option(
-            "--from",
-            "--format",
-            metavar="TYPE",
-            help="The type; fp32 for numbers by default. With --algo, fp32 or fp16.",
-        ),
-    ] = None,
-    algo: Annotated[
-        str | None,
-        typer.Option("--algo", metavar="NAME", help="Divide as the device does, by this DivAlgo."),
-    ] = None,
-    device: DeviceOption = None,
-    high_precision: Annotated[
-        bool, typer.Option("--high-precision", help="With --device: TDIV's HIGH_PRECISION.")
-    ] = False,
-    no_ftz: Annotated[
-        bool, typer.Option("--no-ftz", help="As compiled with --cce-ftz=false.")
-    ] = False,
-    precision_mode: Annotated[
-        bool, typer.Option("--precision-mode", help="Set precisionMode.")
-    ] = False,
-    saturate: Annotated[bool, typer.Option("--saturate", help="FP16's saturation mode.")] = False,
-    revised_wrapper: Annotated[
-        bool, typer.Option("--revised-wrapper", help="Follow the corrected subnormal wrapper.")
-    ] = False,
-    mask: Annotated[
-        str | None,
-        typer.Option(
-            "--mask", metavar="FILE", help="A U8 for each element, in ND: 1 divides, 0 gives +0."
-        ),
-    ] = None,
-    rounding: RoundingOption = None,
-    flush_subnormals: Annotated[
-        bool, typer.Option("--flush-subnormals", help="Without --algo: flush operands and results.")
-    ] = False,
-    json: JsonOption = False,
-    reading: Reading,
-    divisor: Annotated[
-        ReadOptions, FileOptions("y", of="Y", only=("shape", "valid", "layout", "tensor", "column"))
-    ],
-    writing: Writing,
+    x: str,
+    y: str,
+    output: str | None,
+    format: str | None,
+    algo: str | None,
+    device: str | None,
+    high_precision: bool,
+    no_ftz: bool,
+    precision_mode: bool,
+    saturate: bool,
+    revised_wrapper: bool,
+    mask: str | None,
+    rounding: str | None,
+    flush_subnormals: bool,
+    json: bool,
+    reading: ReadOptions,
+    divisor: ReadOptions,
+    writing: WriteOptions,
 ) -> None:
     """Divide numbers or files, as IEEE 754 says or, with --algo, as the Ascend 950 does.
 

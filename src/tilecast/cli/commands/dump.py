@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated
 
+import click
 import numpy as np
-import typer
 
 from tilecast._support.escaping import printable
-from tilecast.cli.options.files import Reading
-from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import JsonOption
+from tilecast.cli.declaring import Argument, define, option, switch
+from tilecast.cli.options.files import READING
+from tilecast.cli.options.numeric import JSON
 from tilecast.cli.output import print_json, print_long_json, print_table
 from tilecast.errors import ArgumentError
 from tilecast.formats.catalog import FP64
 from tilecast.io.containers.safetensors import Header, read_header
 from tilecast.io.containers.text.writing import spell_elements
 from tilecast.io.names import kind_of_name
+from tilecast.io.options import ReadOptions
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader
 from tilecast.placement.shapes import spell_shape
@@ -34,31 +34,34 @@ _LINE_WIDTH = 96
 _ELEMENTS_AT_ONCE = 1 << 14
 
 
-@with_groups
+@define(
+    Argument("path", "FILE", "A raw, npy, safetensors or text file."),
+    options={
+        "Options": [
+            option(
+                "--format --from", "TYPE", "The element type, unless the file or its name says it."
+            ),
+            switch("--codes", "Print codes, not values."),
+            option("--start", "N", "Elements to skip.", type=click.IntRange(0), default=0),
+            option(
+                "--count", "N", "Elements to print.", type=click.IntRange(0), default=_DEFAULT_COUNT
+            ),
+            switch("--all", "Print every element.", name="everything"),
+            JSON,
+        ],
+        "The file": [READING],
+    },
+    examples=EXAMPLES,
+)
 def command(
-    path: Annotated[
-        str, typer.Argument(metavar="FILE", help="A raw, npy, safetensors or text file.")
-    ],
-    *,
-    format: Annotated[
-        str | None,
-        typer.Option(
-            "--format",
-            "--from",
-            metavar="TYPE",
-            help="The element type, unless the file or its name says it.",
-        ),
-    ] = None,
-    codes: Annotated[bool, typer.Option("--codes", help="Print codes, not values.")] = False,
-    start: Annotated[
-        int, typer.Option("--start", metavar="N", min=0, help="Elements to skip.")
-    ] = 0,
-    count: Annotated[
-        int, typer.Option("--count", metavar="N", min=0, help="Elements to print.")
-    ] = _DEFAULT_COUNT,
-    everything: Annotated[bool, typer.Option("--all", help="Print every element.")] = False,
-    json: JsonOption = False,
-    reading: Reading,
+    path: str,
+    format: str | None,
+    codes: bool,
+    start: int,
+    count: int,
+    everything: bool,
+    json: bool,
+    reading: ReadOptions,
 ) -> None:
     """Print the elements of a file by rows, or list the tensors of a safetensors file."""
     if (reading.kind or kind_of_name(path)) == "safetensors" and reading.tensor is None:

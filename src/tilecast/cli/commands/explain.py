@@ -1,23 +1,22 @@
 """`tilecast explain`"""
 
-from typing import Annotated
-
-import typer
+from collections.abc import Sequence
+from typing import Any
 
 from tilecast._support.escaping import printable
-from tilecast.cli.checkpoints import or_checkpoints
-from tilecast.cli.misplaced import or_misplaced
+from tilecast.cli import checkpoints
+from tilecast.cli.declaring import Argument, allow_only, define, option, refuse_given
+from tilecast.cli.misplaced import locate
 from tilecast.cli.options import affine, products
 from tilecast.cli.options import blocks as block_options
 from tilecast.cli.options import golden as shared
-from tilecast.cli.options.files import FileOptions, Reading
-from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import FromOption, JsonOption
+from tilecast.cli.options.files import READING, file_options
+from tilecast.cli.options.numeric import FROM, JSON
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
 from tilecast.golden.explaining.api import diagnose
 from tilecast.golden.request import Request
-from tilecast.io.options import ReadOptions
+from tilecast.io.options import ReadOptions, WriteOptions
 
 EXAMPLES = """
 tilecast explain x.bin output.bin --from fp32 --to bf16
@@ -30,35 +29,63 @@ tilecast explain a.bin b.bin output.bin --op matmul --from fp16 --shape 64x128x6
 tilecast explain model/ model-quantized/
 """
 
+_GOLDEN = [
+    option("--golden", "FILE", "Trace the output's values to their places in this file."),
+    option("--format", "TYPE", "The type of the output and its golden."),
+]
+_OF_OUTPUT = file_options("dump", ReadOptions, "out", of="the output", without=["valid"])
 
-@or_checkpoints("explain")
-@or_misplaced
-@with_groups
+
+@define(
+    Argument("files", "INPUT... OUTPUT", "What the kernel read, and what it wrote.", nargs=-1),
+    options={
+        "Options": [JSON],
+        "Given inputs and an output: the operation": [
+            FROM,
+            shared.TO,
+            shared.OPERATION,
+            shared.NUMERICS,
+            shared.QUIRKS,
+            shared.PAD,
+        ],
+        "The operation's parameters": [affine.PARAMETERS],
+        "The operation's blocks and matrices": [
+            block_options.BLOCK_SIZE,
+            block_options.SCALE_RULE,
+            block_options.TENSOR_SCALE,
+            block_options.scale_file_option("out-", "The output's"),
+            block_options.SCALE_PLACEMENT,
+            products.RIGHT_OPERAND,
+        ],
+        "Given an output and its golden": _GOLDEN,
+        "Given a model and a quantized one": [checkpoints.SELECTION],
+        "The files of arrays": [READING],
+        "The output file alone": [_OF_OUTPUT],
+    },
+    examples=EXAMPLES,
+)
 def command(
-    files: Annotated[
-        list[str],
-        typer.Argument(metavar="INPUT... OUTPUT", help="What the kernel read, and what it wrote."),
-    ],
-    *,
-    source: FromOption = None,
-    to: shared.ToOption = None,
-    operation: shared.OperationOption = None,
-    numerics: shared.NumericOptions,
-    given: affine.ParameterOptions,
-    block_size: block_options.BlockSizeOption = None,
-    scale_rule: block_options.ScaleRuleOption = None,
-    tensor_scale: block_options.TensorScaleOption = None,
-    out_scale_file: Annotated[
-        str | None, block_options.scale_file_option("out-", "The output's")
-    ] = None,
-    quirks: shared.QuirkOption = None,
-    pad: shared.PadOption = "0",
-    json: JsonOption = False,
-    reading: Reading,
-    dump: Annotated[ReadOptions, FileOptions("out", of="the output", without=("valid",))],
-    scale_file: block_options.ScaleFileOptions,
-    right: products.RightOperandOptions,
-) -> None:
+    files: Sequence[str],
+    source: str | None,
+    to: str | None,
+    operation: str | None,
+    numerics: dict[str, Any],
+    given: affine.Affine,
+    block_size: int | None,
+    scale_rule: str | None,
+    tensor_scale: str | None,
+    scale_file: WriteOptions,
+    right: dict[str, Any],
+    quirks: tuple[str, ...],
+    pad: str,
+    json: bool,
+    reading: ReadOptions,
+    dump: ReadOptions,
+    out_scale_file: str | None,
+    golden: str | None,
+    format: str | None,
+    selection: dict[str, Any],
+) -> int:
     """Find out why a device's output of an operation differs.
 
     Give the options that the kernel was meant to follow. It tries other rounding modes,
@@ -69,6 +96,22 @@ def command(
 
     Given a model and a quantized one, it finds the scale rule and the rounding between them.
     """
+    if checkpoints.are_checkpoints(files, selection):
+        allow_only([JSON, checkpoints.SELECTION], checkpoints.NOT_FOR_CHECKPOINTS)
+        return checkpoints.compare_checkpoints("explain", files, selection, json)
+    refuse_given([checkpoints.SELECTION], checkpoints.ONLY_FOR_CHECKPOINTS)
+
+    if golden is None and format is not None and len(files) == 2:  # in the order of verify
+        files, golden = files[:1], files[1]
+    if golden is not None:
+        allow_only(
+            [*_GOLDEN, FROM, shared.TO, JSON, READING, _OF_OUTPUT],
+            "describes an operation; with a golden, explain takes one output and no input",
+        )
+        return locate(files, golden, [format, source, to], reading, dump, json)
+    if format is not None:
+        raise ArgumentError("--format goes with --golden; an operation takes --from and --to")
+
     if len(files) < 2:
         raise ArgumentError("explain takes each input of the operation, and then its output")
     settings = numerics | given.parameters | right | products.scale_settings(scale_file)
@@ -76,12 +119,12 @@ def command(
     if tensor_scale is not None:
         settings["tensor_scale"] = affine.read_multiplier(tensor_scale)
     settings |= given.axis_of(Request.of(operation, to, (), **settings))
-    request = Request.of(operation, to, quirks or (), **settings)
+    request = Request.of(operation, to, quirks, **settings)
     explanation = diagnose(
-        files[:-1], files[-1], source, request, shared.read_pad(pad), reading, dump
+        list(files[:-1]), files[-1], source, request, shared.read_pad(pad), reading, dump
     )
     if json:
         print_json(explanation.to_dict())
     else:
         print("\n".join(map(printable, str(explanation).split("\n"))))
-    raise typer.Exit(0 if explanation else 1)
+    return 0 if explanation else 1

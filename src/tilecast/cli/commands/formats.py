@@ -2,7 +2,8 @@
 
 from dataclasses import asdict
 
-from tilecast.cli.options.numeric import JsonOption
+from tilecast.cli.declaring import define
+from tilecast.cli.options.numeric import JSON
 from tilecast.cli.output import print_json, print_table
 from tilecast.formats import FORMATS, Format
 from tilecast.formats.names import other_names
@@ -13,7 +14,8 @@ tilecast formats --json
 """
 
 
-def command(json: JsonOption = False) -> None:
+@define(options={"Options": [JSON]}, examples=EXAMPLES)
+def command(json: bool) -> None:
     """List the 25 element types with their limits."""
     if json:
         print_json([_record(fmt) for fmt in FORMATS])

@@ -1,17 +1,15 @@
 """`tilecast generate`"""
 
 from dataclasses import replace
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from tilecast._support.escaping import printable
+from tilecast.cli.declaring import Argument, define, option
 from tilecast.cli.options import affine, products
 from tilecast.cli.options import blocks as block_options
 from tilecast.cli.options import golden as shared
-from tilecast.cli.options.files import FileOptions, Reading
-from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import JsonOption
+from tilecast.cli.options.files import READING, file_options
+from tilecast.cli.options.numeric import JSON
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
 from tilecast.formats.blocks import find_block_format
@@ -20,7 +18,7 @@ from tilecast.golden.explaining.findings import label
 from tilecast.golden.generating.api import make_case
 from tilecast.golden.generating.case import Frame, case_paths, frames_of, write_case
 from tilecast.golden.request import Request
-from tilecast.io.options import WriteOptions
+from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.writing import refuse_overwriting
 from tilecast.placement.shapes import spell_shape
 
@@ -35,39 +33,70 @@ tilecast generate case/ --input x.bin --from fp32 --to bf16 --quirk flush-result
 """
 
 
-@with_groups
+@define(
+    Argument("folder", "FOLDER", "Where to write the case."),
+    options={
+        "Options": [
+            option("--seed", "N", "Chooses the inputs.", type=int, default=0),
+            option(
+                "--input",
+                "FILE",
+                "Write only the golden, for this input. Once for each operand.",
+                name="inputs",
+                multiple=True,
+            ),
+            JSON,
+        ],
+        "The operation": [
+            option("--from", "TYPE", "The input's type.", name="source"),
+            shared.TO,
+            shared.OPERATION,
+            shared.NUMERICS,
+            shared.QUIRKS,
+            shared.PAD,
+        ],
+        "The operation's parameters": [affine.PARAMETERS],
+        "Block formats": [
+            block_options.BLOCK_SIZE,
+            block_options.SCALE_RULE,
+            block_options.TENSOR_SCALE,
+            block_options.SCALE_PLACEMENT,
+        ],
+        "Matrix products": [
+            products.PROBE,
+            products.START,
+            products.KEPT_BITS,
+            products.RIGHT_OPERAND,
+        ],
+        "The input files": [READING],
+        "The golden's file": [
+            file_options("writing", WriteOptions, "out", of="the golden", only=STORAGE_OPTIONS)
+        ],
+    },
+    examples=EXAMPLES,
+)
 def command(
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where to write the case.")],
-    *,
-    source: Annotated[
-        str | None, typer.Option("--from", metavar="TYPE", help="The input's type.")
-    ] = None,
-    to: shared.ToOption = None,
-    operation: shared.OperationOption = None,
-    seed: Annotated[int, typer.Option("--seed", metavar="N", help="Chooses the inputs.")] = 0,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--input",
-            metavar="FILE",
-            help="Write only the golden, for this input. Once for each operand.",
-        ),
-    ] = None,
-    numerics: shared.NumericOptions,
-    given: affine.ParameterOptions,
-    block_size: block_options.BlockSizeOption = None,
-    scale_rule: block_options.ScaleRuleOption = None,
-    tensor_scale: block_options.TensorScaleOption = None,
-    probe: products.ProbeOption = False,
-    start: products.StartOption = None,
-    kept_bits: products.KeptBitsOption = None,
-    quirks: shared.QuirkOption = None,
-    pad: shared.PadOption = "0",
-    json: JsonOption = False,
-    reading: Reading,
-    writing: Annotated[WriteOptions, FileOptions("out", of="the golden", only=STORAGE_OPTIONS)],
-    scale_file: block_options.ScaleFileOptions,
-    right: products.RightOperandOptions,
+    folder: str,
+    seed: int,
+    inputs: tuple[str, ...],
+    source: str | None,
+    to: str | None,
+    operation: str | None,
+    probe: bool,
+    start: str | None,
+    kept_bits: int | None,
+    numerics: dict[str, Any],
+    given: affine.Affine,
+    block_size: int | None,
+    scale_rule: str | None,
+    tensor_scale: str | None,
+    scale_file: WriteOptions,
+    right: dict[str, Any],
+    quirks: tuple[str, ...],
+    pad: str,
+    json: bool,
+    reading: ReadOptions,
+    writing: WriteOptions,
 ) -> None:
     """Write inputs that find bugs, and their golden: input.bin and golden.bin.
 
@@ -88,7 +117,7 @@ def command(
     elif scale_file != WriteOptions() and not find_block_format(to):
         raise ArgumentError("--scale-layout and --scale-fractal go with a block format")
     settings |= given.axis_of(Request.of(operation, to, (), **settings))
-    request = Request.of(operation, to, quirks or (), **settings)
+    request = Request.of(operation, to, quirks, **settings)
 
     input_options = None
     if not inputs:
@@ -100,8 +129,8 @@ def command(
         input_options = WriteOptions(**{name: getattr(reading, name) for name in STORAGE_OPTIONS})
         if is_product:  # MxKxN is the shape of no file
             input_options = replace(input_options, shape=None)
-    case = make_case(source, request, reading, seed, inputs or None, shared.read_pad(pad))
-    read = [*(inputs or ()), *given.files]
+    case = make_case(source, request, reading, seed, list(inputs) or None, shared.read_pad(pad))
+    read = [*inputs, *given.files]
     for path in case_paths(case, folder, with_inputs=not inputs):
         refuse_overwriting(path, read)
     files = [str(path) for path in write_case(case, folder, input_options, writing, scale_file)]

@@ -2,10 +2,9 @@
 
 import os
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-import typer
 from numpy.typing import NDArray
 
 from tilecast._support.arguments import parse_integer
@@ -16,14 +15,9 @@ from tilecast.ascend.quant_param import (
     trans_quant_param_v1,
     unpack_quant_param,
 )
-from tilecast.cli.options.files import (
-    FileOptions,
-    overlay,
-    print_summary,
-    stream_files,
-)
-from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import JsonOption
+from tilecast.cli.declaring import Argument, define, given_flags, option, switch
+from tilecast.cli.options.files import file_options, overlay, print_summary, stream_files
+from tilecast.cli.options.numeric import JSON
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats.catalog import FP32, S64, U64
@@ -46,51 +40,59 @@ _TEXT = ("text_as", "separator", "decimal", "skip_rows")
 _WHERE = ("tensor", "column")
 
 
-@with_groups
+@define(
+    Argument("words", "[WORD]...", "Words to explain, or files of them.", nargs=-1, required=False),
+    options={
+        "Options": [JSON],
+        "Packing": [
+            option("--scale", "VALUES", "An FP32 file, or numbers or codes between commas."),
+            option("--offset", "VALUES", "The offsets, given in the same way as the scales."),
+            option(
+                "--round-mode",
+                "0|1",
+                "0 cuts the scale to 19 bits; 1 rounds it.",
+                type=int,
+                default=0,
+            ),
+            option("--rounding", "MODE", "rtz for --round-mode 0, or rne for --round-mode 1."),
+            switch("--v1", "Pack as V1, which is a different function."),
+            option("--device", "NAME", "950, a2, a3 or 310p.", default="950"),
+            switch("--allow-nonfinite", "Give the kernel's result for NaN and infinity."),
+            option("--output -o", "FILE", "Write the words to this file."),
+            switch("--int64", "Write INT64, not UINT64."),
+        ],
+        "The input files": [
+            file_options("reading", ReadOptions, only=("shape", *_WHERE, *_TEXT, "kind")),
+            file_options("offset_file", ReadOptions, "offset", of="the offsets", only=_WHERE),
+        ],
+        "The output file": [
+            file_options(
+                "writing", WriteOptions, "out", of="the output", only=("tensor", "text_as", "kind")
+            )
+        ],
+    },
+    examples=EXAMPLES,
+)
 def command(
-    context: typer.Context,
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="WORD", help="Words to explain, or files of them."),
-    ] = None,
-    *,
-    scale: Annotated[
-        str | None,
-        typer.Option(
-            "--scale", metavar="VALUES", help="An FP32 file, or numbers or codes between commas."
-        ),
-    ] = None,
-    offset: Annotated[
-        str | None, typer.Option("--offset", metavar="VALUES", help="As --scale.")
-    ] = None,
-    round_mode: Annotated[
-        int, typer.Option("--round-mode", metavar="0|1", help="0 cuts the scale; 1 rounds it.")
-    ] = 0,
-    rounding: Annotated[
-        str | None, typer.Option("--rounding", metavar="MODE", help="rtz or rne, for 0 or 1.")
-    ] = None,
-    v1: Annotated[bool, typer.Option("--v1", help="Pack as V1, a different function.")] = False,
-    device: Annotated[
-        str, typer.Option("--device", metavar="NAME", help="950, a2, a3 or 310p.")
-    ] = "950",
-    allow_nonfinite: Annotated[
-        bool, typer.Option("--allow-nonfinite", help="Give the kernel's result for NaN and inf.")
-    ] = False,
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the words here.")
-    ] = None,
-    int64: Annotated[bool, typer.Option("--int64", help="Write INT64, not UINT64.")] = False,
-    json: JsonOption = False,
-    reading: Annotated[ReadOptions, FileOptions(only=("shape", *_WHERE, *_TEXT, "kind"))],
-    offset_file: Annotated[ReadOptions, FileOptions("offset", of="the offset", only=_WHERE)],
-    writing: Annotated[
-        WriteOptions, FileOptions("out", of="the output", only=("tensor", "text_as", "kind"))
-    ],
+    words: tuple[str, ...],
+    scale: str | None,
+    offset: str | None,
+    round_mode: int,
+    rounding: str | None,
+    v1: bool,
+    device: str,
+    allow_nonfinite: bool,
+    output: str | None,
+    int64: bool,
+    json: bool,
+    reading: ReadOptions,
+    offset_file: ReadOptions,
+    writing: WriteOptions,
 ) -> None:
     """Pack scales and offsets into words as aclnnTransQuantParamV3 does, or explain words."""
     get_packing_device(device)  # also where it makes no difference
     if rounding is not None:
-        if getattr(context.get_parameter_source("round_mode"), "name", "") != "DEFAULT":
+        if "--round-mode" in given_flags():
             raise ArgumentError("--rounding and --round-mode are one option; give only one of them")
         round_mode = round_mode_of(rounding)
     if scale is None:

@@ -1,19 +1,10 @@
 """`tilecast quantize`"""
 
-from typing import Annotated
-
-import typer
-
+from tilecast.cli.declaring import define, option, switch
 from tilecast.cli.options import affine
-from tilecast.cli.options.files import Reading, Writing
-from tilecast.cli.options.groups import with_groups
-from tilecast.cli.options.numeric import (
-    DeviceOption,
-    FromOption,
-    JsonOption,
-    RoundingOption,
-    SaturateOption,
-)
+from tilecast.cli.options.files import READING, WRITING
+from tilecast.cli.options.numeric import DEVICE, FROM, JSON, ROUNDING
+from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
 from tilecast.ops.quantize import QUANTIZE
 
@@ -24,20 +15,36 @@ tilecast quantize w.npy q.npy --to s8 --multiplier-file k.npy --axis 0
 """
 
 
-@with_groups
+@define(
+    affine.INPUT,
+    affine.OUTPUT,
+    options={
+        "Options": [
+            FROM,
+            option("--to", "TYPE", "s8 or u8.", required=True),
+            affine.AFFINE,
+            ROUNDING,
+            switch("--saturate/--no-saturate", "Clamp to the type's range.", default=True),
+            DEVICE,
+            JSON,
+        ],
+        "The input file": [READING],
+        "The output file": [WRITING],
+    },
+    examples=EXAMPLES,
+)
 def command(
-    input: affine.InputArgument,
-    output: affine.OutputArgument,
-    *,
-    source: FromOption = None,
-    to: Annotated[str, typer.Option("--to", metavar="TYPE", help="s8 or u8.")],
-    given: affine.AffineOptions,
-    rounding: RoundingOption = None,
-    saturate: SaturateOption = True,
-    device: DeviceOption = None,
-    json: JsonOption = False,
-    reading: Reading,
-    writing: Writing,
+    input: str,
+    output: str,
+    source: str | None,
+    to: str,
+    given: affine.Affine,
+    rounding: str | None,
+    saturate: bool,
+    device: str | None,
+    json: bool,
+    reading: ReadOptions,
+    writing: WriteOptions,
 ) -> None:
     """Write round(x * multiplier + zero point) as S8 or U8, rounded once.
 

@@ -1,34 +1,23 @@
 """`tilecast report`"""
 
 import os
-from typing import Annotated
-
-import typer
+from typing import Any
 
 from tilecast._support.atomic import all_or_nothing
 from tilecast.checkpoint import Report, Result, Statistics, report
 from tilecast.checkpoint.plot import picture_kind
 from tilecast.checkpoint.store.shards import open_checkpoint
-from tilecast.cli.options.blocks import BlockSizeOption, ScaleRuleOption, SeedOption
+from tilecast.cli.declaring import Argument, Bundle, define, option, switch
+from tilecast.cli.options.blocks import BLOCK_SIZE, SCALE_RULE, SEED
 from tilecast.cli.options.checkpoint import (
-    ExcludeOption,
-    IncludeOption,
-    MinNdimOption,
-    PresetOption,
-    ScaleFormatOption,
-    ScaleToOption,
-    ScalingOption,
-    SchedulerOption,
-    ZeroPointOption,
+    EXCLUDE,
+    INCLUDE,
+    MIN_NDIM,
+    SCALING,
+    SCHEDULER,
     share_done,
 )
-from tilecast.cli.options.numeric import (
-    AxisOption,
-    JsonOption,
-    OptionalProfileOption,
-    OptionalSaturateOption,
-    RoundingOption,
-)
+from tilecast.cli.options.numeric import AXIS, JSON, PROFILE, ROUNDING, SATURATE
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError, FileAccessError
 from tilecast.io.writing import refuse_overwriting
@@ -46,51 +35,51 @@ _USUAL_FORMATS = "hif8:tensor,e4m3:tensor,mxfp8,mxfp4,nvfp4,hif4"
 _COLUMNS = ("Format", "Scaling", "Bits/weight", "SNR dB", "Largest error", "Clipped", "Flushed")
 
 
+@define(
+    Argument("checkpoint", "MODEL", "A safetensors file, or a model's folder or index."),
+    options={
+        "What to measure": [
+            option(
+                "--formats",
+                "LIST",
+                "Types and block formats between commas. Each may have options of its own, as in "
+                f"hif8:channel or mxfp4:scale_rule=ceil. By default {_USUAL_FORMATS}.",
+                multiple=True,
+            ),
+            INCLUDE,
+            EXCLUDE,
+            MIN_NDIM,
+            SCHEDULER,
+        ],
+        "How to quantize": [
+            Bundle(
+                "recipe",
+                [*SCALING, AXIS, BLOCK_SIZE, SCALE_RULE, ROUNDING, SEED, SATURATE, PROFILE],
+            )
+        ],
+        "What to print and write": [
+            switch("--summary", "Print only the overall figures."),
+            option("--csv", "FILE", "Also write every row as CSV."),
+            option("--plot", "FILE", "Also draw a .png, .svg or .pdf picture."),
+            option("--title", "TEXT", "The title of the plot."),
+            JSON,
+        ],
+    },
+    examples=EXAMPLES,
+)
 def command(
-    checkpoint: Annotated[
-        str,
-        typer.Argument(metavar="MODEL", help="A safetensors file, or a model's folder or index."),
-    ],
-    *,
-    formats: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--formats",
-            metavar="LIST",
-            help="Types and block formats between commas. Each may have options of its own, as "
-            f"in hif8:channel or mxfp4:scale_rule=ceil. By default {_USUAL_FORMATS}.",
-        ),
-    ] = None,
-    scaling: ScalingOption = None,
-    scale_to: ScaleToOption = None,
-    scale_format: ScaleFormatOption = None,
-    zero_point: ZeroPointOption = None,
-    preset: PresetOption = None,
-    axis: AxisOption = None,
-    block_size: BlockSizeOption = None,
-    scale_rule: ScaleRuleOption = None,
-    rounding: RoundingOption = None,
-    seed: SeedOption = None,
-    saturate: OptionalSaturateOption = None,
-    profile: OptionalProfileOption = None,
-    include: IncludeOption = None,
-    exclude: ExcludeOption = None,
-    min_ndim: MinNdimOption = None,
-    scheduler: SchedulerOption = None,
-    summary: Annotated[
-        bool, typer.Option("--summary", help="Print only the overall figures.")
-    ] = False,
-    csv: Annotated[
-        str | None, typer.Option("--csv", metavar="FILE", help="Also write every row as CSV.")
-    ] = None,
-    plot: Annotated[
-        str | None,
-        typer.Option("--plot", metavar="FILE", help="Also draw a .png, .svg or .pdf picture."),
-    ] = None,
-    title: Annotated[
-        str | None, typer.Option("--title", metavar="TEXT", help="The title of the plot.")
-    ] = None,
-    json: JsonOption = False,
+    checkpoint: str,
+    formats: tuple[str, ...],
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    min_ndim: int | None,
+    scheduler: str | None,
+    recipe: dict[str, Any],
+    summary: bool,
+    csv: str | None,
+    plot: str | None,
+    title: str | None,
+    json: bool,
 ) -> None:
     """Measure what formats do to a model's weights, per tensor and overall.
 
@@ -100,28 +89,17 @@ def command(
     if title is not None and plot is None:
         raise ArgumentError("--title goes with --plot")
     _check_outputs(checkpoint, csv, plot)
-    usual = _USUAL_FORMATS if scaling is None else _USUAL_FORMATS.replace(":tensor", "")
+    usual = _USUAL_FORMATS if recipe["scaling"] is None else _USUAL_FORMATS.replace(":tensor", "")
     with share_done(checkpoint) as show:
         measured = report(
             checkpoint,
             ",".join(formats or [usual]),
-            include=include or (),
-            exclude=exclude or (),
+            include=include,
+            exclude=exclude,
             min_ndim=2 if min_ndim is None else min_ndim,
             scheduler=scheduler,
             progress=show,
-            scaling=scaling,
-            scale_to=scale_to,
-            scale_format=scale_format,
-            zero_point=zero_point,
-            preset=preset,
-            axis=axis,
-            block_size=block_size,
-            scale_rule=scale_rule,
-            rounding=rounding,
-            seed=seed,
-            saturate=saturate,
-            profile=profile,
+            **recipe,
         )
     with all_or_nothing():
         if csv is not None:

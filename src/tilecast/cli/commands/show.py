@@ -1,11 +1,10 @@
 """`tilecast show`"""
 
 import re
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from tilecast.cli.options.numeric import JsonOption, ProfileOption, RoundingOption, SaturateOption
+from tilecast.cli.declaring import Argument, define
+from tilecast.cli.options.numeric import JSON, ROUNDING, declare
 from tilecast.cli.output import print_json, print_table
 from tilecast.control import Rounding, get_rounding, parse_rounding
 from tilecast.exact.conversion import convert_value
@@ -13,6 +12,7 @@ from tilecast.exact.text import parse_value, spell_value
 from tilecast.exact.values import decode
 from tilecast.formats import Format, ValueClass, get_format
 from tilecast.formats.catalog import FP64
+from tilecast.ops import convert, options
 from tilecast.plans.conversion import resolve_conversion
 
 EXAMPLES = """
@@ -20,21 +20,31 @@ tilecast show hif8 0x6e 0.3
 tilecast show e4m3 -465 --saturate
 tilecast show bf16 0x1.01p0 --rounding rna --json
 """
-CONTEXT_SETTINGS = {"ignore_unknown_options": True}  # -0.3 is a number, not an option
 
 _CODE = re.compile(r"0x[\da-f]+|0b[01]+", re.IGNORECASE | re.ASCII)
 
 
+@define(
+    Argument("format", "TYPE", "The element type."),
+    Argument("items", "ITEM...", "A code (0x6e, 0b1101110) or a number (0.3, inf).", nargs=-1),
+    options={
+        "Options": [
+            ROUNDING,
+            declare(options.SATURATE, default=False),
+            declare(convert.PROFILE, default="pto"),
+            JSON,
+        ]
+    },
+    examples=EXAMPLES,
+    takes_negative_numbers=True,
+)
 def command(
-    format: Annotated[str, typer.Argument(metavar="TYPE", help="The element type.")],
-    items: Annotated[
-        list[str],
-        typer.Argument(metavar="ITEM...", help="A code (0x6e, 0b1101110) or a number (0.3, inf)."),
-    ],
-    rounding: RoundingOption = None,
-    saturate: SaturateOption = False,
-    profile: ProfileOption = "pto",
-    json: JsonOption = False,
+    format: str,
+    items: tuple[str, ...],
+    rounding: str | None,
+    saturate: bool,
+    profile: str,
+    json: bool,
 ) -> None:
     """Show the fields, exact value and neighbours of a code, or how a number rounds.
 

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
-
-import typer
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilecast.array import Array
+from tilecast.cli.declaring import Argument, Bundle, option
 from tilecast.cli.options.files import print_summary, stream_files
-from tilecast.cli.options.groups import Group
-from tilecast.cli.options.numeric import AxisOption
+from tilecast.cli.options.numeric import AXIS
 from tilecast.errors import ArgumentError, naming
 from tilecast.formats.catalog import FP32, U64
 from tilecast.io.channels import Channels
@@ -24,20 +23,16 @@ from tilecast.ops.quantize import multiplier_codes
 if TYPE_CHECKING:
     from tilecast.golden.request import Request
 
-InputArgument = Annotated[
-    str, typer.Argument(metavar="INPUT", help="A raw, npy, safetensors or text file.")
-]
-OutputArgument = Annotated[
-    str, typer.Argument(metavar="OUTPUT", help="The file to write; its suffix gives its kind.")
-]
+INPUT = Argument("input", "INPUT", "A raw, npy, safetensors or text file.")
+OUTPUT = Argument("output", "OUTPUT", "The file to write; its suffix gives its kind.")
 _NUMBERS = {
     "multiplier": (
-        str,
         "K",
         "A positive number, rounded to FP32, or an FP32 code such as 0x3f800000. Default: 1.",
     ),
-    "zero_point": (str, "Z", "It must fit the 8-bit type; with --device, any FP32. Default: 0."),
+    "zero_point": ("Z", "It must fit the 8-bit type; with --device, any FP32. Default: 0."),
 }
+_WORDS = {"words": ("WORD", "The fixpipe's 64-bit word, such as 0x40003f800000.")}
 
 
 class Affine(NamedTuple):
@@ -60,39 +55,35 @@ class Affine(NamedTuple):
             raise ArgumentError(f"--axis needs {also}--multiplier-file or --zero-point-file")
 
 
-_WORDS = {"words": (str, "WORD", "The fixpipe's 64-bit word, such as 0x40003f800000.")}
+def _bundle(numbers: Mapping[str, tuple[str, str]]) -> Bundle:
+    """Each number may be given once for all, or in a file that has one for each channel."""
+    options = []
+    for name, (metavar, help) in numbers.items():
+        each = f"One {name.replace('_', ' ').removesuffix('s')} for each channel."
+        options += [option(_flag(name), metavar, help), option(f"{_flag(name)}-file", "FILE", each)]
+    return Bundle("given", [*options, AXIS], partial(_collect, list(numbers)))
 
 
-class _AffineGroup(Group):
-    def __init__(self, numbers: Mapping[str, tuple[type, str, str]]) -> None:
-        self._numbers = numbers
-
-    def options(self, kind: Any) -> dict[str, Any]:
-        options: dict[str, Any] = {}
-        for name, (type_, metavar, help) in self._numbers.items():
-            flag, each = (
-                _flag(name),
-                f"One {name.replace('_', ' ').removesuffix('s')} for each channel.",
-            )
-            options[name] = Annotated[type_ | None, typer.Option(flag, metavar=metavar, help=help)]
-            in_file = typer.Option(f"{flag}-file", metavar="FILE", help=each)
-            options[f"{name}_file"] = Annotated[str | None, in_file]
-        return options | {"axis": AxisOption}
-
-    def collect(self, kind: Any, given: dict[str, Any]) -> Affine:
-        parameters = {name: given[name] for name in self._numbers if given[name] is not None}
-        for name, text in parameters.items():
+def _collect(names: list[str], axis: int | None, **given: str | None) -> Affine:
+    parameters: dict[str, Any] = {}
+    for name in names:
+        text, path = given[name], given[f"{name}_file"]
+        if text is not None and path is not None:
+            raise ArgumentError(f"give {_flag(name)} or {_flag(name)}-file, not both")
+        if text is not None:
             with naming(f"{_flag(name)} {text[:40]!r}"):
                 parameters[name] = _number(name, text)
-        for name in (name for name in self._numbers if given[f"{name}_file"] is not None):
-            if name in parameters:
-                raise ArgumentError(f"give {_flag(name)} or {_flag(name)}-file, not both")
-            parameters[name] = Channels(given[f"{name}_file"], given["axis"])
-        return Affine(parameters, given["axis"])
+        elif path is not None:
+            parameters[name] = Channels(path, axis)
+    return Affine(parameters, axis)
 
 
-AffineOptions = Annotated[Affine, _AffineGroup(_NUMBERS)]
-ParameterOptions = Annotated[Affine, _AffineGroup(_NUMBERS | _WORDS)]  # of any operation
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+AFFINE = _bundle(_NUMBERS)
+PARAMETERS = _bundle(_NUMBERS | _WORDS)  # those of any operation
 
 
 def _number(name: str, text: str) -> Array | int:
@@ -152,18 +143,14 @@ def write_affine(
         if not fmt.is_integer:
             details[f"{name}_code"] = fmt.hex(int(number.codes))
             words[-1] += f" ({details[f'{name}_code']})"
-    for option in operation.options:
-        value = getattr(plan, option.name, None)
-        value = option.parse(options[option.name]) if value is None else value
-        details[option.name] = value if isinstance(value, bool) else str(value)
-        words.append(option.describe(value))
+    for keyword in operation.options:
+        value = getattr(plan, keyword.name, None)
+        value = keyword.parse(options[keyword.name]) if value is None else value
+        details[keyword.name] = value if isinstance(value, bool) else str(value)
+        words.append(keyword.describe(value))
 
     def compute(x: Array, *parameters: Array) -> Array:
         return operation([x], format, values, parameters)
 
     result = stream_files(compute, sources, output, writing)
     print_summary(output, result, ", ".join(words), details, json)
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

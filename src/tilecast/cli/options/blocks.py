@@ -1,41 +1,31 @@
 """The options of block formats and of stochastic rounding."""
 
-from typing import Annotated, Any
+import click
 
-import typer
-
-from tilecast.cli.options.files import FileOptions
+from tilecast.cli.declaring import option
+from tilecast.cli.options.files import file_options
 from tilecast.io.options import WriteOptions
 
-SeedOption = Annotated[
-    int | None, typer.Option("--seed", metavar="N", help="For --rounding stochastic.")
-]
-BlockSizeOption = Annotated[
-    int | None,
-    typer.Option("--block-size", metavar="N", help="By default 32 for MX and 16 for nvfp4."),
-]
-ScaleRuleOption = Annotated[
-    str | None,
-    typer.Option(
-        "--scale-rule",
-        metavar="RULE",
-        help="MX: floor (the default), ceil, even, rceil or ascend. nvfp4: nearest or ceil. "
-        "hif4: reference or pto.",
-    ),
-]
-TensorScaleOption = Annotated[
-    str | None,
-    typer.Option(
-        "--tensor-scale",
-        metavar="X",
-        help="Of nvfp4; by default the largest magnitude over 2688.",
-    ),
-]
-ScaleFileOptions = Annotated[
-    WriteOptions, FileOptions("scale", of="the file of block scales", only=("layout", "fractal"))
-]
+SEED = option("--seed", "N", "The seed of --rounding stochastic.", type=int)
+BLOCK_SIZE = option("--block-size", "N", "By default 32 for MX and 16 for nvfp4.", type=int)
+SCALE_RULE = option(
+    "--scale-rule",
+    "RULE",
+    "MX: floor (the default), ceil, even, rceil or ascend. nvfp4: nearest or ceil. "
+    "hif4: reference or pto.",
+)
+TENSOR_SCALE = option(
+    "--tensor-scale",
+    "X",
+    "The scale of a whole nvfp4 tensor. Default: its largest magnitude / 2688.",
+)
+SCALE_PLACEMENT = file_options(
+    "scale_file", WriteOptions, "scale", of="the file of block scales", only=("layout", "fractal")
+)
 
 
-def scale_file_option(prefix: str = "", whose: str = "The") -> Any:
+def scale_file_option(
+    prefix: str = "", whose: str = "The", name: str | None = None
+) -> click.Option:
     help = f"{whose} file of block scales, if it is not NAME.scales.bin beside NAME.bin."
-    return typer.Option(f"--{prefix}scale-file", metavar="FILE", help=help)
+    return option(f"--{prefix}scale-file", "FILE", help, name=name)

@@ -2,100 +2,72 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated
 
-import typer
-
+from tilecast.cli.declaring import Bundle, option, switch
 from tilecast.cli.output import progress
 
 _STEPS = 10_000
 
-ScalingOption = Annotated[
-    str | None,
-    typer.Option(
+SCALING = [
+    option(
         "--scaling",
-        metavar="HOW",
-        help="Of a checkpoint's weights in an element type: none (the default), or a float scale "
-        "for each tensor, channel, group or tile. --block-size is a group's length or a tile's "
-        "side, by default 128.",
+        "HOW",
+        "Of a checkpoint's weights in an element type: none (the default), or a float scale for "
+        "each tensor, channel, group or tile. --block-size is a group's length or a tile's side, "
+        "by default 128.",
     ),
-]
-ScaleToOption = Annotated[
-    float | None,
-    typer.Option(
+    option(
         "--scale-to",
-        metavar="X",
-        help="What --scaling makes of the largest weight: the type's largest value, or 15 in HiF8.",
+        "X",
+        "What --scaling makes of the largest weight: the type's largest value, or 15 in HiF8.",
+        type=float,
     ),
-]
-ScaleFormatOption = Annotated[
-    str | None,
-    typer.Option(
+    option(
         "--scale-format",
-        metavar="TYPE",
-        help="Of the scales of --scaling: fp32, bf16 or fp16. By default fp32, or with --target "
-        "the model's type.",
+        "TYPE",
+        "Of the scales of --scaling: fp32, bf16 or fp16. By default fp32, or with --target the "
+        "model's type.",
+    ),
+    switch(
+        "--zero-point", "Give each scale of 4-bit or 8-bit integers a zero point.", default=None
+    ),
+    option(
+        "--preset", "TOOL", "Scale and round as torchao, compressed-tensors or msmodelslim does."
     ),
 ]
-ZeroPointOption = Annotated[
-    bool | None,
-    typer.Option(
-        "--zero-point",
-        help="Give each scale of 4-bit or 8-bit integers a zero point.",
-    ),
-]
-PresetOption = Annotated[
-    str | None,
-    typer.Option(
-        "--preset",
-        metavar="TOOL",
-        help="Scale and round as torchao, compressed-tensors or msmodelslim does.",
-    ),
-]
-TargetOption = Annotated[
-    str | None,
-    typer.Option(
+TARGET = [
+    option(
         "--target",
-        metavar="LAYOUT",
-        help="Quantize the linear layers for a framework: compressed-tensors (transformers, vLLM) "
-        "or msmodelslim (vllm-ascend). By default the layout is one that only tilecast reads.",
+        "LAYOUT",
+        "Quantize the linear layers for a framework: compressed-tensors (transformers, vLLM) or "
+        "msmodelslim (vllm-ascend). By default the layout is one that only tilecast reads.",
     ),
-]
-ActivationBitsOption = Annotated[
-    int | None,
-    typer.Option(
+    option(
         "--activation-bits",
-        metavar="N",
-        help="What the runtime of --target is to quantize activations to; 16 for not at all.",
+        "N",
+        "What the runtime of --target is to quantize activations to; 16 for not at all.",
+        type=int,
     ),
 ]
-IncludeOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--include", metavar="PATTERN", help="Only tensors named like '*.mlp.*'. May be repeated."
-    ),
-]
-ExcludeOption = Annotated[
-    list[str] | None,
-    typer.Option("--exclude", metavar="PATTERN", help="Not these tensors. May be repeated."),
-]
-MinNdimOption = Annotated[
-    int | None,
-    typer.Option(
-        "--min-ndim",
-        metavar="N",
-        help="Only tensors with at least N axes. The default of 2 spares norms and biases; it is "
-        "0 when converting to an unscaled float of 16 bits or more.",
-    ),
-]
-SchedulerOption = Annotated[
-    str | None,
-    typer.Option(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="Spread a checkpoint over the Dask cluster at tcp://HOST:PORT.",
-    ),
-]
+INCLUDE = option(
+    "--include", "PATTERN", "Only tensors named like '*.mlp.*'. May be repeated.", multiple=True
+)
+EXCLUDE = option("--exclude", "PATTERN", "Not these tensors. May be repeated.", multiple=True)
+MIN_NDIM = option(
+    "--min-ndim",
+    "N",
+    "Only tensors with at least N axes. The default of 2 spares norms and biases; it is 0 when "
+    "converting to an unscaled float of 16 bits or more.",
+    type=int,
+)
+SCHEDULER = option(
+    "--scheduler", "ADDRESS", "Spread a checkpoint over the Dask cluster at tcp://HOST:PORT."
+)
+
+# What `convert` takes for a whole checkpoint only.
+CHECKPOINT_OPTIONS = Bundle(
+    "checkpoint_options", [*SCALING, *TARGET, INCLUDE, EXCLUDE, MIN_NDIM, SCHEDULER]
+)
 
 
 @contextmanager

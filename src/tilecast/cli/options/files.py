@@ -5,14 +5,14 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, TypeVar
+from dataclasses import replace
+from typing import TypeVar
 
-import typer
+import click
 
 from tilecast._support.escaping import printable
 from tilecast.array import Array
-from tilecast.cli.options.groups import Group
+from tilecast.cli.declaring import Bundle, option
 from tilecast.cli.output import print_json, progress
 from tilecast.errors import FileError
 from tilecast.io.options import ReadOptions, WriteOptions
@@ -41,32 +41,31 @@ _HELP = {
 }
 
 
-@dataclass(frozen=True)
-class FileOptions(Group):
-    """One option for each field of ReadOptions or WriteOptions."""
-
-    prefix: str = ""  # "out" gives --out-layout
-    of: str = ""  # whose options the prefixed ones are, for the help
-    only: tuple[str, ...] = ()
-    without: tuple[str, ...] = ()
-
-    def options(self, kind: Any) -> dict[str, Any]:
-        names = self.only or [name for name in _HELP if hasattr(kind, name)]
-        return {name: self._option(name) for name in names if name not in self.without}
-
-    def collect(self, kind: Any, given: dict[str, Any]) -> Any:
-        return kind.parse(**given)
-
-    def _option(self, name: str) -> Any:
-        metavar, help = _HELP[name]
-        flag = name.replace("_", "-")
-        if self.prefix:
-            flag, help = f"{self.prefix}-{flag}", f"As --{flag}, for {self.of or self.prefix}."
-        return Annotated[str | None, typer.Option(f"--{flag}", metavar=metavar, help=help)]
+def file_option(field: str, prefix: str = "", of: str = "") -> click.Option:
+    """The option for one field. The prefix "out" gives --out-layout; `of` names its file."""
+    metavar, help = _HELP[field]
+    flag = field.replace("_", "-")
+    if prefix:
+        flag, help = f"{prefix}-{flag}", f"As --{flag}, for {of}."
+    return option(f"--{flag}", metavar, help)
 
 
-Reading = Annotated[ReadOptions, FileOptions()]
-Writing = Annotated[WriteOptions, FileOptions("out", of="the output", without=("valid",))]
+def file_options(
+    name: str,
+    kind: type[ReadOptions | WriteOptions],
+    prefix: str = "",
+    of: str = "",
+    only: Sequence[str] = (),
+    without: Sequence[str] = (),
+) -> Bundle:
+    """One option for each field of `kind`. The command receives a `kind` that is called `name`."""
+    fields = only or [field for field in _HELP if hasattr(kind, field) and field not in without]
+    options = [file_option(field, prefix, of) for field in fields]
+    return Bundle(name, options, kind.parse, f"{prefix}_")
+
+
+READING = file_options("reading", ReadOptions)
+WRITING = file_options("writing", WriteOptions, "out", of="the output", without=["valid"])
 
 
 def overlay(general: Options, particular: Options) -> Options:

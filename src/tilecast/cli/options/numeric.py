@@ -1,40 +1,36 @@
 """The numeric options that several commands share."""
 
-from typing import Annotated, Any
+import click
 
-import typer
-
-from tilecast.ops.convert import PROFILE
-from tilecast.ops.options import DEVICE, ROUNDING, SATURATE, Option
+from tilecast.cli.declaring import option, switch
+from tilecast.ops import convert, options
 
 
-def declare(option: Option, note: str = "") -> Any:
-    """An operation's option, for Typer."""
-    flag, help = option.name.replace("_", "-"), f"{option.help} {note}".strip()
-    if option.metavar is None:
-        return typer.Option(f"--{flag}/--no-{flag}", help=help)
-    return typer.Option(f"--{flag}", metavar=option.metavar, help=help)
+def declare(
+    record: options.Option, note: str = "", default: str | bool | None = None
+) -> click.Option:
+    """The command-line option for a keyword of an operation."""
+    flag, help = record.name.replace("_", "-"), f"{record.help} {note}".strip()
+    if record.metavar is None:
+        return switch(
+            f"--{flag}/--no-{flag}", help, default=None if default is None else bool(default)
+        )
+    return option(f"--{flag}", record.metavar, help, default=default)
 
 
-FromOption = Annotated[
-    str | None,
-    typer.Option(
-        "--from", metavar="TYPE", help="The input's type, unless the file or its name says it."
-    ),
-]
-AxisOption = Annotated[
-    int | None,
-    typer.Option(
-        "--axis",
-        metavar="N",
-        help="Of the blocks or channels. Default: the last, or 0 for a checkpoint's --scaling.",
-    ),
-]
-RoundingOption = Annotated[str | None, declare(ROUNDING)]
-SaturateOption = Annotated[bool, declare(SATURATE)]
-ProfileOption = Annotated[str, declare(PROFILE)]
-# Blocks and scaled types refuse these two, and so need to know whether they were given.
-OptionalSaturateOption = Annotated[bool | None, declare(SATURATE)]
-OptionalProfileOption = Annotated[str | None, declare(PROFILE)]
-DeviceOption = Annotated[str | None, declare(DEVICE)]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+FROM = option(
+    "--from", "TYPE", "The input's type, unless the file or its name says it.", name="source"
+)
+AXIS = option(
+    "--axis",
+    "N",
+    "The axis of the blocks or channels. Default: the last, or 0 for a checkpoint's --scaling.",
+    type=int,
+)
+JSON = switch("--json", "Print the result as JSON.")
+
+# Each of these is None unless it is given.
+ROUNDING = declare(options.ROUNDING)
+SATURATE = declare(options.SATURATE)
+PROFILE = declare(convert.PROFILE)
+DEVICE = declare(options.DEVICE)

@@ -1,6 +1,5 @@
 """`tilecast convert`"""
 
-import inspect
 from typing import Any
 
 from tilecast.cli.commands.convert.checkpoint import (
@@ -10,7 +9,11 @@ from tilecast.cli.commands.convert.checkpoint import (
 )
 from tilecast.cli.commands.convert.elements import convert_elements
 from tilecast.cli.commands.convert.request import Request, refuse
-from tilecast.cli.options.groups import with_groups
+from tilecast.cli.declaring import Argument, define, option, switch
+from tilecast.cli.options import blocks as block_options
+from tilecast.cli.options.checkpoint import CHECKPOINT_OPTIONS
+from tilecast.cli.options.files import READING, WRITING
+from tilecast.cli.options.numeric import AXIS, DEVICE, FROM, JSON, PROFILE, ROUNDING, SATURATE
 from tilecast.errors import ArgumentError
 from tilecast.formats.blocks import find_block_format
 
@@ -33,7 +36,38 @@ _FOR_CHECKPOINTS = (
 )
 
 
-def _convert(**given: Any) -> None:
+@define(
+    Argument("input", "INPUT", "A raw, npy, safetensors or text file, or a model's folder."),
+    Argument(
+        "output", "OUTPUT", "A file, whose suffix gives its kind, or a new folder for a model."
+    ),
+    options={
+        "Options": [
+            FROM,
+            option("--to", "TYPE", "The output's element type or block format.", required=True),
+            ROUNDING,
+            block_options.SEED,
+            SATURATE,
+            PROFILE,
+            DEVICE,
+            switch("--staged/--no-staged", "With --device: TCVT's longer route.", default=None),
+            JSON,
+        ],
+        "Block formats": [
+            AXIS,
+            block_options.BLOCK_SIZE,
+            block_options.SCALE_RULE,
+            block_options.TENSOR_SCALE,
+            block_options.scale_file_option(name="scale_path"),
+            block_options.SCALE_PLACEMENT,
+        ],
+        "A whole checkpoint": [CHECKPOINT_OPTIONS],
+        "The input file of one array": [READING],
+        "The output file of one array": [WRITING],
+    },
+    examples=EXAMPLES,
+)
+def command(**given: Any) -> None:
     """Convert an array or a whole model to another type.
 
     Between element types each exact value is rounded once: by default RTZ from float to integer,
@@ -44,8 +78,7 @@ def _convert(**given: Any) -> None:
     elements: w.bin has w.scales.bin.
 
     A checkpoint (a model's folder, or a safetensors file of several tensors) is converted as a
-    whole: its weights change and all else is copied. The options from --scaling to --scheduler
-    are for checkpoints; --from, --tensor-scale and those from --shape on are for one array.
+    whole: its weights change and all else is copied.
     """
     request = Request(**given)
     if is_checkpoint(request):
@@ -60,7 +93,3 @@ def _convert(**given: Any) -> None:
         convert_blocks(request)
     else:
         convert_elements(keeping_tensor_name(request))
-
-
-_convert.__signature__ = inspect.signature(Request)  # type: ignore[attr-defined]
-command = with_groups(_convert)

@@ -1,0 +1,146 @@
+"""How a command declares its arguments and options to Click."""
+
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from tilecast.errors import ArgumentError
+
+Function = Callable[..., int | None]  # returns the exit status, or None for success
+
+
+class Argument(click.Argument):
+    """A positional argument with a line of help. The other keywords are Click's."""
+
+    def __init__(self, name: str, metavar: str, help: str, **settings: Any) -> None:
+        super().__init__([name], metavar=metavar, **{"required": True, **settings})
+        self.description = help
+
+
+def option(
+    flags: str, metavar: str, help: str, *, name: str | None = None, **settings: Any
+) -> click.Option:
+    """An option that takes a value. Aliases follow in `flags`, as in "--output -o".
+
+    The command receives it as `name`, which is by default the first flag in snake case. It is
+    None if it was not given. The other keywords are Click's, such as `type` and `default`.
+    """
+    spellings = [*flags.split(), *([name] if name else [])]
+    return click.Option(spellings, metavar=metavar, help=help, show_default=True, **settings)
+
+
+def switch(
+    flags: str, help: str, *, name: str | None = None, default: bool | None = False
+) -> click.Option:
+    """An option that takes no value, such as "--json" or "--saturate/--no-saturate"."""
+    spellings = [flags, *([name] if name else [])]
+    has_opposite = "/" in flags and default is not None
+    settings: dict[str, Any] = {"type": click.BOOL, "default": default, "is_flag": True}
+    return click.Option(spellings, help=help, show_default=has_opposite, **settings)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Several options that the command receives as one argument, which is called `name`.
+
+    That argument is what `collect` returns when it is given the options as keywords.
+    """
+
+    name: str
+    options: Sequence[click.Option]
+    collect: Callable[..., Any] = dict
+    prefix: str = ""  # is left off the keywords: with "out_", --out-shape is passed as `shape`
+
+    def take_from(self, values: dict[str, Any]) -> Any:
+        names = [str(each.name) for each in self.options]
+        return self.collect(**{name.removeprefix(self.prefix): values.pop(name) for name in names})
+
+
+Options = Sequence[click.Option | Bundle]
+
+
+class Command(click.Command):
+    """A command whose help lists its options under headings."""
+
+    def __init__(
+        self,
+        function: Function,
+        arguments: Sequence[Argument],
+        sections: Mapping[str, Options],
+        **settings: Any,
+    ) -> None:
+        self._function, self._arguments = function, arguments
+        self._sections = {heading: _unbundled(items) for heading, items in sections.items()}
+        self._bundles = [x for items in sections.values() for x in items if isinstance(x, Bundle)]
+        options = [each for section in self._sections.values() for each in section]
+        super().__init__(None, params=[*arguments, *options], help=function.__doc__, **settings)
+
+    def invoke(self, ctx: click.Context) -> int | None:
+        values = dict(ctx.params)
+        bundled = {bundle.name: bundle.take_from(values) for bundle in self._bundles}
+        return self._function(**values, **bundled)
+
+    def format_arguments(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Only some versions of Click call this, so `format_options` lists the arguments."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = {"Arguments": [(str(x.metavar), x.description) for x in self._arguments]}
+        for heading, options in self._sections.items():
+            sections[heading] = [row for x in options if (row := x.get_help_record(ctx))]
+        for heading, rows in sections.items():
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
+
+
+def define(
+    *arguments: Argument,
+    options: Mapping[str, Options],
+    examples: str,
+    takes_negative_numbers: bool = False,
+) -> Callable[[Function], Command]:
+    """Makes a command of a function. `options` maps each heading of the help to its options."""
+    settings = {"ignore_unknown_options": takes_negative_numbers}
+    return lambda function: Command(
+        function, arguments, options, epilog=epilog(examples), context_settings=settings
+    )
+
+
+def epilog(examples: str) -> str:
+    # \b keeps Click from wrapping the lines into a paragraph.
+    return "\b\nExamples:\n" + textwrap.indent(examples.strip(), "  ")
+
+
+def given_flags() -> list[str]:
+    """The options that the user gave to the running command, each by its first flag."""
+    context = click.get_current_context()
+    return [
+        parameter.opts[0]
+        for parameter in context.command.params
+        if isinstance(parameter, click.Option)
+        and context.get_parameter_source(str(parameter.name)) is ParameterSource.COMMANDLINE
+    ]
+
+
+def refuse_given(options: Options, reason: str) -> None:
+    """Raises "--flag REASON" if the user gave one of these options."""
+    given = given_flags()
+    for each in _unbundled(options):
+        if each.opts[0] in given:
+            raise ArgumentError(f"{each.opts[0]} {reason}")
+
+
+def allow_only(options: Options, reason: str) -> None:
+    """Raises "--flag REASON" if the user gave any option but these."""
+    allowed = [each.opts[0] for each in _unbundled(options)]
+    for flag in given_flags():
+        if flag not in allowed:
+            raise ArgumentError(f"{flag} {reason}")
+
+
+def _unbundled(items: Iterable[click.Option | Bundle]) -> list[click.Option]:
+    return [x for item in items for x in (item.options if isinstance(item, Bundle) else [item])]
