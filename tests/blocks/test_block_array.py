@@ -134,7 +134,7 @@ def test_other_misuse_is_refused():
     ]:
         with pytest.raises(tc.Error, match=message):
             misuse()
-    assert tc.convert(X, "hif4").format.name == "HiF4X2"
+    assert tc.convert(X, "hif4x2").format.name == "HiF4X2"
 
 
 def test_an_infinity_in_fp64_does_not_decide_the_tensor_scale():

@@ -1,7 +1,5 @@
 """The vendor's spellings beside ours."""
 
-import warnings
-
 import numpy as np
 import pytest
 from support.command import tilecast
@@ -44,14 +42,27 @@ def test_a_mode_may_keep_its_scope(scope):
     assert tc.ascend.cast([2.5], "int16_t", f"{scope}CAST_CEIL").tolist() == [3]
 
 
-@pytest.mark.parametrize("name", ["hif4", "HiFloat4"])
-def test_the_block_formats_name_as_an_element_type_warns_the_caller(name):
-    with pytest.warns(UserWarning, match="element type HiF4X2.*block_quantize") as caught:
-        assert tc.convert(np.int16([1, 100]), name).tolist() == [1, 1.75]
-    assert [warning.filename for warning in caught] == [__file__]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        tc.convert(X, "hif4x2"), tc.block_quantize(X, name), tc.golden.generate("bf16", name)
+@pytest.mark.parametrize("name", [*map(str, tc.BLOCK_FORMATS), "HiFloat4", "mxfp8"])
+def test_a_block_format_is_never_taken_for_an_element_type(name, tmp_path):
+    path = tmp_path / f"w_{name}.bin"
+    path.write_bytes(bytes(range(64)))
+    for call in (
+        lambda: tc.convert([5.0, 100.0], name),
+        lambda: tc.from_codes([1], name),
+        lambda: tc.frombuffer(b"12", name),
+        lambda: tc.load(path, name),
+    ):
+        with pytest.raises(tc.ArgumentError, match="is a block format, not an element type"):
+            call()
+    for named in (path, path.with_name(f"w_bf16_{name}.bin")):
+        named.write_bytes(bytes(range(64)))
+        with pytest.raises(tc.FileError, match="its name leaves it open"):
+            tc.load(named)
+
+
+@pytest.mark.parametrize("name", ["hif4x2", "hifloat4x2", "ACL_HIFLOAT4"])
+def test_the_elements_of_hif4_have_names_of_their_own(name):
+    assert tc.convert([1, 100], name).tolist() == [1, 1.75]
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [("rne", "rint"), ("rna", "round"), ("rtm", "floor")])

@@ -116,7 +116,7 @@ def test_an_invalid_encoding_is_named_by_its_place_in_the_file(folder, short_pie
         ("x.bin y.bin --from fp32 --to fp8", "several 8-bit floats"),
         ("x.bin y.bin --from fp32 --to bf16 --rounding 1", "use rne"),
         ("x.bin y.bin --from fp32 --to bf16 --profile x", "use pto"),
-        ("x.bin y.bin --from fp32 --to bf16 --offset 1", "no whole number of FP32 elements"),
+        ("x.bin y.bin --from fp32 --to bf16 --offset 1", "not a whole number of FP32 elements"),
         ("x.bin y.bin --from fp32 --to bf16 --offset 16", "x.bin is empty"),
         ("x.bin y.bin --from fp32 --to bf16 --out-layout nz", "needs a shape of rows and columns"),
         ("x.bin y.bin --from fp32 --to bf16 --out-shape 3", "does not lie within the shape 3"),

@@ -137,8 +137,8 @@ def test_what_torch_saves_is_not_read_as_raw_data(tmp_path, zipped):
     [
         ("'<f4'", "(3,)", 8, "is cut short"),
         ("'<f4'", "(1,)", 8, "more than one array"),
-        ("'<c8'", "(1,)", 8, "'<c8' is no PTO type"),
-        ("'|b1'", "(1,)", 1, "is no PTO type"),
+        ("'<c8'", "(1,)", 8, "'<c8' is not a PTO type"),
+        ("'|b1'", "(1,)", 1, "is not a PTO type"),
         ("[('a', '<f4')]", "(1,)", 4, "holds records"),
         ("'<f4'", "(-1,)", 4, "no negative axis"),
         ("'<f4'", "(1.0,)", 4, "must be integers"),

@@ -186,7 +186,7 @@ def test_a_file_that_shrinks_is_noticed(path):
     ("fmt", "options", "message"),
     [
         (None, {}, "does not record its type; give the type"),
-        ("fp64", {}, r"12 bytes, which is no whole number of FP64 elements \(8 bytes each\)"),
+        ("fp64", {}, r"12 bytes, which is not a whole number of FP64 elements \(8 bytes each\)"),
         ("fp32", {"shape": "2x2"}, r"3 FP32 elements, which does not fit the shape 2x2 \(4 el"),
         ("fp32", {"shape": "1x2"}, "does not fit the shape 1x2"),
         ("fp32", {"shape": "-1x2"}, "does not fit the shape -1x2"),

@@ -7,6 +7,7 @@ when the outermost `all_or_nothing` block ends.
 import os
 import signal
 import stat
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,6 +15,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
+from tilecast._support.pipes import noted_inputs
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileAccessError
 
 PathLike = str | os.PathLike[str]
@@ -47,10 +49,11 @@ _current: ContextVar[_Output | None] = ContextVar("output", default=None)
 
 @contextmanager
 def reporting_os_errors(action: str, path: PathLike) -> Iterator[None]:
+    """Checks a path, and turns the block's OSError into "cannot ACTION PATH: reason"."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"a path must be a str or a pathlib.Path, not {path!r}")
     if "\0" in str(os.fspath(path)):
-        raise FileAccessError(f"cannot {action} {path!r}: a path has no null character")
+        raise FileAccessError(f"cannot {action} {path!r}: a path cannot hold a null character")
     try:
         os.fsencode(path)
     except UnicodeError as error:
@@ -116,6 +119,7 @@ def all_or_nothing(*, apart: bool = False) -> Iterator[_Output]:
 def write_atomically(path: PathLike, size: int = 0) -> Iterator[BinaryIO]:
     """A stream whose content will replace `path`. `size` is the least that it will hold."""
     with reporting_os_errors("write", path), all_or_nothing() as output:
+        refuse_overwriting(path, noted_inputs())
         try:
             mode = os.stat(path).st_mode
         except FileNotFoundError:
@@ -159,7 +163,7 @@ def write_folder_atomically(folder: PathLike, size: int = 0) -> Iterator[str]:
 
 
 def make_folders(folder: PathLike) -> None:
-    """As `os.makedirs`, but the new folders go again if the output that needs them fails."""
+    """Like `os.makedirs`, but the new folders are removed if the output that needs them fails."""
     with reporting_os_errors("create", folder), all_or_nothing() as output:
         first, missing = len(output.new_folders), os.path.realpath(folder)
         while not os.path.lexists(missing):
@@ -169,7 +173,7 @@ def make_folders(folder: PathLike) -> None:
 
 
 def claim_space(name: PathLike, place: PathLike, size: int) -> None:
-    """Refuses `size` more bytes on the disk of `place`, if the whole output cannot fit there."""
+    """Adds `size` bytes to what the output needs on the disk of `place`, which must have room."""
     if not size:
         return
     with all_or_nothing() as output:
@@ -186,11 +190,8 @@ def claim_space(name: PathLike, place: PathLike, size: int) -> None:
 def _free_bytes(place: PathLike) -> int:
     import shutil
 
-    with suppress(OSError):
-        total, _, free = shutil.disk_usage(place)
-        if total:
-            return free
-    return 1 << 80  # some network file systems do not tell
+    total, _, free = shutil.disk_usage(place)
+    return free if total else sys.maxsize  # some network file systems report no size
 
 
 def _publish(drafts: list[_Draft]) -> None:
@@ -238,7 +239,7 @@ def _remove(path: str) -> None:
 
 @contextmanager
 def _holding_signals() -> Iterator[None]:
-    """Delivers them after the block. A signal mask would not do: other threads take them too."""
+    """Delays fatal signals until the block ends. A signal mask would cover only this thread."""
     with ExitStack() as held, ExitStack() as handlers:
         if threading.current_thread() is threading.main_thread():
             for number in FATAL_SIGNALS:
@@ -249,6 +250,7 @@ def _holding_signals() -> Iterator[None]:
 
 
 def _descriptor_named(path: PathLike) -> int | None:
+    """The descriptor that a path such as /dev/stdout or /dev/fd/3 stands for."""
     name = os.path.abspath(path)
     folder, number = os.path.split(name)
     if folder in ("/dev/fd", "/proc/self/fd"):
@@ -258,7 +260,7 @@ def _descriptor_named(path: PathLike) -> int | None:
 
 @contextmanager
 def _writing_through(descriptor: int, path: PathLike, size: int) -> Iterator[BinaryIO]:
-    """For a file that the shell has opened, as with `>>`; replacing it would lose what it holds.
+    """Writes to a file that the shell has opened. After `>>`, replacing it would lose its content.
 
     The content waits in a scratch file, since writers may seek and appending ignores that.
     """

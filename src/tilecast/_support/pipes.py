@@ -1,4 +1,8 @@
-"""A pipe gives its data once, so it is read into a temporary file."""
+"""What one command, or one call of the library, has read.
+
+A pipe gives its data only once, so it is copied to a temporary file that can be opened again. The
+names of the inputs are kept so that no output replaces one.
+"""
 
 import io
 import os
@@ -11,35 +15,51 @@ from typing import NamedTuple
 
 class Seekable(NamedTuple):
     stream: io.FileIO
-    lock: "threading.Lock"  # for the position, which all who open one pipe share
+    lock: "threading.Lock"  # guards the position, which all streams of one pipe share
 
 
-_kept: ContextVar[dict[tuple[int, int], Seekable] | None] = ContextVar("pipes", default=None)
+class _Inputs(NamedTuple):
+    paths: set[str]
+    pipes: dict[tuple[int, int], Seekable]  # by device and inode
+
+
+_current: ContextVar[_Inputs | None] = ContextVar("inputs", default=None)
 
 
 @contextmanager
 def keeping_pipes() -> Iterator[None]:
-    """Within this, a pipe is read once, and then opens like a file as often as it is named."""
-    if _kept.get() is not None:
+    """Within this block a pipe can be opened many times, and no input can be overwritten."""
+    if _current.get() is not None:
         yield
         return
-    copies: dict[tuple[int, int], Seekable] = {}
-    token = _kept.set(copies)
+    inputs = _Inputs(set(), {})
+    token = _current.set(inputs)
     try:
         yield
     finally:
-        _kept.reset(token)
-        for copy in copies.values():
+        _current.reset(token)
+        for copy in inputs.pipes.values():
             copy.stream.close()
 
 
+def note_input(path: str) -> None:
+    if inputs := _current.get():
+        inputs.paths.add(path)
+
+
+def noted_inputs() -> list[str]:
+    inputs = _current.get()
+    return list(inputs.paths) if inputs else []
+
+
 def open_pipe(path: str, status: os.stat_result) -> Seekable:
-    copies, key = _kept.get(), (status.st_dev, status.st_ino)
-    if copies is None:
+    inputs, key = _current.get(), (status.st_dev, status.st_ino)
+    if inputs is None:
         return _copy(path)
-    if key not in copies:
-        copies[key] = _copy(path)
-    return Seekable(io.FileIO(os.dup(copies[key].stream.fileno())), copies[key].lock)
+    if key not in inputs.pipes:
+        inputs.pipes[key] = _copy(path)
+    stream, lock = inputs.pipes[key]
+    return Seekable(io.FileIO(os.dup(stream.fileno())), lock)
 
 
 def _copy(path: str) -> Seekable:

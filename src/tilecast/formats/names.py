@@ -1,7 +1,5 @@
 """Finding a format by any of the names that users know it under."""
 
-import sys
-import warnings
 from typing import Any
 
 import numpy as np
@@ -31,7 +29,7 @@ _OTHER_NAMES: dict[Format, str] = {
     catalog.E2M1X2: "float4_e2m1fn e2m1 float4_e2m1 float4_e2m1fn_x2 fp4_e2m1 acl_float4_e2m1",
     catalog.E1M2X2: "float4_e1m2 e1m2 fp4_e1m2 acl_float4_e1m2",
     catalog.E8M0: "float8_e8m0fnu float8_e8m0 fp8_e8m0 f8_e8m0 acl_float8_e8m0",
-    catalog.HIF4X2: "hifloat4 hif4 acl_hifloat4",
+    catalog.HIF4X2: "hifloat4x2 acl_hifloat4",  # hif4 and hifloat4 name the block format
     catalog.S64: "int64 i64 torch.long acl_int64",
     catalog.S32: "int32 i32 torch.int acl_int32",
     catalog.S16: "int16 i16 torch.short acl_int16",
@@ -50,7 +48,8 @@ _OTHER_NAMES: dict[Format, str] = {
 _BY_NAME = {
     name: fmt for fmt, names in _OTHER_NAMES.items() for name in (fmt.name.lower(), *names.split())
 }
-# Of Ascend C and PTO's tile library. They name no file's type, and users' formats may have them.
+# The C types of Ascend C and of PTO's tile library. These are not looked for in file names, and a
+# user's own format may take one as its name.
 _C_NAMES: dict[Format, str] = {
     catalog.FP32: "float32_t",
     catalog.FP16: "float16_t",
@@ -111,27 +110,14 @@ def get_format(format: FormatLike) -> Format:
             f"unknown type {name!r}{f' ({reason})' if reason else ''}; use one of "
             f"{ACCEPTED_FORMATS}, or its NumPy, ml_dtypes, torch, ACL or C name"
         )
-    if found is catalog.HIF4X2 and find_block_format(name):
-        _warn_of_bare_elements(name)
     return found
-
-
-def _warn_of_bare_elements(name: str) -> None:
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tilecast":
-        frame, level = frame.f_back, level + 1
-    warnings.warn(
-        f"{name!r} is taken here as the element type HiF4X2, which has no scales and ends at 1.75; "
-        "write 'hif4x2' if you mean that, or use block_quantize for the block format",
-        stacklevel=level,
-    )
 
 
 def _refuse_block_format(format: object) -> None:
     if block_format := find_block_format(format):
         raise ArgumentError(
-            f"{block_format} is a block format, not an element type; use block_quantize for it, "
-            f"or {block_format.element} for its elements without their scales"
+            f"{block_format} is a block format, not an element type; use block_quantize or "
+            f"load_blocks for it, or {block_format.element} for its elements without their scales"
         )
 
 

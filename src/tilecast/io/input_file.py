@@ -17,6 +17,8 @@ from tilecast.placement.geometry import Reader
 
 
 class InputFile:
+    """A file or a pipe, open for reading. Threads may share it."""
+
     def __init__(self, path: PathLike) -> None:
         with reporting_os_errors("read", path):
             self.name = os.fspath(path)
@@ -59,6 +61,8 @@ class InputFile:
 
 
 def nibbles(read_bytes: Reader, high_first: bool) -> Reader:
+    """A reader of 4-bit codes, from a reader of the bytes that hold two each."""
+
     def read(start: int, stop: int) -> Codes:
         packed = read_bytes(start // 2, (stop + 1) // 2)
         codes = unpack_nibbles(swap_nibbles(packed) if high_first else packed)
@@ -68,8 +72,6 @@ def nibbles(read_bytes: Reader, high_first: bool) -> Reader:
 
 
 def _open_seekable(path: str) -> Seekable:
-    if "\0" in path:
-        raise FileAccessError(f"cannot read {path!r}: a path cannot hold a null character")
     status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
         raise FileAccessError(f"cannot read {path}: that is a folder, not a file")

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from tilecast.formats import Format
+from tilecast.formats.blocks import BLOCK_FORMATS, find_block_format
 from tilecast.formats.names import find_format
 from tilecast.placement.shapes import Shape, parse_shape
 
@@ -42,12 +43,13 @@ _DOUBTFUL_TYPE = re.compile(
     r"half|single|double|float|int|to|float8_e4m3|fnuz|[siu](?:4|8|16|32|64)"
 )
 _DIMENSION = re.compile(r"s(?:16|32|64)")
+_PARTS = {f".{part}" for fmt in BLOCK_FORMATS for part in fmt.part_formats} - {".elements"}
 _LONGEST_TYPE_NAME = 3  # words, as in float4_e2m1fn_x2
 
 
 class NameFacts(NamedTuple):
     format: Format | None
-    types: list[str]  # all that may be the name of a type
+    types: list[str]  # every word that may be the name of a type
     shape: Shape | None  # marked as one: shape_2x8x128
     likely_shape: Shape | None  # the only word like 4x128, which may also be a valid region
 
@@ -57,7 +59,7 @@ def suffix_of(path: str) -> str:
 
 
 def beside(path: str | os.PathLike[str], part: str) -> str:
-    """golden.scales.bin for golden.bin."""
+    """The file for another part of an array, such as golden.scales.bin for golden.bin."""
     stem, suffix = os.path.splitext(path)
     return f"{stem}.{part}{suffix}"
 
@@ -67,14 +69,16 @@ def kind_of_name(path: str) -> str | None:
 
 
 def foreign_kind(path: str, start: bytes) -> str | None:
-    """The problem, if the suffix or the first bytes are those of a file that we do not read."""
+    """Says why the file is not read, if its suffix or first bytes show another kind of file."""
     found = (text for mark, text in _FOREIGN_STARTS.items() if re.match(mark, start, re.DOTALL))
     return FOREIGN_KINDS.get(suffix_of(path)) or next(found, None)
 
 
 def read_name(path: str) -> NameFacts:
-    """From names like golden_0_bfloat16__shape_2x8x128.bin. Folders do not count."""
+    """Reads names like golden_0_bfloat16__shape_2x8x128.bin. Folders do not count."""
     name = os.path.basename(path).lower()
+    if suffix_of(os.path.splitext(name)[0]) in _PARTS:  # w_e4m3.scales.bin does not hold E4M3
+        return NameFacts(None, [], None, None)
     words = _WORD.findall(name)
     types = _type_names(words)
     if any(not _DOUBTFUL_TYPE.fullmatch(word) for word in types):
@@ -90,18 +94,19 @@ def read_name(path: str) -> NameFacts:
 
 
 def type_of_case(folder: str) -> Format | None:
-    """From names like TADDTest.case_half_16x256, in which half and float are types."""
+    """The type in a name like TADDTest.case_half_16x256, where half and float are types too."""
     words = ["fp32" if word == "float" else word for word in _WORD.findall(folder.lower())]
     formats = set(map(find_format, _type_names(words)))
     return formats.pop() if len(formats) == 1 else None
 
 
 def _type_names(words: list[str]) -> list[str]:
+    """A block format is listed too, so that a name which has one gives no element type."""
     names, start = [], 0
     while start < len(words):
         for count in range(_LONGEST_TYPE_NAME, 0, -1):
             name = "_".join(words[start : start + count])
-            if find_format(name) or _DOUBTFUL_TYPE.fullmatch(name):
+            if find_format(name) or find_block_format(name) or _DOUBTFUL_TYPE.fullmatch(name):
                 names.append(name)
                 break
         start += count

@@ -12,7 +12,6 @@ from tilecast.formats.blocks import BlockFormat, Family
 from tilecast.formats.catalog import FP32, FP64
 from tilecast.io.blocks import BlockSource, read_slab
 from tilecast.io.source import ArrayReader
-from tilecast.io.streaming import checked_source
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.blocking import Blocking
 from tilecast.ops.blocks.quantize import quantize_slab
@@ -31,7 +30,7 @@ def tensor_scale_for(source: ArrayReader, fmt: BlockFormat, decimal: str | None)
         return from_codes(code, FP32)
     if fmt.family is not Family.NVFP4:
         return None
-    return tensor_scale_of(Array(codes, source.format) for codes in checked_source(source).pieces())
+    return tensor_scale_of(Array(codes, source.format) for codes in source.checked().pieces())
 
 
 def quantize_stream(
@@ -43,7 +42,8 @@ def quantize_stream(
     tensor_scale: Array | None,
     advance: Callable[[int], None],
 ) -> Flags:
-    checked, flags = checked_source(source), Flags.NONE
+    source.refuse_missing_scales()
+    checked, flags = source.checked(), Flags.NONE
     for slab in blocking.slabs(_SLAB_ELEMENTS):
         blocks = quantize_slab(read_slab(checked, slab), slab, conversion, 1, seed, tensor_scale)
         write(blocks)
@@ -60,7 +60,7 @@ def dequantize_stream(
     saturate: bool,
     advance: Callable[[int], None],
 ) -> Flags:
-    elements, flags = checked_source(source.parts["elements"]), Flags.NONE
+    elements, flags = source.parts["elements"].checked(), Flags.NONE
     checked = replace(source, parts={**source.parts, "elements": elements})
     for slab in source.blocking.slabs(_SLAB_ELEMENTS):
         values = checked.read(slab).dequantize(destination, rounding=rounding, saturate=saturate)

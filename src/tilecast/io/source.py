@@ -4,20 +4,27 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tilecast.array import Array, stored_codes
 from tilecast.control import Flags
 from tilecast.engine.runs import gather
+from tilecast.errors import FileError
 from tilecast.formats import Codes, Format
+from tilecast.formats.validation import invalid_encoding
 from tilecast.ops.creation import Values, asarray
 from tilecast.placement.geometry import Reader, broadcast
-from tilecast.placement.shapes import Shape
+from tilecast.placement.shapes import Shape, spell_index
 
 PIECE_ELEMENTS = 1 << 18  # stays in cache
 
 
 @dataclass(frozen=True)
 class ArrayReader:
-    """The valid region of a file in C order, whatever its layout. Invalid encodings are let in."""
+    """Reads the valid region of a file in C order, whatever its layout.
+
+    It does not check the codes; `checked` gives a reader that does.
+    """
 
     name: str
     format: Format
@@ -26,9 +33,11 @@ class ArrayReader:
     read: Reader
     close: Callable[[], None] = lambda: None
     kind: str = "array"
-    own_shape: Shape | None = None  # what the file records or its lines suggest, whatever was asked
+    own_shape: Shape | None = None  # the shape that the file records, or that its lines suggest
     is_converted: bool = False  # decimal text that went straight to its destination
     flags: Flags = Flags.NONE  # of that conversion
+    tensor: str | None = None  # the name of the tensor, in a safetensors file
+    missing_scales: str | None = None  # a message, if the elements have scales that are not applied
 
     def __enter__(self) -> "ArrayReader":
         return self
@@ -47,6 +56,28 @@ class ArrayReader:
 
     def load(self) -> Array:
         return Array(self.read(0, self.size).reshape(self.shape), self.format, self.flags)
+
+    def checked(self) -> "ArrayReader":
+        """A reader that refuses an invalid encoding, and names its index in the whole array."""
+        fmt = self.format
+
+        def read(start: int, stop: int) -> Codes:
+            codes = self.read(start, stop)
+            if int(np.bitwise_or.reduce(codes)) & fmt.reserved_bits:
+                first = int(np.argmax(codes & fmt.reserved_bits != 0))
+                where = f" at {spell_index(start + first, self.shape)}"
+                raise invalid_encoding(codes[first], fmt, where, f"{self.name}: ")
+            return codes
+
+        return replace(self, read=read) if fmt.reserved_bits else self
+
+    def refuse_missing_scales(self) -> None:
+        if self.missing_scales:
+            stored = self.format.name.lower()
+            raise FileError(
+                f"{self.missing_scales}. For the stored elements, unconverted, give their type: "
+                f"format={stored!r} (--format {stored}, or --from {stored} --to {stored})"
+            )
 
     def broadcast_to(self, shape: Shape) -> "ArrayReader":
         if shape == self.shape:

@@ -4,7 +4,7 @@ import io
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import IO, cast
 
@@ -12,10 +12,11 @@ import numpy as np
 
 from tilecast._support.atomic import PathLike, claim_space, reporting_os_errors, write_atomically
 from tilecast._support.atomic import refuse_overwriting as refuse_overwriting
-from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Codes, Format
 from tilecast.formats.storage import byte_count, swap_nibbles, to_device_bytes
 from tilecast.io.containers import npy, safetensors
+from tilecast.io.input_file import InputFile
 from tilecast.io.names import FOREIGN_KINDS, kind_of_name, suffix_of
 from tilecast.io.options import WriteOptions
 from tilecast.io.source import PIECE_ELEMENTS, array_source
@@ -29,7 +30,7 @@ Sink = Callable[[Codes], None]
 
 _NO_OPTIONS = WriteOptions()
 _ARRANGED_IN_MEMORY_BYTES = 8 << 20
-_DEFAULT_TENSOR = "tensor"
+_COPIED_BYTES = 8 << 20
 
 
 def save(
@@ -55,7 +56,8 @@ def save(
     Args:
         shape: The physical shape, which pads the array, or reshapes it to another rank.
         valid: The corner of the array to keep.
-        tensor: The name of the tensor in a safetensors file; "tensor" by default.
+        tensor: The name of the tensor in a safetensors file; "tensor" by default. With a name, the
+            other tensors of an existing file are kept.
         text_as: "values" (the default), "codes" (with 0x) or "hex" (without).
 
     The other options are those of `load`.
@@ -72,9 +74,14 @@ def save(
 
 @contextmanager
 def open_sink(
-    path: PathLike, fmt: Format, shape: Shape, options: WriteOptions = _NO_OPTIONS, pad: int = 0
+    path: PathLike,
+    fmt: Format,
+    shape: Shape,
+    options: WriteOptions = _NO_OPTIONS,
+    pad: int = 0,
+    default_tensor: str = safetensors.DEFAULT_TENSOR,
 ) -> Iterator[Sink]:
-    """The sink takes the elements of `options.valid`, or else of `shape`.
+    """Opens a file for writing. The sink takes the elements of `options.valid`, or else of `shape`.
 
     The physical shape is `options.shape`, or else `shape`, and its padding holds the code `pad`.
     The file appears when the block ends, or the `all_or_nothing` block around it.
@@ -83,21 +90,25 @@ def open_sink(
         name = os.fspath(path)
     options = _settle(name, options)
     geometry = arrange_array(parse_shape(shape), fmt, options)
-    valid = geometry.shape
-    with write_atomically(path, _least_bytes(name, fmt, geometry.length, options)) as stream:
-        encode = _start_file(stream, name, fmt, geometry.stored_shape, options)
-        with _rearranging(encode, fmt, geometry, pad, stream, name) as place:
-            written = 0
+    valid, stored = geometry.shape, geometry.stored_shape
+    with ExitStack() as stack:
+        size = _least_bytes(name, fmt, geometry.length, options)
+        stream = stack.enter_context(write_atomically(path, size))
+        if options.kind == "safetensors":
+            stack.enter_context(_around_tensor(stream, name, fmt, stored, options, default_tensor))
+        encode = _encoder(stream, name, fmt, stored, options)
+        place = stack.enter_context(_rearranging(encode, fmt, geometry, pad, stream, name))
+        written = 0
 
-            def write(codes: Codes) -> None:
-                nonlocal written
-                with reporting_os_errors("write", name):  # other sinks may be open
-                    place(codes.reshape(-1), written)
-                written += codes.size
+        def write(codes: Codes) -> None:
+            nonlocal written
+            with reporting_os_errors("write", name):  # other sinks may be open
+                place(codes.reshape(-1), written)
+            written += codes.size
 
-            yield write
-            if written != math.prod(valid):
-                raise ArgumentError(f"{written:,} elements are not the shape {spell_shape(valid)}")
+        yield write
+        if written != math.prod(valid):
+            raise ArgumentError(f"{written:,} elements are not the shape {spell_shape(valid)}")
 
 
 def _settle(path: str, options: WriteOptions) -> WriteOptions:
@@ -110,6 +121,7 @@ def _settle(path: str, options: WriteOptions) -> WriteOptions:
 
 
 def _least_bytes(path: str, fmt: Format, count: int, options: WriteOptions) -> int:
+    """A lower bound on the size of the file."""
     if options.kind == "text":
         from tilecast.io.containers.text.writing import shortest_word
 
@@ -117,10 +129,74 @@ def _least_bytes(path: str, fmt: Format, count: int, options: WriteOptions) -> i
     return stored_words(count, fmt, options) * fmt.code_dtype.itemsize
 
 
-def _start_file(
+@contextmanager
+def _around_tensor(
+    stream: IO[bytes],
+    path: str,
+    fmt: Format,
+    shape: Shape,
+    options: WriteOptions,
+    default_tensor: str,
+) -> Iterator[None]:
+    """Writes all of a safetensors file but the new tensor's data, which the block writes."""
+    if fmt.bits == 4 and options.packing == "unpacked":
+        raise ArgumentError(f"a safetensors file holds {fmt} packed, never unpacked")
+    name = default_tensor if options.tensor is None else options.tensor
+    entry, notes = safetensors.describe(name, fmt, shape)
+    notes |= safetensors.note_definition(name, fmt)
+    old = _header_to_keep(path, options.tensor)
+    # Wider elements go first, which keeps every tensor aligned.
+    kept = [tensor for tensor in old.tensors.values() if tensor.name != name]
+    kept.sort(key=lambda tensor: -safetensors.alignment(tensor.dtype))
+    count = sum(safetensors.alignment(x.dtype) >= fmt.code_dtype.itemsize for x in kept)
+    entries = [tensor.entry for tensor in kept]
+    entries.insert(count, entry)
+    claim_space(path, path, sum(tensor.nbytes for tensor in kept))
+    stream.write(safetensors.encode_header(entries, old.metadata_without(name) | notes))
+    if not kept:
+        yield
+        return
+    with InputFile(path) as file:
+        _copy_tensors(file, kept[:count], stream)
+        yield
+        _copy_tensors(file, kept[count:], stream)
+
+
+def _header_to_keep(path: str, tensor: str | None) -> safetensors.Header:
+    """What an existing file holds, if a named tensor is to be added to it, and else nothing."""
+    header = nothing = safetensors.Header({}, {})
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return nothing
+    if tensor is None:
+        with suppress(FileError):  # any other content is simply replaced
+            header = safetensors.read_header(path)
+        if len(header.tensors) > 1:
+            raise FileError(
+                f"{path} holds {len(header.tensors):,} tensors, which would be lost; name the one "
+                "to add or replace with tensor= (--out-tensor), or remove the file first"
+            )
+        return nothing
+    header = safetensors.read_header(path)
+    if header.record(tensor):
+        raise FileError(
+            f"the tensor {tensor!r} of {path} belongs to a converted checkpoint, whose description "
+            "of it would no longer be true; write to another file, or remove this one first"
+        )
+    return header
+
+
+def _copy_tensors(
+    file: InputFile, tensors: list[safetensors.StoredTensor], stream: IO[bytes]
+) -> None:
+    for tensor in tensors:
+        for start in range(tensor.start, tensor.stop, _COPIED_BYTES):
+            stream.write(file.read(start, min(start + _COPIED_BYTES, tensor.stop)).data)
+
+
+def _encoder(
     stream: IO[bytes], path: str, fmt: Format, shape: Shape, options: WriteOptions
 ) -> Sink:
-    """Writes the header, and returns what writes the stored elements."""
+    """Returns the sink for the elements in their stored order, after writing any npy header."""
     if options.kind == "text":
         from tilecast.io.containers.text.writing import text_sink
 
@@ -132,13 +208,6 @@ def _start_file(
             even_rows = shape and shape[-1] % 2 == 0
             shape = (*shape[:-1], shape[-1] // 2) if even_rows else (byte_count(fmt, count),)
         stream.write(npy.encode_header(fmt, shape, packed))
-    elif options.kind == "safetensors":
-        if fmt.bits == 4 and not packed:
-            raise ArgumentError(f"a safetensors file holds {fmt} packed, never unpacked")
-        name = _DEFAULT_TENSOR if options.tensor is None else options.tensor
-        entry, note = safetensors.describe(name, fmt, shape)
-        note |= safetensors.note_definition(name, fmt)
-        stream.write(safetensors.encode_header([entry], note))
     if packed:
         return _packing_sink(stream, fmt, count, options.nibble_order == "high-first")
 
@@ -167,9 +236,10 @@ def _packing_sink(stream: IO[bytes], fmt: Format, count: int, high_first: bool) 
 def _rearranging(
     encode: Sink, fmt: Format, geometry: Geometry, pad: int, output: IO[bytes], name: str
 ) -> Iterator[Callable[[Codes, int], None]]:
-    """Yields what takes a run and its position. A large array is arranged in a scratch file.
+    """Yields a function that stores a run of elements, given the index of its first.
 
-    The scratch holds each code XOR `pad`, so that what was never written reads as padding.
+    A padded or reordered array is put together in a scratch file, or in memory if it is small. The
+    scratch holds each code XOR `pad`, so that what was never written reads as padding.
     """
     count = math.prod(geometry.shape)
     if geometry.is_contiguous and geometry.length == count:

@@ -182,6 +182,14 @@ def fortran_order(shape: Shape) -> Geometry:
     return Geometry(shape, tuple(map(Axis, _strides(shape[::-1])[::-1])), shape[::-1])
 
 
+def in_pairs(shape: Shape, axis: int) -> Geometry:
+    """How Ascend stores MX scales: index j of `axis` at j // 2, and j % 2 on a new last axis."""
+    stored = (*shape[:axis], -(-shape[axis] // 2), *shape[axis + 1 :], 2)
+    axes = [Axis(stride) for stride in _strides(stored)[:-1]]
+    axes[axis] = axes[axis]._replace(period=2, inner_stride=1)
+    return Geometry(shape, tuple(axes), stored)
+
+
 def broadcast(shape: Shape, wider: Shape) -> Geometry:
     """An array of the shape `wider` that repeats one of `shape`, by NumPy's rule."""
     padded = (1,) * (len(wider) - len(shape)) + shape

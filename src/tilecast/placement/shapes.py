@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def parse_shape(shape: ShapeLike, what: str = "shape", *, open_axis: bool = Fals
     if math.prod(abs(axis) or 1 for axis in axes) > MAX_ELEMENTS:
         raise ArgumentError(f"the {what} is too large; the limit is 2^56 elements")
     if min(axes, default=0) < -open_axis or axes.count(-1) > 1:
-        allowance = " but at most one -1" * open_axis
+        allowance = " but at most one -1" if open_axis else ""
         raise ArgumentError(f"the {what} {spell_shape(axes)} must have no negative axis{allowance}")
     return axes
 
@@ -53,6 +54,20 @@ def check_valid(valid: Shape | None, shape: Shape) -> Shape:
             f"{spell_shape(shape)}; give a shape (--shape) with as many axes, none of them shorter"
         )
     return valid
+
+
+def shapes_agree(first: Shape, second: Shape) -> bool:
+    """Whether two shapes of one size are equal, or one merges neighbouring axes of the other.
+
+    2x8x128 agrees with 16x128 and with 2048. 4x256 does not agree with 128x8 or with 256x4.
+    """
+    if len(first) == len(second):
+        return first[:-1] == second[:-1]
+    merged, split = (
+        {1, math.prod(shape), *accumulate(shape, operator.mul)}
+        for shape in sorted((first, second), key=len)
+    )
+    return merged <= split
 
 
 def _axes_of_text(text: str, what: str) -> Shape:

@@ -1,7 +1,6 @@
 """The content of a binary file: its unsigned words, and the type and shape that it records."""
 
 import math
-import warnings
 from dataclasses import dataclass
 
 from tilecast.errors import ArgumentError, FileError
@@ -20,11 +19,13 @@ _LISTED_TENSORS = 8
 
 @dataclass(frozen=True)
 class Content:
+    """A file's words. A word is one code, or for a 4-bit type a byte that holds one or two."""
+
     format: Format
-    read: Reader  # of words: the codes, or for a 4-bit type bytes that hold one or two
+    read: Reader
     words: int
     shape: Shape | None = None  # of the elements, if the file knows it
-    word_shape: Shape | None = None  # if the file knows only that
+    word_shape: Shape | None = None  # of the bytes, if they hold a 4-bit type in an unknown packing
     shape_is_recorded: bool = True  # lines of text only suggest one
     packing: str | None = None  # if the file settles it
     element_flags: Codes | None = None  # if the words are the results of a conversion
@@ -48,9 +49,10 @@ def raw_content(
         raise FileError(f"{file.name} holds {file.size:,} bytes, fewer than the offset {offset:,}")
     words, spare = divmod(file.size - offset, word.itemsize)
     if spare and not is_excerpt(options):
+        where = " after the offset" if offset else ""
         raise FileError(
-            f"{file.name} holds {file.size - offset:,} bytes{' after the offset' * bool(offset)}, "
-            f"which is no whole number of {fmt} elements ({word.itemsize} bytes each)"
+            f"{file.name} holds {file.size - offset:,} bytes{where}, which is not a whole number "
+            f"of {fmt} elements ({word.itemsize} bytes each)"
         )
     return Content(fmt, file.words(offset, word), words)
 
@@ -81,7 +83,7 @@ def tensor_content(
     label = f"the tensor {tensor.name!r} of {file.name}"
     held = tensor.format
     if held is None:
-        raise FileError(f"{label} has the dtype {tensor.dtype!r}, which is no PTO type")
+        raise FileError(f"{label} has the dtype {tensor.dtype!r}, which is not a PTO type")
     read = file.words(tensor.start, held.code_dtype.newbyteorder("<"))
     shape, words = tensor.shape, tensor.nbytes // held.code_dtype.itemsize
     if noted := header.noted(tensor.name):
@@ -111,7 +113,7 @@ def _typed_content(
     label: str, held: Format, wanted: Format | None, read: Reader, shape: Shape
 ) -> Content:
     fmt = wanted or held
-    # Signed words hold the types that NumPy lacks too. But U8 read as S8 is more likely a mistake.
+    # Any integer type may hold the codes of a type that NumPy lacks. U8 read as S8 is a mistake.
     is_words = held.is_integer and held.code_dtype == fmt.code_dtype and not npy.numpy_has(fmt)
     if not (is_words or (held == fmt if fmt.is_integer else carries(held, fmt))):
         raise FileError(
@@ -122,22 +124,12 @@ def _typed_content(
     return Content(fmt, read, math.prod(shape), shape)
 
 
-def choose_tensor(file: InputFile, header: safetensors.Header, name: str | None) -> str:
-    path, names = file.name, list(header.tensors)
+def choose_tensor(path: str, header: safetensors.Header, name: str | None) -> str:
+    """The tensor of that name, or with no name the only one."""
+    names = list(header.tensors)
     if name is None and len(names) == 1:
         name = names[0]
     if name in header.tensors:
-        if header.is_scaled(name):
-            raise FileError(
-                f"the tensor {name!r} of {path} means nothing without its scales; "
-                "read it with tilecast.checkpoint.load"
-            )
-        if scales := header.scales_beside(name):
-            warnings.warn(
-                f"the tensor {name!r} of {path} is read as stored, without {scales[0]!r}; for the "
-                "weights' values, give the model's folder to convert or tilecast.checkpoint.load",
-                stacklevel=2,
-            )
         return name
     if not names:
         raise FileError(f"{path} holds no tensor")

@@ -99,7 +99,7 @@ def _parse(text: bytes, data_start: int) -> Header:
         raise FileError("it holds pickled objects, which are never loaded; save a numeric array")
     parts = _DESCRIPTION.fullmatch(description)
     if parts is None:
-        raise FileError(f"its dtype {description!r:.40} is no PTO type; save floats or integers")
+        raise FileError(f"its dtype {description!r:.40} is not a PTO type; save floats or integers")
     order, kind, size = parts.groups()
     fmt = next((fmt for fmt, code in _NUMPY_TYPES.items() if code == kind + size), None)
     word = np.dtype(f"{'>' if order == '>' else '<'}u{size}")

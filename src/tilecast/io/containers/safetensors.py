@@ -20,6 +20,7 @@ MAX_HEADER_BYTES = 100_000_000  # as in the safetensors library
 _METADATA = "__metadata__"
 SCALE_NAME = re.compile(r"scale|absmax|SCB|qzeros", re.I)
 NARROW_DTYPES = ("F4", "F6", "F8", "I8", "U8")
+DEFAULT_TENSOR = "tensor"
 _NOTE_PREFIX = "tilecast:"
 _DEFINITION = ("exponent_bits", "fraction_bits", "bias", "specials")
 _FORMATS: dict[str, Format] = {
@@ -101,27 +102,24 @@ class Header(NamedTuple):
         return type_name, parse_shape(shape, f"shape noted for the tensor {name!r}")
 
     def definition(self, name: str) -> object:
-        """Of a tensor's format, if the user defined it. Early files recorded only its name."""
+        """The definition of a tensor's format, if it is the user's own and the file records it."""
         noted = self.metadata.get(_definition_key(name))
         try:
-            return self._record(name).get("definition") if noted is None else json.loads(noted)
+            return self.record(name).get("definition") if noted is None else json.loads(noted)
         except (ValueError, RecursionError):
             return noted
 
     def is_scaled(self, name: str) -> bool:
         """Whether a converted checkpoint's manifest gives the tensor scales."""
-        return bool(self._record(name).get("scaling", "none") != "none")
+        return bool(self.record(name).get("scaling", "none") != "none")
 
-    def scales_beside(self, name: str) -> list[str]:
-        """What looks like another tool's scales for a matrix of narrow elements."""
-        tensor, stem = self.tensors[name], name.removesuffix("_packed").removesuffix("blocks")
-        if len(tensor.shape) < 2 or SCALE_NAME.search(name.rpartition(".")[2]):
-            return []
-        if not (tensor.dtype.startswith(NARROW_DTYPES) or stem != name):
-            return []
-        return [x for x in self.tensors if x.startswith(stem) and SCALE_NAME.search(x, len(stem))]
+    def metadata_without(self, name: str) -> dict[str, str]:
+        """The metadata, less what `describe` and `note_definition` recorded for a tensor."""
+        own = (_NOTE_PREFIX + name, _definition_key(name))
+        return {key: text for key, text in self.metadata.items() if key not in own}
 
-    def _record(self, name: str) -> dict[str, Any]:
+    def record(self, name: str) -> dict[str, Any]:
+        """The tensor's entry in a converted checkpoint's manifest; empty if there is none."""
         try:
             return dict(json.loads(self.metadata["tilecast"])["tensors"][name])
         except (LookupError, TypeError, ValueError, RecursionError):
@@ -167,7 +165,7 @@ def read_header(file: InputFile | PathLike) -> Header:
         text = file.read(8, 8 + length).tobytes().decode()
         return _parse(json.loads(text, object_pairs_hook=_unique), 8 + length, file.size)
     except (Error, ValueError, RecursionError) as error:
-        raise FileError(f"{file.name} is not a sound safetensors file: {error}") from None
+        raise FileError(f"{file.name} is not a valid safetensors file: {error}") from None
 
 
 def describe(name: str, fmt: Format, shape: Shape) -> tuple[Entry, dict[str, str]]:
@@ -183,6 +181,11 @@ def describe(name: str, fmt: Format, shape: Shape) -> tuple[Entry, dict[str, str
     if shape and shape[-1] % 2 == 0:
         return Entry(name, "U8", (*shape[:-1], shape[-1] // 2)), note
     return Entry(name, "U8", (byte_count(fmt, math.prod(shape)),)), note
+
+
+def alignment(dtype: str) -> int:
+    """The bytes of one element. PyTorch needs a tensor to start at a multiple of that."""
+    return max(_BITS.get(dtype, 8) // 8, 1)
 
 
 def encode_header(entries: Iterable[Entry], metadata: Mapping[str, str] | None = None) -> bytes:
@@ -255,5 +258,5 @@ def _byte_length(name: str, dtype: str, shape: Shape) -> int:
         raise ArgumentError(f"unknown safetensors dtype {dtype!r}; use {', '.join(_BITS)}")
     length, spare_bits = divmod(math.prod(shape) * _BITS[dtype], 8)
     if spare_bits:
-        raise ArgumentError(f"the {dtype} tensor {name!r:.200} is no whole number of bytes")
+        raise ArgumentError(f"the {dtype} tensor {name!r:.200} ends in the middle of a byte")
     return length

@@ -24,6 +24,7 @@ from tilecast.ops.blocks.running import Plane, run_on_blocks
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale
 from tilecast.ops.creation import Values, asarray, from_codes
 from tilecast.ops.elementwise import valid_codes
+from tilecast.placement.geometry import in_pairs
 from tilecast.plans.blocks import get_block_size
 from tilecast.plans.conversion import resolve_conversion
 
@@ -32,7 +33,8 @@ class BlockArray:
     """What `block_quantize` returns. The constructor rebuilds one from its stored parts.
 
     Each part is an array of its own type or of unsigned codes. NVFP4 also has `tensor_scale`,
-    which may be a plain number too (1 if not given), and HiF4 has `micro8` and `micro4`.
+    which may be a plain number too (1 if not given), and HiF4 has `micro8` and `micro4`. MX scales
+    may also come in pairs, as `tilecast.ascend.dynamic_mx_quant` returns them.
     """
 
     __slots__ = ("_blocking", "_format", "_parts")
@@ -66,6 +68,8 @@ class BlockArray:
 
         shape = self.shape
         self._blocking = Blocking(shape, get_axis(axis, shape), get_block_size(block_size, fmt))
+        if fmt.family is Family.MX:
+            self._parts["scales"] = _unpaired(self.scales, self._blocking)
         for name, expected in self._blocking.part_shapes(fmt).items():
             if self._parts[name].shape != expected:
                 raise ArgumentError(
@@ -191,6 +195,18 @@ class BlockArray:
             f"BlockArray(format={self._format}, shape={self.shape}, axis={self.axis}, "
             f"block_size={self.block_size}{flags})"
         )
+
+
+def _unpaired(scales: Array, blocking: Blocking) -> Array:
+    """Takes scales out of Ascend's pairs. Anything else is returned as it is."""
+    if scales.ndim != len(blocking.shape) + 1:
+        return scales
+    pairs = in_pairs(blocking.group_shape(blocking.block_size), blocking.axis)
+    if scales.shape != pairs.stored_shape:
+        return scales
+    codes = pairs.extract(scales.codes.reshape(-1))
+    is_padding_zero = np.count_nonzero(codes) == np.count_nonzero(scales.codes)
+    return Array(codes, scales.format) if is_padding_zero else scales
 
 
 def _holds_codes(array: Array) -> bool:

@@ -37,13 +37,17 @@ def tensor_scale_of(pieces: Iterable[Array]) -> Array:
 
 
 def get_tensor_scale(value: Values, stored: bool = False) -> Array:
-    """As a 0-d FP32 Array. One that another program has `stored` may lie outside our range."""
+    """Checks a tensor scale, and returns it as a 0-d FP32 Array.
+
+    One that is already `stored` may be any positive, finite value. One to quantize with must lie
+    between LOWEST_SCALE and HIGHEST_SCALE.
+    """
     given = asarray(value)
-    low, high = (0, FP32.max_code) if stored else (LOWEST_SCALE, HIGHEST_SCALE)
+    low, high = (1, FP32.max_code) if stored else (LOWEST_SCALE, HIGHEST_SCALE)
     if given.size == 1:
         code = int(convert(given.reshape(()), FP32).codes)
         if low <= code <= high:
             return from_codes(code, FP32)
-    accepted = "finite and not negative" if stored else "from 2**-120 to 2**117"
+    accepted = "positive and finite" if stored else "from 2**-120 to 2**117"
     found = repr(given.item()) if given.size == 1 else f"an array of the shape {given.shape}"
     raise ArgumentError(f"tensor_scale must be one FP32 number, {accepted}, not {found}")
