@@ -253,3 +253,23 @@ def test_no_command_writes_over_an_input(line):
     np.save("k.npy", ONES)
     Path("link.npy").symlink_to("x.npy")
     assert "also an input" in refusal(line)
+
+
+def test_a_c_header_is_text():
+    Path("x.h").write_text("static const float x[] = {1.5f, -2};\n")
+    assert tc.load("x.h", "fp32").tolist() == [1.5, -2]
+
+
+@pytest.mark.parametrize("rest", ["--to s8", "--to u8 --zero-point 128", "--to s8 --device 950"])
+def test_quantize_needs_a_multiplier(rest):
+    np.save("x.npy", np.float32([[0.01, -0.05, np.inf, 0.02]]))
+    assert "--multiplier 2540 takes to 127" in refusal(f"quantize x.npy q.npy {rest}")
+
+
+def test_dequantize_takes_the_scales_that_it_is_given():
+    np.save("q.npy", CODES)
+    np.save("q.scales.npy", ONES / 2)
+    assert "whose scales are in" in refusal("dequantize q.npy y.npy --from s8")
+    line = "dequantize q.npy y.npy --multiplier-file q.scales.npy --axis 0"
+    assert tilecast(*line.split()).status == 0
+    assert np.array_equal(np.load("y.npy"), CODES / 2)

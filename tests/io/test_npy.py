@@ -73,6 +73,11 @@ def test_integers_may_hold_codes(path):
             tc.load(path, wrong)
 
 
+def test_booleans_are_read_as_u8(path):
+    np.save(path, np.array([[True, False], [False, True]]))
+    assert (tc.load(path).format.name, tc.load(path).tolist()) == ("U8", [[1, 0], [0, 1]])
+
+
 def test_bytes_of_a_4_bit_type_need_their_packing(path):
     np.save(path, np.array([[1, 2], [3, 4]], np.uint8))
     with pytest.raises(tc.FileError, match="one U4X2 element each or two"):
@@ -138,7 +143,7 @@ def test_what_torch_saves_is_not_read_as_raw_data(tmp_path, zipped):
         ("'<f4'", "(3,)", 8, "is cut short"),
         ("'<f4'", "(1,)", 8, "more than one array"),
         ("'<c8'", "(1,)", 8, "'<c8' is not a PTO type"),
-        ("'|b1'", "(1,)", 1, "is not a PTO type"),
+        ("'<U1'", "(1,)", 4, "is not a PTO type"),
         ("[('a', '<f4')]", "(1,)", 4, "holds records"),
         ("'<f4'", "(-1,)", 4, "no negative axis"),
         ("'<f4'", "(1.0,)", 4, "must be integers"),

@@ -38,10 +38,10 @@ def test_what_the_official_library_writes(path):
         array = tc.load(path, tensor=name).to_ml_dtypes()
         assert (array.dtype, array.shape) == (values.dtype, values.shape)
         assert np.array_equal(array, values)
+    assert tc.load(path, "u8", tensor="mask").tolist() == [1, 1]
     for options, message in [
         ({}, "holds 4 tensors; choose one with .*--tensor"),
         ({"tensor": "layer.0.wieght"}, "no tensor .* such as 'layer.0.weight'$"),
-        ({"tensor": "mask"}, "'BOOL', which is not a PTO type"),
         ({"tensor": "größe", "format": "fp64"}, "holds S64, not FP64"),
         ({"tensor": "größe", "offset": 8}, "an offset applies to raw files"),
     ]:
@@ -84,6 +84,8 @@ def test_a_streamed_header(path):
 def test_a_dtype_of_the_future_does_not_hide_the_others(path):
     write(path, {"new": entry("F3"), "old": entry(offsets=(4, 8))}, 8)
     assert tc.load(path, tensor="old").tolist() == [0] * 4
+    with pytest.raises(tc.FileError, match="'F3', which is not a PTO type"):
+        tc.load(path, tensor="new")
     assert read_header(path.rename(path.with_suffix(""))).tensors["new"].format is None
     assert tc.load(path.with_suffix(""), tensor="old").size == 4
 

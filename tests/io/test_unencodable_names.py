@@ -19,7 +19,7 @@ LINES = [
     (0, "convert @.npy @.bin --to hif8"),
     (0, "convert @.npy @.bin --to mxfp4"),
     (0, "convert @.safetensors @-small.safetensors --to e4m3"),
-    (0, "quantize @.npy @.bin --to s8"),
+    (0, "quantize @.npy @.bin --to s8 --multiplier 1"),
     (0, "dequantize @-s8.npy @.bin"),
     (0, "div @.npy @.npy @.bin"),
     (0, "dump @.npy"),

@@ -198,7 +198,7 @@ def test_only_what_cannot_fit_is_refused(name, fmt, monkeypatch):
         "convert in0.npy out/y.csv --to fp16",
         "convert in0.npy out/y.npy --to fp16 --out-layout nz",
         "convert in0.npy out/y.bin --to mxfp4",
-        "quantize in0.npy out/y.bin --to s8",
+        "quantize in0.npy out/y.bin --to s8 --multiplier 1",
         "div in0.npy in1.npy out/y.bin",
         "generate out/new/case --from fp32 --to fp16",
         "generate out/new/case --from fp32 --to fp16 --pad 0xff",

@@ -27,7 +27,7 @@ def get_switch(value: object, name: str) -> bool:
 
 
 def plain_name(name: str) -> str:
-    """One spelling for CAST_RINT, cast-rint and AscendC::RoundMode::CAST_RINT."""
+    """Normalizes a name: CAST_RINT, cast-rint and RoundMode::CAST_RINT all give cast_rint."""
     return name.rpartition("::")[2].strip().lower().replace("-", "_").replace(" ", "_")
 
 
@@ -55,5 +55,6 @@ def parse_integer(text: str) -> int | None:
 
 
 def alternatives(choices: Iterable[object]) -> str:
+    """Joins the choices as in "a, b or c"."""
     *others, last = map(str, choices)
     return f"{', '.join(others)} or {last}" if others else last

@@ -10,6 +10,7 @@ Box = tuple[range, ...]  # the indices along each axis
 
 
 def boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Box]:
+    """The boxes that cover the flat indices from `start` to `stop`, in order."""
     if not shape and start < stop:
         yield ()
     row_size = math.prod(shape[1:])

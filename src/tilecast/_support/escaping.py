@@ -2,5 +2,5 @@
 
 
 def printable(text: str) -> str:
-    """With control characters escaped, so that neither a terminal nor a viewer acts on them."""
+    """Escapes control characters, so that neither a terminal nor a viewer acts on them."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

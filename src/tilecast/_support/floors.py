@@ -1,4 +1,4 @@
-"""What Python 3.10 and NumPy 1.24 lack. Ascend's own software holds its users to those."""
+"""Substitutes for what Python 3.10 and NumPy 1.24 lack. Ascend's software needs those versions."""
 
 import enum
 from typing import Any
@@ -15,7 +15,7 @@ class StrEnum(str, enum.Enum):
 
 
 def bit_lengths(words: NDArray[Any], at_most: int = 64) -> NDArray[np.uint8]:
-    """Of unsigned words, none of which is longer than `at_most` bits."""
+    """The bit length of each unsigned word. No word may be longer than `at_most` bits."""
     if not hasattr(np, "bitwise_count"):
         return np.searchsorted(_POWERS[:at_most].astype(words.dtype), words, "right").astype("u1")
     for step in range((at_most - 1).bit_length()):

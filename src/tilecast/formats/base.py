@@ -219,7 +219,7 @@ def one_code(code: Any) -> int:
 
 
 def _any(truth: Any) -> bool:
-    """np.any takes longer over one bool than the exact model over a whole conversion."""
+    """Avoids np.any for a single bool, where it would take longer than a whole exact conversion."""
     return truth if isinstance(truth, bool) else bool(truth.any())
 
 
@@ -231,7 +231,7 @@ def _integers(values: ArrayLike, what: str) -> Any:
 
 
 def integer_array(values: object, what: str) -> Codes:
-    """An integer array; lists may hold any 64-bit words, which NumPy would turn into floats."""
+    """Makes an integer array, also of lists of 64-bit words that NumPy would turn into floats."""
     try:
         array = np.asarray(values)
         if array.dtype.kind not in "iu" and isinstance(values, list | tuple | range | int):

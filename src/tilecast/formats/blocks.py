@@ -21,7 +21,7 @@ class Family(enum.Enum):
     HIF4 = "hif4"  # a float for each block, and a doubling bit for each 8 and each 4 elements
 
 
-# How many elements share one bit of HiF4's parts of these names.
+# HiF4 has two parts of single bits. This is how many elements share one bit of each.
 MICRO_SPANS = {"micro8": 8, "micro4": 4}
 
 
@@ -57,12 +57,12 @@ class BlockFormat:
         return {name: special.get(name, tuple(blocks)) for name in self.part_formats}
 
     def stored_bytes(self, shape: Shape, axis: int, block_size: int) -> int:
-        """FP6 elements take a byte each, as they do on the device."""
+        """The bytes of all parts. FP6 elements take a byte each, as they do on the device."""
         shapes = self.part_shapes(shape, axis, block_size)
         return sum(byte_count(f, math.prod(shapes[name])) for name, f in self.part_formats.items())
 
     def information_bits(self, shape: Shape, axis: int, block_size: int) -> int:
-        """Elements and scales, with FP6 elements counted as 6 bits."""
+        """The bits of all parts, with FP6 elements counted as 6 bits."""
         shapes = self.part_shapes(shape, axis, block_size)
         return sum(
             (fmt.descriptor.lane_bits or fmt.bits) * math.prod(shapes[name])

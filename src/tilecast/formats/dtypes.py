@@ -30,7 +30,7 @@ CARRIERS: dict[Format, Format] = {
 
 @lru_cache(maxsize=256)
 def format_of_dtype(dtype: Any) -> Format:
-    # Told by name, so that no other library has to be imported.
+    # The dtype is looked up by name, so that no other library has to be imported.
     fmt = find_format(dtype.name if isinstance(dtype, np.dtype) else str(dtype))
     unpacked_by_torch = fmt in (catalog.S4X2, catalog.U4X2) and not isinstance(dtype, np.dtype)
     if fmt is None or unpacked_by_torch:
@@ -53,7 +53,7 @@ def carries(held: Format, fmt: Format) -> bool:
 
 
 def without_sign_extension(codes: Codes, fmt: Format) -> Codes:
-    """Of 4-bit elements, one to a byte. An int4 may repeat its sign in the high nibble."""
+    """Clears the high nibble of unpacked int4 elements, which may repeat their sign there."""
     return np.where(codes >= 0xF8, codes & 0xF, codes) if fmt == catalog.S4X2 else codes
 
 
@@ -70,7 +70,7 @@ def library_dtype(fmt: Format, library: str) -> np.dtype[Any]:
 
 
 def _no_such_dtype(library: ModuleType, fmt: Format) -> ArgumentTypeError:
-    """It names the version, since a later one may have the dtype."""
+    """The error names the library's version, since a later one may have the dtype."""
     release = f"{library.__name__} {getattr(library, '__version__', '')}".strip()
     return ArgumentTypeError(
         f"{library.__name__} has no dtype for {fmt} (this is {release}); "

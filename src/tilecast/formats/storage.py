@@ -22,7 +22,7 @@ def pack_nibbles(codes: Codes) -> Bytes:
 
 
 def unpack_nibbles(packed: Bytes) -> Bytes:
-    """Doubles the last axis."""
+    """Splits each byte into two codes, which doubles the last axis."""
     pairs = packed.astype("<u2", order="C")
     pairs |= pairs << 4
     pairs &= 0x0F0F

@@ -21,7 +21,7 @@ def first_index(array: Codes, test: Callable[[Any], Any]) -> tuple[int, ...] | N
 
 
 def describe_index(index: tuple[int, ...], offset: int = 0) -> str:
-    """`offset` counts the elements before a one-dimensional piece of a stream."""
+    """Spells an index for a message. `offset` is where a flat piece starts in its stream."""
     return f"index {index[0] + offset if len(index) == 1 else index or 0}"
 
 

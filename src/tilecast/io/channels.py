@@ -17,7 +17,7 @@ class Channels:
     _values: Array | None = None  # the file is read once, since it may be a pipe
 
     def load(self, parameter: Parameter, plan: Plan, shape: Shape) -> Array:
-        """The checked values, which broadcast to an input of this shape."""
+        """Reads and checks the values, and shapes them to broadcast to an input of `shape`."""
         if self._values is None:
             with open_source(self.path, fallback=parameter.format(plan)) as file:
                 self._values = file.load()

@@ -10,6 +10,7 @@ from tilecast.formats.names import find_format
 from tilecast.placement.shapes import Shape, parse_shape
 
 HEX_SUFFIXES = (".hex", ".mem")  # bare hex codes, as Verilog reads them
+C_SUFFIXES = (".h", ".hpp", ".c", ".cc", ".cpp", ".inc")  # read as text, but not written as it
 _KINDS = {
     ".bin": "raw",
     ".raw": "raw",

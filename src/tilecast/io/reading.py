@@ -26,7 +26,7 @@ from tilecast.io.containers.content import (
 )
 from tilecast.io.containers.safetensors import read_header
 from tilecast.io.input_file import InputFile, nibbles
-from tilecast.io.names import foreign_kind, kind_of_name, read_name
+from tilecast.io.names import C_SUFFIXES, foreign_kind, kind_of_name, read_name, suffix_of
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.scales import scales_of_file, scales_of_tensor
 from tilecast.io.source import ArrayReader
@@ -163,6 +163,8 @@ def kind_of(file: InputFile, options: ReadOptions) -> str:
         raise FileError(f"{file.name} {problem}")
     if _SAFETENSORS.match(start) or (named is None and start[4:10] == b'\0\0\0\0{"'):
         return "safetensors"
+    if suffix_of(file.name) in C_SUFFIXES and b"\0" not in start:
+        return "text"
     if (named is None and _TEXT_OF_NUMBERS.fullmatch(start[:256])) or (
         named == "raw" and _TEXT_OF_DECIMALS.match(start)
     ):

@@ -33,7 +33,7 @@ def scales_of_file(path: str, fmt: Format) -> str | None:
     example = f", such as {alternatives(fitting)}," if fitting else ""
     return (
         f"{path} holds {fmt} elements whose scales are in {scales}; for their values, give the "
-        f"block format{example} to the command or to load_blocks"
+        f"block format{example} to convert, verify or load_blocks"
     )
 
 

@@ -14,6 +14,7 @@ from tilecast.placement.shapes import check_valid, spell_shape
 
 
 def place(codes: Codes, fmt: Format, options: Placement) -> Bytes:
+    """The bytes that store the codes."""
     corner = codes[tuple(map(slice, check_valid(options.valid, codes.shape))) or ...]
     stored = arrange_array(codes.shape, fmt, options).store(corner)
     if fmt.bits == 4 and options.packing == "unpacked":
@@ -23,7 +24,7 @@ def place(codes: Codes, fmt: Format, options: Placement) -> Bytes:
 
 
 def recover(data: Bytes, fmt: Format, options: Placement) -> Codes:
-    """The valid region. The padding that a row stride puts after the last row may be missing."""
+    """The codes of the valid region. The bytes may end without the padding of the last row."""
     words, spare = divmod(data.size, fmt.code_dtype.itemsize)
     if options.shape is None and options.row_stride is not None:
         raise ArgumentError("a row stride needs a shape of rows and columns, such as (-1, 64)")
@@ -32,7 +33,7 @@ def recover(data: Bytes, fmt: Format, options: Placement) -> Codes:
     lengths = (geometry.length, geometry.length - geometry.final_padding)
     if spare or words not in [stored_words(length, fmt, options) for length in lengths]:
         needed = stored_words(geometry.length, fmt, options) * fmt.code_dtype.itemsize
-        padding = " with its padding" * (geometry.length != math.prod(shape))
+        padding = "" if geometry.length == math.prod(shape) else " with its padding"
         raise ArgumentError(
             f"the buffer holds {data.size:,} bytes, but {spell_shape(shape)} {fmt} elements take "
             f"{needed:,}{padding}"

@@ -51,6 +51,8 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Geometry:
+    """Maps each index of an array to its position in the stored sequence."""
+
     shape: Shape
     axes: tuple[Axis, ...]
     stored_shape: Shape  # in memory order, with all padding
@@ -143,7 +145,10 @@ def arrange(shape: Shape, fmt: Format, options: Placement) -> Geometry:
 
 
 def arrange_array(shape: Shape, fmt: Format, options: Placement) -> Geometry:
-    """For writing an array: `options.shape` pads or reshapes it, and `options.valid` cuts it."""
+    """The geometry for writing an array, which `options.shape` pads and `options.valid` crops.
+
+    A shape of the same size and another rank reshapes it.
+    """
     physical = shape if options.shape is None else options.shape
     valid = shape if options.valid is None else options.valid
     if valid == shape and len(shape) != len(physical) and math.prod(shape) == math.prod(physical):
@@ -153,12 +158,12 @@ def arrange_array(shape: Shape, fmt: Format, options: Placement) -> Geometry:
 
 
 def stored_words(elements: int, fmt: Format, options: Placement) -> int:
-    """A word is one code, or a byte of two packed 4-bit elements."""
+    """How many words hold the elements. A word is one code, or a byte of two 4-bit elements."""
     return (elements + 1) // 2 if fmt.bits == 4 and options.packing != "unpacked" else elements
 
 
 def close_axis(shape: Shape, fmt: Format, options: Placement, words: int) -> Shape:
-    """Makes an axis of -1 as long as it can be with the array still within `words`."""
+    """Replaces an axis of -1 with the greatest length at which the array fits in `words`."""
     if -1 not in shape:
         return shape
     axis = shape.index(-1)
@@ -214,7 +219,7 @@ class _Cut(NamedTuple):
 
 
 def _cuts(indices: range, axis: Axis) -> list[_Cut]:
-    """A part of a period, whole periods and another part: each has even steps."""
+    """Cuts the indices into ranges with even steps: a partial period, whole ones, a partial one."""
     cuts = []
     for periods, inner in boxes((indices.stop, axis.period), indices.start, indices.stop):
         first = periods.start * axis.period + inner.start - indices.start
@@ -225,7 +230,7 @@ def _cuts(indices: range, axis: Axis) -> list[_Cut]:
 
 
 def _bounded(part: Codes, start: int, strides: Shape) -> Iterator[Span]:
-    """Splits along the axis of the longest stride, which comes first."""
+    """Splits a part into spans of bounded length. Its first axis has the longest stride."""
     if part.ndim == 0:
         yield Span(start, start + 1, (), part)
         return

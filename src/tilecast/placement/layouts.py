@@ -28,7 +28,8 @@ class Layout(StrEnum):
 
 LayoutLike = Layout | str
 
-# In memory, outermost first, of: 0 fractal row, 1 row in it, 2 fractal column, 3 column in it.
+# The order of four axes in memory, outermost first. 0 is the row of fractals, 1 the row within a
+# fractal, 2 the column of fractals, and 3 the column within a fractal.
 _AXIS_ORDER = {
     Layout.ND: (0, 2, 1, 3),
     Layout.DN: (2, 0, 1, 3),

@@ -18,7 +18,7 @@ Options = TypeVar("Options", bound="Placement")
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
-    """Make one with `parse`. The options of files extend it."""
+    """The options that place an array in memory. `parse` checks users' values and makes one."""
 
     shape: Shape | None = None
     valid: Shape | None = None
@@ -50,7 +50,7 @@ class Placement:
 
 
 def spell_option(name: str, value: object = None) -> str:
-    """An option as the library and the commands take it, for messages that serve both."""
+    """Spells an option both as a keyword and as a flag, such as `shape= (--shape)`."""
     flag = f"--{name.replace('_', '-')}"
     return f"{name}= ({flag})" if value is None else f"{name}={value!r} ({flag} {value})"
 

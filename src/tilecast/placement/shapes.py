@@ -24,7 +24,7 @@ _AXIS = re.compile(r"-?[0-9]{1,30}")
 
 
 def parse_shape(shape: ShapeLike, what: str = "shape", *, open_axis: bool = False) -> Shape:
-    """From 4x128, "4,128", (4, 128) or 512. With `open_axis`, one axis may be -1."""
+    """Reads 4x128, "4,128", (4, 128) or 512. With `open_axis`, one axis may be -1."""
     axes = _axes_of_text(shape, what) if isinstance(shape, str) else _axes_of_object(shape, what)
     if len(axes) > MAX_RANK:
         raise ArgumentError(f"the {what} has {len(axes)} axes; the limit is {MAX_RANK}")

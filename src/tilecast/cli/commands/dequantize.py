@@ -41,5 +41,6 @@ def command(
     With --device it is the tile library's TDEQUANT, from S8 or S16, which rounds twice.
     """
     options = {"rounding": rounding, "device": device}
-    with open_source(input, source, reading) as q:
+    has_scale = "multiplier" in given.parameters
+    with open_source(input, source, reading, check_scales=not has_scale) as q:
         affine.write_affine(DEQUANTIZE, q, None, options, given, output, writing, json)

@@ -77,10 +77,10 @@ def command(
         if json:
             _print_record(source, start, stop)
             return
-        within = f" of {spell_shape(source.physical_shape)}" * (
-            source.shape != source.physical_shape
-        )
-        print(printable(f"{path}: {spell_shape(source.shape)}{within} {source.format}"))
+        shape = spell_shape(source.shape)
+        if source.shape != source.physical_shape:
+            shape += f" of {spell_shape(source.physical_shape)}"
+        print(printable(f"{path}: {shape} {source.format}"))
         for run in _runs(start, stop):
             _print_rows(source, *run, codes)
         if stop < source.size:

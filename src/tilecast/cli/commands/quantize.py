@@ -48,7 +48,8 @@ def command(
 ) -> None:
     """Write round(x * multiplier + zero point) as S8 or U8, rounded once.
 
-    The default rounding is RNE. NaN gives 0, and an infinity the end of the range.
+    The multiplier must be given. The default rounding is RNE. NaN gives 0, and an infinity gives
+    the end of the range.
     With --device it is the tile library's TQUANT, which rounds each step to FP32.
     """
     options = {"rounding": rounding, "saturate": saturate, "device": device}

@@ -15,10 +15,9 @@ from tilecast.io.channels import Channels
 from tilecast.io.literals import parse_item
 from tilecast.io.options import WriteOptions
 from tilecast.io.source import ArrayReader, array_source
-from tilecast.io.writing import refuse_overwriting
 from tilecast.ops.creation import from_codes
 from tilecast.ops.operation import Operation
-from tilecast.ops.quantize import multiplier_codes
+from tilecast.ops.quantize import QUANTIZE, multiplier_codes
 
 if TYPE_CHECKING:
     from tilecast.golden.request import Request
@@ -28,7 +27,8 @@ OUTPUT = Argument("output", "OUTPUT", "The file to write; its suffix gives its k
 _NUMBERS = {
     "multiplier": (
         "K",
-        "A positive number, rounded to FP32, or an FP32 code such as 0x3f800000. Default: 1.",
+        "A positive number, rounded to FP32, or an FP32 code such as 0x3f800000. "
+        "The command quantize needs one; elsewhere the default is 1.",
     ),
     "zero_point": ("Z", "It must fit the 8-bit type; with --device, any FP32. Default: 0."),
 }
@@ -44,7 +44,7 @@ class Affine(NamedTuple):
         return [given.path for given in self.parameters.values() if isinstance(given, Channels)]
 
     def axis_of(self, request: "Request") -> dict[str, int]:
-        """The setting, if the request has an axis of its own."""
+        """The keyword `axis` for the request, if it takes one and --axis was given."""
         if self.axis is not None and request.takes_axis:
             return {"axis": self.axis}
         self.refuse_idle_axis("a block format, a sum, ")
@@ -119,7 +119,7 @@ def write_affine(
 ) -> None:
     """Writes the result of quantize or dequantize, and prints its summary."""
     given.refuse_idle_axis()
-    refuse_overwriting(output, given.files)
+    lacks_multiplier = operation is QUANTIZE and "multiplier" not in given.parameters
     if options["device"] is not None:
         from tilecast.ascend.records import device_record
 
@@ -149,8 +149,26 @@ def write_affine(
         details[keyword.name] = value if isinstance(value, bool) else str(value)
         words.append(keyword.describe(value))
 
+    if lacks_multiplier:
+        raise ArgumentError(_ask_for_multiplier(source))
+
     def compute(x: Array, *parameters: Array) -> Array:
         return operation([x], format, values, parameters)
 
     result = stream_files(compute, sources, output, writing)
     print_summary(output, result, ", ".join(words), details, json)
+
+
+def _ask_for_multiplier(source: ArrayReader) -> str:
+    """The output does not record the multiplier, so one that we chose would be lost."""
+    from tilecast.ops.blocks.tensor_scale import largest_finite
+
+    pieces = (Array(codes, source.format) for codes in source.checked().pieces())
+    largest = max((largest_finite(piece).item() for piece in pieces), default=0)
+    message = "quantize needs --multiplier or --multiplier-file"
+    if largest:
+        message += (
+            f". The largest magnitude in {source.name} is {largest:.6g}, which --multiplier "
+            f"{127 / largest:.6g} takes to 127"
+        )
+    return f"{message}. To round the values as they are, give --multiplier 1"

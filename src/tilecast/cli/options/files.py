@@ -15,6 +15,7 @@ from tilecast.array import Array
 from tilecast.cli.declaring import Bundle, option
 from tilecast.cli.output import print_json, progress
 from tilecast.errors import FileError
+from tilecast.io.containers.safetensors import DEFAULT_TENSOR
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.source import ArrayReader
 from tilecast.io.streaming import Streamed, common_shape, stream
@@ -29,12 +30,12 @@ _HELP = {
     "offset": ("BYTES", "Where the data starts in a raw file."),
     "layout": ("NAME", "ND (the default), DN, NZ, ZN, ZZ, NZT or NN."),
     "fractal": ("SIZE", "A fractal's width (16 for an accumulator), or its shape, such as 16x2."),
-    "packing": ("HOW", "Of 4-bit types: flat (the default), rows or unpacked."),
+    "packing": ("HOW", "For 4-bit types: flat (the default), rows or unpacked."),
     "nibble_order": ("ORDER", "low-first (the default) or high-first."),
     "tensor": ("NAME", "The tensor's name in a safetensors file."),
     "text_as": ("WHAT", "What text holds: values, codes (decimal or 0x) or hex codes."),
-    "separator": ("NAME", "Of text: comma, semicolon, tab, space or |."),
-    "decimal": ("MARK", "Of text: point or comma."),
+    "separator": ("NAME", "What separates numbers in text: comma, semicolon, tab, space or |."),
+    "decimal": ("MARK", "The decimal mark in text: point or comma."),
     "skip_rows": ("N", "Lines of text before the numbers."),
     "column": ("NAME", "The one column of text to read, by heading or by number from 1."),
     "kind": ("KIND", "raw, npy, safetensors or text, if the suffix does not say it."),
@@ -78,22 +79,33 @@ def stream_files(
     sources: Sequence[ArrayReader],
     output: str,
     writing: WriteOptions,
+    default_tensor: str = DEFAULT_TENSOR,
 ) -> Streamed:
-    """`io.streaming.stream` with a progress bar. An empty input is taken for a failed run."""
+    """Runs `io.streaming.stream` with a progress bar."""
     for source in sources:
-        if not math.prod(source.physical_shape):
-            raise FileError(f"{source.name} is empty")
+        refuse_empty(source)
     with progress(output, math.prod(common_shape(sources))) as advance:
-        return stream(function, sources, output, writing, advance)
+        return stream(function, sources, output, writing, advance, default_tensor)
+
+
+def refuse_empty(source: ArrayReader) -> None:
+    """An empty input is most likely left by a run that failed."""
+    if not math.prod(source.physical_shape):
+        raise FileError(f"{source.name} is empty")
 
 
 def print_summary(
     output: str, result: Streamed, how: str, details: Mapping[str, object], json: bool
 ) -> None:
-    """One line, such as `y.bin: 4x128 HiF8 from FP32, RNA; flags NX`, or JSON with `details`."""
+    """Prints a line like `y.bin: 4x128 HiF8 from FP32, RNA; flags NX`, or JSON with `details`."""
     # The data may be going down standard output itself.
     with redirect_stdout(sys.stderr if _is_standard_output(output) else sys.stdout):
-        _print_summary(output, result, how, details, json)
+        if json:
+            facts = {"output": output, "format": result.format.name, "shape": result.shape}
+            print_json({**facts, "elements": result.size, **details, "flags": str(result.flags)})
+        else:
+            shape = spell_shape(result.shape)
+            print(printable(f"{output}: {shape} {result.format} {how}; flags {result.flags!s}"))
 
 
 def _is_standard_output(path: str) -> bool:
@@ -101,14 +113,3 @@ def _is_standard_output(path: str) -> bool:
         return os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno())) and path != os.devnull
     except (OSError, ValueError):
         return False
-
-
-def _print_summary(
-    output: str, result: Streamed, how: str, details: Mapping[str, object], json: bool
-) -> None:
-    if json:
-        facts = {"output": output, "format": result.format.name, "shape": result.shape}
-        print_json({**facts, "elements": result.size, **details, "flags": str(result.flags)})
-    else:
-        shape = spell_shape(result.shape)
-        print(printable(f"{output}: {shape} {result.format} {how}; flags {result.flags!s}"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import Codes, Format, get_format
+from tilecast.formats.catalog import U8
 from tilecast.formats.dtypes import carries
 from tilecast.io.containers import npy, safetensors
 from tilecast.io.input_file import InputFile
@@ -81,7 +82,7 @@ def tensor_content(
 ) -> Content:
     tensor = header.tensors[name]
     label = f"the tensor {tensor.name!r} of {file.name}"
-    held = tensor.format
+    held = U8 if tensor.dtype == "BOOL" else tensor.format
     if held is None:
         raise FileError(f"{label} has the dtype {tensor.dtype!r}, which is not a PTO type")
     read = file.words(tensor.start, held.code_dtype.newbyteorder("<"))

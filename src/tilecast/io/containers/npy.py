@@ -97,7 +97,7 @@ def _parse(text: bytes, data_start: int) -> Header:
         raise FileError("it holds records; save one field of them as a plain array")
     if "O" in description:
         raise FileError("it holds pickled objects, which are never loaded; save a numeric array")
-    parts = _DESCRIPTION.fullmatch(description)
+    parts = _DESCRIPTION.fullmatch("|u1" if description == "|b1" else description)  # booleans
     if parts is None:
         raise FileError(f"its dtype {description!r:.40} is not a PTO type; save floats or integers")
     order, kind, size = parts.groups()

@@ -97,7 +97,7 @@ class BlockArray:
 
     @property
     def parts(self) -> dict[str, Array]:
-        """All that must be stored, under the names that the constructor takes."""
+        """The arrays that must be stored, under the names that the constructor takes."""
         return dict(self._parts)
 
     @property
@@ -114,7 +114,7 @@ class BlockArray:
 
     @property
     def flags(self) -> Flags:
-        """What rounding the elements raised: OF where one was clipped, NV for a NaN scale."""
+        """The flags of rounding the elements: OF if one was clipped, NV if a scale is NaN."""
         return self.elements.flags
 
     @property
@@ -128,7 +128,7 @@ class BlockArray:
 
     @property
     def bits_per_element(self) -> float:
-        """With the scales included, and FP6 counted as 6 bits."""
+        """The average, with the scales included and FP6 counted as 6 bits."""
         bits = self._format.information_bits(self.shape, self.axis, self.block_size)
         return bits / max(self.elements.size, 1)
 
@@ -151,7 +151,7 @@ class BlockArray:
     ) -> Array:
         """Each element times its scales, rounded once to a float format.
 
-        A NaN stays one when saturating, as under the profile "ocp".
+        A NaN stays a NaN when saturating, as under the profile "ocp".
         """
         fmt, blocking = self._format, self._blocking
         mode = get_rounding(rounding)

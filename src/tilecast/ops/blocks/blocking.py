@@ -11,7 +11,7 @@ from tilecast.formats import Codes
 from tilecast.formats.blocks import BlockFormat
 from tilecast.ops.blocks.slabs import Slab, cut
 
-_LARGEST_GROUP = 128  # of a kernel
+_LARGEST_GROUP = 128  # the most lanes that a kernel can reduce together
 _SLAB_ELEMENTS = 1 << 18  # so that a slab's temporaries stay in cache
 
 
@@ -29,7 +29,7 @@ class Blocking:
 
     @property
     def is_fusable(self) -> bool:
-        """Whether in C order the blocks are aligned groups of a size that a kernel takes."""
+        """Whether one kernel can do it all: whole, adjacent blocks of a small power of two."""
         size = self.block_size
         return (
             size <= _LARGEST_GROUP
@@ -46,18 +46,18 @@ class Blocking:
         return fmt.part_shapes(self.shape, self.axis, self.block_size)
 
     def folded(self, array: Codes) -> Codes:
-        """With three axes, the blocks lying along the middle one."""
+        """Reshapes the array to three axes, with the blocks along the middle one."""
         return array.reshape(self._folded_shape(array.shape))
 
     def slabs(self, elements: int = _SLAB_ELEMENTS) -> list[Slab]:
-        """Of the folded array."""
+        """Cuts the folded array into slabs of about this many elements."""
         return list(cut(self._folded_shape(self.shape), {1: self.block_size}, elements))
 
     def _folded_shape(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
         return math.prod(shape[: self.axis]), shape[self.axis], math.prod(shape[self.axis + 1 :])
 
     def pack_bits(self, bits: Codes, span: int) -> Codes:
-        """One word for each block, from a bit for each `span` elements, the first one lowest."""
+        """Packs a bit for each `span` elements into a word for each block, the first bit lowest."""
         per_block, shape = self.block_size // span, self.group_shape(self.block_size)
         rows, blocks, columns = self._folded_shape(shape)
         padded = np.zeros((rows, blocks * per_block, columns), np.uint8)

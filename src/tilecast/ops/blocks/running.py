@@ -34,7 +34,10 @@ def run_on_blocks(
     outputs: Sequence[Plane],
     element_flags: Codes | None,
 ) -> int:
-    """Unless the blocks are fusable, the kernel takes and gives every plane for each element."""
+    """Runs the kernel, and returns its flags.
+
+    Unless the blocks are fusable, each plane is repeated to give the kernel an entry per element.
+    """
     if blocking.is_fusable:
         operands = [*(plane.codes for plane in inputs), *constants]
         return run(kernel, operands, [plane.codes for plane in outputs], element_flags)
@@ -63,7 +66,7 @@ def run_on_blocks(
 
 
 def largest_magnitudes(blocking: Blocking, finer: Plane, fmt: BinaryFormat, span: int) -> Plane:
-    """Of each `span` elements, from the elements or from the largest of smaller groups."""
+    """The largest magnitude of each `span` elements. `finer` may hold those of smaller groups."""
     maxima, count = np.empty(blocking.group_shape(span), fmt.code_dtype), span // finer.span
     if blocking.is_fusable:
         run(maxima_kernel(fmt, count), [finer.codes], [maxima])

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 Shape = tuple[int, ...]
-Spans = Mapping[int, int]  # by axis, how many neighbours form a group; 1 where it is not said
+Spans = Mapping[int, int]  # how many neighbours form a group along each axis; 1 by default
 
 
 class Slab(NamedTuple):
     """A box of an array whose elements follow each other in C order."""
 
     box: tuple[slice, ...]
-    within: Shape  # of the whole array
+    within: Shape  # the shape of the whole array
 
     @classmethod
     def whole(cls, shape: Shape) -> "Slab":
@@ -44,7 +44,7 @@ class Slab(NamedTuple):
 
 
 def cut(shape: Shape, spans: Spans, elements: int) -> Iterator[Slab]:
-    """Slabs in C order that never part a group. There is always at least one.
+    """Slabs in C order that never split a group. There is always at least one.
 
     A slab has more than `elements` only if one row of groups has.
     """
