@@ -66,6 +66,12 @@ def test_div_prefers_a_file_to_a_number_of_the_same_name():
     assert codes("z.bin", "<f4") == [-(2**-130), -1, 6, 0]
 
 
+def test_div_takes_a_mask_of_booleans():
+    np.save("m.npy", [False, True, False, False])
+    tilecast("div", "x.bin", "1", "z.bin", "--from", "fp32", "--algo", 0, "--mask", "m.npy")
+    assert codes("z.bin", "<f4") == [0, 1, 0, 0]
+
+
 def test_div_broadcasts_typed_files():
     np.save("a.npy", np.float16([[1, 2], [3, 4]]))
     np.save("b.npy", np.float16([[2], [0]]))
@@ -96,6 +102,13 @@ def test_quant_param_files():
     assert (np.load("w.npy").dtype, np.load("w.npy").shape) == (np.int64, (2, 2))
 
 
+def test_quant_param_gives_typed_scales_their_shape():
+    assert (
+        tilecast("quant-param", "--scale", "1,2,3,4", "--shape", "2x2", "-o", "w.npy").status == 0
+    )
+    assert np.load("w.npy").shape == (2, 2)
+
+
 def test_quant_param_reads_two_columns(folder):
     (folder / "p.csv").write_text("scale,zero\n1,1\n0.5,-1\n")
     line = "--scale p.csv --column scale --offset p.csv --offset-column zero --json"
@@ -119,6 +132,10 @@ def test_quant_param_reads_two_columns(folder):
         ("div x.bin y.bin z.bin --from bf16 --algo 0", "FP32 or FP16, not BF16"),
         ("div x.bin y.bin z.bin --format fp16 --algo 1", "FP32 only"),
         ("div 1 3 --rounding rtz --algo 0", "not for --algo"),
+        ("div 7 2 --from s32 --rounding rtp", "always divided toward zero"),
+        ("div 1 3 --out-layout nz", "--out-layout is for files"),
+        ("div 1 3 --high-precision", "needs --device"),
+        ("quant-param --scale 1,2,3 --shape 2x2", "shape"),
         ("div 1 3 --no-ftz", "need --algo"),
         ("div 1 3 --algo 0 --mask x.bin", "for files"),
         ("div 0x10000 3 --format fp16", "codes run from"),

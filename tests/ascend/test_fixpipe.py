@@ -112,3 +112,9 @@ def test_a_u8_word_does_not_become_an_s8_word_of_the_specification():
     with pytest.raises(tc.pto.TileLegality, match="bit 46 clear.*asks for U8"):
         tc.pto.from_trans_quant_param(ONE, "REQ8")
     assert tc.pto.from_trans_quant_param(ONE, "DEQF16") == ONE
+
+
+def test_a_scale_is_not_taken_for_a_word():
+    with pytest.raises(tc.ArgumentError, match="2 is not a quantization word"):
+        fixpipe([1.0], "fp16", 2)
+    assert fixpipe([1.0], "fp16", 0).tolist() == [0]

@@ -173,7 +173,7 @@ def test_the_sum_follows_the_given_accumulation():
     "change, message",
     [
         ({"device": "a2"}, "x1 must be S8, S4X2 or S32, not E4M3"),
-        ({"x2": matrix("hif8", 200, 4)}, "must be alike"),
+        ({"x2": matrix("hif8", 200, 4)}, "must have the same type"),
         ({"format": "s8"}, "must be FP16, BF16 or FP32, not S8"),
         ({"bias": scales(4)}, "takes FP32 scales, a per-token scale and no bias"),
         ({"group_size": (1, 64, 64)}, r"group_size must be \(1, 128, 128\) or \(128, 128, 128\)"),

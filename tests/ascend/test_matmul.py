@@ -33,7 +33,7 @@ def scaled(accumulator, scale, fmt, **options):
 def test_packing_and_applying_equal_the_exact_model(engine, fmt, round_mode):
     rng, a, b = np.random.default_rng(round_mode), integers(6, 70), integers(70, 40)
     scale = (rng.standard_normal(40) * 2.0 ** rng.integers(-11, -5, 40)).astype(np.float32)
-    scale[:8] = 2**-9, -0.5, 3, 1e36, 2**-38, 1e-40, 0, 2**-20
+    scale[:8] = 2**-9, -0.5, 3, 1e36, 2**-38, 2**-126, 0, 2**-20
     offset = (rng.integers(-600, 600, 40) / 2).astype(np.float32)
     bias = (rng.integers(-1 << 30, 1 << 30, 40) >> rng.integers(0, 30, 40)).astype(np.int32)
     words = trans_quant_param(scale, offset, round_mode)
@@ -145,16 +145,17 @@ def test_empty_operands_are_refused_but_for_the_950s_m_and_n(left, right, device
         quant_matmul(integers(*left), integers(*right), None, "s32", device=device)
 
 
-def test_long_sums_stay_exact_and_an_overflow_wraps_with_a_flag():
+def test_long_sums_stay_exact_and_an_overflow_saturates_with_a_flag():
     a = np.full((2, 140_001), -128, np.int8)
     a[0, 1::2], a[:, 0] = 127, 1
     result = quant_matmul(a, a[1:].T, [7.0], "s32", element_flags=True)
-    assert np.array_equal(result.to_numpy(), product(a, a[1:].T).astype(np.int32))
+    assert np.array_equal(result.to_numpy(), product(a, a[1:].T).clip(max=2**31 - 1))
     assert result.element_flags.tolist() == [[0], [tc.Flags.OF | tc.Flags.NX]]
     b = a[1:, :5001]
     assert quant_matmul(b, b.T, None, "s32").item() == 5000 * 2**14 + 1
-    wrapped = quant_matmul([[1]], [[1]], None, "s32", bias=[2**31 - 1])
-    assert (wrapped.item(), str(wrapped.flags)) == (-(2**31), "OF+NX")
+    for term, end in ((1, 2**31 - 1), (-1, -(2**31))):
+        clamped = quant_matmul([[1]], [[term]], None, "s32", bias=[end])
+        assert (clamped.item(), str(clamped.flags)) == (end, "OF+NX")
 
 
 def test_int4_as_elements_and_packed_in_int32():
@@ -185,7 +186,7 @@ def test_writes_to_a_strided_out():
         ({"scale": None}, "scale is required.*161001"),
         ({"x1": np.ones((2, 3), np.int32)}, "x1 must be S8, S4X2, .* or E2M1X2, not S32"),
         ({"x1": [[1, 2, 200]]}, "whole numbers from -128 to 127"),
-        ({"x2": integers(3, 4, bits=4).astype(ml_dtypes.int4)}, "must be alike"),
+        ({"x2": integers(3, 4, bits=4).astype(ml_dtypes.int4)}, "must have the same type"),
         ({"x1": [[1, 2, 0.5]]}, "whole numbers from -128 to 127"),
         ({"bias": [1, 2, 3, 1 << 31]}, "bias must hold whole numbers"),
         ({"x1": integers(3)}, "2 to 6 axes"),
@@ -209,3 +210,15 @@ def test_refuses(change, message):
     arguments = {"x1": integers(2, 3), "x2": integers(3, 4), "format": "fp16"}
     with pytest.raises(StatusError, match=message):
         quant_matmul(**arguments | {"scale": trans_quant_param(1)} | change)
+
+
+@pytest.mark.parametrize("code", [0x00002000, 0x7F800000, 0x7FC00000])
+def test_a_scale_that_the_fixpipe_does_not_define_is_refused(code):
+    for scale, fmt in ((np.uint64([code]), "fp16"), (tc.from_codes([code], "fp32"), "bf16")):
+        with pytest.raises(StatusError, match="subnormal, infinite or NaN"):
+            scaled(1, scale, fmt)
+
+
+def test_a_packed_group_size_has_only_three_fields():
+    with pytest.raises(StatusError, match="group_size"):
+        scaled(1, 2.0, "bf16", group_size=1 << 48)

@@ -181,3 +181,9 @@ def test_dynamic_block_quant_equals_its_twin(engine, device, fmt, min_scale):
     twins = [exact.dynamic_block_quant(row, "bf16", fmt, **options) for row in x.codes.tolist()]
     assert_equals_exact(y, [each for row, _ in twins for each in row], x.codes.ravel())
     assert scale.codes.ravel().tolist() == [code for _, code in twins]
+
+
+@pytest.mark.parametrize("arguments", [["s8"], [0.5, "s8"]])
+def test_quantize_says_where_its_format_goes(arguments):
+    with pytest.raises(tc.ArgumentTypeError, match="zero_point and then format"):
+        quantize([1.0], *arguments)

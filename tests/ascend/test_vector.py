@@ -150,3 +150,8 @@ def test_types_that_a_device_lacks_are_refused():
         ascend.exp(x)
     with pytest.raises(tc.ArgumentTypeError, match="on the A2/A3, add takes"):
         ascend.add(x, x, device="a2")
+
+
+@pytest.mark.parametrize("name", ["div", "divide"])
+def test_the_bound_of_a_division(name):
+    assert (ascend.max_ulp(name), ascend.max_ulp(name, "a2")) == (1, None)

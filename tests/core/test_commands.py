@@ -58,12 +58,18 @@ def test_show_reads_numbers_exactly(arguments, code, value):
         (["show", "fp16", "1", "--rounding", "2"], "unknown rounding mode"),
         (["dump", "\x1b[2J.bin", "--format", "s8"], "\\x1b[2J.bin"),
         (["shew"], "No such command"),
+        (["convert", "x.bin"], "Missing argument 'OUTPUT'"),
+        (["convert", "x.bin", "y.bin"], "Missing option '--to'"),
+        (["dump", "x.bin", "--count", "-1"], "--count"),
+        (["formats", "--\x1b[2J"], "\\x1b[2J"),
+        (["verify", "x.bin"], "GOLDEN is missing"),
     ],
 )
 def test_bad_usage_exits_with_2(arguments, message):
     outcome = tilecast(*arguments)
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err
+    assert outcome.err.startswith("Error: ") and outcome.err.count("\n") == 1
 
 
 @pytest.mark.parametrize("name", command_names())
@@ -72,6 +78,16 @@ def test_help_has_examples(name):
     assert outcome.status == 0
     assert f"Examples:\n    tilecast {name}" in outcome.out
     assert name in tilecast("--help").out
+
+
+def test_no_arguments_give_the_help_and_exit_with_2():
+    assert tilecast() == (2, tilecast("--help").out, "")
+
+
+def test_a_value_may_start_with_a_minus(tmp_path):
+    (tmp_path / "x.bin").write_bytes(bytes(128))
+    outcome = tilecast("dump", tmp_path / "x.bin", "--from", "u8", "--shape", "-1x64", "--json")
+    assert outcome.json["shape"] == [2, 64]
 
 
 def test_version_from_a_real_process():

@@ -35,7 +35,7 @@ TABLES = (
     ("ascend.mx", "_TARGETS|_ROUND_MODES", "test_operators.py -k dynamic_mx"),
     ("plans.ascend.affine", r"_QUANTIZE\w+", "test_operators.py -k quantized_types"),
     ("ascend.dynamic_blocks", "_OFFERS|_HIF8_MAXIMA", "test_operators.py -k dynamic_block"),
-    ("plans.ascend.division", "_TYPES", "test_operators.py -k tdiv"),
+    ("plans.ascend.vector", "_TDIV_TYPES", "test_operators.py -k tdiv"),
     ("plans.ascend.fixpipe", r"_WITH\w+", "test_operators.py -k fixpipe"),
     ("ascend.matmul.combinations", "COMBINATIONS", "test_matmul_types.py"),
     ("plans.ascend.casts", "_FIVE|_BOTH|_ONLY_950", "test_casts.py -k test_cast_"),

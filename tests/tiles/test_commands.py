@@ -111,7 +111,7 @@ def test_a_column_of_text_is_a_vector_like_any_other():
         ("quantize x.npy q.bin --to s8 --zero-point-file half.csv --axis 0", "half.csv"),
         ("quantize x.npy q.bin --to s8 --zero-point-file large.csv --axis 0", "large.csv"),
         ("quantize x.npy k.npy --to s8 --multiplier-file k.npy --axis 0", "input"),
-        ("quantize x.npy x.npy --to s8", "input"),
+        ("quantize x.npy x.npy --to s8 --multiplier 1", "input"),
         ("dequantize x.npy q.bin", "S8 or U8 elements, not FP32"),
     ],
 )

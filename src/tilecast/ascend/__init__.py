@@ -8,8 +8,9 @@ from tilecast.ascend.dynamic import dynamic_quant
 from tilecast.ascend.dynamic_blocks import dynamic_block_quant
 from tilecast.ascend.matmul import quant_matmul, weight_quant_matmul
 from tilecast.ascend.mx import dynamic_mx_quant
-from tilecast.ascend.phases import execute, get_workspace_size
 from tilecast.ascend.quant_param import (
+    execute,
+    get_workspace_size,
     trans_quant_param,
     trans_quant_param_v1,
     trans_quant_param_v2,

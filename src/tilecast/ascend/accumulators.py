@@ -1,4 +1,4 @@
-"""The fixpipe: what TSTORE, TMOV and Ascend C's Fixpipe make of an accumulator."""
+"""The fixpipe, which converts accumulators for TSTORE, TMOV and Ascend C's Fixpipe."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,7 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, FormatLike
 from tilecast.formats.catalog import FP32, S16, S32, U64
 from tilecast.kernels.ascend.fixpipe import fixpipe_kernel
-from tilecast.kernels.ascend.quant_param import MULTIPLIER_MASK
+from tilecast.kernels.ascend.quant_param import MULTIPLIER_MASK, UNUSED_BITS
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import as_words, first_wrong
 from tilecast.ops.operation import Operation
@@ -49,12 +49,6 @@ FIXPIPE = Operation(
 )
 
 
-# A product takes whatever TransQuantParam packs, and multiplies by it as IEEE does.
-FIXPIPE_OF_PRODUCTS = replace(
-    FIXPIPE, parameters=(Parameter("words", 0, lambda _: U64, lambda words, _: words),)
-)
-
-
 def fixpipe(
     acc: Values,
     format: FormatLike,
@@ -81,13 +75,18 @@ def fixpipe(
     array = cast_operand(acc)
     saturate = get_switch(saturate, "saturate") or array.format == S32
     options = words is not None, relu, saturate, device
-    FIXPIPE.prepare(array.format, format, *options)  # a refused type is told before a shape
+    FIXPIPE.prepare(array.format, format, *options)  # reports a wrong type before a wrong shape
     row = 0 if words is None else _row_of_words(words, array.shape[-1] if array.ndim else 1)
     return FIXPIPE([array], format, options, (row,), element_flags, out)
 
 
 def _row_of_words(given: Values, columns: int) -> Codes:
     words = as_words(given, "words")
+    if found := first_wrong(words, (words != 0) & (words < 1 << UNUSED_BITS)):
+        raise ArgumentError(
+            f"{found} is not a quantization word, since it sets only bits that the device ignores; "
+            "trans_quant_param packs a scale into a word"
+        )
     if words.size == 1:
         return words.reshape(())
     if words.shape not in ((columns,), (1, columns)):

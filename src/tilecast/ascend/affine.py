@@ -15,8 +15,8 @@ from tilecast.ascend.routines import (
     run_steps,
 )
 from tilecast.control import RoundingLike
-from tilecast.errors import ArgumentError
-from tilecast.formats import FormatLike, get_format
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, FP16, FP32, S8, S32, U8
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.operands import in_fp32, is_untyped, typed_operand
@@ -33,7 +33,7 @@ from tilecast.plans.ascend.routine import Instruction
 _QUANT_OPTIONS = (
     HAS_OFFSET,
     switch("scales_twice", False, "Multiply by the scale twice.", "scaled twice", "scaled once"),
-    replace(ROUNDING, parse=lambda given: given, default="round"),  # the format gives it meaning
+    replace(ROUNDING, parse=lambda given: given, default="round"),  # is parsed with the format
     Option("precision", get_precision, "fp32", "The type of the arithmetic.", "TYPE"),
     DEVICE,
 )
@@ -60,10 +60,10 @@ def quant(
     Args:
         x: FP32, FP16 or BF16, as `scale` and `offset` are. Python numbers count as FP32.
         scale: One number, a vector along `axis`, or an array that broadcasts to `x`.
-        offset: Likewise, or None.
+        offset: In the same forms as `scale`, or None.
         format: S8 or S4; on the 950 also E4M3, E5M2 or HiF8.
-        rounding: "round" is RNE, but RNA for HiF8. Integers also take "floor", "ceil" and
-            "trunc", and HiF8 "hybrid".
+        rounding: "round" is RNE, except that it is RNA for HiF8. Integers also take "floor",
+            "ceil" and "trunc", and HiF8 also takes "hybrid".
         sqrt_mode: Apply the scale twice.
         precision: FP32 for aclnnAscendQuant, AscendQuantV2 and the 950's graph operator. FP16 for
             the kernel API AscendC::AscendQuant to S8 or HiF8, and the graph operator on A2/A3.
@@ -94,15 +94,21 @@ def quantize(
 ) -> Array:
     """The 950's Quantize: `x / scale + zero_point` in FP32, then rounded to nearest and saturated.
 
-    The division flushes subnormals, and is modelled as correctly rounded.
+    Unlike `tilecast.quantize`, which multiplies and takes the format second, this divides and
+    takes the format fourth. The division flushes subnormals, and is modelled as correctly rounded.
 
     Args:
         x: FP32, FP16 or BF16, as `scale` is. Python numbers count as FP32.
         scale: One number, a vector along `axis`, or an array that broadcasts to `x`.
-        zero_point: Likewise, or None. It may also be S8, U8 or S32, and is added before rounding.
+        zero_point: In the same forms as `scale`, or None. It may also be S8, U8 or S32, and is
+            added before rounding.
         format: S8, U8, S32, E4M3, E5M2, or HiF8, whose ties go away from zero.
         axis: 1 by default, as the operator has it; 0 for a vector.
     """
+    if isinstance(scale, str | Format) or isinstance(zero_point, str | Format):
+        raise ArgumentTypeError(
+            "tilecast.ascend.quantize takes x, scale, zero_point and then format"
+        )
     array, zeros = typed_operand(x, "x", FLOATS), None
     axis = int(array.ndim > 1) if axis is None else axis
     if zero_point is not None:

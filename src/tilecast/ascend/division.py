@@ -47,10 +47,10 @@ def div(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """x / y for FP32 or FP16 operands, which broadcast.
+    """Ascend C's Div on the 950: x / y for FP32 or FP16 operands, which broadcast.
 
-    The hardware's core is only known to 1 ulp, and is modelled as correctly rounded. The flags are
-    tilecast's own: the device reports none.
+    The hardware's division is only known to be within 1 ulp, and is modelled as correctly rounded.
+    The flags are tilecast's own, because the device reports none.
 
     Args:
         algo: A `DivAlgo`, its name or its value.
@@ -87,7 +87,7 @@ def get_algo(algo: DivAlgo | str | int) -> DivAlgo:
 
 
 def _path(algo: DivAlgo, ftz: bool, precise: bool, revised: bool) -> DivPath:
-    """Compensation cannot improve on a correctly rounded core, so it has no path of its own."""
+    """Chooses the path. Compensation needs none, since our core is already correctly rounded."""
     overridden = precise and algo in ONE_ULP
     if overridden or algo in (DivAlgo.INTRINSIC, DivAlgo.DIFF_COMPENSATION):
         flushes = ftz

@@ -9,13 +9,7 @@ import numpy as np
 
 from tilecast._support.arguments import choose, get_switch
 from tilecast.array import Array
-from tilecast.ascend.routines import (
-    FLOATS,
-    Steps,
-    fp32_operand,
-    run_steps,
-    with_earlier_flags,
-)
+from tilecast.ascend.routines import FLOATS, Steps, fp32_operand, run_steps, with_earlier_flags
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format, FormatLike
 from tilecast.formats.catalog import FP32, HIF8, S32
@@ -33,7 +27,7 @@ _QUANT_MODES = {"pertoken": -1, "pertensor": None, "perchannel": -2}
 
 
 class DynamicQuantized(NamedTuple):
-    """`x` is about `(y - offset) * scale`. The last two are FP32, and lack the axis they serve."""
+    """`x` is about `(y - offset) * scale`. Scale and offset are FP32, without the reduced axis."""
 
     y: Array
     scale: Array
@@ -64,7 +58,7 @@ def dynamic_quant(
         symmetric: Scale by the largest magnitude. False maps each row's range onto the format's.
         quant_mode: A scale for each row ("pertoken"); on the 950 also one for all of `x`
             ("pertensor"), or one for each column of each matrix ("perchannel").
-        group_index: For "pertoken": the row at which each expert's rows end, counted over all.
+        group_index: For "pertoken": the cumulative number of rows at the end of each expert.
         dst_type_max: For HiF8, the value that the largest element becomes. By default 32768.
         scale_by_reciprocal: Symmetric A2/A3 only: follow the kernels that report `1 / (D / amax)`
             as the scale, not `amax * (1 / D)`.
@@ -110,7 +104,7 @@ def dynamic_quant(
 
 
 def _smoothing(smooth_scales: Values, group_index: Values, x: Array, axis: int) -> Array:
-    """In FP32, in a shape that broadcasts to `x`."""
+    """The smoothing scales as FP32, in a shape that broadcasts to `x`."""
     smooth, shape = fp32_operand(smooth_scales, "smooth_scales"), (x.shape[axis],)
     rows = None if group_index is None else _rows_of_each_expert(group_index, x.size // shape[0])
     wanted = shape if rows is None else (len(rows), *shape)

@@ -24,6 +24,8 @@ from tilecast.plans.ascend.routine import Instruction
 
 
 class _Offer(NamedTuple):
+    """The types, numbers of axes and block sides that one device accepts."""
+
     sources: tuple[Format, ...]
     results: tuple[Format, ...]
     axes: tuple[int, ...]
@@ -66,7 +68,8 @@ def dynamic_block_quant(
         block: 1, 64, 128, 256 or 512 rows by 64, 128, 192 or 256 columns; on A2/A3 only 1 by 128.
             The blocks at the edges may be smaller.
         min_scale: If not 0, its reciprocal is an upper limit on the scale.
-        dst_type_max: For HiF8, what the largest element becomes: 15, 56, 224 or (as for 0) 32768.
+        dst_type_max: For HiF8, what the largest element becomes: 15, 56, 224 or 32768. 0 stands
+            for 32768.
         device: "950", "a2" or "a3".
         element_flags: Also return the flags of each element of `y`.
         out: Where to write `y`, as for `tilecast.convert`.
@@ -81,7 +84,8 @@ def dynamic_block_quant(
     _check(target, "a block's width", sides[1], offer.columns)
     floor, top = _number(min_scale, "min_scale"), _number(dst_type_max, "dst_type_max")
     if top.codes:
-        _check(target, f"dst_type_max for {fmt}", top.item(), (0, *_HIF8_MAXIMA * (fmt == HIF8)))
+        maxima = (0, *_HIF8_MAXIMA) if fmt == HIF8 else (0,)
+        _check(target, f"dst_type_max for {fmt}", top.item(), maxima)
     else:
         top = _number(fmt.max, "the format's largest value")
 
@@ -113,7 +117,7 @@ def _number(value: Values, name: str) -> Array:
 
 
 def _peaks(x: Array, sides: Sequence[int]) -> Array:
-    """The largest magnitudes, found among the codes as the kernel does: NaN beats infinity."""
+    """Each block's largest magnitude. The kernel compares codes, so NaN is above infinity."""
     peaks = x.codes & x.codes.dtype.type((1 << x.format.bits - 1) - 1)
     for axis in (-1, -2):
         peaks = np.maximum.reduceat(peaks, np.arange(0, peaks.shape[axis], sides[axis]), axis)

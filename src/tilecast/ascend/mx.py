@@ -10,8 +10,7 @@ import numpy as np
 
 from tilecast._support.arguments import alternatives, choose, get_whole_number
 from tilecast.array import Array
-from tilecast.ascend.spelling import DefaultName, uses_ours
-from tilecast.ascend.status import as_status
+from tilecast.ascend.status import as_status, refuse_both
 from tilecast.control import Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import FormatLike, blocks, get_format
@@ -25,7 +24,7 @@ from tilecast.ops.creation import Values, asarray
 from tilecast.ops.operands import typed_operand
 from tilecast.plans.blocks import BlockConversion, MxDialect, ScaleRule, resolve_block_conversion
 
-# By ACL's type number: the format, and the algorithms that it takes.
+# For each of ACL's type numbers, the block format and the values of scale_alg that it takes.
 _TARGETS = {
     35: (blocks.MXFP8_E5M2, (0, 1)),
     36: (blocks.MXFP8_E4M3, (0, 1)),
@@ -35,7 +34,6 @@ _TARGETS = {
 _ROUND_MODES = {"rint": Rounding.RNE, "round": Rounding.RNA, "floor": Rounding.RTM}
 _SIX, _SEVEN, _TWELVE = 0x40C00000, 0x40E00000, 0x41400000  # in FP32
 _MAX_RANK = 7
-_RINT, _E2M1 = DefaultName("rint"), DefaultName("e2m1")
 
 
 class MxQuantResult(NamedTuple):
@@ -49,8 +47,8 @@ def dynamic_mx_quant(
     format: FormatLike = None,
     rounding: RoundingLike = None,
     axis: int = -1,
-    round_mode: str = _RINT,
-    dst_type: FormatLike = _E2M1,
+    round_mode: str | None = None,
+    dst_type: FormatLike = None,
     block_size: int = 32,
     scale_alg: int = 0,
     dst_type_max: float = 0.0,
@@ -59,8 +57,8 @@ def dynamic_mx_quant(
 ) -> MxQuantResult:
     """The outputs `y` and `mxscale` of aclnnDynamicMxQuantV3, for FP32, FP16 or BF16 input.
 
-    Block j along `axis` has its scale at j // 2 on that axis and j % 2 on a new last one.
-    What the operator refuses raises a `StatusError`.
+    The scales come in pairs: that of block j has the index j // 2 along `axis`, and j % 2 along a
+    new last axis. Arguments that the operator refuses raise a `StatusError`.
 
     Args:
         format: E2M1 (the default), E1M2, E4M3 or E5M2.
@@ -68,16 +66,18 @@ def dynamic_mx_quant(
         round_mode: In place of `rounding`, the vendor's "rint", "round" or "floor".
         dst_type: In place of `format`. It also takes ACL's numbers: 40, 41, 36 and 35.
         block_size: A multiple of 32 up to 1024.
-        scale_alg: 0 as in OCP MX; 1 (FP8) and 2 (E2M1) round the scale up.
+        scale_alg: 0 follows OCP MX. 1 (for FP8) and 2 (for E2M1) round the scale up.
         dst_type_max: For algorithm 2: 0, or from 6 to 12.
         max_low_bound: For algorithm 1: a floor under each block's largest magnitude.
     """
     with as_status():
         array = typed_operand(x, "x", (FP32, FP16, BF16))
         axis = get_axis(axis, array.shape)
-        if uses_ours("format", format, "dst_type", dst_type):
-            dst_type = get_format(format)
-        if uses_ours("rounding", rounding, "round_mode", round_mode):
+        refuse_both(format=format, dst_type=dst_type)
+        refuse_both(rounding=rounding, round_mode=round_mode)
+        if dst_type is None:
+            dst_type = get_format("e2m1" if format is None else format)
+        if round_mode is None:
             mode = get_rounding(rounding)
         else:
             mode = choose(round_mode, _ROUND_MODES, "round_mode")
@@ -161,6 +161,7 @@ def _check_shape(array: Array, fmt: BlockFormat, axis: int, size: int, algorithm
 
 
 def _fp32(value: float, name: str) -> int:
+    """The FP32 code of one number. Both zeros give 0."""
     number = asarray(value)
     if number.size != 1:
         raise ArgumentError(f"{name} must be one number, not an array of the shape {number.shape}")
@@ -169,6 +170,7 @@ def _fp32(value: float, name: str) -> int:
 
 
 def _in_pairs(result: BlockArray) -> Array:
+    """The scales in the operator's shape, with a zero code after an odd number of blocks."""
     scales, axis = result.scales.codes, result.axis
     pairs = -(-scales.shape[axis] // 2)
     padding = [(0, scales.shape[axis] % 2 if i == axis else 0) for i in range(scales.ndim)]

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from tilecast._support.arguments import get_switch, plain_name
 from tilecast.array import Array, stored_codes
-from tilecast.ascend.spelling import DefaultName, DefaultNumber, uses_ours
-from tilecast.ascend.status import StatusError, as_status, require
+from tilecast.ascend.status import Status, StatusError, as_status, refuse_both, require
 from tilecast.control import Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, FormatLike, get_format
@@ -29,11 +28,10 @@ _MAGNITUDE = 0x7FFFFFFF
 _TWO_TO_THE_31 = 0x4F000000
 _V1_ALIGNMENT = 16
 _ROUND_MODES = (Rounding.RTZ, Rounding.RNE)  # by the vendor's number
-_CUT, _UINT64 = DefaultNumber(0), DefaultName("uint64")
 
 
 class QuantParam(NamedTuple):
-    """The fields of words, each in their shape."""
+    """The fields of quantization words. Each is an array in the shape of the words."""
 
     scale: NDArray[np.float32]  # bits 13 to 31, which is all that the device reads
     offset: NDArray[np.int16]  # bits 37 to 45
@@ -43,7 +41,7 @@ class QuantParam(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Packing:
+class _Packing:
     """A request that passed the checks of shapes and types. It holds views, not copies."""
 
     scale: Array
@@ -65,11 +63,11 @@ class Packing:
 def trans_quant_param(
     scale: Values,
     offset: Values = None,
-    round_mode: int = _CUT,
+    round_mode: int | None = None,
     *,
     rounding: RoundingLike = None,
     format: FormatLike = None,
-    dtype: FormatLike = _UINT64,
+    dtype: FormatLike = None,
     out: Any = None,
     device: str = "950",
     storage_format: str | Sequence[str] = "ND",
@@ -80,8 +78,8 @@ def trans_quant_param(
     Args:
         scale: FP32, of shape (n,) or (1, n); on the 950 and without an offset also (g, n).
         offset: FP32, of shape (n,) or (1, n). In either of the two, a length of 1 is repeated.
-        round_mode: 0 cuts the scale to 19 bits. 1 rounds it to nearest even, and flushes it if it
-            is subnormal.
+        round_mode: 0 (the default) cuts the scale to 19 bits. 1 rounds it to nearest even, and
+            flushes it if it is subnormal.
         rounding: In place of `round_mode`: "rtz" is 0, and "rne" is 1.
         format: U64 (the default) or S64, for a call without `out`. `dtype` is its other name.
         out: A uint64 or int64 array or tensor of the result's shape, with any strides. The array
@@ -91,10 +89,15 @@ def trans_quant_param(
         allow_nonfinite: Give the kernel's result for NaN and infinity, which the vendor forbids.
     """
     with as_status():
-        if uses_ours("rounding", rounding, "round_mode", round_mode):
+        refuse_both(rounding=rounding, round_mode=round_mode)
+        refuse_both(format=format, dtype=dtype)
+        if round_mode is None:
             round_mode = round_mode_of(rounding)
-        dtype = format if uses_ours("format", format, "dtype", dtype) else dtype
-        packing = plan(scale, offset, round_mode, out, device, storage_format, allow_nonfinite)
+        if dtype is None:
+            dtype = U64 if format is None else format
+        packing = _checked_call(
+            scale, offset, round_mode, out, device, storage_format, allow_nonfinite
+        )
         word_format = get_format(dtype) if out is None else asarray(out).format
         if word_format not in (U64, S64):
             raise StatusError(f"dtype must be uint64 or int64, not {word_format}")
@@ -107,7 +110,7 @@ def trans_quant_param_v2(
     offset: Values = None,
     *,
     format: FormatLike = None,
-    dtype: FormatLike = _UINT64,
+    dtype: FormatLike = None,
     out: Any = None,
     device: str = "950",
     storage_format: str | Sequence[str] = "ND",
@@ -131,12 +134,13 @@ def trans_quant_param_v1(
 ) -> NDArray[np.uint64]:
     """aclnnTransQuantParam, a host function that differs from the later ones.
 
-    It keeps all 32 bits of the scale, rounds ties of the offset away from zero and repeats nothing.
-    A result longer than 1 is filled up with zeros to a multiple of 16 words. `allow_nonfinite`
-    concerns the scale alone: C defines no result for an offset outside int32.
+    It keeps all 32 bits of the scale, and rounds ties of the offset away from zero. It does not
+    repeat a single scale or offset. A result longer than 1 is padded with zeros to a multiple of
+    16 words. `allow_nonfinite` applies only to the scale, because C defines no result for an
+    offset outside int32.
     """
     with as_status():
-        if scale is None:  # this function has 161001 for its outputs only
+        if scale is None:  # V1 returns PARAM_NULLPTR only for missing outputs
             raise StatusError("scale is required")
         scales = _vector(scale, "scale").reshape(-1)
         offsets = None if offset is None else _vector(offset, "offset").reshape(-1)
@@ -150,7 +154,7 @@ def trans_quant_param_v1(
     if offsets is not None:
         padded[1, : offsets.size] = offsets.codes
     words = apply(word.packing_kernel(None), list(padded), U64).codes
-    words[scales.size :] ^= 1 << word.SIGNED_POSITION  # that bit comes with a scale
+    words[scales.size :] ^= 1 << word.SIGNED_POSITION  # V1 sets it only beside a scale
     return words
 
 
@@ -174,13 +178,14 @@ def unpack_quant_param(words: Values) -> QuantParam:
 
 
 def round_mode_of(rounding: RoundingLike) -> int:
+    """The vendor's number for a rounding mode. None gives 0."""
     mode = get_rounding(rounding, Rounding.RTZ)
     if mode not in _ROUND_MODES:
         raise ArgumentError(f"the scale is rounded by RTZ (round mode 0) or RNE (1), not {mode}")
     return _ROUND_MODES.index(mode)
 
 
-def plan(
+def _checked_call(
     scale: Values,
     offset: Values,
     round_mode: int,
@@ -188,8 +193,8 @@ def plan(
     device: str,
     storage_format: str | Sequence[str],
     allow_nonfinite: bool,
-) -> Packing:
-    """The checks of V2 and V3 that need no data. Without `out` it makes room for the words."""
+) -> _Packing:
+    """Makes the checks of V2 and V3 that read no values. Allocates the words if `out` is None."""
     require(scale=scale)
     scales = _tensor(scale, "scale")
     offsets = None if offset is None else _vector(offset, "offset")
@@ -201,7 +206,7 @@ def plan(
         )
     words = np.empty(shape, np.uint64) if out is None else _out_words(out, shape)
     allowed = get_switch(allow_nonfinite, "allow_nonfinite")
-    return Packing(scales, offsets, int(round_mode), words, allowed)
+    return _Packing(scales, offsets, int(round_mode), words, allowed)
 
 
 def _tensor(values: Values, name: str) -> Array:
@@ -270,3 +275,56 @@ def _refuse_beyond_int32(offsets: Array) -> None:
     lowest = offsets.codes == _TWO_TO_THE_31 | 1 << FP32.sign_bit
     if found := first_wrong(offsets, (offsets.codes & _MAGNITUDE >= _TWO_TO_THE_31) & ~lowest):
         raise StatusError(f"V1 is defined only for offsets within int32, not for {found}")
+
+
+class Executor:
+    """A checked call that `execute` can run once."""
+
+    def __init__(self, packing: _Packing) -> None:
+        self._pending = [packing]
+
+
+class Prepared(NamedTuple):
+    status: Status
+    workspace_size: int  # the model needs none
+    executor: Executor | None  # None unless the status is SUCCESS
+
+
+def get_workspace_size(
+    scale: Values,
+    offset: Values,
+    round_mode: int,
+    out: Any,
+    *,
+    device: str = "950",
+    storage_format: str | Sequence[str] = "ND",
+    allow_nonfinite: bool = False,
+) -> Prepared:
+    """aclnnTransQuantParamV3GetWorkspaceSize: checks shapes and types, and touches no data.
+
+    This is the first of the vendor's two phases, which return a status and raise nothing. The
+    arguments are those of `trans_quant_param`; call that to read why they are refused.
+    """
+    try:
+        require(scale=scale, out=out)
+        with as_status():
+            packing = _checked_call(
+                scale, offset, round_mode, out, device, storage_format, allow_nonfinite
+            )
+    except StatusError as error:
+        return Prepared(error.status, 0, None)
+    return Prepared(Status.SUCCESS, 0, Executor(packing))
+
+
+def execute(executor: Executor | None) -> Status:
+    """The second phase: reads the arrays as they are now, checks their values, and fills `out`."""
+    if executor is None:
+        return Status.PARAM_NULLPTR
+    if not isinstance(executor, Executor) or not executor._pending:
+        return Status.PARAM_INVALID
+    try:
+        with as_status():
+            executor._pending.pop().run()
+    except StatusError as error:
+        return error.status
+    return Status.SUCCESS

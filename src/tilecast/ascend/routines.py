@@ -30,6 +30,7 @@ HAS_OFFSET = switch("has_offset", False, "Add the offset.", "with an offset", "w
 
 
 def _operand_codes(place: int, given: Values, routine: Routine) -> Codes | int:
+    """The codes of a scale or an offset, in the type that the routine computes in."""
     if given is None:
         return 0
     array = asarray(given)
@@ -53,7 +54,7 @@ _AFFINE = tuple(
 def affine_record(
     name: str, options: tuple[Option, ...], resolve: Callable[..., Routine], takes_format: bool
 ) -> Operation:
-    """Of a routine whose operands are a scale and an offset, which is None if no step reads it."""
+    """The record of an operator with a scale and an offset. An unused offset may be None."""
     exact = f"tilecast.exact.ascend:{name}"
     return Operation(name, ("x",), options, resolve, routine_kernel, exact, takes_format, _AFFINE)
 
@@ -63,7 +64,7 @@ def fp32_operand(values: Values, name: str) -> Array:
 
 
 def along_axis(array: Array, name: str, x: Array, axis: int) -> Array:
-    """One number, a vector along `axis` or any other array, in a shape that broadcasts to `x`."""
+    """Reshapes a parameter so that it broadcasts to `x`. A vector is laid along `axis`."""
     axes = max(x.ndim, 1)
     axis = get_whole_number(axis, "axis", -axes, axes - 1)
     if array.size == 1:
@@ -96,7 +97,7 @@ def run_steps(
 
 
 def with_earlier_flags(result: Array, flags: int, each: NDArray[np.uint8] | None) -> Array:
-    """Adds the flags of an earlier step: in all, and for `each` element if the result has those."""
+    """Adds an earlier step's `flags` to the result's, and `each` to its element flags."""
     if result.element_flags is not None and each is not None:
         np.bitwise_or(result.element_flags, each, out=result.element_flags)
     return set_flags(result, result.flags | flags, result.element_flags)

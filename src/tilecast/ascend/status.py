@@ -8,7 +8,7 @@ from tilecast.errors import ArgumentError, ArgumentTypeError
 
 
 class Status(enum.IntEnum):
-    """An aclnnStatus, under its name less the prefix ACLNN_ or ACLNN_ERR_."""
+    """An aclnnStatus. The names leave out the prefix ACLNN_ or ACLNN_ERR_."""
 
     SUCCESS = 0
     PARAM_NULLPTR = 161001
@@ -16,7 +16,7 @@ class Status(enum.IntEnum):
 
 
 class StatusError(ArgumentError):
-    """An aclnn operator refuses its arguments, and `status` is what it returns for that."""
+    """An aclnn operator would refuse these arguments, and would return `status`."""
 
     def __init__(self, message: str, status: Status = Status.PARAM_INVALID) -> None:
         super().__init__(message)
@@ -27,14 +27,21 @@ class StatusError(ArgumentError):
 
 
 def require(**arguments: object) -> None:
+    """Refuses an argument that is None, as the operator refuses a null pointer."""
     for name, value in arguments.items():
         if value is None:
             raise StatusError(f"{name} is required", Status.PARAM_NULLPTR)
 
 
+def refuse_both(**synonyms: object) -> None:
+    """Refuses one argument that was given both under our name and under the vendor's."""
+    if all(value is not None for value in synonyms.values()):
+        raise StatusError(f"{' and '.join(synonyms)} are one argument; give only one of them")
+
+
 @contextmanager
 def as_status() -> Iterator[None]:
-    """Gives every refusal of an argument a status."""
+    """Turns any error about an argument into a `StatusError`."""
     try:
         yield
     except StatusError:

@@ -20,9 +20,9 @@ from tilecast.ops.operands import typed_operand
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import Option, switch
 from tilecast.plans.ascend.affine import resolve_tdequant, resolve_tquant
-from tilecast.plans.ascend.division import TileDivision
 from tilecast.plans.ascend.routine import Cast
 from tilecast.plans.ascend.tcvt import resolve_tcvt
+from tilecast.plans.ascend.vector import TileDivision
 
 
 def _switch_or_none(value: object, name: str) -> bool | None:
@@ -106,7 +106,7 @@ def tcvt(
 
 
 def _loses_last_column(source: Format, fmt: Format, shape: tuple[int, ...]) -> bool:
-    """TCVT to FP4 stores only whole bytes, over a row of zeros."""
+    """TCVT to FP4 stores only whole bytes, so the last element of an odd row stays 0."""
     return source == BF16 and fmt.bits == 4 and (shape or (1,))[-1] % 2 == 1
 
 
@@ -126,7 +126,8 @@ def tquant(
     Args:
         x: FP32.
         scale: FP32, of any sign: one number, or one for each row.
-        offset: Likewise. None is INT8_SYM, and any offset, 0 too, is INT8_ASYM.
+        offset: In the same forms as `scale`. None selects INT8_SYM, and any offset, even 0,
+            selects INT8_ASYM.
         device: "950", "a2" or "a3", which all agree.
     """
     array = typed_operand(x, "x", (FP32,))
@@ -146,7 +147,7 @@ def tdequant(
 ) -> Array:
     """The library's TDEQUANT: `(q - offset) * scale`, with both steps rounded to FP32.
 
-    `q` is S8 or S16: the library has no U8 here. The other arguments are those of `tquant`.
+    `q` is S8 or S16; the library does not take U8. The other arguments are those of `tquant`.
     """
     array = typed_operand(q, "q", (S16, S8))
     parameters = _per_row(scale, "scale", array), _per_row(offset, "offset", array)

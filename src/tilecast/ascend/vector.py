@@ -1,4 +1,8 @@
-"""The vector unit's arithmetic. Its additions and products are exact models, its functions not."""
+"""The vector unit's arithmetic.
+
+Additions and products are modelled bit for bit. The functions, such as `sqrt` and `exp`, are
+modelled as correctly rounded, and the device may differ from that by `max_ulp`.
+"""
 
 from functools import partial
 from typing import Any
@@ -25,7 +29,7 @@ FTZ = Option(
 
 
 def _multiply_add_operands(a: Values, b: Values, c: Values) -> list[Array]:
-    """FP32 holds a product of FP16 factors exactly, so they may as well be widened."""
+    """Widens FP16 factors if `c` is FP32. That changes nothing, as their product fits FP32."""
     formats = [None if is_untyped(x) else asarray(x).format for x in (a, b, c)]
     if formats[2] == FP32 and FP16 in formats[:2]:
         a, b = (convert(factor, FP32) for factor in read_operands(a=a, b=b))
@@ -85,7 +89,7 @@ def subtract(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """Sub: a - b. See `add`."""
+    """Sub: a - b. The arguments are as for `add`."""
     return SUBTRACT.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
@@ -98,7 +102,7 @@ def multiply(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """Mul: a * b, which has no 8-bit integers. See `add`."""
+    """Mul: a * b. The arguments are as for `add`, except that 8-bit integers are refused."""
     return MULTIPLY.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
@@ -111,7 +115,7 @@ def maximum(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """Max: a NaN operand gives NaN, and +0 is above -0. See `add`."""
+    """Max: a NaN operand gives NaN, and +0 is above -0. The arguments are as for `add`."""
     return MAXIMUM.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
@@ -124,7 +128,7 @@ def minimum(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """Min: a NaN operand gives NaN, and -0 is below +0. See `add`."""
+    """Min: a NaN operand gives NaN, and -0 is below +0. The arguments are as for `add`."""
     return MINIMUM.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
@@ -175,7 +179,10 @@ def rsqrt(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """`sqrt`, and then `reciprocal`. On A2/A3 that is TRSQRT with a scratch tile, not Rsqrt."""
+    """1 / sqrt(x), computed as `sqrt` and then `reciprocal`. The arguments are as for `sqrt`.
+
+    On A2/A3 this models TRSQRT with a scratch tile, and not the Rsqrt instruction.
+    """
     return RSQRT.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
 
 
@@ -188,7 +195,10 @@ def reciprocal(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """1 / x by a division, as in TRECIP. A2/A3's Reciprocal is far coarser. See `sqrt`."""
+    """1 / x by a division, as in TRECIP. The arguments are as for `sqrt`.
+
+    This does not model the Reciprocal instruction of A2/A3, which is far coarser.
+    """
     return RECIPROCAL.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
 
 
@@ -201,7 +211,7 @@ def exp(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """Exp: e to the power x. See `sqrt`."""
+    """Exp: e to the power x. The arguments are as for `sqrt`."""
     return EXP.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
 
 
@@ -214,14 +224,16 @@ def log(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """Ln: the natural logarithm. See `sqrt`."""
+    """Ln: the natural logarithm. The arguments are as for `sqrt`."""
     return LOG.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
 
 
 def max_ulp(operation: str, device: str = "950") -> int | None:
-    """How far the device may be from the function of this name, for `golden.verify`.
+    """By how many ulps the device may differ from the function of this name, for `verify`.
 
-    It follows from the 950's documented 1 ulp for each core. None means that no bound is known.
+    The vendor documents 1 ulp for each instruction of the 950. None means that no bound is known.
     """
-    name = choose(operation, {name: name for name in INSTRUCTIONS}, "vector operation")
+    # The reciprocal is a division, so the two have the same bound.
+    names = {name: name for name in INSTRUCTIONS} | dict.fromkeys(("div", "divide"), "reciprocal")
+    name = choose(operation, names, "vector operation")
     return resolve_instruction(name, FP32, False, DEVICE.parse(device)).max_ulp

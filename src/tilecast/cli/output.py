@@ -13,7 +13,7 @@ def print_json(result: object) -> None:
 
 
 def print_long_json(facts: Mapping[str, object], **lists: Iterable[list[str]]) -> None:
-    """Prints what `print_json` would, with lists that come in pieces, none of them empty."""
+    """Prints as `print_json` does, but takes long lists in pieces. No piece may be empty."""
     write, between = sys.stdout.write, ",\n    "
     write(json.dumps(facts, indent=2, allow_nan=False).removesuffix("\n}"))
     for key, pieces in lists.items():
@@ -27,7 +27,7 @@ def print_long_json(facts: Mapping[str, object], **lists: Iterable[list[str]]) -
 
 
 def print_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
-    """Plain aligned columns, which are never wrapped or cut and so survive a pipe."""
+    """Prints aligned columns. They are never wrapped or cut, so other programs can read them."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

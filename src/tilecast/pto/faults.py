@@ -1,4 +1,4 @@
-"""What the tile model raises and warns of."""
+"""The errors and the warning of the tile model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -36,7 +36,7 @@ def whole_number(value: object, name: str) -> int:
 
 
 def read_field(value: object, field: str, names: Mapping[int, str]) -> int:
-    """The code that `value` is or names. One that is not among `names` is reserved."""
+    """Reads a field that is given by code or by name. A code outside `names` is reserved."""
     if is_integer(value) and int(value) in names:
         return int(value)
     accepted = ", ".join(f"{code} ({name})" for code, name in names.items())

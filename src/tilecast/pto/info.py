@@ -57,7 +57,7 @@ def describe_tile(
 
 
 def derive_shape(fmt: Format, capacity: int, columns: int, valid: Pair = (0, 0)) -> Pair:
-    """The rows follow from the capacity."""
+    """A tile's physical shape: its columns, and as many rows as fit its capacity."""
     if not 1 <= columns <= _MAX_COLUMNS or columns.bit_count() != 1:
         raise TileLegality(
             "columns",

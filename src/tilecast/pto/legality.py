@@ -153,9 +153,9 @@ def check_equal_shape(source: Tile, destination: TileInfo) -> None:
         advice = "more than a tile can have, so split the source"
     elif needed % GRANULE:
         step = GRANULE * source.format.bits // fmt.bits
-        advice = f"no multiple of {GRANULE}, so make the source's capacity a multiple of {step}"
+        advice = f"not a multiple of {GRANULE}, so make the source's capacity a multiple of {step}"
     else:
-        advice = "so configure a register with just that"
+        advice = "so configure a register with exactly that capacity"
     raise TileLegality(
         "equal-shape",
         f"TCVT keeps the physical shape, but the source is {spell_shape(source.shape)} and the "

@@ -1,13 +1,14 @@
-"""The tile registers, the sticky status, and the three instructions that change them.
+"""The 64 tile registers, the sticky status, and the three instructions that change them.
 
 Source: PTO v0.58.3, asl/tile/model/numeric/formats.asl and asl/block/model/dispatch/.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tilecast._support.arguments import get_switch
+from tilecast._support.arguments import choose, get_switch, get_whole_number
 from tilecast.control import PTO, Flags, Rounding, RoundingLike
-from tilecast.errors import ArgumentError
+from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import FP32, S8, U8
 from tilecast.ops.convert import convert
@@ -16,7 +17,7 @@ from tilecast.placement.layouts import Layout
 from tilecast.plans.conversion import default_rounding
 from tilecast.pto import legality
 from tilecast.pto.faults import TileAllocation, TileLegality
-from tilecast.pto.fields import whole_number
+from tilecast.pto.fields import is_integer, whole_number
 from tilecast.pto.info import (
     MAX_CAPACITY,
     Location,
@@ -28,21 +29,110 @@ from tilecast.pto.info import (
 )
 from tilecast.pto.padding import Pad, PadLike, get_pad
 from tilecast.pto.profiles import Profile, checked_result, get_profile
-from tilecast.pto.registers import (
-    RESET_TILE_CAPACITY,
-    RegisterLike,
-    Registers,
-    hand_of,
-    register_name,
-)
 from tilecast.pto.tile import Tile, filled_tile, info_of
 
+RegisterLike = str | int
+
+HANDS = ("T", "U", "M", "N")
+RESET_TILE_CAPACITY = 262144
+_PER_HAND = 16
+_NAMES = tuple(f"{hand}{index}" for hand in HANDS for index in range(_PER_HAND))
+_NAME_SET = frozenset(_NAMES)
 _NAME_THE_CHANGE = "the layout code must name both layouts, as NORM (ND to ND) or ND2NZ do"
 _ROW_MAJOR_ONLY = "only TCVT takes other layouts"
 
 
+def _register_name(register: RegisterLike) -> str:
+    """The register's usual name, from a name such as "u3" or a number from 0 to 63."""
+    if isinstance(register, str) and (name := register.strip().upper()) in _NAME_SET:
+        return name
+    if is_integer(register) and 0 <= register < len(_NAMES):
+        return _NAMES[register]
+    advice = "; allocate(tile) puts a tile into one" if isinstance(register, Tile) else ""
+    error = (
+        ArgumentError if is_integer(register) or isinstance(register, str) else ArgumentTypeError
+    )
+    raise error(
+        f"{register!r} is not a tile register; use T0 to T15, U0 to U15, M0 to M15, N0 to N15, "
+        f"or 0 to 63{advice}"
+    )
+
+
+def _hand_of(destination: object) -> str | None:
+    """The hand (a bank of 16 registers) that `destination` names, or None if it names none."""
+    hand = destination.strip().upper() if isinstance(destination, str) else None
+    return hand if hand in HANDS else None
+
+
+class Registers:
+    """Maps the names of allocated registers to their tiles. Storing a tile copies it."""
+
+    def __init__(self, tile_capacity: int) -> None:
+        self._tile_capacity = get_whole_number(tile_capacity, "tile_capacity", 0)
+        self._tiles: dict[str, Tile] = {}
+
+    @property
+    def tile_capacity(self) -> int:
+        """The bytes that all tiles together may take."""
+        return self._tile_capacity
+
+    @property
+    def allocated_bytes(self) -> int:
+        return sum(tile.capacity for tile in self._tiles.values())
+
+    def allocate(self, tile: Tile, hand: str = "T") -> str:
+        """Stores `tile` in the lowest free register of a hand, and returns that register's name."""
+        name = self._lowest_free(choose(hand, {letter: letter for letter in HANDS}, "hand"))
+        self[name] = tile
+        return name
+
+    def __getitem__(self, register: RegisterLike) -> Tile:
+        name = _register_name(register)
+        if name not in self._tiles:
+            raise TileLegality("allocated", f"the register {name} holds no tile")
+        return self._tiles[name]
+
+    def __setitem__(self, register: RegisterLike, tile: Tile) -> None:
+        name = _register_name(register)
+        if not isinstance(tile, Tile):
+            raise ArgumentTypeError(
+                f"a register holds a Tile, not {type(tile).__name__}; Tile.from_array makes one"
+            )
+        self._check_budget(name, tile.capacity)
+        self._tiles[name] = tile.copy()
+
+    def __delitem__(self, register: RegisterLike) -> None:
+        self[register]  # faults if there is nothing to release
+        del self._tiles[_register_name(register)]
+
+    def __contains__(self, register: RegisterLike) -> bool:
+        return _register_name(register) in self._tiles
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([name for name in _NAMES if name in self._tiles])
+
+    def _lowest_free(self, hand: str) -> str:
+        first = HANDS.index(hand) * _PER_HAND
+        for name in _NAMES[first : first + _PER_HAND]:
+            if name not in self._tiles:
+                return name
+        raise TileAllocation(
+            "free-register",
+            f"all {_PER_HAND} registers of the hand {hand} hold tiles; release one with del",
+        )
+
+    def _check_budget(self, name: str, capacity: int) -> None:
+        others = self.allocated_bytes - (self._tiles[name].capacity if name in self._tiles else 0)
+        if others + capacity > self._tile_capacity:
+            raise TileAllocation(
+                "budget",
+                f"a tile of {capacity} bytes does not fit: the others take {others} "
+                f"of the {self._tile_capacity} that tile_capacity allows",
+            )
+
+
 class Outcome(NamedTuple):
-    """What an instruction published. `flags` are its own, which the status now includes."""
+    """An instruction's result. Its `flags` have also been added to the machine's status."""
 
     register: str
     tile: Tile
@@ -54,7 +144,7 @@ class Machine(Registers):
 
     An instruction's destination is a register that holds a tile, or a hand ("T", "U", "M" or "N").
     For a hand it allocates the lowest free register, with a tile of the type `format` and of
-    `capacity` bytes; by default the size code that keeps the source's rows.
+    `capacity` bytes. By default that is the least power of two that holds the source's shape.
     """
 
     def __init__(
@@ -201,14 +291,14 @@ class Machine(Registers):
         self, destination: RegisterLike, format: FormatLike, default: Format | None
     ) -> Format:
         given = None if format is None else tile_format(format)
-        if hand_of(destination):
+        if _hand_of(destination):
             if (fmt := given or default) is None:
                 raise TileLegality("destination-type", "a new destination needs a type: S8 or U8")
             return fmt
         held = self[destination].format
         if given is not None and given != held:
             raise TileLegality(
-                "destination-type", f"{register_name(destination)} holds {held}, not {given}"
+                "destination-type", f"{_register_name(destination)} holds {held}, not {given}"
             )
         return held
 
@@ -231,11 +321,11 @@ class Machine(Registers):
         capacity: int | None,
     ) -> tuple[str, TileInfo]:
         """The register to write, and its tile's description. Nothing is allocated yet."""
-        hand = hand_of(destination)
+        hand = _hand_of(destination)
         if hand is None:
             if capacity is not None:
                 raise ArgumentError("capacity sizes a new tile; give a hand, not a register")
-            return register_name(destination), info_of(self[destination])
+            return _register_name(destination), info_of(self[destination])
 
         if capacity is None:
             capacity = min(size_code_capacity(fmt, source.shape), MAX_CAPACITY)

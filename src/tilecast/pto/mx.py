@@ -55,7 +55,7 @@ def mx_maxima(x: Values, *, algorithm: str = "ocp", axis: int = -1) -> Array:
     """The tile of maxima that `mx_quantize`'s TQUANT also writes: one magnitude for each scale.
 
     It has the type of `x`, but "ocp" stores those of FP16 as BF16, cut toward zero.
-    Magnitudes are compared as codes, so a NaN beats infinity.
+    Magnitudes are compared as codes, so a NaN is above infinity.
     """
     rule, array = choose(algorithm, MX_ALGORITHMS, "algorithm"), _tile(x, MX_SOURCES[MXFP8_E4M3])
     fmt, axis = array.format, get_axis(axis, array.shape)

@@ -124,7 +124,7 @@ def _unused(given: Values, name: str, user: str) -> Codes:
 
 
 def _shaped(given: Values, name: str, user: str, columns: int | None) -> Codes:
-    """One word if `columns` is None, else a row of that many."""
+    """Checks for one word if `columns` is None, and otherwise for a row of that many."""
     array = _read(given, name)
     is_row = array.shape in ((columns,), (1, columns))
     if array.size == 1 and columns in (None, 1):

@@ -1,4 +1,4 @@
-"""The specification's three numeric hooks."""
+"""The three hooks through which the specification lets a profile define the numerics."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

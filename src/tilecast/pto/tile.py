@@ -59,8 +59,8 @@ class Tile:
         """A newly allocated tile, in which no element is defined.
 
         Args:
-            shape: The rows that it needs at least, and its columns, a power of two. The rows
-                that it gets follow from the capacity.
+            shape: The least number of rows, and the number of columns, which is a power of two.
+                The tile gets as many rows as fit its capacity.
             valid: The valid rows and columns; `shape` by default.
             capacity: In bytes; by default the smallest multiple of 128 that holds `shape`.
         """
@@ -96,7 +96,8 @@ class Tile:
     ) -> Tile:
         """A tile whose valid region is a copy of a matrix; a vector is one row.
 
-        With no `shape`, it has the fewest columns and the smallest size code that will do.
+        With no `shape`, it has the fewest columns that will do, and a capacity that is the least
+        power of two.
         """
         array, order, padding = asarray(values), tile_layout(layout), get_pad(pad)
         if array.ndim not in (1, 2):

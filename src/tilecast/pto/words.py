@@ -1,6 +1,6 @@
 """FP19, and the 64-bit parameter words of matrix post-processing.
 
-Each function takes one value or an array of them, and answers in kind: an int, or a NumPy array.
+Each function returns a Python number for one value, and a NumPy array for an array of them.
 """
 
 from typing import Any, NamedTuple
@@ -79,7 +79,7 @@ def quant_word(
         shift: From 1 to 16, for the two shift modes.
     """
     found, direction = _mode_with_word(mode), get_rounding(rounding)
-    fields = [str(found.parameter), *["offset"] * bool(found.offset_bits)]
+    fields = [str(found.parameter), "offset"] if found.offset_bits else [str(found.parameter)]
     given = {"scale": scale, "offset": offset, "shift": shift}
     named = [name for name, value in given.items() if value is not None]
     if fields[0] not in named or not set(named) <= set(fields):
@@ -118,7 +118,7 @@ def relu_word(slope: Values, *, rounding: RoundingLike = None) -> Any:
 
 
 def from_trans_quant_param(word: Values, mode: ModeLike) -> Any:
-    """The word of `mode` with the scale and the offset of one that TransQuantParam made."""
+    """Converts a word from TransQuantParam to the word of `mode` with its scale and offset."""
     found, words = _mode_with_word(mode), as_words(word, "words")
     if found.parameter != "scale":
         raise ArgumentError(f"{found} takes a shift, which TransQuantParam's words do not hold")

@@ -88,12 +88,12 @@ COMBINATIONS = (
 def offered(
     scaling: Scaling, a: Format, b: Format, fmt: Format, device: Device
 ) -> list[Combination]:
-    """The combinations with these operands and this result; there is at least one."""
+    """The combinations that have these operands and this result. Raises if there is none."""
     rows = [row for row in COMBINATIONS if device is Device.ASCEND_950 or not row.only_950]
     if not (rows := [row for row in rows if (a, b) in row.operands]):
         raise ArgumentTypeError(
-            f"x1 is {a} and x2 is {b}; they must be alike, but that E4M3 mixes with E5M2 and "
-            "takes an x2 of E2M1"
+            f"x1 is {a} and x2 is {b}; they must have the same type, except that E4M3 mixes "
+            "with E5M2 and takes an x2 of E2M1"
         )
     if not any(row.scaling is scaling for row in rows):
         others = "; or ".join(dict.fromkeys(row.scaling.value for row in rows))

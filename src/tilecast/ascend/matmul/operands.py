@@ -1,4 +1,4 @@
-"""Taking in the matrices and scales of a quantized product, in the device's shapes."""
+"""Reads the matrices and scales of a quantized product, and checks their shapes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,12 +19,13 @@ Shape = tuple[int, ...]
 Group = tuple[int, int, int]  # along m, n and k
 
 _FIELD_BITS = 16
+_LARGEST_PACKED = (1 << 3 * _FIELD_BITS) - 1
 
 
 def read_matrix(
     values: Values, name: str, accepted: Sequence[Format], transposed: object, most_axes: int
 ) -> Array:
-    """An S32 holds eight S4 along the last axis."""
+    """The matrix after any transposing. Each S32 is unpacked into eight S4 along the last axis."""
     array = typed_operand(values, name, accepted)
     if not 2 <= array.ndim <= most_axes:
         axes = f"2 to {most_axes}" if most_axes > 2 else "2"
@@ -59,7 +60,7 @@ def refuse_empty(**operands: Array) -> None:
 def read_scale(values: Values, name: str, accepted: Sequence[Format]) -> Array:
     array = asarray(values)
     if is_untyped(values):
-        # Python ints are words, which are too large to be mistaken for scales.
+        # Python ints of more than 32 bits are packed words; no scale is typed like that.
         if (
             array.format in PACKED
             and array.format in accepted
@@ -79,7 +80,7 @@ def with_shape(array: Array, name: str, *shapes: Shape) -> Array:
 
 
 def per_column(array: Array, name: str, columns: int) -> Array:
-    """One value, or one for each column."""
+    """Checks for one value, or one for each column, and returns a vector."""
     if array.shape not in ((), (1, 1), (1, columns)):
         with_shape(array, name, (1,), (columns,))
     return array.reshape(-1)
@@ -93,22 +94,25 @@ def per_block(
     transposed: bool,
     pairs: bool = False,
 ) -> Array:
-    """From scales that lie as their matrix did before it was `transposed`, singly or in pairs."""
+    """Checks the shape of a matrix's block scales, and transposes them if the matrix was.
+
+    With `pairs`, the scales have an extra last axis of length 2, as MX scales do.
+    """
     counts = tuple(
         -(-length // size) for length, size in zip(matrix.shape[-2:], block, strict=True)
     )
-    own = (counts[::-1] if transposed else counts) + (2,) * pairs
+    own = (counts[::-1] if transposed else counts) + ((2,) if pairs else ())
     with_shape(array, name, matrix.shape[:-2] + own, own)
     return swapped(array, -2 - pairs, -1 - pairs) if transposed else array
 
 
 def spread(scales: Array, size: int, length: int, axis: int) -> Array:
-    """Each scale for `size` places along an axis of `length`."""
+    """Repeats each scale `size` times along `axis`, up to a total of `length`."""
     return Array(scales.codes.take(np.arange(length) // size, axis), scales.format)
 
 
 def read_group_size(given: Any) -> Group:
-    """From (m, n, k), or from the device's m << 32 | n << 16 | k. 0 leaves a size open."""
+    """Reads (m, n, k), or the device's m << 32 | n << 16 | k. A size of 0 is inferred later."""
     if isinstance(given, tuple | list):
         if len(given) != 3:
             raise ArgumentTypeError(
@@ -116,6 +120,6 @@ def read_group_size(given: Any) -> Group:
             )
         m, n, k = (get_whole_number(size, "each of group_size", 0) for size in given)
     else:
-        word = get_whole_number(0 if given is None else given, "group_size", 0)
+        word = get_whole_number(0 if given is None else given, "group_size", 0, _LARGEST_PACKED)
         m, n, k = (word >> _FIELD_BITS * place & (1 << _FIELD_BITS) - 1 for place in (2, 1, 0))
     return m, n, k

@@ -1,17 +1,17 @@
 """The order of steps for each kind of scaling. Every step rounds to FP32, and none is fused.
 
-Source: hicann/ops-nn, matmul/. Each function names its kernel there.
+The sources that the functions cite are in hicann/ops-nn, matmul/.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilecast.array import Array
-from tilecast.ascend.accumulators import FIXPIPE_OF_PRODUCTS
+from tilecast.ascend.accumulators import FIXPIPE
 from tilecast.ascend.matmul.combinations import PACKED
-from tilecast.ascend.matmul.integers import integer_product
 from tilecast.ascend.matmul.operands import spread
 from tilecast.ascend.quant_param import unpack_quant_param
 from tilecast.ascend.routines import run_steps, with_earlier_flags
@@ -30,12 +30,13 @@ from tilecast.plans.ascend.device import Device
 from tilecast.plans.ascend.routine import Instruction
 
 _MX_FORMATS = {fmt.element: fmt for fmt in (MXFP8_E4M3, MXFP8_E5M2, MXFP4)}
+_EXACT_IN_FP32 = 1 << 24
 _TIMES, _PLUS = Instruction.MULTIPLY, Instruction.ADD
 
 
 @dataclass
 class Pipeline:
-    """The device's units, which remember the flags of the steps that had the result's shape."""
+    """Runs steps on the matrix unit, the vector unit and the fixpipe, and collects their flags."""
 
     format: Format
     accumulation: Any
@@ -49,7 +50,7 @@ class Pipeline:
     def cube(
         self, a: Array | BlockArray, b: Array | BlockArray, bias: Array | None = None
     ) -> Array:
-        """The accumulators, which start as the bias."""
+        """The matrix unit's accumulators for `a @ b`. They start from the bias."""
         if not (isinstance(a, Array) and isinstance(b, Array) and a.format.is_integer):
             kept_in = None if self.accumulation == "exact" else FP32
             options: dict[str, Any] = {
@@ -58,12 +59,13 @@ class Pipeline:
             }
             return self.noted(matmul(a, b, bias, self.accumulation, accumulator=kept_in, **options))
         start = None if bias is None else bias.to_numpy()
-        total = integer_product(a.to_numpy(), b.to_numpy(), a.format.bits, start)
-        kept = total.astype(np.int32, copy=False)
+        total = _integer_product(a.to_numpy(), b.to_numpy(), a.format.bits, start)
         if total.dtype == np.int32:
-            return asarray(kept)
-        wrapped = (total != kept) * np.uint8(OVERFLOW)
-        return self.noted(Array(kept.view(np.uint32), S32, int(wrapped.max(initial=0)), wrapped))
+            return asarray(total)
+        # The vendor's Mmad.md says that integer sums saturate, but not at which step.
+        kept = total.clip(S32.min, S32.max).astype(np.int32)
+        clamped = (total != kept) * np.uint8(OVERFLOW)
+        return self.noted(Array(kept.view(np.uint32), S32, int(clamped.max(initial=0)), clamped))
 
     def step(self, operation: Any, *operands: Array) -> Array:
         return self.noted(operation(*map(in_fp32, operands), element_flags=self.element_flags))
@@ -77,13 +79,11 @@ class Pipeline:
     def fixpipe(self, sums: Array, words: Codes) -> Array:
         options = True, False, self.saturate, self.device
         return self._last(
-            FIXPIPE_OF_PRODUCTS(
-                [sums], self.format, options, (words,), self.element_flags, self.out
-            )
+            FIXPIPE([sums], self.format, options, (words,), self.element_flags, self.out)
         )
 
     def vector(self, sums: Array, *steps: tuple[Instruction, Array | None]) -> Array:
-        """Leaves out the steps that have no operand."""
+        """Applies those steps that have an operand, and casts to the result's format."""
         given = [(instruction, x) for instruction, x in steps if x is not None]
         options: dict[str, Any] = {"element_flags": self.element_flags, "out": self.out}
         if not given and sums.format == self.format:
@@ -97,7 +97,10 @@ class Pipeline:
 def over_whole_k(
     units: Pipeline, a: Array, b: Array, s1: Array | None, s2: Array, bias: Array | None
 ) -> Array:
-    """quant_batch_matmul_v3/op_kernel/: qbmm_cube_on_the_fly.h and qbmm_mix_online_dynamic.h."""
+    """Scales the finished sums.
+
+    Source: quant_batch_matmul_v3/op_kernel/qbmm_cube_on_the_fly.h and qbmm_mix_online_dynamic.h.
+    """
     packed = s2.format in PACKED
     early, late = (
         (bias, None) if packed or (bias is not None and bias.format == S32) else (None, bias)
@@ -122,7 +125,10 @@ def over_whole_k(
 def in_blocks(
     units: Pipeline, a: Array, b: Array, s1: Array, s2: Array, bias: Array | None, size: int
 ) -> Array:
-    """common/cmct/epilogue/block_epilogue_pertile.h. The scales are per row and per column."""
+    """Scales the sum of each block of k, and adds those up. The scales are per row and per column.
+
+    Source: common/cmct/epilogue/block_epilogue_pertile.h.
+    """
     total = None
     for block, ks in enumerate(_runs(a, size)):
         scale = units.step(multiply, s1[..., block, None], s2[..., block, None, :])
@@ -135,7 +141,10 @@ def in_blocks(
 def in_groups(
     units: Pipeline, a: Array, b: Array, s1: Array, s2: Array, offset: Array, size: int
 ) -> Array:
-    """quant_batch_matmul_v4/op_kernel/quant_batch_matmul_v4_pergroup.h."""
+    """Removes the offset from the sum of each group of k, scales it, and adds those up.
+
+    Source: quant_batch_matmul_v4/op_kernel/quant_batch_matmul_v4_pergroup.h.
+    """
     total = asarray(np.float32(0))
     for group, ks in enumerate(_runs(a, size)):
         row_sums = asarray(a[..., ks].to_numpy().sum(-1, np.int32, keepdims=True))
@@ -148,7 +157,10 @@ def in_groups(
 def microscaled(
     units: Pipeline, a: Array, b: Array, s1: Array, s2: Array, bias: Array | None
 ) -> Array:
-    """quant_batch_matmul_v3/tests/assets/qbmmv3_kernel_golden.py, which adds the bias last."""
+    """Multiplies MX operands in the matrix unit, and adds the bias last.
+
+    Source: quant_batch_matmul_v3/tests/assets/qbmmv3_kernel_golden.py.
+    """
     if units.saturate:  # hicann/asc-devkit, mmad_mx_interface_boundary_value_summary.md
         a, b = (convert(x, x.format, saturate=True) for x in (a, b))
         bias = None if bias is None else convert(bias, FP32, saturate=True)
@@ -163,7 +175,10 @@ def as_mx(x: Array, scales: Array, axis: int) -> BlockArray:
 def with_scaled_weights(
     units: Pipeline, a: Array, b: Array, s2: Array, words: Codes, size: int
 ) -> Array:
-    """quant_batch_matmul_v4/op_kernel/arch35/quant_batch_matmul_v4_vf.h rounds them twice."""
+    """Scales the weights first, which rounds them twice: to the scales' type, and to E4M3.
+
+    Source: quant_batch_matmul_v4/op_kernel/arch35/quant_batch_matmul_v4_vf.h.
+    """
     scales = spread(s2, size, b.shape[-2], -2)
     weights = run_steps(b, [(_TIMES, scales)], s2.format, saturate=units.saturate)
     return units.fixpipe(units.cube(a, convert(weights, E4M3, saturate=units.saturate)), words)
@@ -179,3 +194,39 @@ def _refuse_unsigned(words: Codes) -> None:
             f"the scale {found} has bit 46 clear, which asks for a U8 result; "
             "S8 needs it set, as trans_quant_param does"
         )
+
+
+def _integer_product(
+    a: NDArray[np.int8], b: NDArray[np.int8], bits: int, bias: NDArray[np.int32] | None
+) -> NDArray[Any]:
+    """`a @ b + bias` for signed integers of `bits`: int32, or int64 if int32 might not hold it.
+
+    The inner axis is cut so that no partial sum, in whatever order BLAS forms it, passes 2**24.
+    FP32 then never rounds, and the host's rounding mode has nothing to act on.
+    """
+    largest_term, length = 1 << 2 * (bits - 1), a.shape[-1]
+    bound = largest_term * length
+    if bias is not None and bias.size:
+        bound += max(-int(bias.min()), int(bias.max()))
+    dtype = np.int32 if bound < 1 << 31 else np.int64
+    step = _EXACT_IN_FP32 // largest_term
+
+    def part(start: int) -> NDArray[Any]:
+        left, right = a[..., start : start + step], b[..., start : start + step, :]
+        with np.errstate(all="ignore"):  # some BLAS builds raise flags in lanes that they discard
+            product: NDArray[Any] = _matmul(left.astype(np.float32), right.astype(np.float32))
+        return product.astype(dtype)
+
+    total = part(0)
+    for start in range(step, length, step):
+        total += part(start)
+    if bias is not None:
+        total += bias
+    return total
+
+
+def _matmul(left: NDArray[np.float32], right: NDArray[np.float32]) -> Any:
+    """Multiplies a batch that shares its right matrix as one tall matrix, which is faster."""
+    if right.ndim == 2 and left.ndim > 2 and left.size:
+        return (left.reshape(-1, left.shape[-1]) @ right).reshape(*left.shape[:-1], len(right.T))
+    return left @ right

@@ -37,6 +37,8 @@ _GROUP_SIZES: dict[Scaling, tuple[Group, ...]] = {
 
 
 class _Side(NamedTuple):
+    """One matrix of the product, with its scales."""
+
     matrix: Array  # after any transposing
     given_scale: Array | None
     name: str  # of the scale
@@ -44,7 +46,7 @@ class _Side(NamedTuple):
 
     @property
     def scale(self) -> Array:
-        assert self.given_scale is not None  # `check_combination` has seen to that
+        assert self.given_scale is not None  # `check_combination` has refused a missing one
         return self.given_scale
 
     def scales_of(self, block: tuple[int, int], pairs: bool = False) -> Array:
@@ -76,12 +78,13 @@ def quant_matmul(
         x1: Of shape (..., m, k): S8 or S4; on the 950 also E4M3, E5M2, HiF8 or E2M1; on A2/A3
             also S32, each holding eight S4.
         x2: Of shape (..., k, n). The batch axes broadcast.
-        scale: Of x2: 1 or n words from `trans_quant_param`, or as many FP32 or BF16 values; FP32
-            for each block; or E8M0 of shape (k / 64, n, 2). An S32 result takes None too.
+        scale: The scales of x2. They are 1 or n words from `trans_quant_param`; or 1 or n FP32 or
+            BF16 values; or an FP32 value for each block; or E8M0 of shape (k / 64, n, 2). For an
+            S32 result it may be None.
         bias: Of shape (n,), or (batch, 1, n) for a 3-D result. It is added before the scaling if
             it is S32 or the scales are packed, and else after it.
-        pertoken_scale: Of x1: FP32 for each row, or for the whole of an FP8 matrix, or for each
-            block; or E8M0 of shape (m, k / 64, 2).
+        pertoken_scale: The scales of x1. They are an FP32 value for each row, for each block or
+            for a whole FP8 matrix; or E8M0 of shape (m, k / 64, 2).
         transpose_x1: x1 has its last two axes swapped, and so have its scales for blocks or MX.
             `transpose_x2` says the same of x2.
         saturate: Clamp float sums and results, as the device does. False gives infinity instead.
@@ -149,6 +152,7 @@ def quant_matmul(
 
 
 def _scaling(s1: Array | None, s2: Array, group: Group, offset: bool, y_scale: bool) -> Scaling:
+    """Infers the kind of scaling from the arguments that were given."""
     signs = {Scaling.GROUPS: offset, Scaling.WEIGHT_GROUPS: y_scale, Scaling.MX: s2.format == E8M0}
     found = [scaling for scaling, is_given in signs.items() if is_given]
     if len(found) > 1:
@@ -158,6 +162,7 @@ def _scaling(s1: Array | None, s2: Array, group: Group, offset: bool, y_scale: b
 
 
 def _group(scaling: Scaling, given: Group, left: _Side) -> Group:
+    """The group size that fits the given one and the shape of x1's scales."""
     sizes = [size for size in _GROUP_SIZES[scaling] if size[0] < 2 or left.matrix.format != S8]
     fitting = [size for size in sizes if all(x in (0, y) for x, y in zip(given, size, strict=True))]
     if not fitting:
@@ -187,8 +192,10 @@ def _over_whole_k(units: Pipeline, left: _Side, right: _Side, bias: Array | None
     a, s1 = left.matrix, left.given_scale
     s2 = operands.per_column(right.scale, right.name, right.matrix.shape[-1])
     if s1 is not None:
-        if a.format.is_integer or s1.shape:
-            with_shape(s1, left.name, a.shape[-2:-1], *[(1,)] * (not a.format.is_integer))
+        if a.format.is_integer:
+            with_shape(s1, left.name, a.shape[-2:-1])
+        elif s1.shape:
+            with_shape(s1, left.name, a.shape[-2:-1], (1,))
         s1 = s1.reshape(-1, 1)
     return orders.over_whole_k(units, a, right.matrix, s1, s2, bias)
 
@@ -212,7 +219,7 @@ def _microscaled(units: Pipeline, left: _Side, right: _Side, bias: Array | None,
 
 
 def _in_groups(units: Pipeline, left: _Side, right: _Side, offset: Values, k: int) -> Array:
-    """Its scales lie along n even if x2 is transposed."""
+    """Unlike the other kinds, these scales have n as their last axis even if x2 is transposed."""
     a, b = left.matrix, right.matrix
     s1 = with_shape(left.scale, left.name, (a.shape[-2], 1), a.shape[-2:-1]).reshape(-1, 1)
     s2 = with_shape(right.scale, right.name, (-(-b.shape[-2] // k), b.shape[-1]))

@@ -53,7 +53,7 @@ def weight_quant_matmul(
             `trans_quant_param`, which scale the sums instead.
         offset: For integer weights, in the type and shape of `scale`; S32 beside words.
         bias: n values in x's type, or in FP32 for BF16.
-        group_size: How many k share a scale, a multiple of 32; 0 for all.
+        group_size: How many rows of `weight` share a scale: a multiple of 32, or 0 for all.
         transpose_weight: `weight` is (n, k), and 2-D scales and offsets are transposed with it.
         accumulation: As for `tilecast.matmul`. The device's way is unknown.
 
@@ -96,7 +96,7 @@ def weight_quant_matmul(
 def _dequantized(
     w: Array, offset: Array | None, scale: Array | None, size: int, units: Pipeline
 ) -> Array:
-    """The 950 rounds both steps to x's type. So does A2/A3 for FP16, but BF16 only at the end."""
+    """(w + offset) * scale, with both steps rounded to x's type. A2/A3 rounds BF16 only once."""
     steps = [
         (instruction, operands.spread(operand, size, len(w), 0) if size else operand)
         for instruction, operand in ((Instruction.ADD, offset), (Instruction.MULTIPLY, scale))
@@ -150,7 +150,7 @@ def _group_size(given: object, w: Array, scale: Format) -> int:
 
 
 def _placed(values: Array, w: Array, size: int, transposed: bool) -> Array:
-    """Scales or offsets, with n along the last axis."""
+    """Checks the shape of scales or offsets, and returns them with n as the last axis."""
     if size:
         return operands.per_block(values, "scale", w, (size, 1), transposed)
     is_column = transposed and values.shape == (w.shape[1], 1)

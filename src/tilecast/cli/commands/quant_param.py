@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast._support.arguments import parse_integer
+from tilecast._support.atomic import refuse_overwriting
 from tilecast.array import Array
 from tilecast.ascend.quant_param import (
     round_mode_of,
@@ -25,7 +26,6 @@ from tilecast.io.literals import parse_item
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
 from tilecast.io.source import array_source
-from tilecast.io.writing import refuse_overwriting
 from tilecast.ops.creation import asarray, from_codes
 from tilecast.plans.ascend.device import get_packing_device
 
@@ -90,7 +90,7 @@ def command(
     writing: WriteOptions,
 ) -> None:
     """Pack scales and offsets into words as aclnnTransQuantParamV3 does, or explain words."""
-    get_packing_device(device)  # also where it makes no difference
+    get_packing_device(device)  # refuses an unknown device even for V1, which ignores it
     if rounding is not None:
         if "--round-mode" in given_flags():
             raise ArgumentError("--rounding and --round-mode are one option; give only one of them")
@@ -101,7 +101,7 @@ def command(
         _explain(np.concatenate([_words(item, reading) for item in words]), json)
         return
     if words:
-        raise ArgumentError(f"give --scale or words to explain, not both; {words[0]!r} is spare")
+        raise ArgumentError(f"give --scale or words to explain, such as {words[0]!r}, but not both")
     if v1 and (round_mode or rounding):
         raise ArgumentError("V1 keeps all bits of the scale, so it has no --round-mode")
     scales = _values(scale, reading)
@@ -116,7 +116,7 @@ def command(
     if output is None:
         _explain(packed.reshape(-1), json)
         return
-    refuse_overwriting(output, [name for name in (scale, offset) if name])
+    refuse_overwriting(output, [scale, offset])
     source = array_source(Array(packed, S64 if int64 else U64))
     result = stream_files(lambda piece: piece, [source], output, writing)
     how = "V1" if v1 else f"V3, round mode {round_mode}"
@@ -125,13 +125,15 @@ def command(
 
 
 def _values(given: str, options: ReadOptions) -> Array:
+    """Reads numbers between commas, or else the file that has this name."""
     try:
-        return from_codes([parse_item(item, FP32) for item in given.split(",")], FP32)
+        numbers = from_codes([parse_item(item, FP32) for item in given.split(",")], FP32)
     except ArgumentError as error:
         if not os.path.lexists(given):
             raise ArgumentError(f"there is no file {given!r}, and {error}") from None
-    with open_source(given, None, options, fallback=FP32) as source:
-        return source.load()
+        with open_source(given, None, options, fallback=FP32) as source:
+            return source.load()
+    return numbers.reshape(options.shape) if options.shape and numbers.size > 1 else numbers
 
 
 def _words(item: str, options: ReadOptions) -> NDArray[np.uint64]:
@@ -143,7 +145,9 @@ def _words(item: str, options: ReadOptions) -> NDArray[np.uint64]:
         raise ArgumentError(f"{item!r} is neither a file nor a word such as 0x40003f800000")
     with open_source(item, None, options, fallback=U64) as source:
         if source.format not in (U64, S64) or not source.size:
-            raise FileError(f"{item} holds {source.size} {source.format} elements, and no words")
+            raise FileError(
+                f"{item} holds {source.size} {source.format} elements, not 64-bit words"
+            )
         return source.load().codes.reshape(-1)
 
 

@@ -74,7 +74,8 @@ def command(
         print_json(records)
         return
     for position, record in enumerate(records):
-        print("\n" * bool(position), end="")
+        if position:
+            print()
         _print_record(record)
 
 
@@ -104,7 +105,8 @@ def _print_record(record: dict[str, Any]) -> None:
     parts = record["decomposition"]
     value = record["value"] or "none"
     if parts["significand"]:
-        value += f" = {'-' * parts['negative']}{parts['significand']} * 2^{parts['exponent']}"
+        sign = "-" if parts["negative"] else ""
+        value += f" = {sign}{parts['significand']} * 2^{parts['exponent']}"
     rows = [
         ("value", value),
         ("class", record["class"]),

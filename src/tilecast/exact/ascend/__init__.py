@@ -1,15 +1,23 @@
 """Ascend's operators for one element, row or block, step by step as the vendor's source has them.
 
-Each takes codes, and gives what its namesake for arrays must give.
+Each takes codes, and defines the result of the function of the same name in `tilecast.ascend`.
 """
 
-from tilecast.exact.ascend.affine import anti_quant, quant, quantize, tdequant, tquant
 from tilecast.exact.ascend.casts import cast, tcvt
-from tilecast.exact.ascend.division import div, tdiv
-from tilecast.exact.ascend.dynamic import dynamic_block_quant, dynamic_quant, mx_maximum
+from tilecast.exact.ascend.quantizers import (
+    anti_quant,
+    dynamic_block_quant,
+    dynamic_quant,
+    mx_maximum,
+    quant,
+    quantize,
+    tdequant,
+    tquant,
+)
 from tilecast.exact.ascend.vector import (
     add,
     col_sum,
+    div,
     exp,
     log,
     maximum,
@@ -21,6 +29,7 @@ from tilecast.exact.ascend.vector import (
     rsqrt,
     sqrt,
     subtract,
+    tdiv,
 )
 from tilecast.exact.ascend.words import fixpipe, scale_accumulator, trans_quant_param
 

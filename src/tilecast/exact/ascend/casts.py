@@ -39,7 +39,7 @@ def cast(
     deq_scale: int = 0x3C00,
     device: str = "950",
 ) -> Result:
-    """`deq_scale` is an FP16 code."""
+    """Ascend C's Cast of one element. `deq_scale` is an FP16 code."""
     source, fmt = get_format(source), get_format(format)
     mode = cast_mode(source, fmt, rounding, get_device(device))
     if (source, fmt) == (S32, FP16):

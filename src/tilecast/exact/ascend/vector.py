@@ -6,18 +6,19 @@ Each takes codes and their format, and then the options of its namesake in `tile
 import operator
 from collections.abc import Callable, Sequence
 
-from tilecast.control import Flags
+from tilecast.control import ASCEND, Flags, Rounding
+from tilecast.errors import ArgumentError
 from tilecast.exact import arithmetic, functions
-from tilecast.exact.ascend.division import div
 from tilecast.exact.conversion import convert
+from tilecast.exact.floats import to_float
 from tilecast.exact.integers import fit
 from tilecast.exact.sums import summed
-from tilecast.exact.values import Result, decode
-from tilecast.formats import Format, FormatLike, IntegerFormat, get_format
+from tilecast.exact.values import Result, Value, decode, power_of_two
+from tilecast.formats import BinaryFormat, Format, FormatLike, IntegerFormat, get_format
 from tilecast.formats.catalog import FP16, FP32, FP64
 from tilecast.plans.ascend.device import Device, get_device
 from tilecast.plans.ascend.sums import for_tile, resolve_col_sum, resolve_row_sum
-from tilecast.plans.ascend.vector import resolve_instruction
+from tilecast.plans.ascend.vector import TileDivision, resolve_instruction
 
 
 class _Unit:
@@ -42,7 +43,7 @@ class _Unit:
         return self.run(arithmetic.multiply, x, factor)
 
     def takes_as_subnormal(self, x: int) -> bool:
-        """The wrappers ask for less than the largest subnormal, where they mean no more than it."""
+        """The wrappers test with < where they mean <=, and so miss the largest subnormal."""
         is_less = decode(x, self.format).negative or x < (
             0x3FF if self.format == FP16 else 0x7FFFFF
         )
@@ -154,7 +155,7 @@ def row_sum(
     saturate: bool = False,
     device: str = "950",
 ) -> Result:
-    """One row of a tile that has `rows`."""
+    """The sum of one row. `rows` is the tile's height, which can change the order of addition."""
     plan = resolve_row_sum(get_format(format), special_shapes, saturate, get_device(device))
     return summed(row, for_tile(plan, (rows, len(row))))
 
@@ -170,3 +171,58 @@ def col_sum(
 ) -> Result:
     plan = resolve_col_sum(get_format(format), binary, post_update, saturate, get_device(device))
     return summed(column, for_tile(plan, (len(column), 1)))
+
+
+def div(a: int, b: int, format: FormatLike, *, wrapped: bool) -> int:
+    """The code of a / b from the flushing core, or from the subnormal wrapper around it."""
+    fmt = get_format(format)
+    if fmt not in (FP32, FP16):
+        raise ArgumentError(f"format must be FP32 or FP16, not {fmt}")
+    assert isinstance(fmt, BinaryFormat)
+    return _wrapped_div(int(a), int(b), fmt) if wrapped else _flushing_div(int(a), int(b), fmt)
+
+
+def tdiv(
+    a: int, b: int, format: FormatLike, *, high_precision: bool = False, device: str = "950"
+) -> int:
+    """The code of the tile library's a / b."""
+    plan = TileDivision(get_format(format), high_precision, get_device(device))
+    if plan.device is Device.ASCEND_950 and plan.source in (FP32, FP16):
+        return div(a, b, format, wrapped=high_precision and plan.source == FP16)
+    return 0 if plan.source.bits == 64 and not b else arithmetic.divide(a, b, format).code
+
+
+def _flushing_div(a: int, b: int, fmt: BinaryFormat) -> int:
+    code = arithmetic.divide(a, b, fmt, flush_subnormals=True).code
+    return (1 << fmt.sign_bit) - 1 if fmt.is_nan(code) else code
+
+
+def _wrapped_div(a: int, b: int, fmt: BinaryFormat) -> int:
+    p, bias, sign_bit = fmt.fraction_bits, fmt.bias, 1 << fmt.sign_bit
+    lowest, highest = (-23, 255) if fmt == FP32 else (-9, 31)
+    if fmt.is_nan(a) or fmt.is_nan(b):
+        return fmt.canonical_nan or 0
+
+    scaled = [code % sign_bit < (1 << p) - 1 for code in (a, b)]  # all subnormals but the largest
+    big_a, big_b = (
+        _times_power_of_two(code, p * up, fmt) for code, up in zip((a, b), scaled, strict=True)
+    )
+    if any(code % sign_bit == 0 or fmt.is_infinite(code) for code in (a, b)):
+        return _flushing_div(big_a, big_b, fmt)
+
+    unit_a, unit_b = (code & ~(highest << p) | bias << p for code in (big_a, big_b))
+    quotient = _times_power_of_two(
+        _flushing_div(unit_a, unit_b, fmt), p * (scaled[1] - scaled[0]), fmt
+    )
+    field = (big_a >> p & highest) - (big_b >> p & highest) + bias
+    sign = quotient & sign_bit
+    if field > highest:
+        return sign | highest << p
+    if field <= lowest:
+        return sign | (field == lowest and unit_a % sign_bit > unit_b % sign_bit)
+    return _times_power_of_two(quotient, field - bias, fmt)
+
+
+def _times_power_of_two(code: int, exponent: int, fmt: BinaryFormat) -> int:
+    product = arithmetic.product(decode(code, fmt), Value(False, power_of_two(exponent)))
+    return to_float(product, fmt, Rounding.RNE, False, ASCEND).code

@@ -23,7 +23,7 @@ from tilecast.kernels.core.unpack import unpack
 from tilecast.kernels.core.unrounded import ratio
 from tilecast.plans.arithmetic import Arithmetic
 from tilecast.plans.ascend.device import Device
-from tilecast.plans.ascend.division import TileDivision
+from tilecast.plans.ascend.vector import TileDivision
 
 
 class DivPath(enum.Enum):
@@ -72,7 +72,7 @@ def tdiv_kernel(plan: TileDivision) -> Kernel:
 
 
 def _as_device_writes(codes: Lanes, fmt: BinaryFormat, saturate: bool) -> Lanes:
-    """What an arithmetic instruction makes of a NaN, and of an infinity when it saturates."""
+    """Makes a NaN all ones. When saturating, makes it +0 and clamps an infinity instead."""
     all_ones = (1 << fmt.sign_bit) - 1
     magnitude, infinity = codes & all_ones, fmt.max_code + 1
     if saturate:
@@ -115,7 +115,7 @@ def _wrapped(
 def _wrapper_operand(
     codes: Lanes, other: Lanes, fmt: BinaryFormat, path: DivPath
 ) -> tuple[Number, Lanes]:
-    """The number that the wrapper takes `codes` for, and the exponent field that it reads."""
+    """Returns the operand as the wrapper reads it, and the exponent field that it finds."""
     number = unpack(codes, fmt, 32).normalized()
     magnitude_bits = (1 << fmt.sign_bit) - 1
     magnitude = codes & magnitude_bits

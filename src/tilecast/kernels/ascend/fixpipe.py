@@ -12,8 +12,8 @@ from tilecast.engine import Kernel, Lanes, Port, where
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import FP32, HIF8, S8, S16, S32, U8
 from tilecast.kernels import CACHED_KERNELS
-from tilecast.kernels.ascend import on_cpu
 from tilecast.kernels.ascend import quant_param as word_of
+from tilecast.kernels.ascend.routine import apply_on_cpu, cast_on_cpu, cpu_route
 from tilecast.kernels.convert import convert_lanes, port
 from tilecast.kernels.core.arithmetic import multiply
 from tilecast.kernels.core.number import OVERFLOW
@@ -33,7 +33,7 @@ class _Steps(NamedTuple):
 
 
 _IN_INTEGERS = _Steps(convert_lanes, lambda a, b: multiply(a, b, FP32))
-_ON_CPU = _Steps(on_cpu.cast, partial(on_cpu.apply, Instruction.MULTIPLY))
+_ON_CPU = _Steps(cast_on_cpu, partial(apply_on_cpu, Instruction.MULTIPLY))
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
@@ -65,7 +65,7 @@ def fixpipe_kernel(plan: Fixpipe) -> Kernel:
             result, raised = _to_float(acc, plan, steps)
         return result, flags | raised
 
-    route = on_cpu.route(partial(body, steps=_ON_CPU)) if plan.has_words and fmt != S16 else None
+    route = cpu_route(partial(body, steps=_ON_CPU)) if plan.has_words and fmt != S16 else None
     return Kernel(body, [Port(32), Port(64)], [port(fmt)], float_route=route)
 
 
@@ -81,7 +81,7 @@ def _shifted(acc: Lanes, fields: Lanes, always: bool) -> tuple[Lanes, Lanes]:
 
 
 def _to_byte(product: Lanes, fields: Lanes, steps: _Steps) -> tuple[Lanes, Lanes]:
-    """The word, and not the result's type, says whether the byte is signed."""
+    """Rounds, adds the offset and clamps. The word, not the result's type, chooses S8 or U8."""
     nine_bits = word_of.OFFSET_FORMAT
     whole, flags = steps.cast(product, device_cast(FP32, nine_bits))
     offset = _field(fields, word_of.OFFSET_POSITION)

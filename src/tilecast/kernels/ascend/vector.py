@@ -78,7 +78,7 @@ def _written(plan: VectorInstruction, codes: Any, flags: Any) -> Register:
 def _clamped(
     operation: Callable[[Lanes, Lanes], Lanes], fmt: IntegerFormat, *codes: Lanes
 ) -> Register:
-    """Control bit 53."""
+    """Saturating integer arithmetic, which control bit 53 turns on."""
     value = operation(*(unpack_integer(x, fmt, 64) for x in codes))
     if operation is operator.mul and not fmt.signed:  # the product may take all 64 bits
         value = value.unsigned_min(int(fmt.max))
@@ -91,7 +91,7 @@ def _unfused(plan: VectorInstruction, a: Lanes, b: Lanes, c: Lanes) -> Register:
 
 
 def _function(plan: VectorInstruction, forms: Mapping[str, Function], codes: Lanes) -> Register:
-    """`forms` are the cores."""
+    """One of the functions, with any wrapper. `forms` holds the cores, by their names."""
     fmt, x = _format(plan), Register(codes.resize(32), codes.resize(32).like(0))
     flushing = Arithmetic(fmt, flush_subnormals=plan.ftz or plan.is_wrapped)
 

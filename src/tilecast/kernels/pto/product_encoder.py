@@ -1,4 +1,4 @@
-"""How PTO's specification rounds an exact product to a float, which is not as it converts.
+"""How PTO's specification rounds an exact product to a float. It differs from a conversion.
 
 Source: PTO v0.58.3, asl/arch/profile/matrix-quantization.asl and reference-quantization.asl.
 """
@@ -13,8 +13,11 @@ from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW, Number
 def pack_product(
     number: Number, fmt: FloatFormat, mode: Rounding, saturate: bool
 ) -> tuple[Lanes, Lanes]:
-    """Codes and flags. Unlike a conversion, every mode overflows to infinity, and tininess is
-    tested before rounding. So is overflow for the 8-bit types, which also round to +0 only.
+    """Returns the codes and the flags.
+
+    Unlike in a conversion, every mode overflows to infinity, and tininess is tested before
+    rounding. For the 8-bit types overflow is tested before rounding too, and a value that rounds
+    to zero is always +0.
     """
     rounded = round_float(number, fmt, mode)
     rank, negative = rounded.rank, number.negative

@@ -31,7 +31,7 @@ def get_precision(precision: FormatLike) -> Format:
 
 
 def quant_rounding(rounding: RoundingLike, fmt: Format) -> str:
-    """AscendQuant's "round" is to nearest even, but for HiF8."""
+    """The mode that AscendQuant applies. Its "round" is RNA for HiF8, and RNE otherwise."""
     modes = {"round": "rna", "hybrid": "hybrid"} if fmt == HIF8 else {"round": "rne"}
     if fmt.is_integer:
         modes |= {"floor": "rtm", "ceil": "rtp", "trunc": "rtz"}
@@ -57,7 +57,9 @@ def resolve_quant(
     fmt = quantized_format(format, device)
     if precision == FP16 and fmt in (E4M3, E5M2):
         raise ArgumentError(f"every AscendQuant to {fmt} works in FP32; leave precision out")
-    steps = [_TIMES_SCALE] * (1 + scales_twice) + [_PLUS_OFFSET] * has_offset
+    steps = [_TIMES_SCALE, _TIMES_SCALE] if scales_twice else [_TIMES_SCALE]
+    if has_offset:
+        steps.append(_PLUS_OFFSET)
     mode = quant_rounding(rounding, fmt)
     return arithmetic_routine(source, steps, 2, fmt, mode, working=precision)
 
@@ -71,7 +73,9 @@ def resolve_quantize(
         raise ArgumentError(f"the vendor publishes Quantize for the 950 only, not for the {device}")
     if fmt not in _QUANTIZE_RESULTS:
         raise ArgumentError(f"format must be {alternatives(_QUANTIZE_RESULTS)}, not {fmt}")
-    steps = [Step(Instruction.FLUSHING_DIVIDE, _SCALE), *[_PLUS_OFFSET] * has_offset]
+    steps = [Step(Instruction.FLUSHING_DIVIDE, _SCALE)]
+    if has_offset:
+        steps.append(_PLUS_OFFSET)
     return arithmetic_routine(source, steps, 2, fmt)
 
 
@@ -84,7 +88,8 @@ def resolve_tquant(source: Format, format: FormatLike, device: Device) -> Routin
     fmt = get_format(format)
     if source not in (FP32, FP16, BF16) or fmt not in (S8, U8):
         raise ArgumentError(f"the {device}'s TQUANT takes FP32 to S8 or U8, not {source} to {fmt}")
-    return arithmetic_routine(source, [_TIMES_SCALE, *[_PLUS_OFFSET] * (fmt == U8)], 2, fmt)
+    steps = [_TIMES_SCALE, _PLUS_OFFSET] if fmt == U8 else [_TIMES_SCALE]
+    return arithmetic_routine(source, steps, 2, fmt)
 
 
 def resolve_tdequant(source: Format, device: Device) -> Routine:

@@ -29,7 +29,7 @@ def blocks_on_device(request: BlockConversion, source: Format, device: object) -
         offered = " and ".join(f"{to} from {alternatives(x)}" for to, x in MX_SOURCES.items())
         raise ArgumentError(
             f"the {target}'s TQUANT gives {offered}, not {fmt} from {source}; "
-            "tilecast.ascend.dynamic_mx_quant is the operator that has more"
+            "tilecast.ascend.dynamic_mx_quant takes more types"
         )
     is_usual = (request.block_size, request.rounding) == (fmt.block_size, Rounding.RNE)
     if not is_usual or request.scale_rule not in MX_ALGORITHMS.values():

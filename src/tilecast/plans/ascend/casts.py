@@ -63,7 +63,7 @@ _KEEPING_NAN = replace(ASCEND, saturation_keeps_nan=True)
 
 
 def parse_mode(rounding: RoundingLike) -> RoundingLike:
-    """Keeps CAST_NONE, which on a device is a mode like the others, apart from no mode."""
+    """Parses a mode. CAST_NONE stays distinct from None, since it is a mode on a device."""
     return None if rounding is None else parse_rounding(rounding) or CAST_NONE
 
 
@@ -72,7 +72,7 @@ def pairs_of(sources: str, destinations: str) -> Iterable[Pair]:
 
 
 def look_up_pair(table: Mapping[Pair, Entry], pair: Pair, lack: str) -> Entry:
-    """The pair's entry, or an error that says `lack` and what there is instead."""
+    """Returns the pair's entry, or raises an error that starts with `lack` and lists others."""
     if pair in table:
         return table[pair]
     if targets := [to for origin, to in table if origin == pair[0]]:
@@ -82,9 +82,10 @@ def look_up_pair(table: Mapping[Pair, Entry], pair: Pair, lack: str) -> Entry:
 
 @cache
 def cast_table(device: Device) -> dict[Pair, tuple[str, ...]]:
+    rows = _BOTH + _ONLY_950 if device is Device.ASCEND_950 else _BOTH
     return {
         pair: tuple(f"CAST_{mode}" for mode in modes.split())
-        for *names, modes in _BOTH + _ONLY_950 * (device is Device.ASCEND_950)
+        for *names, modes in rows
         for pair in pairs_of(*names)
     }
 

@@ -23,12 +23,12 @@ _INFERENCE = "310p"  # the Atlas inference products
 
 def get_device(device: Device | str | int) -> Device:
     if _model(device) == _INFERENCE:
-        raise ArgumentError("of the 310P only TransQuantParam is modelled; use 950, a2 or a3")
+        raise ArgumentError("only TransQuantParam is modelled for the 310P; use 950, a2 or a3")
     return choose(_model(device), _NAMES, "device", "950 (or a5), a2 or a3")
 
 
 def get_packing_device(device: Device | str | int) -> Device:
-    """For TransQuantParam, which the 310P has too, with the shapes of A2/A3."""
+    """As `get_device`, but also takes the 310P, whose TransQuantParam is that of A2/A3."""
     names = _NAMES | {_INFERENCE: Device.A2_A3}
     return choose(_model(device), names, "device", "950 (or a5), a2, a3 or 310p")
 

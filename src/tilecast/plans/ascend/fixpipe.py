@@ -11,7 +11,7 @@ from tilecast.formats import Format, FormatLike, get_format
 from tilecast.formats.catalog import BF16, E4M3, FP16, FP32, HIF8, S8, S16, S32, U8
 from tilecast.plans.ascend.device import Device
 
-# The results of each type of accumulator.
+# The result types that each type of accumulator can have.
 _WITHOUT_WORDS: dict[Format, tuple[Format, ...]] = {FP32: (FP32, FP16, BF16), S32: (S32,)}
 _WITH_WORDS: dict[Device, dict[Format, tuple[Format, ...]]] = {
     Device.A2_A3: {FP32: (S8, U8), S32: (S8, U8, FP16, S16)},

@@ -12,7 +12,7 @@ from tilecast.plans.conversion import Conversion, resolve_conversion
 
 
 class Instruction(enum.Enum):
-    """Each rounds to nearest even."""
+    """An arithmetic instruction. All of them round to nearest even."""
 
     ADD = enum.auto()
     SUBTRACT = enum.auto()
@@ -31,13 +31,13 @@ class Routine:
     source: Format
     destination: Format
     steps: tuple[Conversion | Step, ...]
-    operands: int = 0  # beside the element; a step need not read each
+    operands: int = 0  # how many it takes besides the element, even if no step reads them
     working: Format = FP32  # the type of those operands, and of the arithmetic
 
 
 @dataclass(frozen=True)
 class Cast(Routine):
-    """A routine of casts alone, with the options that the device fills in if they are left out."""
+    """A routine that only casts. It records the mode and the saturation that take effect."""
 
     rounding: RoundingLike = field(default=None, compare=False)
     saturate: bool = field(default=True, compare=False)
@@ -58,7 +58,7 @@ def arithmetic_routine(
     saturate: bool = True,
     working: Format = FP32,
 ) -> Routine:
-    """Casts to `working`, applies the steps, and casts to `fmt` as the two options say."""
-    first = [device_cast(source, working)] * (source != working)
-    last = [device_cast(working, fmt, rounding, saturate)] * (fmt != working)
+    """Casts to `working`, applies the steps, and casts to `fmt` with `rounding` and `saturate`."""
+    first = [] if source == working else [device_cast(source, working)]
+    last = [] if fmt == working else [device_cast(working, fmt, rounding, saturate)]
     return Routine(source, fmt, (*first, *steps, *last), operands, working)

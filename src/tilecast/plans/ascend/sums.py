@@ -17,7 +17,7 @@ _COLUMN_TYPES_950 = *_TYPES, BF16, S8, U8, U16, U32, S64, U64
 def resolve_row_sum(
     source: Format, special_shapes: bool, saturate: bool, device: Device
 ) -> Summation:
-    """The special order stands only until `for_tile` has seen the shape."""
+    """Plans TROWSUM. `for_tile` later drops the special order if the shape has none."""
     check_type("row_sum", source, _TYPES, device)
     on_a2 = Order.SPECIAL_A2 if special_shapes and source == FP32 else Order.ROW_A2
     return _plan(source, -1, on_a2 if device is Device.A2_A3 else Order.ROW_950, saturate)
@@ -37,6 +37,7 @@ def resolve_col_sum(
 
 
 def for_tile(plan: Summation, shape: tuple[int, ...]) -> Summation:
+    """Checks the tile's shape, and settles the order of addition for it."""
     if len(shape) < -(plan.axis or 0):
         raise ArgumentError(f"x has the shape {shape}; its last two axes must be rows and columns")
     if 0 in shape[-2:]:

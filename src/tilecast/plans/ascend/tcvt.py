@@ -1,4 +1,4 @@
-"""The TCVT of PTO's tile library: its pairs, and what it makes of a mode and of saturation.
+"""The TCVT of PTO's tile library: its type pairs, and the mode and saturation that it applies.
 
 Source: hw-native-sys/pto-isa, include/pto/npu/a2a3/TCvt.hpp and a5/TCvt.hpp.
 """
@@ -43,7 +43,7 @@ _OTHERWISE = {
 }
 # These wrap by default, as they do in PyTorch.
 WRAPPING = ((FP16, S8), (FP16, U8), (FP16, S16), (FP32, S16), (S32, S16), (S64, S32))
-# The longer route's first type. The later steps only keep the low bits.
+# The type that a staged cast goes through. From there it only keeps the low bits.
 _STAGES: dict[Device, dict[Pair, Format]] = {
     Device.A2_A3: {(FP32, S16): S32, (FP16, S16): S32, (FP16, S8): S32},
     Device.ASCEND_950: {(FP32, S16): S32, (FP16, S16): S32, (FP16, S8): S16},
@@ -89,7 +89,7 @@ def resolve_tcvt(
 
 
 def _mode(source: Format, fmt: Format, rounding: RoundingLike) -> RoundingLike:
-    """None is the instruction's own mode: ties away from zero for HiF8, and else to even."""
+    """The mode that takes effect. None is the instruction's default: RNA for HiF8, else RNE."""
     if rounding is None or fmt in (E4M3, E5M2, HIF8) or (source, fmt) == (S32, FP16):
         return None
     mode = parse_rounding(rounding)

@@ -1,4 +1,4 @@
-"""An arithmetic instruction of the vector unit: its types, its modes and how well it is known.
+"""The vector unit's arithmetic instructions: their types, their modes and their error bounds.
 
 Source: hicann/asc-devkit, the instructions' pages, SetCtrlSpr, and the table of Reg precisions.
 """
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tilecast._support.arguments import alternatives
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format
-from tilecast.formats.catalog import BF16, FP16, FP32, S8, S16, S32, U8, U16, U32
+from tilecast.formats.catalog import BF16, FP16, FP32, S8, S16, S32, S64, U8, U16, U32, U64
 from tilecast.plans.ascend.device import Device
 
 FUNCTIONS = ("sqrt", "rsqrt", "reciprocal", "exp", "log")
@@ -31,7 +31,7 @@ class VectorInstruction:
     name: str
     source: Format
     device: Device
-    saturate: bool  # only where the type obeys it
+    saturate: bool  # False for a type that ignores saturation
     ftz: bool
 
     @property
@@ -45,7 +45,7 @@ class VectorInstruction:
 
     @property
     def max_ulp(self) -> int | None:
-        """How far the device may be from our result, if each core is within 1 ulp of ours."""
+        """How far the device may be from our result, if each instruction is within 1 ulp."""
         if self.name not in FUNCTIONS:
             return 0
         if self.device is Device.A2_A3:
@@ -71,3 +71,28 @@ def check_type(name: str, source: Format, accepted: Sequence[Format], device: De
             f"on the {device}, {name} takes {alternatives(accepted)}, not {source}; "
             "convert it first, with tilecast.convert"
         )
+
+
+_TDIV_TYPES: dict[Device, tuple[Format, ...]] = {
+    Device.A2_A3: (FP32, FP16),
+    Device.ASCEND_950: (FP32, FP16, S64, U64, S32, U32, S16, U16),
+}
+
+
+@dataclass(frozen=True)
+class TileDivision:
+    """The tile library's TDIV. Source: hw-native-sys/pto-isa, include/pto/npu/*/TDiv.hpp."""
+
+    source: Format
+    high_precision: bool
+    device: Device
+
+    def __post_init__(self) -> None:
+        if self.source not in (offered := _TDIV_TYPES[self.device]):
+            raise ArgumentError(
+                f"the {self.device} divides {alternatives(offered)}, not {self.source}"
+            )
+
+    @property
+    def destination(self) -> Format:
+        return self.source
