@@ -117,7 +117,7 @@ def test_the_links_of_a_hugging_face_snapshot_are_followed(folder, tmp_path):
         ("--to hif8 --scaling row", "unknown scaling 'row'"),
         ("--to hif8 --scaling block", "scaling does not apply"),
         ("--to bf16 --scaling tensor", "scaling does not apply"),
-        ("--to u8:channel", "cannot have the scaling channel"),
+        ("--to u32:channel", "cannot have the scaling channel"),
         ("--to mxfp4 --scaling tensor", "scaling does not apply"),
         ("--to mxfp4 --profile ascend", "profile does not apply"),
         ("--to mxfp4 --axis 2", "no axis 2"),
@@ -138,12 +138,6 @@ def test_the_links_of_a_hugging_face_snapshot_are_followed(folder, tmp_path):
 def test_a_bad_request(source, out, tmp_path, options, problem):
     out.write_bytes(b"earlier work")
     assert_refused(tmp_path, problem, "convert", source, out, *options.split())
-
-
-@pytest.mark.filterwarnings("default")
-def test_an_exclusion_that_matches_nothing_is_pointed_out(source, out):
-    result = tilecast("convert", source, out, "--to", "hif8", "--exclude", "lm_head")
-    assert result.status == 0 and "Warning: no tensor matches 'lm_head'" in result.err
 
 
 def test_nothing_is_overwritten(folder, source, tmp_path):

@@ -41,6 +41,7 @@ def shifted(steps):
         ("int4:group", (1, 128), symmetric(7, np.rint), 4 + 32 * 2 / 150),
         ("int8:group:block_size=7:axis=0", (7, 1), symmetric(127, np.rint), 8 + 32 * 19 / 131),
         ("int4:group:block_size=50:zero_point", (1, 50), shifted(15), 4 + 36 / 50),
+        ("int8:token", (1, 150), symmetric(127, np.rint), 8 + 32 / 150),
         ("uint8:channel:zero_point", (1, 150), shifted(255), 8 + 40 / 150),
         ("e4m3:tile", (128, 128), symmetric(448, lambda x: x.astype(E4M3)), 8 + 128 / 19650),
     ],
@@ -72,8 +73,8 @@ def test_flags_go_to_the_formats_that_take_them(source):
     "fmt, words",
     [
         ("e4m3:group:zero_point", "a zero point goes with integers"),
-        ("uint4:group", "cannot have the scaling group"),
-        ("int4:zero_point", "does not apply to S4X2 with the scaling none"),
+        ("uint4:group:zero_point=false", "it needs a zero point"),
+        ("int4:none:zero_point", "does not apply to S4X2 with the scaling none"),
         ("int4:group:block_size=0", "block_size"),
         ("int4:tile:axis=0", "axis does not apply"),
         ("int4:group:scale_format=e4m3", "scale_format must be"),

@@ -28,7 +28,7 @@ def measure(tmp_path, values, fmt, **options):
 def test_figures_by_hand(tmp_path):
     # E2M1 holds 0, 0.5, 1, 1.5, 2, 3, 4 and 6. 6.5 rounds to 6, and only 8 overflows.
     x = [8, 6.5, 0.125, -0.125, 0, 1, np.nan, -np.inf]
-    figures = measure(tmp_path, x, "e2m1")
+    figures = measure(tmp_path, x, "e2m1:none")
     assert figures.snr_db == pytest.approx(10 * math.log10(107.28125 / 4.28125))
     assert (figures.max_error, figures.bits_per_weight, figures.non_finite) == (2, 4, 2)
     assert (figures.clipped_share, figures.flushed_share) == (1 / 8, 2 / 8)
@@ -56,7 +56,7 @@ def test_extreme_figures(tmp_path, values, fmt, snr, largest):
     "fmt, bits",
     [
         ("hif8", 8),
-        ("e3m2", 6),
+        ("e3m2:none", 6),
         ("int4:tensor", 4 + 32 / 256),
         ("hif8:channel", 8.5),
         ("mxfp6_e2m3", 6.25),
@@ -170,7 +170,14 @@ def test_names_stay_text(tmp_path):
 def test_the_plot_states_the_scaling_and_keeps_its_title_as_text(source, tmp_path):
     pytest.importorskip("matplotlib")
     title, picture = "$\\bad$ <model>", tmp_path / "r.svg"
-    request = ("report", source, "--formats", "fp64,hif8:channel,mxfp4", "--title", title)
+    request = (
+        "report",
+        source,
+        "--formats",
+        "fp64,hif8:channel,mxfp4,int4,e4m3:tile,e4m3:token",
+        "--title",
+        title,
+    )
     assert tilecast(*request, "--plot", picture).status == 0
     texts = {"".join(node.itertext()) for node in ElementTree.parse(picture).findall(".//{*}text")}
     assert texts > {title, "HiF8, scaling: per channel", "exact, 64.00 bits"}

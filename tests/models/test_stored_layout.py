@@ -168,7 +168,7 @@ NAMES = {
 def test_the_stored_names_and_dtypes(tmp_path, out, dtype):
     source = save(tmp_path / "in.safetensors", {"w": tc.convert([[1, 1]], "fp32").to_numpy()})
     for name in NAMES[dtype].split():
-        tc.checkpoint.convert(source, out, name)
+        tc.checkpoint.convert(source, out, name, scaling=None if name.islower() else "none")
         record = json.loads(metadata_of(out)["tilecast"])["tensors"]["w"]
         assert (record["format"], stored(out)["w"][0]) == (name, dtype)
 

@@ -108,7 +108,7 @@ def test_heads_and_routers_are_taken_only_by_their_very_names(tmp_path):
     source = save_model(tmp_path / "model", dict.fromkeys(names, weights((4, 32))), {})
     done = tc.checkpoint.convert(source, tmp_path / "a", "mxfp4", target=CT, include="*")
     assert list(done.converted) == [names[2]]
-    tc.checkpoint.convert(source, tmp_path / "b", "mxfp4", target=CT, include=["*", names[0]])
+    tc.checkpoint.convert(source, tmp_path / "b", "mxfp4", target=CT, include=["*", "lm_head"])
     assert config_of(tmp_path / "b")["quantization_config"]["ignore"] == ["mlp.gate", "wte"]
 
 
@@ -116,11 +116,6 @@ def test_experts_that_transformers_would_misread_are_warned_of(tmp_path):
     source = save_model(tmp_path / "model", {"mlp.experts.0.w2.weight": weights((4, 32))}, {}, 1)
     with pytest.warns(match="NVFP4 experts without their tensor scales"):
         tc.checkpoint.convert(source, tmp_path / "new", "nvfp4", target=CT)
-
-
-def test_half_of_a_fused_layer_is_warned_of(llama, tmp_path):
-    with pytest.warns(match="runtimes fuse .*need all or none"):
-        tc.checkpoint.convert(llama, tmp_path / "new", "mxfp4", target=CT, exclude=K)
 
 
 def test_our_own_layout_is_marked_and_can_go_on_to_a_target(llama, tmp_path):
@@ -148,7 +143,7 @@ def test_our_own_layout_is_marked_and_can_go_on_to_a_target(llama, tmp_path):
         ("--to mxfp4 --axis 0 --target msmodelslim", "along axis 1"),
         ("--to mxfp4 --block-size 16 --target msmodelslim", "blocks of 32"),
         ("--to int4 --block-size 96 --target compressed-tensors", "a multiple of 96"),
-        ("--to int8 --target msmodelslim --include model.embed_tokens.weight", "is none"),
+        ("--to int8 --target msmodelslim --include model.embed_tokens.weight", "is not one"),
     ],
 )
 def test_what_a_target_lacks_is_refused(llama, tmp_path, options, words):

@@ -198,15 +198,14 @@ CASES = [
 @pytest.mark.parametrize(("format", "options"), CASES, ids=str)
 def test_it_needs_only_what_accelerators_have(format, options):
     from tilecast.torch import on_device
-    from tilecast.torch.options import write_options
-    from tilecast.torch.recipe import recipe_of
+    from tilecast.torch.request import request_of, write_options
 
     x = tc.from_codes(edge_blocks("fp32", 70, 30), "fp32").to_torch().view(2, 4, 5, 70)
-    recipe = recipe_of(write_options({"format": format, **options}), x.dtype, False)
+    request = request_of(write_options({"format": format, **options}), x.dtype, False)
     seed = torch.tensor(1) if options.get("rounding") == "stochastic" else None
     with Accelerator() as device:
-        on_device.round_trip(x, recipe, seed, None)
+        on_device.round_trip(x, request, seed, None)
     assert device.shifts > 10
     # These have no values to look at, and refuse to meet a tensor of another device.
-    y = on_device.round_trip(x.to("meta"), recipe, seed, None)
+    y = on_device.round_trip(x.to("meta"), request, seed, None)
     assert (y.is_meta, y.shape, y.dtype) == (True, x.shape, x.dtype)

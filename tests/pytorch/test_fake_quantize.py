@@ -83,11 +83,11 @@ def test_hif8_as_the_device_rounds_it(rounding):
     [
         (np.ones(2), "e4m3", {}, "tensor, not ndarray"),
         (torch.ones(2, dtype=torch.int32), "e4m3", {}, "not torch.int32"),
-        (torch.ones(2), "e4m3", {"block_size": 8}, "go with a block format"),
+        (torch.ones(2), "e4m3", {"block_size": 8}, "goes with the scaling group, tile or block"),
         (torch.ones(2), "mxfp4", {"saturate": False}, "always saturate"),
         (torch.ones(2), "mxfp4", {"saturate": "yes"}, "True or False"),
-        (torch.ones(2), "mxfp4", {"profile": "ascend"}, "no profile"),
-        (torch.ones(2), "e4m3", {"axis": np.arange(2)}, "go with a block format"),
+        (torch.ones(2), "mxfp4", {"profile": "ascend"}, "profile does not apply"),
+        (torch.ones(2), "e4m3", {"axis": np.arange(2)}, "axis does not apply"),
         (torch.ones(2), "fp9", {}, "unknown type"),
     ],
 )

@@ -42,11 +42,23 @@ def test_parameters_stay_and_none_gives_the_plain_layers_back(model):
         assert type(twin[0]) is nn.Linear and torch.equal(twin(x), plain)
 
 
+@pytest.mark.parametrize("quantizer", [str, tc.torch.FakeQuantize])
+def test_integers_get_scales_unless_they_are_declined(model, quantizer):
+    x = torch.randn(5, 40) / 100
+    plain = model(x)
+    tc.torch.quantize_linears(model, quantizer("int8"), quantizer("int8"))
+    assert (model(x) - plain).norm() < plain.norm() / 20
+    tc.torch.quantize_linears(model, quantizer("int8:none"))
+    assert not model(x).any()
+
+
 def test_patterns(model):
     assert tc.torch.quantize_linears(model, "hif8", exclude="0.weight") == ["2"]
     assert type(model[0]) is nn.Linear
-    with pytest.warns(UserWarning, match="no linear layer matches 'head'"):
-        assert tc.torch.quantize_linears(model, "hif8", include="0", exclude="head") == ["0"]
+    with pytest.raises(tc.Error, match="no linear layer matches 'head'"):
+        tc.torch.quantize_linears(model, "hif8", include="0", exclude="head")
+    outer = nn.ModuleDict({"body": model, "head": nn.Linear(3, 3)})
+    assert tc.torch.quantize_linears(outer, "hif8", exclude="body") == ["head"]
     with pytest.raises(tc.Error, match="no linear layer matches '1'"):
         tc.torch.quantize_linears(model, "hif8", include="1")
     with pytest.raises(tc.Error, match="no linear layer is left"):
@@ -80,7 +92,7 @@ def test_bad_options_are_refused_before_the_model_changes(model):
     with pytest.raises(tc.Error, match="unknown type"):
         tc.torch.quantize_linears(model, "hif8", "fp9")
     assert type(model[0]) is nn.Linear
-    with pytest.raises(tc.Error, match="zero_point must go with"):
+    with pytest.raises(tc.Error, match="zero_point does not apply"):
         tc.torch.FakeQuantize("int8", zero_point=True)
     with pytest.raises(tc.Error, match="must be a torch"):
         tc.torch.quantize_linears(model.state_dict(), "hif8")

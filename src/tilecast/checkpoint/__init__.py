@@ -5,8 +5,7 @@ from tilecast.checkpoint.comparing.findings import Explanation
 from tilecast.checkpoint.comparing.verifying import Comparison, verify
 from tilecast.checkpoint.converting import Summary, convert
 from tilecast.checkpoint.loading import load
-from tilecast.checkpoint.reporting import report
-from tilecast.checkpoint.results import Report, Result
+from tilecast.checkpoint.reporting import Report, Result, report
 from tilecast.checkpoint.statistics import Statistics
 
 __all__ = [

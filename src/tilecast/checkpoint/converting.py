@@ -8,28 +8,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._support.atomic import PathLike, write_atomically
+from tilecast.array import Array
 from tilecast.checkpoint.layouts.config import model_dtype
 from tilecast.checkpoint.layouts.layers import is_mask, is_usually_quantized
 from tilecast.checkpoint.layouts.opening import open_model
-from tilecast.checkpoint.layouts.target import Target, find_target, get_layout, usual_options
+from tilecast.checkpoint.layouts.target import Target, find_target, get_layout, usual_for_target
 from tilecast.checkpoint.output import Output, check_destination
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
-from tilecast.checkpoint.recipe import Plan, Recipe, make_recipe
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
-from tilecast.checkpoint.selection import Patterns, select, some
-from tilecast.checkpoint.specs import make_recipes
+from tilecast.checkpoint.selection import Patterns, first_and_count, select
+from tilecast.checkpoint.statistics import is_nonzero
 from tilecast.checkpoint.store.shards import Checkpoint
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.checkpoint.store.writing import FilePlan, FileWriter, Piece, Storage, in_own_layout
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError
-from tilecast.formats import FloatFormat, Format, FormatLike
-from tilecast.formats.catalog import FP32
+from tilecast.formats import FloatFormat, FormatLike
+from tilecast.formats.catalog import FP32, FP64
 from tilecast.ops.blocks.slabs import Slab
+from tilecast.ops.convert import convert as convert_array
+from tilecast.plans.blocks import BlockConversion
 from tilecast.plans.conversion import Conversion
+from tilecast.plans.recipe import (
+    Defaults,
+    Plan,
+    Recipe,
+    make_recipe,
+    make_recipes,
+    usual_for_weights,
+)
 from tilecast.plans.scaling import Scaling, can_be_scaled
-
-_COARSE = 2**-4  # the least step of an integer, FP4 or FP6 type
 
 
 @dataclass(frozen=True)
@@ -37,24 +45,27 @@ class Summary:
     """What `convert` did."""
 
     format: str
-    scaling: str  # none, tensor, channel, group, tile or block
-    options: Mapping[str, Any]  # all, with the defaults filled in
+    scaling: str  # none, tensor, channel, token, group, tile or block
+    options: Mapping[str, Any]  # every option, with the defaults filled in
     converted: Mapping[str, Flags]  # the flags that each tensor's elements raised
     copied: tuple[str, ...]
     bytes_before: int  # of all tensors, without headers
     bytes_after: int
     target: str = "tilecast"
-    scheme: str | None = None  # as the target calls it
+    scheme: str | None = None  # the target's name for the format
     needs_tilecast: bool = False  # no framework can load the output
-    restored: tuple[str, ...] = ()  # not chosen, but the output cannot hold them as they were
+    restored: tuple[str, ...] = ()  # not chosen, but quantized in a layout that the output lacks
     dropped: tuple[str, ...] = ()  # the source's scales for activations
     second_copies: tuple[str, ...] = ()  # files left out, as they hold the same weights again
 
 
 class _Outcome(NamedTuple):
+    """Of one slab. The two counts are taken only where `_may_flush`."""
+
     pieces: list[Piece]
     flags: Flags
-    loses_non_finite: bool
+    kept: int  # weights that are not zero in the output
+    flushed: int  # weights that became zero
 
 
 def convert(
@@ -71,14 +82,18 @@ def convert(
     activation_bits: int | None = None,
     **options: Any,
 ) -> Summary:
-    """Writes a checkpoint with its weights in `format`, and all else as it was.
+    """Writes a checkpoint with its weights in `format`, and everything else as it was.
+
+    Integers, FP4 and FP6 get scales by default. If a weight would overflow, a NaN or an infinity
+    would be lost, or most of a tensor would become zero, nothing is written and the error names
+    the tensor.
 
     Args:
         source: A safetensors file, a model's folder or its index. It may be quantized already.
         destination: A .safetensors file, or a new folder if the source is a folder or an index.
-        format: An element type or a block format. The bare name "hif4" is the block format.
+        format: An element type or a block format, maybe with options, as in "int4:group".
         include: Patterns such as "*.mlp.*", of which a tensor's name must match one.
-        exclude: Patterns of names to copy unchanged.
+        exclude: Patterns of names to copy unchanged, such as "lm_head".
         min_ndim: Tensors with fewer axes are copied. By default 2, which spares norms and biases,
             but 0 for a float type of 16 bits or more without a scale.
         scheduler: A Dask scheduler's address or a `distributed.Client`; by default, threads.
@@ -86,20 +101,24 @@ def convert(
         target: "compressed-tensors" or "msmodelslim" quantizes the linear layers in a layout
             that frameworks load. By default the layout is tilecast's own.
         activation_bits: What the target's runtime is to quantize activations to; 16 for not at all.
-        options: `scaling` ("none", "tensor", "channel", "group" or "tile") with its `axis`,
-            `block_size`, `scale_to`, `scale_format` and `zero_point`; another tool's `preset`;
-            `rounding`, `seed`, `saturate` and `profile` as for `tilecast.convert`; `axis`,
-            `block_size` and `scale_rule` as for `tilecast.block_quantize`.
+        options: `scaling` ("none", "tensor", "channel", "token", "group" or "tile") with its
+            `axis`, `block_size`, `scale_to`, `scale_format` and `zero_point`; another tool's
+            `preset`; `rounding`, `seed`, `saturate` and `profile` as for `tilecast.convert`;
+            `axis`, `block_size` and `scale_rule` as for `tilecast.block_quantize`.
     """
     layout = get_layout(target)
     if layout is None and activation_bits is not None:
         raise ArgumentError("activation_bits goes with a target, whose configuration states it")
     checkpoint = open_model(source)
     dtype = model_dtype(checkpoint)
-    [recipe] = make_recipes(
-        [format], options, False, usual_options(layout, dtype) if layout else {}
-    )
+    usual = usual_for_weights if layout is None else usual_for_target(layout, dtype)
+    [recipe] = make_recipes([format], options, Defaults(usual=usual))
     goal = None if layout is None else find_target(layout, recipe, activation_bits)
+    if recipe.is_unfit_for_weights and not recipe.is_scaling_given:
+        raise ArgumentError(
+            f"{recipe.format} takes no scale, and without one it cannot hold small weights of "
+            f"either sign; choose a type such as int8, or {recipe.spec} to cast them anyway"
+        )
     path = check_destination(destination, checkpoint, goal)
 
     is_spared = _sparing(checkpoint, recipe, goal, min_ndim)
@@ -123,43 +142,46 @@ def convert(
     plans = chosen | restored
     jobs = {tensor.name: plans[tensor.name] for tensor in tensors if tensor.name in plans}
     with running_on(scheduler) as runner:
-        tasks = ((*task, storages[task[0].name]) for task in tasks_of(list(jobs.values()), runner))
+        tasks = (
+            (tensor, slab, quantize, storages[tensor.name], _may_flush(*jobs[tensor.name].recipes))
+            for tensor, slab, [quantize] in tasks_of(list(jobs.values()), runner)
+        )
         advance = counting(progress, sum(job.tensor.size for job in jobs.values()))
         run = _Run(checkpoint, jobs, storages, runner.map(_convert_slab, tasks), advance)
         output.write(run.write)
 
-    _warn_of_losses(recipe, {name: run.flags[name] for name in chosen}, list(run.non_finite))
     if restored:
         warnings.warn(
-            f"{some(list(restored))} could not stay quantized as before, and became {dtype}",
+            f"{first_and_count(list(restored))} could not stay quantized as before, and became "
+            f"{dtype}",
             stacklevel=2,
         )
     return Summary(
-        recipe.format.name,
-        recipe.scaling.value,
-        dict(recipe.options),
-        {name: run.flags[name] for name in chosen},
-        tuple(x.name for x in tensors if x.name not in jobs and not x.is_calibration),
-        sum(tensor.nbytes for tensor in tensors),
-        output.size,
-        "tilecast" if goal is None else goal.layout.name,
-        None if goal is None else goal.scheme.name,
-        output.needs_tilecast,
-        tuple(restored),
-        tuple(tensor.name for tensor in tensors if tensor.is_calibration),
-        output.second_copies,
+        format=recipe.format.name,
+        scaling=recipe.scaling.value,
+        options=recipe.options,
+        converted={name: run.flags[name] for name in chosen},
+        copied=tuple(x.name for x in tensors if x.name not in jobs and not x.is_calibration),
+        bytes_before=sum(tensor.nbytes for tensor in tensors),
+        bytes_after=output.size,
+        target="tilecast" if goal is None else goal.layout.name,
+        scheme=None if goal is None else goal.scheme.name,
+        needs_tilecast=output.needs_tilecast,
+        restored=tuple(restored),
+        dropped=tuple(tensor.name for tensor in tensors if tensor.is_calibration),
+        second_copies=output.second_copies,
     )
 
 
 def _sparing(
     checkpoint: Checkpoint, recipe: Recipe, goal: Target | None, min_ndim: int | None
 ) -> Callable[[Tensor], bool]:
-    """What is converted only if it is asked for by its very name."""
+    """Tells which tensors are converted only if `include` has their exact names."""
     if goal is not None:
-        unlisted = {
-            x.name for shard in checkpoint.shards if not shard.is_listed for x in shard.tensors
-        }
-        return lambda tensor: tensor.name in unlisted or not is_usually_quantized(tensor)
+        # Code that we do not know reads the shards that the index leaves out, so they stay float.
+        unlisted = [shard for shard in checkpoint.shards if not shard.is_listed]
+        names = {tensor.name for shard in unlisted for tensor in shard.tensors}
+        return lambda tensor: tensor.name in names or not is_usually_quantized(tensor)
     if not _is_wide_float(recipe):
         return is_mask
     # A quantized model's FP32 vectors, such as the biases of its routers, are wide on purpose.
@@ -168,7 +190,7 @@ def _sparing(
 
 
 def _can_be_copied(tensor: Tensor, goal: Target | None) -> bool:
-    """A model has one layout, so a quantized tensor of another cannot stay as it is."""
+    """A model has one layout, so a tensor that is quantized in another cannot stay as it is."""
     is_ours = tensor.encoding is not None and tensor.encoding.is_opaque and tensor.holds_weights
     return tensor.scheme is None and not (is_ours and goal is not None)
 
@@ -194,7 +216,6 @@ class _Run:
         self._checkpoint, self._jobs, self._storages = checkpoint, jobs, storages
         self._outcomes, self._advance = outcomes, advance
         self.flags = dict.fromkeys(jobs, Flags.NONE)
-        self.non_finite: dict[str, None] = {}
 
     def write(self, path: str, plan: FilePlan) -> None:
         with write_atomically(path) as stream:
@@ -208,24 +229,71 @@ class _Run:
 
     def _write_converted(self, writer: FileWriter, name: str) -> None:
         writer.write_constants(self._storages[name])
+        [recipe], kept, flushed = self._jobs[name].recipes, 0, 0
         for slab in self._jobs[name].slabs():
             outcome = next(self._outcomes)
+            _check_overflow(name, recipe, outcome.flags)
             for piece in outcome.pieces:
                 writer.write(piece)
             self.flags[name] |= outcome.flags
-            if outcome.loses_non_finite:
-                self.non_finite[name] = None
+            kept, flushed = kept + outcome.kept, flushed + outcome.flushed
             self._advance(slab.size)
+        if flushed > kept:
+            raise ArgumentError(
+                f"most weights of {name!r} are too small for {recipe.format}, and would become "
+                f"zero; {_remedy(recipe)}, or choose {recipe.format}:none to cast them anyway"
+            )
 
 
 def _convert_slab(
-    tensor: Tensor, slab: Slab, quantizers: list[Quantizer], storage: Storage
+    tensor: Tensor, slab: Slab, quantize: Quantizer, storage: Storage, counts_zeros: bool
 ) -> _Outcome:
-    [quantize] = quantizers
-    weights = tensor.read(slab)
+    weights = tensor.read(slab, refuse_nan_scales=tensor.scheme is not None)
     parts = quantize(weights)
-    loses = not _keeps_non_finite(quantize.plan) and not np.isfinite(weights.to_numpy()).all()
-    return _Outcome(storage.pieces(parts, slab), parts["elements"].flags, loses)
+    elements = parts["elements"]
+    if _loses_non_finite(weights, elements, quantize.plan):
+        raise ArgumentError(
+            f"{tensor.name!r} has a weight that is NaN, infinite or beyond FP32, which "
+            f"{quantize.encoding.format} cannot keep; repair the tensor, or exclude it"
+        )
+    kept = flushed = 0
+    if counts_zeros:
+        negative_zero = convert_array(-0.0, elements.format).codes
+        kept = int(np.count_nonzero(elements.codes & ~negative_zero))
+        if 2 * kept < slab.size:  # otherwise few became zero, and the second count is saved
+            flushed = int(np.count_nonzero(is_nonzero(weights.to_numpy()))) - kept
+    return _Outcome(storage.pieces(parts, slab), elements.flags, kept, flushed)
+
+
+def _loses_non_finite(weights: Array, elements: Array, plan: Plan) -> bool:
+    if isinstance(plan, BlockConversion):
+        return Flags.NV in elements.flags  # the whole block has become NaN
+    if isinstance(plan, Conversion):
+        if plan.saturate:  # the user asked for infinities to be clamped
+            return bool(np.isnan(weights.to_numpy()).any())
+        if plan.destination.descriptor.has_infinity:
+            return False
+    elif weights.format == FP64:
+        weights = convert_array(weights, FP32)  # as the scaling does
+    return not np.isfinite(weights.to_numpy()).all()
+
+
+def _check_overflow(name: str, recipe: Recipe, flags: Flags) -> None:
+    """Without a scale, an overflow gives a NaN, an infinity or a wrapped integer."""
+    overflows = Flags.OF in flags or (Flags.NV in flags and recipe.is_unfit_for_weights)
+    if overflows and recipe.scaling is Scaling.NONE and "saturate" not in recipe.given:
+        raise ArgumentError(
+            f"{name!r} has a weight that is too large for {recipe.format}; {_remedy(recipe)}, or "
+            "clamp its weights with saturate (--saturate)"
+        )
+
+
+def _remedy(recipe: Recipe) -> str:
+    assert isinstance(recipe.plan, Conversion)
+    fmt = recipe.plan.destination
+    if can_be_scaled(fmt) and fmt.bits < 16:
+        return f"give it scales with {fmt}:channel, exclude it"
+    return "choose a wider type, exclude it"
 
 
 def _is_wide_float(recipe: Recipe) -> bool:
@@ -233,36 +301,7 @@ def _is_wide_float(recipe: Recipe) -> bool:
     return isinstance(fmt, FloatFormat) and fmt.bits >= 16 and recipe.scaling is Scaling.NONE
 
 
-def _keeps_non_finite(plan: Plan) -> bool:
-    if not isinstance(plan, Conversion):
-        return False
-    return plan.destination.descriptor.has_infinity and not plan.saturate
-
-
-def _warn_of_losses(recipe: Recipe, raised: Mapping[str, Flags], non_finite: list[str]) -> None:
-    """Of those that the user has not asked for, and would not see before the model runs."""
-    if non_finite:
-        warnings.warn(
-            f"{some(non_finite)} had NaN or infinite weights, which {recipe.format} "
-            "does not keep as they were",
-            stacklevel=3,
-        )
-    overflowed = [name for name, flags in raised.items() if Flags.OF in flags]
-    if overflowed and not recipe.saturates:
-        warnings.warn(
-            f"{some(overflowed)} overflowed {recipe.format}; saturate, or choose a scaling",
-            stacklevel=3,
-        )
-    fmt = recipe.format
-    if (
-        isinstance(fmt, Format)
-        and recipe.scaling is Scaling.NONE
-        and can_be_scaled(fmt)
-        and fmt.smallest_positive >= _COARSE
-        and any(Flags.NX in flags for flags in raised.values())
-    ):
-        warnings.warn(
-            f"without a scale, {fmt} has no value between 0 and {fmt.smallest_positive:g}, where "
-            "most trained weights lie; choose a scaling",
-            stacklevel=3,
-        )
+def _may_flush(recipe: Recipe) -> bool:
+    """True for a narrow float, such as E4M3, that has no scale only because that is the default."""
+    is_unscaled = recipe.scaling is Scaling.NONE and not recipe.is_scaling_given
+    return is_unscaled and not _is_wide_float(recipe)

@@ -13,11 +13,19 @@ from tilecast._support.optional import require
 from tilecast.errors import ArgumentError, ArgumentTypeError
 
 if TYPE_CHECKING:
-    from tilecast.checkpoint.results import Report, Result
+    from tilecast.checkpoint.reporting import Report, Result
 
 _KINDS = ("png", "svg", "pdf")
-# Told apart also by readers who are colour-blind.
-_COLOURS = {"none": "#7f7f7f", "tensor": "#e69f00", "channel": "#009e73", "block": "#0072b2"}
+# Readers who are colour-blind can tell these apart too.
+_COLOURS = {
+    "none": "#7f7f7f",
+    "tensor": "#e69f00",
+    "channel": "#009e73",
+    "token": "#56b4e9",
+    "group": "#cc79a7",
+    "tile": "#d55e00",
+    "block": "#0072b2",
+}
 # Names come from the file, and must not be read as mathematics or TeX.
 _STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"}
 

@@ -2,33 +2,32 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import lcm
 
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.checkpoint.recipe import Plan, Recipe
 from tilecast.checkpoint.scheduling import Runner
 from tilecast.checkpoint.store.encoding import Encoding, Parts
 from tilecast.checkpoint.store.tensors import Tensor
+from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
 from tilecast.formats.blocks import NVFP4
 from tilecast.formats.catalog import FP32
 from tilecast.kernels.core.thresholds import seed_from
 from tilecast.ops.arithmetic import divide
-from tilecast.ops.blocks.quantize import quantize_slab
+from tilecast.ops.blocks.array import BlockArray
 from tilecast.ops.blocks.slabs import Slab, cut
-from tilecast.ops.blocks.tensor_scale import largest_finite, tensor_scale_of
-from tilecast.ops.convert import convert
+from tilecast.ops.blocks.tensor_scale import largest_finite
 from tilecast.ops.operands import exactly
-from tilecast.ops.scaled import extents_of, quantize_scaled, scales_for
-from tilecast.plans.blocks import BlockConversion
+from tilecast.ops.scaled import apply_recipe, extents_of
+from tilecast.plans.recipe import Plan, Recipe
 from tilecast.plans.scaling import ScaledConversion, Scaling
 
 SLAB_ELEMENTS = 1 << 20
 
-# What a scale follows from: those of `extents_of`, or NVFP4's largest magnitude in FP32.
+# What scales are computed from: the result of `extents_of`, or NVFP4's largest magnitude in FP32.
 Extents = list[Codes]
 
 
@@ -40,47 +39,32 @@ class Quantizer:
     encoding: Encoding
     slab: Slab
     seed: int | None  # of the tensor
-    extents: Extents | None = None  # where they depend on more than the slab
+    extents: Extents | None = None  # given if the scales depend on more than this slab
 
     def __call__(self, weights: Array, element_flags: bool = False) -> Parts:
-        """The slab's parts; its elements carry the flags."""
-        plan = self.plan
-        if isinstance(plan, BlockConversion):
-            return self._in_blocks(weights, plan, element_flags)
-        seed = None if self.seed is None else seed_from(self.seed, self.slab.first)
-        if isinstance(plan, ScaledConversion):
-            return self._scaled(weights, plan, seed, element_flags)
-        elements = convert(
+        """The parts to store for the slab. The elements carry the flags."""
+        encoding = self.encoding
+        quantized = apply_recipe(
             weights,
-            plan.destination,
-            rounding=plan.rounding,
-            saturate=plan.saturate,
-            profile=plan.profile,
-            seed=seed,
+            self.plan,
+            encoding.spans,
+            encoding.axis,
+            None if self.seed is None else seed_from(self.seed, self.slab.first),
+            extents=self.extents,
             element_flags=element_flags,
         )
-        return {"elements": elements}
-
-    def _in_blocks(self, weights: Array, plan: BlockConversion, element_flags: bool) -> Parts:
-        scale = None if self.extents is None else tensor_scale_of([Array(self.extents[0], FP32)])
-        axis = self.encoding.axis
-        parts = quantize_slab(weights, self.slab, plan, axis, self.seed, scale, element_flags).parts
-        if self.encoding.is_divided:
-            parts["divisor"] = divide(1, parts.pop("tensor_scale"))
-        return parts
-
-    def _scaled(
-        self, weights: Array, plan: ScaledConversion, seed: int | None, element_flags: bool
-    ) -> Parts:
-        encoding = self.encoding
-        scales = scales_for(self.extents or extents_of(weights, plan, encoding.spans), plan)
-        shape = encoding.part_slab("scales", self.slab).shape
-        parts = {
-            "elements": quantize_scaled(weights, plan, scales, encoding.spans, seed, element_flags),
-            "scales": exactly(Array(scales.scales.reshape(shape), FP32), encoding.scale_format),
-        }
-        if scales.zero_points is not None:
-            parts["zero_points"] = Array(scales.zero_points.reshape(shape), plan.format)
+        if isinstance(quantized, BlockArray):
+            parts = quantized.parts
+            if encoding.is_divided:
+                parts["divisor"] = divide(1, parts.pop("tensor_scale"))
+            return parts
+        parts = {"elements": quantized.elements}
+        if quantized.scales is not None:
+            scales, zero_points = quantized.scales
+            shape = encoding.part_slab("scales", self.slab).shape
+            parts["scales"] = exactly(Array(scales.reshape(shape), FP32), encoding.scale_format)
+            if zero_points is not None:
+                parts["zero_points"] = Array(zero_points.reshape(shape), quantized.elements.format)
         return parts
 
 
@@ -92,8 +76,10 @@ class TensorPlan:
 
     def __init__(self, tensor: Tensor, recipes: Sequence[Recipe] = ()) -> None:
         self.tensor, self.recipes = tensor, recipes
-        self.plans = [recipe.plan_for(tensor) for recipe in recipes]
-        self.encodings = [recipe.encoding_for(tensor) for recipe in recipes]
+        self.plans = [recipe.plan_for(tensor.value_format) for recipe in recipes]
+        self.encodings = [
+            _encoding(tensor, *each) for each in zip(recipes, self.plans, strict=True)
+        ]
         self.fused: Sequence[TensorPlan] = [self]  # all that share its NVFP4 tensor scale
         self._units: dict[int, int] = {}
         for encoding in [tensor.encoding, *self.encodings]:
@@ -103,20 +89,20 @@ class TensorPlan:
             self.align({len(tensor.shape) - 2: 32 * -(-tensor.shape[-2] // (6 * 32))})
 
     def keep_whole(self, encoding: Encoding | None) -> None:
-        """Lets no slab part a block, a group or a tile. A channel may be too large for that."""
+        """Keeps each block, group or tile within one slab. A channel may be too large for that."""
         if encoding is not None and encoding.scaling not in (Scaling.TENSOR, Scaling.CHANNEL):
             self.align(dict(enumerate(encoding.spans)))
 
     def align(self, units: Mapping[int, int]) -> None:
-        """Makes slabs start at multiples of these, by axis."""
+        """Makes slabs start at multiples of `units[axis]` along each of those axes."""
         self._units |= {axis: lcm(self._units.get(axis, 1), n) for axis, n in units.items()}
 
     def slabs(self) -> Iterator[Slab]:
         return cut(self.tensor.shape, self._units, SLAB_ELEMENTS)
 
     @property
-    def surveyed(self) -> dict[int, tuple[Plan, Encoding]]:
-        """The recipes, by number, with scales that depend on more than one slab."""
+    def needs_first_pass(self) -> dict[int, tuple[Plan, Encoding]]:
+        """The recipes whose scales depend on more than one slab, by their place in the list."""
         sides = list(zip(next(self.slabs()).shape, self.tensor.shape, strict=True))
         return {
             number: (plan, encoding)
@@ -126,16 +112,40 @@ class TensorPlan:
         }
 
 
+def _encoding(tensor: Tensor, recipe: Recipe, plan: Plan) -> Encoding:
+    """How the recipe stores this tensor."""
+    shape, scaling, axis, size = tensor.shape, recipe.scaling, recipe.axis, recipe.block_size or 1
+    if scaling in (Scaling.CHANNEL, Scaling.TOKEN) and len(shape) < 2:  # a vector has one scale
+        scaling, axis = Scaling.TENSOR, None
+    elif scaling is Scaling.TOKEN:
+        scaling, axis, size = Scaling.GROUP, -1, shape[-1]
+    elif scaling is Scaling.TILE and not shape:
+        scaling = Scaling.TENSOR
+    if axis is not None and not -len(shape) <= axis < len(shape):
+        raise ArgumentError(
+            f"the tensor {tensor.name!r} has the shape {shape}, and so no axis {axis} for "
+            f"{recipe.format}; exclude it, or choose another axis or min_ndim"
+        )
+    encoding = Encoding(
+        recipe.format, shape, scaling, 0 if axis is None else axis % len(shape), size
+    )
+    if not isinstance(plan, ScaledConversion):
+        return encoding
+    zero_format = plan.format if plan.zero_point else None
+    return replace(encoding, scale_format=plan.scale_format, zero_format=zero_format)
+
+
 def tasks_of(jobs: Sequence[TensorPlan], runner: Runner) -> Iterator[Task]:
     """A task for each slab of each job, in order. The first pass runs a little ahead of them."""
-    in_need = dict.fromkeys(peer for job in jobs for peer in job.fused if peer.surveyed)
-    surveys = runner.map(
-        _find_extents, ((job.tensor, x, job.surveyed) for job in in_need for x in job.slabs())
+    in_need = dict.fromkeys(peer for job in jobs for peer in job.fused if peer.needs_first_pass)
+    found_in_slabs = runner.map(
+        _find_extents,
+        ((job.tensor, x, job.needs_first_pass) for job in in_need for x in job.slabs()),
     )
     known: dict[TensorPlan, dict[int, Extents]] = {}
     for job in jobs:
         if job not in known:
-            known |= dict.fromkeys(job.fused, _joined(job.fused, surveys))
+            known |= dict.fromkeys(job.fused, _joined(job.fused, found_in_slabs))
         extents = known.pop(job)
         seeds = [_seed(recipe, job.tensor) for recipe in job.recipes]
         for slab in job.slabs():
@@ -148,25 +158,27 @@ def tasks_of(jobs: Sequence[TensorPlan], runner: Runner) -> Iterator[Task]:
 
 
 def _find_extents(
-    tensor: Tensor, slab: Slab, surveyed: Mapping[int, tuple[Plan, Encoding]]
+    tensor: Tensor, slab: Slab, plans: Mapping[int, tuple[Plan, Encoding]]
 ) -> dict[int, Extents]:
     weights = tensor.read(slab)
     return {
         number: extents_of(weights, plan, encoding.spans)
         if isinstance(plan, ScaledConversion)
         else [largest_finite(weights).codes]
-        for number, (plan, encoding) in surveyed.items()
+        for number, (plan, encoding) in plans.items()
     }
 
 
 def _joined(
-    jobs: Sequence[TensorPlan], surveys: Iterator[dict[int, Extents]]
+    jobs: Sequence[TensorPlan], found_in_slabs: Iterator[dict[int, Extents]]
 ) -> dict[int, Extents]:
-    """The extents of all slabs of the jobs. Their codes are in the order of their values."""
+    """The maximum of the extents of the jobs' slabs. Their codes sort as their values do."""
     joined: dict[int, Extents] = {}
     for job in jobs:
-        for slab in job.slabs() if job.surveyed else ():
-            for number, found in next(surveys).items():
+        if not job.needs_first_pass:
+            continue
+        for slab in job.slabs():
+            for number, found in next(found_in_slabs).items():
                 box, shape = _extent_slab(job.encodings[number], slab)
                 if number not in joined:
                     joined[number] = [np.zeros(shape, side.dtype) for side in found]
@@ -182,7 +194,7 @@ def _extent_slab(encoding: Encoding, slab: Slab) -> Slab:
 
 
 def _seed(recipe: Recipe, tensor: Tensor) -> int | None:
-    """Each tensor has a stream of its own, whichever others are chosen and in whatever shard."""
+    """The seed depends on the tensor's name, and not on its shard or on the other tensors."""
     if recipe.seed is None:
         return None
     offset = int.from_bytes(hashlib.sha256(tensor.name.encode()).digest()[:8], "little")

@@ -1,22 +1,117 @@
-"""Measuring what formats do to a checkpoint's weights."""
+"""Measuring what formats do to a checkpoint's weights, and the report as JSON and CSV."""
 
+import csv
+import io
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from tilecast._support.atomic import PathLike
+from tilecast._support.atomic import PathLike, refuse_overwriting, write_atomically
+from tilecast._support.escaping import printable
 from tilecast.checkpoint.layouts.layers import is_mask
 from tilecast.checkpoint.layouts.opening import open_model
+from tilecast.checkpoint.plot import save_plot
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
-from tilecast.checkpoint.results import Report, Result
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
 from tilecast.checkpoint.selection import Patterns, natural_order, select
-from tilecast.checkpoint.specs import make_recipes
-from tilecast.checkpoint.statistics import Reference, Statistics
+from tilecast.checkpoint.statistics import Reference, Statistics, for_json
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.control import Flags
 from tilecast.formats import FormatLike
 from tilecast.ops.blocks.slabs import Slab
+from tilecast.placement.shapes import spell_shape
+from tilecast.plans.recipe import Defaults, make_recipes, usual_for_weights
+from tilecast.plans.scaling import describe_scaling
+
+_FIGURES = (
+    "weights",
+    "bits_per_weight",
+    "snr_db",
+    "max_error",
+    "clipped_share",
+    "flushed_share",
+    "non_finite",
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one format does to each tensor."""
+
+    format: str
+    label: str  # the format, with the options that are not its defaults
+    scaling: str  # none, tensor, channel, token, group, tile or block
+    options: Mapping[str, Any]  # every option, with the defaults filled in
+    tensors: Mapping[str, Statistics]
+
+    @cached_property
+    def overall(self) -> Statistics:
+        return sum(self.tensors.values(), Statistics())
+
+    def describe_scaling(self) -> str:
+        """Such as "per channel" or "block of 32"."""
+        return describe_scaling(self.scaling, self.options)
+
+
+@dataclass(frozen=True)
+class Report:
+    checkpoint: str
+    shapes: Mapping[str, tuple[int, ...]]  # of the tensors that were measured
+    results: tuple[Result, ...]  # in the order in which the formats were asked for
+    skipped: tuple[str, ...]
+    _inputs: tuple[str, ...] = field(default=(), repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report for strict JSON, in which an infinite figure is the text "inf" or "-inf"."""
+
+        def figures(statistics: Statistics) -> dict[str, Any]:
+            return for_json({name: getattr(statistics, name) for name in _FIGURES})
+
+        formats = [
+            {
+                "format": result.format,
+                "label": result.label,
+                "scaling": result.scaling,
+                "options": dict(result.options),
+                "overall": figures(result.overall),
+                "tensors": [
+                    {"name": name, "shape": list(self.shapes[name]), **figures(statistics)}
+                    for name, statistics in result.tensors.items()
+                ],
+            }
+            for result in self.results
+        ]
+        return {"checkpoint": self.checkpoint, "formats": formats, "skipped": list(self.skipped)}
+
+    def save_csv(self, path: PathLike) -> None:
+        """A row for each tensor and format, and then one of the scope "overall" for each format."""
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(["scope", "tensor", "shape", "format", "scaling", "block_size", *_FIGURES])
+
+        def write(place: list[str], result: Result, statistics: Statistics) -> None:
+            how = [result.label, result.scaling, result.options.get("block_size", "")]
+            writer.writerow([*place, *how, *(getattr(statistics, name) for name in _FIGURES)])
+
+        for name, shape in self.shapes.items():
+            for result in self.results:
+                write(["tensor", _as_text(name), spell_shape(shape)], result, result.tensors[name])
+        for result in self.results:
+            write(["overall", "", ""], result, result.overall)
+        refuse_overwriting(path, self._inputs)
+        with write_atomically(path) as stream:
+            # Without a byte order mark, spreadsheets garble what is not ASCII.
+            stream.write(
+                text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
+            )
+
+    def save_plot(self, path: PathLike, *, title: str | None = None) -> None:
+        """A PNG, SVG or PDF picture of every tensor's signal-to-noise ratio. Needs matplotlib."""
+        refuse_overwriting(path, self._inputs)
+        save_plot(self, path, self.checkpoint if title is None else title)
 
 
 def report(
@@ -44,9 +139,8 @@ def report(
             unless it is turned off.
     """
     listed = formats.split(",") if isinstance(formats, str) else formats
-    recipes = make_recipes(
-        list(listed) if isinstance(listed, Iterable) else [listed], options, True
-    )
+    listed = list(listed) if isinstance(listed, Iterable) else [listed]
+    recipes = make_recipes(listed, options, Defaults(saturate=True, usual=usual_for_weights))
     checkpoint = open_model(path)
     tensors = select(checkpoint.tensors, include, exclude, min_ndim, is_mask)
     jobs = [TensorPlan(tensor, recipes) for tensor in tensors]
@@ -91,3 +185,10 @@ def _measure(tensor: Tensor, slab: Slab, quantizers: list[Quantizer]) -> list[St
         return reference.compare(values, flags & Flags.OF.value)
 
     return [measure(quantize) for quantize in quantizers]
+
+
+def _as_text(name: str) -> str:
+    """An apostrophe keeps a spreadsheet from reading a name as a formula, a number or a date."""
+    # Where the decimal mark is a comma, a spreadsheet starts a new cell at each semicolon.
+    name = re.sub(r';(?=[ "]*[-=+@])', ";'", printable(name))
+    return name if name[:1].isalpha() or name[:1] == "_" else f"'{name}"

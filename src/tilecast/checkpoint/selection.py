@@ -1,9 +1,8 @@
 """Choosing tensors by name and by shape."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
 from tilecast._support.arguments import get_whole_number
 from tilecast.checkpoint.store.tensors import Tensor
@@ -21,42 +20,61 @@ def select(
 ) -> list[Tensor]:
     """The floating-point tensors with enough axes that match `include` and not `exclude`.
 
-    One that `is_spared` is taken only if `include` has its very name.
+    A tensor that `is_spared` is taken only if `include` has its exact name, or its layer's.
     """
     min_ndim = get_whole_number(min_ndim, "min_ndim", 0)
-    wanted = get_patterns(include, "include")
+    wanted = _get_patterns(include, "include")
+
+    def suitable(named: Sequence[Tensor], problem: str) -> list[Tensor]:
+        floats = [tensor for tensor in named if tensor.holds_weights]
+        large = [tensor for tensor in floats if len(tensor.shape) >= min_ndim]
+        chosen = [
+            tensor
+            for tensor in large
+            if tensor.name in wanted
+            or tensor.name.removesuffix(".weight") in wanted
+            or not is_spared(tensor)
+        ]
+        if chosen:
+            return chosen
+        if large:
+            reason = f"tensors such as {large[0].name!r} are taken only by their exact names"
+        elif floats:
+            reason = f"none has {min_ndim} axes; lower min_ndim (--min-ndim) to take them"
+        else:
+            reason = "none holds floating-point weights" if named else "all are excluded"
+        raise ArgumentError(f"{problem}: {reason}")
+
     named = by_name(tensors, wanted, exclude)
-    floats = [tensor for tensor in named if tensor.holds_weights]
-    large = [tensor for tensor in floats if len(tensor.shape) >= min_ndim]
-    chosen = [tensor for tensor in large if tensor.name in wanted or not is_spared(tensor)]
-    if chosen:
-        return chosen
-    if large:
-        reason = f"none is the weight of a layer; to take {large[0].name!r}, include that very name"
-    elif floats:
-        reason = f"none has {min_ndim} axes; lower min_ndim (--min-ndim) to take them"
-    else:
-        reason = "none holds floating-point weights" if named else "all are excluded"
-    raise ArgumentError(f"no tensor is selected: {reason}")
+    for pattern in wanted:
+        suitable(by_name(tensors, pattern, ()), f"{pattern!r} selects no tensor")
+    return suitable(named, "no tensor is selected")
 
 
 def by_name(tensors: Sequence[Tensor], include: Patterns, exclude: Patterns) -> list[Tensor]:
-    wanted, unwanted = get_patterns(include, "include"), get_patterns(exclude, "exclude")
-    for pattern in (*wanted, *unwanted):
-        if not any(matches(tensor.name, [pattern]) for tensor in tensors):
-            problem = (
-                f"no tensor matches {pattern!r}; a pattern covers the whole name, with * for any "
-                f"text, and the first name is {tensors[0].name!r}"
-            )
-            if pattern in wanted:
-                raise ArgumentError(problem)
-            warnings.warn(problem, stacklevel=4)
+    chosen = set(choose_names([tensor.name for tensor in tensors], include, exclude, "tensor"))
+    return [tensor for tensor in tensors if tensor.name in chosen]
 
-    return [
-        tensor
-        for tensor in tensors
-        if (not wanted or matches(tensor.name, wanted)) and not matches(tensor.name, unwanted)
-    ]
+
+def choose_names(
+    names: Sequence[str], include: Patterns, exclude: Patterns, what: str
+) -> list[str]:
+    """The names that match `include` and not `exclude`. Every pattern must match some name."""
+
+    def matching_any(patterns: list[str]) -> set[str]:
+        matched = set()
+        for pattern in patterns:
+            if not (found := _matching(names, pattern)):
+                advice = f"a pattern starts at the beginning of a name, such as {names[0]!r}"
+                if _matching(names, f"*{pattern}*"):
+                    advice += f", so try {f'*{pattern}*'!r}"
+                raise ArgumentError(f"no {what} matches {pattern!r}; {advice}")
+            matched.update(found)
+        return matched
+
+    wanted = matching_any(_get_patterns(include, "include"))
+    unwanted = matching_any(_get_patterns(exclude, "exclude"))
+    return [name for name in names if (not wanted or name in wanted) and name not in unwanted]
 
 
 def natural_order(tensor: Tensor) -> list[tuple[int, str]]:
@@ -65,20 +83,26 @@ def natural_order(tensor: Tensor) -> list[tuple[int, str]]:
     return [(len(piece) * (place % 2), piece) for place, piece in enumerate(pieces)]
 
 
-def get_patterns(patterns: Patterns, name: str) -> list[str]:
+def first_and_count(names: Sequence[str]) -> str:
+    """Such as "'a.weight' and 3 more tensors", for a message."""
+    if len(names) == 1:
+        return repr(names[0])
+    return f"{names[0]!r} and {len(names) - 1} more {'tensor' if len(names) == 2 else 'tensors'}"
+
+
+def _matching(names: Sequence[str], pattern: str) -> list[str]:
+    """A pattern stands for a whole name, or for a module with everything in it.
+
+    So "lm_head" matches "lm_head.weight". A name matches itself even if it has brackets in it.
+    """
+    ways = re.escape(pattern) + r"(\.|\Z)", translate(pattern), translate(f"{pattern}.*")
+    return list(filter(re.compile("|".join(ways)).match, names))
+
+
+def _get_patterns(patterns: Patterns, name: str) -> list[str]:
     is_many = isinstance(patterns, Iterable) and not isinstance(patterns, str)
     listed = list(patterns) if is_many else [patterns]
     texts = [pattern for pattern in listed if isinstance(pattern, str)]
     if len(texts) < len(listed):
         raise ArgumentTypeError(f"{name} must be a pattern such as '*.mlp.*' or a list of them")
     return texts
-
-
-def matches(name: str, patterns: list[str]) -> bool:
-    # A name matches itself even if it has brackets in it.
-    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def some(names: Sequence[str]) -> str:
-    """For a message."""
-    return repr(names[0]) + (f" and {len(names) - 1} more tensors" if names[1:] else "")

@@ -1,6 +1,7 @@
-"""Arrays whose elements share float scales: per tensor, channel, group or tile.
+"""Applying a recipe to an array, and the float scales of a tensor, channel, group or tile.
 
-`spans` says how many neighbours along each axis share one; the scales have as many axes.
+`spans` says how many neighbours along each axis share a scale. The scales have as many axes as
+the array.
 """
 
 from collections.abc import Sequence
@@ -9,13 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast.array import Array
+from tilecast.control import OCP, Rounding
 from tilecast.engine import Counter, Operand, run
-from tilecast.formats import Codes
+from tilecast.formats import Codes, Format
 from tilecast.formats.catalog import FP32
 from tilecast.kernels.scaled import element_kernel, extents_kernel, scale_kernel, value_kernel
+from tilecast.ops.blocks.array import BlockArray
+from tilecast.ops.blocks.quantize import quantize_blocks
+from tilecast.ops.blocks.tensor_scale import tensor_scale_of
 from tilecast.ops.convert import convert
+from tilecast.ops.creation import Values
 from tilecast.ops.elementwise import valid_codes
-from tilecast.plans.conversion import Conversion
+from tilecast.plans.blocks import BlockConversion
+from tilecast.plans.conversion import Conversion, resolve_conversion
+from tilecast.plans.recipe import Plan
 from tilecast.plans.scaling import ScaledConversion
 
 Spans = tuple[int, ...]
@@ -28,8 +36,62 @@ class Scales(NamedTuple):
     zero_points: Codes | None = None  # of the element type
 
 
+class ScaledArray(NamedTuple):
+    """Elements with their float scales, or with none."""
+
+    elements: Array
+    scales: Scales | None
+    spans: Spans
+
+    def dequantize(self, fmt: Format, *, saturate: bool = False) -> Array:
+        """The values, rounded once to the float `fmt`. A NaN stays one, as in a `BlockArray`."""
+        if self.scales is None:
+            return convert(self.elements, fmt, saturate=saturate, profile=OCP)
+        conversion = resolve_conversion(self.elements.format, fmt, Rounding.RNE, saturate, OCP)
+        return dequantize_scaled(self.elements, self.scales, self.spans, conversion)
+
+
+def apply_recipe(
+    values: Array,
+    plan: Plan,
+    spans: Spans,
+    axis: int,
+    seed: int | None,
+    *,
+    extents: Sequence[Codes] | None = None,
+    tensor_scale: Values = None,
+    element_flags: bool = False,
+) -> ScaledArray | BlockArray:
+    """Quantizes `values` by a recipe's plan for their type.
+
+    If they are a part of a larger tensor whose scales depend on all of it, `extents` are those
+    of the whole: the result of `extents_of`, or for NVFP4 the largest magnitude as an FP32 code.
+    """
+    if isinstance(plan, BlockConversion):
+        if extents is not None:
+            tensor_scale = tensor_scale_of([Array(extents[0], FP32)])
+        return quantize_blocks(values, plan, axis, seed, tensor_scale, element_flags)
+    if isinstance(plan, ScaledConversion):
+        scales = scales_for(extents or extents_of(values, plan, spans), plan)
+        elements = quantize_scaled(values, plan, scales, spans, seed, element_flags)
+        return ScaledArray(elements, scales, spans)
+    elements = convert(
+        values,
+        plan.destination,
+        rounding=plan.rounding,
+        saturate=plan.saturate,
+        profile=plan.profile,
+        seed=seed,
+        element_flags=element_flags,
+    )
+    return ScaledArray(elements, None, spans)
+
+
 def extents_of(array: Array, plan: ScaledConversion, spans: Spans) -> list[Codes]:
-    """How far each group reaches from zero. Of a group in pieces, take their maximum."""
+    """How far each group reaches from zero: its largest magnitude, or that on each side of zero.
+
+    The extent of a group that lies in several slabs is the maximum of theirs.
+    """
     per = _run_length(array.shape, spans)
     sides = [np.empty(_in_runs(array.shape, per), plan.source.code_dtype)]
     sides += [np.empty_like(sides[0])] * plan.zero_point
@@ -55,7 +117,7 @@ def quantize_scaled(
     seed: int | None = None,
     element_flags: bool = False,
 ) -> Array:
-    """The elements. There is a seed just if the rounding is stochastic."""
+    """Divides by the scales and rounds. `seed` is None unless the rounding is stochastic."""
     per = _run_length(array.shape, spans)
     operands: list[Operand] = [_readable(array, plan), *_spread(scales, array.shape, spans, per)]
     operands += [] if seed is None else [seed, Counter()]
@@ -95,7 +157,7 @@ def _largest(codes: Codes, axis: int, span: int) -> Codes:
 
 
 def _spread(scales: Scales, shape: tuple[int, ...], spans: Spans, per: int) -> list[Codes]:
-    """Each part with an entry for every run of elements."""
+    """Repeats the scales and zero points, so that every run of elements has an entry."""
     parts = [part for part in scales if part is not None]
     lengths = zip(_in_runs(shape, per), _in_runs(spans, per), strict=True)
     for axis, (length, span) in reversed(list(enumerate(lengths))):

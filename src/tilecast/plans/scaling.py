@@ -1,4 +1,4 @@
-"""Elements that share a float scale, and maybe a zero point. docs/baselines.md has the formulas."""
+"""Elements that share a scale, and other tools' presets. docs/quantize.md has the formulas."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +10,9 @@ from tilecast._support.floors import StrEnum
 from tilecast.control import Profile, Rounding, RoundingLike, parse_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat, Format, FormatLike, get_format
+from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import BF16, E4M3, E5M2, FP16, FP32, HIF8, S4X2, S8
+from tilecast.plans.blocks import ScaleRule
 from tilecast.plans.conversion import Conversion, resolve_conversion
 
 
@@ -23,7 +25,6 @@ class Preset(StrEnum):
 
 
 SCALE_FORMATS = (FP32, BF16, FP16)
-GROUP_SIZE = 128  # by default, and each side of a tile
 
 # HiF8 has its three fraction bits only below 16; at its largest value it has one.
 _HIF8_SCALE_TO = 15
@@ -31,6 +32,24 @@ _PRESET_FORMATS = {
     Preset.TORCHAO: (S8, S4X2, E4M3, E5M2),
     Preset.COMPRESSED_TENSORS: (S8, S4X2, E4M3),
     Preset.MSMODELSLIM: (S8, S4X2, E4M3),
+}
+_OCP = ScaleRule.FLOOR, Rounding.RNE
+_BLOCK_PRESETS = {
+    # torchao/prototype/mx_formats/{mx_tensor,nvfp4_tensor}.py
+    Preset.TORCHAO: {
+        **dict.fromkeys(("mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e3m2", "mxfp6_e2m3", "mxfp4"), _OCP),
+        "nvfp4": (ScaleRule.NEAREST, Rounding.RNE),
+    },
+    # compressed_tensors/quantization/utils/mxfp_utils.py
+    Preset.COMPRESSED_TENSORS: {
+        "mxfp8_e4m3": (ScaleRule.RCEIL, Rounding.RNE),
+        "mxfp4": (ScaleRule.EVEN, Rounding.RNE),
+    },
+    # msmodelslim/ir/api/impl/mx_quantization.py
+    Preset.MSMODELSLIM: {
+        "mxfp8_e4m3": (ScaleRule.FLOOR, Rounding.RNA),
+        "mxfp4": (ScaleRule.EVEN, Rounding.RNA),
+    },
 }
 
 
@@ -40,6 +59,7 @@ class Scaling(StrEnum):
     NONE = "none"
     TENSOR = "tensor"
     CHANNEL = "channel"  # those with the same index along the axis
+    TOKEN = "token"  # each vector along the last axis
     GROUP = "group"  # neighbours along the axis
     TILE = "tile"  # a square in the last two axes
     BLOCK = "block"  # like a group, but the format is a block format and has its own scales
@@ -64,6 +84,12 @@ def get_preset(name: object) -> Preset:
     return choose(name, {preset.value: preset for preset in Preset}, "preset")
 
 
+def block_preset(preset: Preset, fmt: BlockFormat) -> tuple[ScaleRule, Rounding]:
+    if fmt.name not in (known := _BLOCK_PRESETS[preset]):
+        raise ArgumentError(f"the preset {preset} covers {alternatives(known)}, not {fmt}")
+    return known[fmt.name]
+
+
 def refuse_beside_preset(**options: object) -> None:
     for name, value in options.items():
         if value is not None:
@@ -74,8 +100,10 @@ def spans_of(scaling: Scaling, shape: tuple[int, ...], axis: int, size: int) -> 
     """How many neighbours along each axis share a scale. The last group may be short."""
     whole = [max(length, 1) for length in shape]
     spans = whole if scaling in (Scaling.TENSOR, Scaling.CHANNEL) else [1] * len(shape)
-    if scaling is Scaling.CHANNEL and len(shape) > 1:  # or each element would have its own
+    if scaling is Scaling.CHANNEL and len(shape) > 1:  # a vector has a single scale
         spans[axis] = 1
+    elif scaling is Scaling.TOKEN:
+        spans[-1:] = whole[-1:]
     elif scaling in (Scaling.GROUP, Scaling.BLOCK):
         spans[axis] = get_whole_number(size, "block_size", 1)
     elif scaling is Scaling.TILE:
@@ -97,18 +125,18 @@ class ScaledConversion:
         return self.element.destination
 
     def reading(self, source: Format) -> "ScaledConversion":
-        """The same for values of another type. A preset's scales follow that type."""
+        """This plan for values of another type. A preset's scales then have that type too."""
         held = next((each for each in SCALE_FORMATS if each == source), FP32)
         return replace(self, source=held, scale_format=held if self.preset else self.scale_format)
 
     @property
     def step_format(self) -> BinaryFormat:
-        """What each FP32 step is then rounded to. The tools compute in the tensor's own type."""
+        """The type that each FP32 step is rounded to. Tools compute in the tensor's own type."""
         return FP32 if self.preset is None else self.source
 
     @property
     def quotient_format(self) -> BinaryFormat:
-        """The same for the elements' steps. torchao's Int8Tensor and Float8Tensor widen first."""
+        """The type that weight / scale is rounded to. torchao's 8-bit tensors widen to FP32."""
         return FP32 if self.preset is Preset.TORCHAO and self.format.bits == 8 else self.step_format
 
     @property
@@ -123,14 +151,14 @@ class ScaledConversion:
 
     @property
     def empty_scale(self) -> float:
-        """For a group of zeros, and for one whose scale would be zero."""
+        """The scale of a group of zeros, and of a group whose scale would round to zero."""
         if self.preset is Preset.COMPRESSED_TENSORS:
             return 2.0**-self.scale_format.fraction_bits
         return (self.preset is not None and self.least_scale) or 1.0
 
 
 def can_be_scaled(fmt: Format) -> bool:
-    """Without a zero point. Wide types gain nothing."""
+    """Whether the type takes a scale without a zero point. Wide types would gain nothing."""
     return fmt.bits <= 16 and fmt.min < 0 and 2**-64 < fmt.smallest_positive <= fmt.max < 2**64
 
 

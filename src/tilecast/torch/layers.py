@@ -1,16 +1,17 @@
 """Modules that quantize, and putting them into a model's linear layers."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
-from tilecast.checkpoint.selection import Patterns, get_patterns, matches
+from tilecast.checkpoint.selection import Patterns, choose_names
 from tilecast.control import SpecialRounding, parse_rounding
 from tilecast.engine.torch_executor import Tensor, torch
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike
-from tilecast.torch.options import with_spec
+from tilecast.plans.recipe import needs_a_scale, parse_spec, usual_for_weights
+from tilecast.plans.scaling import Scaling
 from tilecast.torch.quantize import fake_quantize
+from tilecast.torch.request import with_spec
 
 nn = torch.nn
 
@@ -66,13 +67,19 @@ def quantize_linears(
 
     Args:
         weights, activations: A format, a `FakeQuantize`, or None to leave those values alone.
-            A later call replaces both, and None for both gives the plain layers back.
-        include, exclude: Patterns such as "*.mlp.*", for a layer's name or that of its weight.
+            A later call replaces both, and None for both gives the plain layers back. Integers,
+            FP4 and FP6 get a scale unless a scaling is given: weights as in a checkpoint, and
+            activations for each token.
+        include, exclude: Patterns such as "*.mlp.*", for the name of a layer, of its weight or of
+            a module that holds it.
     """
     if not isinstance(model, nn.Module):
         raise ArgumentTypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    quantizers = {"weight_quantizer": _module(weights), "input_quantizer": _module(activations)}
-    layers = _select(model, get_patterns(include, "include"), get_patterns(exclude, "exclude"))
+    quantizers = {
+        "weight_quantizer": _module(weights, True),
+        "input_quantizer": _module(activations, False),
+    }
+    layers = _select(model, include, exclude)
     for layer in layers.values():
         if type(layer) is FakeQuantizedLinear:
             del layer.weight_quantizer, layer.input_quantizer
@@ -92,31 +99,28 @@ def _leave_fused_paths(model: Any) -> None:
                 setattr(owner, switch, False)
 
 
-def _module(quantizer: Any) -> Any:
+def _module(quantizer: Any, is_for_weights: bool) -> Any:
     if quantizer is None:
         return nn.Identity()
-    return quantizer if isinstance(quantizer, nn.Module) else FakeQuantize(quantizer)
+    if isinstance(quantizer, FakeQuantize):
+        format, options = quantizer._format, quantizer._options
+    elif isinstance(quantizer, nn.Module):
+        return quantizer
+    else:
+        format, options, quantizer = quantizer, {}, None
+    fmt, own = parse_spec(format)
+    if needs_a_scale(fmt) and (options | own).get("scaling") is None:
+        scaling = usual_for_weights(fmt)["scaling"] if is_for_weights else Scaling.TOKEN
+        return FakeQuantize(format, **options | {"scaling": scaling.value})
+    return FakeQuantize(format, **options) if quantizer is None else quantizer
 
 
-def _select(model: Any, wanted: list[str], unwanted: list[str]) -> dict[str, Any]:
+def _select(model: Any, include: Patterns, exclude: Patterns) -> dict[str, Any]:
     linears = {name: x for name, x in model.named_modules() if isinstance(x, nn.Linear)}
     if not linears:
         raise ArgumentError(f"the model, a {type(model).__name__}, has no torch.nn.Linear layer")
-
-    def matching(patterns: list[str]) -> Iterator[str]:
-        return (x for x in linears if matches(x, patterns) or matches(f"{x}.weight", patterns))
-
-    for pattern in (*wanted, *unwanted):
-        if not list(matching([pattern])):
-            problem = (
-                f"no linear layer matches {pattern!r}; a pattern covers the whole name, with * "
-                f"for any text, and the first name is {next(iter(linears))!r}"
-            )
-            if pattern in wanted:
-                raise ArgumentError(problem)
-            warnings.warn(problem, stacklevel=3)
-    excluded = set(matching(unwanted))
-    names = [name for name in matching(wanted or ["*"]) if name not in excluded]
+    layer_of = {f"{name}.weight": name for name in linears}
+    names = [layer_of[x] for x in choose_names(list(layer_of), include, exclude, "linear layer")]
     if others := [name for name in names if not _is_plain(linears[name])]:
         warnings.warn(
             f"{len(others)} linear layers stay unquantized, such as {others[0]!r}, since they or "
@@ -129,5 +133,5 @@ def _select(model: Any, wanted: list[str], unwanted: list[str]) -> dict[str, Any
 
 
 def _is_plain(layer: Any) -> bool:
-    """`nn.MultiheadAttention` never calls its `out_proj`, which is of a subclass."""
+    """False for a subclass, such as the `out_proj` that `nn.MultiheadAttention` never calls."""
     return type(layer) in (nn.Linear, FakeQuantizedLinear) and "forward" not in vars(layer)

@@ -9,15 +9,15 @@ from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale
 from tilecast.ops.creation import Values
-from tilecast.torch.options import Options, plain, with_spec, write_options
-from tilecast.torch.recipe import Recipe, recipe_of
-from tilecast.torch.registration import StraightThrough
+from tilecast.plans.recipe import Recipe
+from tilecast.torch.operator import StraightThrough
+from tilecast.torch.request import Options, plain, request_of, with_spec, write_options
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 class _Axis(enum.IntEnum):
-    """A default that can be told from a given -1, since channels lie along axis 0."""
+    """The default of `axis`. It differs from a given -1, since channels default to axis 0."""
 
     USUAL = -1
 
@@ -96,14 +96,14 @@ def _apply(x: Any, options: Options, seed: Any, tensor_scale: Values) -> Tensor:
     options = with_spec(options | {"seed": seed})
     seed = options.pop("seed")
     text = write_options(options)
-    recipe = recipe_of(text, x.dtype, tensor_scale is not None)
-    recipe.check_axis(x.shape)
-    tensors = _as_seed(seed, recipe, x), _as_tensor_scale(tensor_scale, x)
+    request = request_of(text, x.dtype, tensor_scale is not None)
+    request.check_axis(x.shape)
+    tensors = _as_seed(seed, request.recipe, x), _as_tensor_scale(tensor_scale, x)
     return StraightThrough.apply(x, text, *tensors)
 
 
 def _as_seed(seed: Any, recipe: Recipe, x: Tensor) -> Tensor:
-    """A tensor, so that a new seed needs no new graph."""
+    """The seed becomes a tensor, so that a new seed needs no new graph."""
     if isinstance(seed, torch.Tensor | torch.SymInt):
         get_seed(0, recipe.rounding)
     if isinstance(seed, torch.Tensor):

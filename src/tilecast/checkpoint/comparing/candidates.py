@@ -6,15 +6,14 @@ from itertools import product
 
 from tilecast.checkpoint.comparing.pairs import Pair
 from tilecast.checkpoint.comparing.trials import encoding_of
-from tilecast.checkpoint.recipe import OPTIONS_OF, Options, Recipe, make_recipe
 from tilecast.control import Rounding, SpecialRounding
 from tilecast.errors import Error
 from tilecast.formats import Format
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import FP32, S4X2, S8
 from tilecast.plans.blocks import SCALE_RULES
-from tilecast.plans.presets import Preset
-from tilecast.plans.scaling import SCALE_FORMATS, Scaling
+from tilecast.plans.recipe import OPTIONS_OF, Options, Recipe, make_recipe
+from tilecast.plans.scaling import SCALE_FORMATS, Preset, Scaling
 
 Candidate = tuple[Format | BlockFormat, Options]
 

@@ -11,12 +11,12 @@ from tilecast.checkpoint.comparing.findings import Explanation, Finding, Reround
 from tilecast.checkpoint.comparing.pairs import Pair, describe, pair_up
 from tilecast.checkpoint.comparing.trials import Misses, Trials, Way, encoding_of
 from tilecast.checkpoint.comparing.verifying import Bounds, differences
-from tilecast.checkpoint.recipe import Recipe
 from tilecast.checkpoint.scheduling import Progress, Runner, Scheduler, counting, running_on
 from tilecast.checkpoint.selection import Patterns
 from tilecast.control import Rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats.catalog import BF16, FP16, FP32
+from tilecast.plans.recipe import Recipe
 
 Item = TypeVar("Item")
 

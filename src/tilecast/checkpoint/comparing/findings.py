@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tilecast._support.escaping import printable
-from tilecast.checkpoint.selection import some
+from tilecast.checkpoint.selection import first_and_count
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Finding:
     rerounding: Rerounding | None  # where the recipe falls short
 
     def __str__(self) -> str:
-        lines = [f"{some(self.tensors)}: {self.stored_as}"]
+        lines = [f"{first_and_count(self.tensors)}: {self.stored_as}"]
         if self.recipe is not None:
             named = ("preset", "scale_rule", "scale_to", "scale_format", "rounding")
             how = (f"{x.replace('_', ' ')} {self.options[x]}" for x in named if x in self.options)
@@ -86,11 +86,13 @@ class Explanation:
         parts = list(map(str, self.findings))
         if self.changed:
             parts.append(
-                f"{some(self.changed)}: stored as in the original, with other values. Smoothing "
-                "and rotation do that, and so does another original."
+                f"{first_and_count(self.changed)}: stored as in the original, with other values. "
+                "Smoothing and rotation do that, and so does another original."
             )
         if names := list(self.unpaired):
-            parts.append(f"{some(names)}: not compared ({printable(self.unpaired[names[0]])}).")
+            parts.append(
+                f"{first_and_count(names)}: not compared ({printable(self.unpaired[names[0]])})."
+            )
         return "\n\n".join(parts)
 
     def to_dict(self) -> dict[str, Any]:

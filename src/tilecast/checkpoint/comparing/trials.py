@@ -10,7 +10,6 @@ from tilecast.array import Array
 from tilecast.checkpoint.comparing.pairs import Pair, differing
 from tilecast.checkpoint.layouts.layers import fused_groups
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
-from tilecast.checkpoint.recipe import Recipe
 from tilecast.checkpoint.scheduling import Runner
 from tilecast.checkpoint.store.encoding import Encoding, Parts
 from tilecast.checkpoint.store.tensors import Tensor
@@ -22,6 +21,7 @@ from tilecast.ops.blocks.slabs import Slab
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray
 from tilecast.ops.operands import in_fp32
+from tilecast.plans.recipe import Recipe
 
 
 class Misses(NamedTuple):

@@ -1,1 +1,1 @@
-"""Other tools' layouts of quantized models. docs/interchange.md lists them."""
+"""Other tools' layouts of quantized models. docs/models.md lists them."""

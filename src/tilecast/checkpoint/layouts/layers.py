@@ -1,4 +1,4 @@
-"""What a tensor's name and shape tell of its layer, by the habits of transformers' models."""
+"""Telling a tensor's kind of layer from its name and shape, as transformers' models have them."""
 
 import re
 from collections.abc import Iterable
@@ -19,6 +19,7 @@ _FUSED = (
     ("w1", "w3"),
     ("q_a_proj", "kv_a_proj_with_mqa"),
 )
+_EXPERT = re.compile(r"(?P<layer>(.*\.)?experts)\.\d+\.[^.]+\.weight", re.S)
 
 
 def is_mask(tensor: Tensor) -> bool:
@@ -39,6 +40,7 @@ def is_usually_quantized(tensor: Tensor) -> bool:
 
 
 def fused_groups(names: Iterable[str]) -> list[list[str]]:
+    """The weights that runtimes join into one matrix, such as those of q, k and v."""
     groups: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for name in names:
         parent, layer = _layer(name)
@@ -48,7 +50,16 @@ def fused_groups(names: Iterable[str]) -> list[list[str]]:
     return list(groups.values())
 
 
+def expert_groups(names: Iterable[str]) -> list[list[str]]:
+    """The weights of each layer's experts, which runtimes stack and give a single scheme."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        if match := _EXPERT.fullmatch(name):
+            groups.setdefault(match["layer"], []).append(name)
+    return list(groups.values())
+
+
 def _layer(name: str) -> tuple[str, str]:
-    """Of "a.b.c.weight": "a.b" and "c"."""
+    """The parent and the layer: "a.b" and "c" for "a.b.c.weight"."""
     parent, _, layer = name.rpartition(".")[0].rpartition(".")
     return parent, layer

@@ -18,6 +18,7 @@ from tilecast.checkpoint.store.shards import CONFIG, SUFFIX, Checkpoint, open_ch
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileAccessError, FileError
 from tilecast.io.containers.safetensors import NARROW_DTYPES, SCALE_NAME
+from tilecast.io.names import beside
 
 # Their names are those of quant_method in config.json.
 LAYOUTS = {
@@ -51,6 +52,12 @@ _SIGNS = {
 def open_model(path: PathLike) -> Checkpoint:
     """The checkpoint, with each quantized weight as one tensor that has its scales."""
     checkpoint = open_checkpoint(path)
+    scales = beside(checkpoint.shards[0].path, "scales")
+    if checkpoint.folder is None and os.path.isfile(scales):
+        raise FileError(
+            f"{os.fspath(path)} holds the elements of one array, whose scales are in {scales}; "
+            "read both with load_blocks, or name their block format with convert --from"
+        )
     folder = checkpoint.folder or os.path.dirname(checkpoint.shards[0].path)
     # A lone file need not belong to the model beside it, and then has no use for its configuration.
     if checkpoint.folder is not None or any(map(_is_narrow, checkpoint.tensors)):
@@ -195,5 +202,5 @@ def _refuse_stray_scales(path: str, tensors: list[Tensor]) -> None:
 
 def _neighbours(name: str, layers: Mapping[str, list[str]]) -> list[str]:
     layer = name.rpartition(".")[0]
-    beside = [x for x in layers.get(layer, ()) if layer or x.startswith(name.partition("_")[0])]
-    return [other for other in (*beside, *layers.get(name, ())) if other != name]
+    siblings = [x for x in layers.get(layer, ()) if layer or x.startswith(name.partition("_")[0])]
+    return [other for other in (*siblings, *layers.get(name, ())) if other != name]

@@ -1,39 +1,46 @@
 """Writing for another tool: which of its schemes a recipe means, and whether the layers fit."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilecast._support.arguments import alternatives, choose, get_whole_number
-from tilecast.checkpoint.layouts.layers import TRANSPOSED_MODELS, fused_groups, is_linear
+from tilecast.checkpoint.layouts.layers import (
+    TRANSPOSED_MODELS,
+    expert_groups,
+    fused_groups,
+    is_linear,
+)
 from tilecast.checkpoint.layouts.opening import LAYOUTS
 from tilecast.checkpoint.layouts.scheme import Layout, Scheme
 from tilecast.checkpoint.quantizing import TensorPlan
-from tilecast.checkpoint.recipe import Options, Recipe
+from tilecast.checkpoint.selection import first_and_count
 from tilecast.checkpoint.store.shards import Checkpoint
 from tilecast.checkpoint.store.writing import Storage
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format
 from tilecast.formats.blocks import NVFP4, BlockFormat
 from tilecast.formats.catalog import S32
+from tilecast.plans.recipe import Options, Recipe
 from tilecast.plans.scaling import Scaling
 
 TARGETS = {name: layout for name, layout in LAYOUTS.items() if layout.schemes}
 
 
 def get_layout(target: object) -> Layout | None:
-    """None for our own."""
+    """The layout of that name, or None for tilecast's own."""
     choices: dict[str, Layout | None] = {"tilecast": None, **TARGETS}
     return None if target is None else choose(target, choices, "target")
 
 
-def usual_options(layout: Layout, dtype: Format) -> dict[Format | BlockFormat, Options]:
-    """Loaders round float scales to the model's type, so we choose scales that survive that."""
-    return {
+def usual_for_target(layout: Layout, dtype: Format) -> Callable[[Format | BlockFormat], Options]:
+    """The target's default scalings. Scales get the model's type, as loaders round them to it."""
+    usual = {
         scheme.format: {"scaling": scheme.written[0], "scale_format": dtype}
         for scheme in reversed(layout.schemes)
         if scheme.written and not isinstance(scheme.format, BlockFormat)
     }
+    return lambda fmt: usual.get(fmt, {})
 
 
 class Target(NamedTuple):
@@ -44,7 +51,7 @@ class Target(NamedTuple):
     def storages(
         self, checkpoint: Checkpoint, jobs: Mapping[str, TensorPlan]
     ) -> dict[str, Storage]:
-        """Also makes the jobs quantize as the scheme needs."""
+        """How each tensor is stored. It also changes the jobs to quantize as the scheme needs."""
         model_type = (checkpoint.config or {}).get("model_type")
         if model_type in TRANSPOSED_MODELS:
             raise ArgumentError(
@@ -57,30 +64,34 @@ class Target(NamedTuple):
                 "computes wrongly; for it, choose another format",
                 stacklevel=1,
             )
-        for names in fused_groups(tensor.name for tensor in checkpoint.tensors):
-            members = [jobs[name] for name in names if name in jobs]
-            if 0 < len(members) < len(names):
-                warnings.warn(
-                    f"runtimes fuse {', '.join(names)}, and need all or none of them quantized",
-                    stacklevel=1,
+        linears = [tensor.name for tensor in checkpoint.tensors if is_linear(tensor)]
+        for names in (*fused_groups(linears), *expert_groups(linears)):
+            taken, left = [x for x in names if x in jobs], [x for x in names if x not in jobs]
+            if taken and left:
+                raise ArgumentError(
+                    f"runtimes join {first_and_count(taken)} with {first_and_count(left)} into "
+                    "one layer, which must be quantized as a whole; choose all of them or none"
                 )
+        if self.scheme.format == NVFP4:
             # vLLM keeps one tensor scale for a fused layer, and leaves the block scales alone.
-            for job in members if self.scheme.format == NVFP4 else ():
-                job.fused = members
+            for names in fused_groups(jobs):
+                members = [jobs[name] for name in names]
+                for job in members:
+                    job.fused = members
         return storages
 
     def _storage(self, job: TensorPlan) -> Storage:
         tensor, [encoding] = job.tensor, job.encodings
         if not is_linear(tensor):
             raise ArgumentError(
-                f"{self.layout.name} holds linear layers, and {tensor.name!r} is none"
+                f"{self.layout.name} holds linear layers, and {tensor.name!r} is not one"
             )
         packing, length = self.scheme.fields["elements"].packing, tensor.shape[1]
         step = 1 if packing is None or "shape" in self.scheme.fields else packing.per
         if encoding.scaling in (Scaling.GROUP, Scaling.BLOCK) and not self.layout.has_short_groups:
             step = encoding.block_size
         if length % step:
-            advice = ", or choose another block_size" * (encoding.scaling is Scaling.GROUP)
+            advice = ", or choose another block_size" if encoding.scaling is Scaling.GROUP else ""
             raise ArgumentError(
                 f"{self.scheme.name} needs rows whose length is a multiple of {step}, and "
                 f"{tensor.name!r} has {length}; exclude it{advice}"

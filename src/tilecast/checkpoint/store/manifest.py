@@ -1,4 +1,4 @@
-"""The metadata that ties elements to their scales. docs/stored-layout.md describes it.
+"""The metadata that ties elements to their scales. docs/files.md describes it.
 
 Files of every version that was ever written must stay readable. A change that an older reader
 would misread needs a new version; a key that it may ignore does not.
@@ -27,6 +27,7 @@ from tilecast.plans.scaling import SCALE_FORMATS, Scaling, can_be_scaled, can_ha
 
 VERSION = 2
 KEY = "tilecast"
+_STORED_SCALINGS = [x for x in Scaling if x is not Scaling.TOKEN]  # a token is stored as a group
 _DEFINITION = ("exponent_bits", "fraction_bits", "bias", "specials")
 _WITH_AXIS = (Scaling.CHANNEL, Scaling.GROUP, Scaling.BLOCK)
 _WITH_SIZE = (Scaling.GROUP, Scaling.TILE, Scaling.BLOCK)
@@ -61,7 +62,7 @@ def record_of(encoding: Encoding, options: Record) -> Record:
 
 
 def metadata_of(records: Mapping[str, Record]) -> dict[str, str]:
-    """With the lowest version that will do, which more readers know."""
+    """States the lowest version that can describe the file, so that more readers open it."""
     description = {
         "version": max(map(_version_of, records.values()), default=1),
         "tensors": records,
@@ -122,10 +123,14 @@ def _plain(header: safetensors.Header, name: str) -> Encoding | None:
 
 def _encoding(record: Any) -> Encoding:
     match record:
-        case {"format": str(), "shape": list(axes), "scaling": str(name)} if name in tuple(Scaling):
+        case {"format": str(), "shape": list(axes), "scaling": str(name)} if (
+            name in _STORED_SCALINGS
+        ):
             shape, scaling = parse_shape(axes, "shape"), Scaling(name)
         case _:
-            raise FileError(f"it needs a format, a shape and a scaling ({', '.join(Scaling)})")
+            raise FileError(
+                f"it needs a format, a shape and a scaling ({', '.join(_STORED_SCALINGS)})"
+            )
     axis, size = 0, 1
     if scaling in _WITH_AXIS:
         axis = get_whole_number(record.get("axis"), "axis", 0, len(shape) - 1)

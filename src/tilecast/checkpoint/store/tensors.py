@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tilecast.array import Array
 from tilecast.checkpoint.store.encoding import Encoding, Parts
 from tilecast.checkpoint.store.packing import Packing
 from tilecast.errors import ArgumentError, EncodingError, FileError
-from tilecast.formats import FloatFormat, Format
+from tilecast.formats import BinaryFormat, FloatFormat, Format
 from tilecast.formats.validation import check_encodings
 from tilecast.io.containers.safetensors import StoredTensor
 from tilecast.io.input_file import InputFile, nibbles
@@ -58,18 +60,18 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Tensor:
-    """A tensor as its user sees it, with its scales. A worker needs nothing else to read it."""
+    """A tensor together with its scales. A Dask worker needs nothing else to read it."""
 
     name: str
     parts: Mapping[str, Part]
     encoding: Encoding | None  # None for a dtype such as BOOL, which can only be copied
     record: Mapping[str, Any] | None = None  # what the file's metadata says of it
-    scheme: str | None = None  # its name, if another tool's layout holds the tensor
-    is_calibration: bool = False  # it serves that layout's quantization of activations
+    scheme: str | None = None  # the scheme's name, if another tool's layout holds the tensor
+    is_calibration: bool = False  # such as input_scale, with which that tool quantizes activations
 
     @property
     def stored(self) -> StoredTensor:
-        """Its elements."""
+        """The stored tensor that holds the elements."""
         return self.parts["elements"].stored
 
     @property
@@ -89,6 +91,12 @@ class Tensor:
         return self.encoding is not None and self.encoding.scaling is not Scaling.NONE
 
     @property
+    def value_format(self) -> Format:
+        """The type that `read` gives by default."""
+        assert self.encoding is not None
+        return self.encoding.value_format
+
+    @property
     def holds_weights(self) -> bool:
         """Plain integers are indices or masks, unless they were made from weights."""
         if self.encoding is None or not self.size or self.is_calibration:
@@ -103,11 +111,46 @@ class Tensor:
             for part, fmt in self.encoding.part_formats.items()
         }
 
-    def read(self, slab: Slab, fmt: Format | None = None) -> Array:
-        """The values of a slab: exact, or else rounded once to the float `fmt`."""
+    def read(self, slab: Slab, fmt: Format | None = None, refuse_nan_scales: bool = False) -> Array:
+        """The values of a slab: exact, or else rounded once to the float `fmt`.
+
+        A block format marks a block that had a NaN or an infinity with a NaN scale. Such a block
+        is read as NaNs, unless `refuse_nan_scales` is given.
+        """
         assert self.encoding is not None
+        parts = self.read_parts(slab)
         try:
-            return self.encoding.decode(self.read_parts(slab), fmt)
-        except ArgumentError as error:  # such as a negative tensor scale
+            if self.is_scaled:
+                allows_nan = self.encoding.scaling is Scaling.BLOCK and not refuse_nan_scales
+                self._check_scales(parts, allows_nan)
+            return self.encoding.decode(parts, fmt)
+        except ArgumentError as error:
             path = self.parts["elements"].path
             raise FileError(f"the tensor {self.name!r} of {path}: {error}") from None
+
+    def _check_scales(self, parts: Parts, allows_nan: bool) -> None:
+        """Refuses scales that no quantizer gives, whatever the layout."""
+        scales, elements = parts["scales"], parts["elements"]
+        for part in parts.keys() & {"tensor_scale", "divisor"}:
+            values = parts[part].to_numpy()
+            with np.errstate(invalid="ignore"):  # beyond this range, values leave that of FP32
+                self._refuse(part, values, ~((values >= 2.0**-120) & (values <= 2.0**120)))
+        fmt, top = scales.format, int(scales.codes.max())
+        if top > fmt.max_code:  # only then is a scale negative, infinite or NaN
+            values = scales.to_numpy()
+            with np.errstate(invalid="ignore"):
+                wrong = np.isinf(values) if allows_nan else ~np.isfinite(values)
+                # AutoRound gives a group of integers a negative scale, to use their whole range.
+                if not elements.format.is_integer or scales.size == 1:
+                    wrong |= values < 0
+            self._refuse("scales", values, wrong)
+        # A single scale can underflow to zero, but all of them are zero only for zero weights.
+        has_zero = isinstance(fmt, BinaryFormat) and "zero_points" not in parts
+        if has_zero and top == 0 and elements.format.ordinal(elements.codes).any():
+            name = self.parts["scales"].stored.name
+            raise ArgumentError(f"the scales in {name!r} are zero, but the elements are not")
+
+    def _refuse(self, part: str, values: Any, wrong: Any) -> None:
+        if np.any(wrong):
+            name, value = self.parts[part].stored.name, np.extract(wrong, values)[0]
+            raise ArgumentError(f"{name!r} holds {value:g}, which is not a possible scale")

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from tilecast._support.atomic import all_or_nothing
+from tilecast._support.atomic import all_or_nothing, refuse_overwriting
 from tilecast.checkpoint import Report, Result, Statistics, report
 from tilecast.checkpoint.plot import picture_kind
 from tilecast.checkpoint.store.shards import open_checkpoint
@@ -20,7 +20,6 @@ from tilecast.cli.options.checkpoint import (
 from tilecast.cli.options.numeric import AXIS, JSON, PROFILE, ROUNDING, SATURATE
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError, FileAccessError
-from tilecast.io.writing import refuse_overwriting
 from tilecast.placement.shapes import spell_shape
 
 EXAMPLES = """
@@ -108,15 +107,16 @@ def command(
             measured.save_plot(plot, title=title)
     if json:
         facts = measured.to_dict()
-        for result in facts["formats"] if summary else ():
-            del result["tensors"]
+        if summary:
+            for result in facts["formats"]:
+                del result["tensors"]
         print_json(facts)
     else:
         _print_tables(measured, summary)
 
 
 def _check_outputs(checkpoint: str, csv: str | None, plot: str | None) -> None:
-    """Before the work, which may take hours."""
+    """Refuses a bad output before the work, which may take hours."""
     if plot is not None:
         picture_kind(plot)
     outputs = [path for path in (csv, plot) if path is not None]
@@ -139,7 +139,7 @@ def _print_tables(measured: Report, summary: bool) -> None:
         print_table([("Tensor", "Shape", *_COLUMNS), *rows])
         print()
     overall, count = measured.results[0].overall, len(measured.shapes)
-    note = f"; {overall.non_finite:,} NaN or infinite ones left out" * bool(overall.non_finite)
+    note = f"; {overall.non_finite:,} NaN or infinite ones left out" if overall.non_finite else ""
     print(
         f"Overall: {overall.weights:,} weights in {count} of {count + len(measured.skipped)} "
         f"tensors{note}"

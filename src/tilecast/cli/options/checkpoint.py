@@ -12,20 +12,21 @@ SCALING = [
     option(
         "--scaling",
         "HOW",
-        "Of a checkpoint's weights in an element type: none (the default), or a float scale for "
-        "each tensor, channel, group or tile. --block-size is a group's length or a tile's side, "
+        "Give weights a float scale for each tensor, channel, token, group or tile, or none. By "
+        "default integers of 8 or 16 bits have one for each channel, 4-bit and 6-bit types one "
+        "for each group, and other types none. --block-size is a group's length or a tile's side, "
         "by default 128.",
     ),
     option(
         "--scale-to",
         "X",
-        "What --scaling makes of the largest weight: the type's largest value, or 15 in HiF8.",
+        "Scale the largest weight to X. By default it is the type's largest value, or 15 for HiF8.",
         type=float,
     ),
     option(
         "--scale-format",
         "TYPE",
-        "Of the scales of --scaling: fp32, bf16 or fp16. By default fp32, or with --target the "
+        "The type of float scales: fp32, bf16 or fp16. By default fp32, or with --target the "
         "model's type.",
     ),
     switch(
@@ -45,14 +46,19 @@ TARGET = [
     option(
         "--activation-bits",
         "N",
-        "What the runtime of --target is to quantize activations to; 16 for not at all.",
+        "Have the runtime of --target quantize activations to N bits. 16 leaves them as they are.",
         type=int,
     ),
 ]
 INCLUDE = option(
     "--include", "PATTERN", "Only tensors named like '*.mlp.*'. May be repeated.", multiple=True
 )
-EXCLUDE = option("--exclude", "PATTERN", "Not these tensors. May be repeated.", multiple=True)
+EXCLUDE = option(
+    "--exclude",
+    "PATTERN",
+    "Leave out these tensors, such as lm_head. May be repeated.",
+    multiple=True,
+)
 MIN_NDIM = option(
     "--min-ndim",
     "N",
@@ -86,7 +92,7 @@ def share_done(description: str) -> Iterator[Callable[[int, int], None]]:
 
 @contextmanager
 def _quiet_dask() -> Iterator[None]:
-    """Its client logs a traceback for a lost scheduler, of which we give one plain message."""
+    """Hides the traceback that Dask's client logs for a lost scheduler; we report that plainly."""
     import logging
 
     logger = logging.getLogger("distributed.client")

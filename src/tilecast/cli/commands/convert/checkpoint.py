@@ -32,13 +32,16 @@ def is_checkpoint(request: Request) -> bool:
     header = read_header(request.input)
     if is_asked_for or len(header.tensors) != 1:
         return True
-    # A shard may hold one tensor. Unlike a saved array, it has metadata that must be kept.
+    # One tensor may still be a shard, whose metadata must be kept, or a layer's weight.
+    [(name, tensor)] = header.tensors.items()
     has_metadata = any(not key.startswith("tilecast:") for key in header.metadata)
-    return bool(has_metadata or find_block_format(request.to)) and not given(request.array_options)
+    is_weight = name.endswith(".weight") and len(tensor.shape) > 1
+    is_model = has_metadata or is_weight or find_block_format(request.to) is not None
+    return is_model and not given(request.array_options)
 
 
 def keeping_tensor_name(request: Request) -> Request:
-    """For a file of one tensor that is converted as an array."""
+    """A file of one tensor that is converted as an array gives its name to the output."""
     if request.writing.tensor is not None or not _is_between_safetensors(request):
         return request
     [name] = read_header(request.input).tensors
@@ -47,7 +50,7 @@ def keeping_tensor_name(request: Request) -> Request:
 
 def convert_checkpoint(request: Request) -> None:
     from tilecast.checkpoint.converting import convert
-    from tilecast.checkpoint.recipe import describe_scaling
+    from tilecast.plans.scaling import describe_scaling
 
     refuse(
         request.array_options,
@@ -71,7 +74,7 @@ def convert_checkpoint(request: Request) -> None:
     count = len(done.converted)
     total = count + len(done.copied) + len(done.restored)
     layout = f" ({done.target}, {done.scheme})" if done.scheme else ""
-    dropped = f"; {len(done.dropped)} tensors for activations dropped" * bool(done.dropped)
+    dropped = f"; {len(done.dropped)} tensors for activations dropped" if done.dropped else ""
     print(
         printable(
             f"{output}: {count} of {total} tensors in {done.format}{layout}, scaling: "
@@ -79,10 +82,13 @@ def convert_checkpoint(request: Request) -> None:
             f"{done.bytes_before:,} to {done.bytes_after:,} bytes; flags {flags}{dropped}"
         )
     )
+    if done.second_copies:
+        names = printable(", ".join(done.second_copies))
+        print(f"Left out, as a second copy of the weights: {names}")
 
 
 def _is_between_safetensors(request: Request) -> bool:
-    """With no tensor chosen."""
+    """True if input and output are safetensors files, and --tensor is not given."""
     return (
         all(path.lower().endswith(_SUFFIX) for path in (request.input, request.output))
         and {request.reading.kind, request.writing.kind} <= {None, "safetensors"}

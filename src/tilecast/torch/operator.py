@@ -7,12 +7,14 @@ block unwritten, and changed the results of stochastic rounding and of float sca
 from typing import Any
 
 from tilecast.engine.torch_executor import Tensor, torch
-from tilecast.torch import on_device, on_host
-from tilecast.torch.recipe import recipe_of
+from tilecast.ops.creation import asarray
+from tilecast.ops.scaled import apply_recipe
+from tilecast.torch import on_device
+from tilecast.torch.request import request_of
 
 
 class StraightThrough(torch.autograd.Function):  # type: ignore[name-defined, misc]
-    """Unlike x + (q - x).detach(), this gives exactly q."""
+    """Passes the gradient unchanged. Unlike x + (q - x).detach(), it gives exactly q."""
 
     @staticmethod
     def forward(x: Tensor, options: str, seed: Tensor, tensor_scale: Tensor) -> Tensor:
@@ -33,7 +35,7 @@ class StraightThrough(torch.autograd.Function):  # type: ignore[name-defined, mi
 
     @staticmethod
     def vmap(info: Any, axes: Any, *inputs: Any) -> tuple[Tensor, int]:
-        """Sample by sample, since each has axes, a tensor scale and random draws of its own."""
+        """Runs each sample alone, since it has its own axes, tensor scale and random draws."""
         if info.batch_size == 0:
             x = inputs[0]
             return (x.expand(0, *x.shape) if axes[0] is None else x.movedim(axes[0], 0)).clone(), 0
@@ -48,9 +50,19 @@ class StraightThrough(torch.autograd.Function):  # type: ignore[name-defined, mi
 
 
 def _round_trip(x: Tensor, options: str, seed: Tensor, tensor_scale: Tensor) -> Tensor:
-    recipe = recipe_of(options, x.dtype, tensor_scale is not None)
-    takes_host = x.device.type == "cpu" if recipe.executor is None else recipe.executor == "host"
-    return (on_host if takes_host else on_device).round_trip(x, recipe, seed, tensor_scale)
+    request = request_of(options, x.dtype, tensor_scale is not None)
+    if request.executor == "torch" or (request.executor is None and x.device.type != "cpu"):
+        return on_device.round_trip(x, request, seed, tensor_scale)
+    quantized = apply_recipe(
+        asarray(x.cpu()),
+        request.plan,
+        request.recipe.spans(x.shape),
+        request.recipe.axis or 0,
+        None if seed is None else seed.item() % (1 << 64),
+        tensor_scale=None if tensor_scale is None else tensor_scale.cpu(),
+    )
+    values = quantized.dequantize(request.source, saturate=request.back.saturate)
+    return values.to_torch().contiguous().to(x.device)
 
 
 # `torch.library.custom_op` is younger than torch 2.1. The library lives as long as this object.
