@@ -1,12 +1,21 @@
-"""The options that `report` and `convert` share for whole models."""
+"""What the commands share for whole models: their options, progress, and running `convert`."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
+from operator import or_
+from typing import Any
 
+from tilecast._support.escaping import printable
 from tilecast.cli.declaring import Bundle, option, switch
-from tilecast.cli.output import progress
+from tilecast.cli.output import print_json, progress
 
 _STEPS = 10_000
+_OWN_LAYOUT = (
+    "is in a layout that only tilecast reads. A framework needs --target compressed-tensors or "
+    "--target msmodelslim."
+)
 
 SCALING = [
     option(
@@ -74,6 +83,40 @@ SCHEDULER = option(
 CHECKPOINT_OPTIONS = Bundle(
     "checkpoint_options", [*SCALING, *TARGET, INCLUDE, EXCLUDE, MIN_NDIM, SCHEDULER]
 )
+
+
+def convert_checkpoint(
+    input: str, output: str, to: str, options: dict[str, Any], json: bool
+) -> None:
+    """Converts a model and prints what was done. `options` are those of `checkpoint.convert`."""
+    from tilecast.checkpoint.converting import convert
+    from tilecast.plans.scaling import describe_scaling
+
+    with share_done(output) as show:
+        done = convert(input, output, to, progress=show, **options)
+    if done.needs_tilecast:
+        print(f"Note: {printable(output)} {_OWN_LAYOUT}", file=sys.stderr)
+    flags = str(reduce(or_, done.converted.values()))
+    if json:
+        each = {name: str(raised) for name, raised in done.converted.items()}
+        print_json(
+            {"input": input, "output": output, **vars(done), "converted": each, "flags": flags}
+        )
+        return
+    count = len(done.converted)
+    total = count + len(done.copied) + len(done.restored)
+    layout = f" ({done.target}, {done.scheme})" if done.scheme else ""
+    dropped = f"; {len(done.dropped)} tensors for activations dropped" if done.dropped else ""
+    print(
+        printable(
+            f"{output}: {count} of {total} tensors in {done.format}{layout}, scaling: "
+            f"{describe_scaling(done.scaling, done.options)}, {done.options['rounding'].upper()}; "
+            f"{done.bytes_before:,} to {done.bytes_after:,} bytes; flags {flags}{dropped}"
+        )
+    )
+    if done.second_copies:
+        names = printable(", ".join(done.second_copies))
+        print(f"Left out, as a second copy of the weights: {names}")
 
 
 @contextmanager

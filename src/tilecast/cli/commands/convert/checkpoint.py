@@ -1,23 +1,14 @@
 """`tilecast convert` on a whole checkpoint."""
 
 import os
-import sys
 from dataclasses import replace
-from functools import reduce
-from operator import or_
 
-from tilecast._support.escaping import printable
 from tilecast.cli.commands.convert.request import Request, given, refuse
-from tilecast.cli.options.checkpoint import share_done
-from tilecast.cli.output import print_json
+from tilecast.cli.options.checkpoint import convert_checkpoint as convert_model
 from tilecast.formats.blocks import find_block_format
 from tilecast.io.containers.safetensors import read_header
 
 _SUFFIX = ".safetensors"
-_OWN_LAYOUT = (
-    "is in a layout that only tilecast reads. A framework needs --target compressed-tensors or "
-    "--target msmodelslim."
-)
 
 
 def is_checkpoint(request: Request) -> bool:
@@ -49,9 +40,6 @@ def keeping_tensor_name(request: Request) -> Request:
 
 
 def convert_checkpoint(request: Request) -> None:
-    from tilecast.checkpoint.converting import convert
-    from tilecast.plans.scaling import describe_scaling
-
     refuse(
         request.array_options,
         "goes with one array, not with a whole checkpoint; choose tensors with --include, or one "
@@ -59,32 +47,7 @@ def convert_checkpoint(request: Request) -> None:
     )
     shared = "rounding", "seed", "saturate", "profile", "axis", "block_size", "scale_rule"
     options = given(request.some(*shared) | request.checkpoint_options)
-    input, output = request.input, request.output
-    with share_done(output) as show:
-        done = convert(input, output, request.to, progress=show, **options)
-    if done.needs_tilecast:
-        print(f"Note: {printable(output)} {_OWN_LAYOUT}", file=sys.stderr)
-    flags = str(reduce(or_, done.converted.values()))
-    if request.json:
-        each = {name: str(raised) for name, raised in done.converted.items()}
-        print_json(
-            {"input": input, "output": output, **vars(done), "converted": each, "flags": flags}
-        )
-        return
-    count = len(done.converted)
-    total = count + len(done.copied) + len(done.restored)
-    layout = f" ({done.target}, {done.scheme})" if done.scheme else ""
-    dropped = f"; {len(done.dropped)} tensors for activations dropped" if done.dropped else ""
-    print(
-        printable(
-            f"{output}: {count} of {total} tensors in {done.format}{layout}, scaling: "
-            f"{describe_scaling(done.scaling, done.options)}, {done.options['rounding'].upper()}; "
-            f"{done.bytes_before:,} to {done.bytes_after:,} bytes; flags {flags}{dropped}"
-        )
-    )
-    if done.second_copies:
-        names = printable(", ".join(done.second_copies))
-        print(f"Left out, as a second copy of the weights: {names}")
+    convert_model(request.input, request.output, request.to, options, request.json)
 
 
 def _is_between_safetensors(request: Request) -> bool:
