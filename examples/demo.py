@@ -1,16 +1,27 @@
-"""A short tour: convert a tensor, read its flags, and find out why a dump differs."""
+"""A short tour: convert an array, read its values and flags, and find out why a dump differs."""
 
 import numpy as np
 
 import tilecast as tc
 
 x = np.array([0.3, 1.0625, -2.5, 464, 465, 1e-9, np.nan], np.float32)
-print("x =", x.tolist())
+print("FP32 values:", ", ".join(map(str, x)))
+print("\nIn five formats (the flags are NV invalid, OF overflow, UF underflow and NX inexact):")
 for name in ("bf16", "hif8", "e4m3", "e2m1", "s8"):
-    print(tc.convert(x, name))
+    print(" ", tc.convert(x, name))
 
-print("\nA tie, 1.0625, in E4M3:")
+print("\n1.0625 lies halfway between two E4M3 values. The seven rounding modes give:")
 for mode in tc.Rounding:
     print(f"  {mode}: {tc.convert(1.0625, 'e4m3', rounding=mode).item()}")
 
-print("\nDevice bytes of [0.5, -6, 1] in FP4:", tc.convert([0.5, -6, 1], "e2m1").tobytes().hex(" "))
+y = tc.convert([0.4, -7, 1], "e2m1")
+print("\n[0.4, -7, 1] in FP4:")
+print("  values:", y.to_numpy())
+print("  bit patterns:", y.codes)
+print("  bytes on a device:", y.tobytes().hex(" "))
+
+print("\nA kernel casts FP32 to BF16 by adding half a step and dropping the low bits.")
+print("tilecast generates hard inputs, and explains what is wrong with the kernel's output:\n")
+case = tc.golden.generate("fp32", "bf16", shape=(4, 128))
+dump = ((case.input.codes + 0x8000) >> 16).astype(np.uint16)
+print(tc.golden.explain(case.input, tc.from_codes(dump, "bf16")))
