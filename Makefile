@@ -10,15 +10,16 @@ PIP := python -m pip install --quiet --no-compile
 PYTEST := python -m pytest -q
 IN_PARALLEL := -n auto --dist worksteal
 
-# What CI runs on other versions. These tests need no library as their judge.
-SLICE := tests/release/test_other_host.py \
-	tests/core/test_rules.py tests/arithmetic/test_operands.py tests/blocks/test_block_array.py \
-	tests/io/test_buffers.py tests/io/test_clean_text.py tests/tiles/test_tile.py
+# Quick tests for other versions of Python and NumPy. The first list needs no other library.
+SLICE := tests/release/test_other_host.py tests/core/test_rules.py \
+	tests/arithmetic/test_operands.py tests/io/test_buffers.py tests/io/test_clean_text.py \
+	tests/tiles/test_tile.py
+SLICE_WITH_ML_DTYPES := $(SLICE) tests/blocks/test_block_array.py
 ON_AARCH64 := tests/release/test_other_host.py tests/core/test_against_exact.py \
 	-k "llvm or fingerprints" -n auto
 
 .PHONY: demo test sweeps check bench exhaustive faults probes installs released
-.PHONY: oldest newest oldest-slice newest-slice aarch64
+.PHONY: oldest newest oldest-slice newest-slice cann-slice aarch64
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
@@ -26,7 +27,7 @@ demo: $(VENV)/.package
 test: check
 	$(BIN)/$(PYTEST) $(IN_PARALLEL) --sample
 
-sweeps: $(VENV)/.test
+sweeps: $(VENV)/.peers newest-slice
 	$(BIN)/$(PYTEST) $(IN_PARALLEL) -m sweep
 
 check: $(VENV)/.test
@@ -36,7 +37,7 @@ check: $(VENV)/.test
 	$(BIN)/lint-imports
 
 # SUITES="casts startup" runs only those.
-bench: $(VENV)/.consumers
+bench: $(VENV)/.consumers $(VENV)/.peers
 	$(BIN)/python -m bench $(SUITES)
 
 exhaustive: $(VENV)/.test
@@ -53,7 +54,7 @@ installs: $(VENV)/.test $(VENV)-oldest/bin/python
 	OLDEST_PYTHON=$(abspath $(VENV)-oldest/bin/python) $(BIN)/$(PYTEST) tests/release/installs.py
 
 released: $(VENV)/.test
-	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/release/test_released_manual.py tests/release/test_released_files.py
+	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/release/test_released_*.py
 
 # TESTS="tests/io -k npy" runs only those, in these three targets.
 oldest newest: %: $(VENV)-%/.test $(VENV)/fingerprints.json
@@ -63,7 +64,13 @@ aarch64: $(VENV)/.test
 	PYTHON=$(BIN)/python tests/release/aarch64.sh $(VENV)-aarch64 $(or $(TESTS),$(ON_AARCH64))
 
 oldest-slice newest-slice: %-slice: $(VENV)-%/.slice $(VENV)/fingerprints.json
-	$(BESIDE_THIS_HOST) $(VENV)-$*/bin/$(PYTEST) $(SLICE)
+	$(BESIDE_THIS_HOST) $(VENV)-$*/bin/$(PYTEST) $(SLICE_WITH_ML_DTYPES)
+
+# A plain `pip install .` where CANN's NumPy is already installed, with nothing to protect it.
+cann-slice: $(VENV)/fingerprints.json | $(VENV)-cann/bin/python
+	$(VENV)-cann/bin/$(PIP) numpy==1.26.4 pytest hypothesis
+	$(VENV)-cann/bin/$(PIP) .
+	$(BESIDE_THIS_HOST) $(VENV)-cann/bin/$(PYTEST) tests/release/beside_cann.py $(SLICE)
 
 BESIDE_THIS_HOST := TILECAST_OTHER_HOST=$(abspath $(VENV)/fingerprints.json)
 .PHONY: $(VENV)/fingerprints.json
@@ -81,7 +88,7 @@ $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/$(PIP) -e ".[test]"
 	touch $@
 
-# These are large, so only CI and the benchmark install them. Without them their tests are skipped.
+# These are large, so `make test` does not install them. Without them their tests are skipped.
 $(VENV)/.torch: | $(VENV)/.test
 	$(BIN)/$(PIP) torch==2.13.0
 	$(BIN)/$(PIP) torchao==0.18.0
@@ -89,12 +96,16 @@ $(VENV)/.torch: | $(VENV)/.test
 
 $(VENV)/.consumers: $(VENV)/.torch
 	$(BIN)/$(PIP) torch==2.13.0 transformers==5.27.1 compressed-tensors==0.21.0
+	touch $@
+
+# Other people's models of matrix units.
+$(VENV)/.peers: $(VENV)/.torch
 	$(BIN)/$(PIP) torch==2.13.0 mmasim==2.1.1 mmaemu==0.1.0 threadpoolctl
 	touch $@
 
-$(VENV)-oldest/bin/python: VERSION := $(OLDEST_PYTHON)
+$(VENV)-oldest/bin/python $(VENV)-cann/bin/python: VERSION := $(OLDEST_PYTHON)
 $(VENV)-newest/bin/python: VERSION := $(NEWEST_PYTHON)
-$(VENV)-oldest/bin/python $(VENV)-newest/bin/python: %/bin/python:
+$(VENV)-oldest/bin/python $(VENV)-cann/bin/python $(VENV)-newest/bin/python: %/bin/python:
 	python=$$(tests/release/find_python.sh $(VERSION) $*-python) && "$$python" -m venv --clear $*
 
 # Every package at the floor that pyproject.toml gives it.
@@ -106,7 +117,7 @@ $(VENV)-newest/pins.txt: pyproject.toml | $(VENV)-newest/bin/python
 	touch $@
 
 $(VENV)-%/.slice: $(VENV)-%/pins.txt
-	$(@D)/bin/$(PIP) --constraint $< -e . pytest hypothesis
+	$(@D)/bin/$(PIP) --constraint $< -e ".[ml-dtypes]" pytest hypothesis
 	touch $@
 
 $(VENV)-%/.test: $(VENV)-%/pins.txt

@@ -121,7 +121,7 @@ def test_small_work_loads_neither_llvm_nor_other_libraries():
     program = """
         import sys, numpy, tilecast
         tilecast.convert(numpy.ones(1024, "f4"), "e4m3")
-        assert not {"llvmlite", "ml_dtypes", "torch", "typer", "dask"} & set(sys.modules)
+        assert not {"llvmlite", "ml_dtypes", "torch", "click", "dask"} & set(sys.modules)
         tilecast.convert(numpy.ones(int(sys.argv[1]), "f4"), "e4m3")
         for _ in range(int(sys.argv[2])):
             tilecast.convert(numpy.ones(1024, "f4"), "e4m3")

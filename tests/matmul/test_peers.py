@@ -13,6 +13,7 @@ def tensor(x):
     return (tc.convert(x, "fp32") if x.format.name == "TF32" else x).to_torch()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "chip, kind, architecture, instruction",
     [
@@ -42,6 +43,7 @@ def test_presets_equal_mmasim(chip, kind, architecture, instruction, monkeypatch
     np.testing.assert_array_equal(tc.matmul(a, b, c, chip, result).codes, expected.codes)
 
 
+@pytest.mark.sweep
 def test_mx_scales_enter_the_block_model_as_in_mmasim():
     fdpa = pytest.importorskip("mmasim.arithmetic.fdpa")
     rng = np.random.default_rng(4)

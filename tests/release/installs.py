@@ -15,7 +15,7 @@ from support.shared import ROOT
 
 import tilecast as tc
 
-HELD = {name: floors()[name] for name in ("numpy", "ml_dtypes", "torch")}
+HELD = {name: floors()[name] for name in ("numpy", "torch")}
 
 
 def run(*command, folder):
@@ -39,7 +39,7 @@ def environment(tmp_path_factory):
     """torch is gigabytes, so only its record is there, which is all that pip consults."""
     folder = tmp_path_factory.mktemp("environment")
     run(os.environ["OLDEST_PYTHON"], "-m", "venv", folder, folder=folder)
-    pip(folder, "install", "--no-compile", *(f"{x}=={HELD[x]}" for x in ("numpy", "ml_dtypes")))
+    pip(folder, "install", "--no-compile", f"numpy=={HELD['numpy']}")
     record = next(folder.glob("lib/*/site-packages")) / f"torch-{HELD['torch']}.0.dist-info"
     record.mkdir()
     metadata = f"Metadata-Version: 2.1\nName: torch\nVersion: {HELD['torch']}.0\n"
@@ -62,7 +62,7 @@ def git_url(folder):
 def test_the_floors_are_those_of_ascends_software(environment):
     version = run(environment / "bin" / "python", "--version", folder=environment)
     assert version.startswith("Python 3.10.")
-    assert HELD == {"numpy": "1.24", "ml_dtypes": "0.5", "torch": "2.1"}
+    assert HELD == {"numpy": "1.24", "torch": "2.1"}
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
@@ -83,9 +83,9 @@ def test_the_readme_runs_after_an_install_that_replaces_nothing(source, environm
 
 def test_the_other_extras_replace_nothing_either(environment, tmp_path):
     report = tmp_path / "report.json"
-    pip(environment, "install", "--dry-run", "--report", report, f"{ROOT}[dask,plot,torch]")
+    pip(environment, "install", "--dry-run", "--report", report, f"{ROOT}[dask,ml-dtypes,plot,torch]")
     planned = {
         x["metadata"]["name"].replace("-", "_") for x in json.loads(report.read_text())["install"]
     }
-    assert {"dask", "matplotlib"} <= planned
+    assert {"dask", "matplotlib", "ml_dtypes"} <= planned
     assert not planned & HELD.keys()

@@ -19,8 +19,7 @@ from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode, finite
 from tilecast.formats import BinaryFormat, IntegerFormat
 from tilecast.formats.catalog import FP32, S16
 from tilecast.plans.conversion import Conversion
-from tilecast.plans.presets import Preset
-from tilecast.plans.scaling import ScaledConversion
+from tilecast.plans.scaling import Preset, ScaledConversion
 
 
 class Group(NamedTuple):

@@ -23,8 +23,7 @@ from tilecast.kernels.core.thresholds import RANDOM_PORTS, random_threshold
 from tilecast.kernels.core.unpack import unpack, unpack_integer
 from tilecast.kernels.core.unrounded import product
 from tilecast.plans.conversion import Conversion
-from tilecast.plans.presets import Preset
-from tilecast.plans.scaling import ScaledConversion
+from tilecast.plans.scaling import Preset, ScaledConversion
 
 _ONE = 0x3F800000
 
