@@ -31,7 +31,11 @@ _WRITE_CHUNK = 1 << 20
 
 
 class Array:
-    """Made by `asarray`, `from_codes` and every operation. Views share memory, as in NumPy."""
+    """An array of codes with their format, as `asarray`, `from_codes` and every operation return.
+
+    `to_numpy()` and `tolist()` give the values, and `codes` gives the bits. Views share memory, as
+    in NumPy.
+    """
 
     __slots__ = ("_codes", "_element_flags", "_flags", "_format")
 
@@ -58,14 +62,16 @@ class Array:
 
     @property
     def flags(self) -> Flags:
-        """What the operation raised, over all elements.
+        """The flags that the operation raised for any element.
 
-        A part of a result has flags of its own only if `element_flags` were asked for.
+        A slice keeps the flags of the whole result, unless the operation was given
+        `element_flags=True`.
         """
         return Flags(self._flags)
 
     @property
     def element_flags(self) -> NDArray[np.uint8] | None:
+        """The flags of each element, if the operation was given `element_flags=True`."""
         return self._element_flags
 
     @property
@@ -137,15 +143,21 @@ class Array:
         return self._widened(catalog.FP32).view(np.float32)
 
     def to_ml_dtypes(self) -> NDArray[Any]:
-        """The same memory under the ml_dtypes type, or under NumPy's own where it has one."""
+        """Views the memory under the ml_dtypes type, or under NumPy's own where it has one.
+
+        The types that NumPy lacks need the optional package ml_dtypes.
+        """
         return self.codes.view(library_dtype(self._format, "ml_dtypes"))
 
     def to_en_dtypes(self) -> NDArray[Any]:
-        """The same memory under the en_dtypes type, which HiF8 and E1M2 have."""
+        """Views the memory under the en_dtypes type, which exists for HiF8 and E1M2."""
         return self.codes.view(library_dtype(self._format, "en_dtypes"))
 
     def to_torch(self) -> Any:
-        """A tensor on the same memory, unless that is read-only or reversed, or needs packing."""
+        """Returns a tensor that shares this memory, as `torch.from_numpy` does.
+
+        Read-only data, reversed data and 4-bit elements are copied.
+        """
         return to_torch(self.codes, self._format)
 
     def tolist(self) -> Any:
@@ -188,7 +200,7 @@ class Array:
         to_double = dtype is not None and np.dtype(dtype) == np.float64
         values = self._doubles() if to_double and not self._format.is_integer else self.to_numpy()
         if copy is False and self.size and not np.may_share_memory(values, self._codes):
-            raise ArgumentError(f"the values of {self._format} codes cannot be had without a copy")
+            raise ArgumentError(f"the values of {self._format} codes cannot be read without a copy")
         return np.asarray(values, dtype) if copy is None else np.array(values, dtype, copy=copy)
 
     def __float__(self) -> float:

@@ -25,7 +25,7 @@ class Flags(enum.IntFlag):
 
 
 class Rounding(enum.Enum):
-    """PTO's seven rounding modes. Even and odd refer to the result's code."""
+    """PTO's seven rounding modes. "Even" and "odd" refer to the last bit of the result's code."""
 
     RNE = "rne"  # nearest, ties to even
     RNA = "rna"  # nearest, ties away from zero
@@ -40,7 +40,7 @@ class Rounding(enum.Enum):
 
 
 class SpecialRounding(enum.Enum):
-    """Modes that look at more than the value, and that only some conversions offer."""
+    """Modes that depend on more than the value. Only some conversions offer them."""
 
     HYBRID = "hybrid"
     STOCHASTIC = "stochastic"
@@ -87,7 +87,7 @@ def parse_rounding(rounding: RoundingLike) -> Rounding | SpecialRounding | None:
 
 
 def get_rounding(rounding: RoundingLike, default: Rounding = Rounding.RNE) -> Rounding:
-    """One of the seven modes, from the enum or any of its names."""
+    """Returns one of the seven modes, given the enum or any of its names."""
     mode = parse_rounding(rounding)
     if isinstance(mode, SpecialRounding):
         raise ArgumentError(f"this operation has no {mode} rounding; use {_ACCEPTED_MODES}")
@@ -95,7 +95,10 @@ def get_rounding(rounding: RoundingLike, default: Rounding = Rounding.RNE) -> Ro
 
 
 def get_seed(seed: object, mode: Rounding | SpecialRounding) -> int:
-    """There is no default seed: one that calls shared by accident would correlate their errors."""
+    """Checks the seed of stochastic rounding.
+
+    There is no default, because calls that shared a seed by accident would have correlated errors.
+    """
     if mode is not SpecialRounding.STOCHASTIC:
         if seed is not None:
             raise ArgumentError(f"a seed goes with stochastic rounding, not with {mode}")
@@ -110,12 +113,12 @@ class Profile:
     """What a target decides where the standards leave a conversion open."""
 
     name: str
-    float_to_integer_rounding: Rounding = Rounding.RTZ  # when no mode is given
-    hif8_rounding: Rounding = Rounding.RNE  # likewise
-    saturation_keeps_nan: bool = False  # or else a saturating conversion turns it into +0
+    float_to_integer_rounding: Rounding = Rounding.RTZ  # the default mode to an integer
+    hif8_rounding: Rounding = Rounding.RNE  # the default mode to HiF8
+    saturation_keeps_nan: bool = False  # if false, saturation turns a NaN into +0
     integer_specials_always_saturate: bool = False  # infinity clamps, and NaN gives 0
-    wide_floats_saturate: bool = True  # FP32 and FP64
-    e8m0_takes_exponent_field: bool = False  # or else the logarithm is rounded
+    wide_floats_saturate: bool = True  # if false, saturation to FP32 and FP64 is ignored
+    e8m0_takes_exponent_field: bool = False  # if false, the logarithm is rounded
     offers_hybrid: bool = False
 
 
@@ -136,5 +139,5 @@ PROFILES = {profile.name: profile for profile in (PTO, OCP, ASCEND)}
 def get_profile(profile: Profile | str) -> Profile:
     if isinstance(profile, Profile):
         return profile
-    accepted = f"{', '.join(PROFILES)} (raw serves the tile instructions only)"
+    accepted = f"{', '.join(PROFILES)} (the profile raw is only for tile instructions)"
     return choose(profile, PROFILES, "profile", accepted)

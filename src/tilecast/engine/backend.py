@@ -26,9 +26,9 @@ FloatOperation = Literal[
 
 # An executor's own handle on a vector of integers or of truth values.
 Vector = Any
-# One side of a branch. It gives vectors with their widths.
+# One side of a branch. It returns vectors with their widths in bits.
 Branch = Callable[[], list[tuple[Vector, int]]]
-# One turn of a loop: from its position and the carried vectors, the next ones.
+# One iteration of a loop. It takes its position and the carried vectors, and returns the next ones.
 Turn = Callable[[Any, list[Vector]], list[Vector]]
 
 
@@ -49,7 +49,7 @@ class Backend(Protocol):
 
 
 class LoopBackend(Backend, Protocol):
-    """Only kernels that `fold` need this."""
+    """A backend that can loop, as kernels that call `fold` need."""
 
     def repeat(
         self, counts: list[Any], turn: Turn, start: list[tuple[Vector, int]]
@@ -57,7 +57,8 @@ class LoopBackend(Backend, Protocol):
 
 
 class FloatBackend(Backend, Protocol):
-    """Only a `FloatRoute` needs this, and no executor has to take one."""
+    """A backend with float instructions. Only a `FloatRoute` needs them, and routes are optional.
+    """
 
     def float_operation(
         self, operation: FloatOperation, operands: list[Vector], bits: int, new_bits: int

@@ -1,4 +1,4 @@
-"""Running a kernel over whole arrays."""
+"""Runs a kernel over whole arrays, on the executor that suits the amount of work."""
 
 import math
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ def run(
 
     plain, steps = not kernel.folds, 1
     operands: Sequence[Operand] = (*inputs, *outputs)
-    # A fold is not entered natively, and working out its walk costs more than a tile's sums.
+    # Preparing the jobs of a fold takes longer than summing a tile, so recent ones are kept.
     forms = (thread_count(), *map(_form, operands)) if kernel.folds else None
     if known := kernel.walks.get(forms):
         accesses, compiled, walk = known
@@ -81,7 +81,7 @@ def run(
     def run_piece(start: int, stop: int) -> int:
         sources = [cut(x, port, start, stop) for x, port in zip(inputs, kernel.inputs, strict=True)]
         targets = [
-            _room(y, port, start, stop) for y, port in zip(outputs, output_ports, strict=True)
+            _output_piece(y, port, start, stop) for y, port in zip(outputs, output_ports, strict=True)
         ]
         flags = executable(sources, targets, stop - start)
         for target, output, port in zip(targets, outputs, output_ports, strict=True):
@@ -94,7 +94,7 @@ def run(
 
 
 def _form(operand: Operand) -> object:
-    """All that the checks and the walk depend on."""
+    """Returns everything about an operand that the checks and the jobs depend on."""
     if isinstance(operand, np.ndarray):
         return operand.shape, operand.strides, operand.dtype
     return type(operand)
@@ -113,7 +113,7 @@ def _count_steps(operand: Operand, port: Steps, shape: tuple[int, ...]) -> int:
 
 
 def _run_on_copies(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[Words]) -> int:
-    """Steps cannot be copied piece by piece, so whatever is in the way is copied whole."""
+    """Runs a fold on whole copies of its operands, since steps cannot be copied in pieces."""
     shape = outputs[0].shape
 
     def usable(operand: Operand, port: Port) -> Operand:
@@ -124,15 +124,16 @@ def _run_on_copies(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[
         whole = np.broadcast_to(native, operand.shape)
         return whole if isinstance(port, Steps) else whole.reshape(shape)
 
-    rooms = [np.empty(shape, y.dtype.newbyteorder("=")) for y in outputs]
+    copies = [np.empty(shape, y.dtype.newbyteorder("=")) for y in outputs]
     count = len(kernel.outputs)
-    flags = run(kernel, list(map(usable, inputs, kernel.inputs)), rooms[:count], *rooms[count:])
-    for output, room in zip(outputs, rooms, strict=True):
-        output[...] = room.reshape(output.shape)
+    flags = run(kernel, list(map(usable, inputs, kernel.inputs)), copies[:count], *copies[count:])
+    for output, copy in zip(outputs, copies, strict=True):
+        output[...] = copy.reshape(output.shape)
     return flags
 
 
-def _room(output: Words, port: Port, start: int, stop: int) -> Words:
+def _output_piece(output: Words, port: Port, start: int, stop: int) -> Words:
+    """Returns contiguous memory for a piece of the output: the output's own, where possible."""
     if is_plain(output):
         return gather(output, start // port.per, stop // port.per)
     return np.empty((stop - start) // port.per, output.dtype.newbyteorder("="))

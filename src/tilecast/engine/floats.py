@@ -1,4 +1,4 @@
-"""The CPU's float instructions, for the body of a `FloatRoute` alone.
+"""The CPU's float instructions. Only the body of a `FloatRoute` may use them.
 
 The lanes hold IEEE 754 codes: of 32 or 64 bits, and for `resize` also of 16. Each operation rounds
 in the route's mode, keeps subnormals, and raises its flags even if its result is not used. Which
@@ -28,7 +28,8 @@ def divide(a: Lanes, b: Lanes) -> Lanes:
 
 
 def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    """Zero times infinity is not invalid if `c` is a quiet NaN."""
+    """Computes a * b + c. The CPU does not call zero times infinity invalid if `c` is a quiet NaN.
+    """
     return _apply("fma", a, b, c)
 
 
@@ -37,17 +38,17 @@ def sqrt(a: Lanes) -> Lanes:
 
 
 def from_integer(a: Lanes) -> Lanes:
-    """Of signed 32-bit lanes."""
+    """Converts signed 32-bit integers to FP32."""
     return _apply("sitofp", a)
 
 
 def to_integer(a: Lanes) -> Lanes:
-    """Of 32-bit lanes, toward zero in every mode. What does not fit gives any integer."""
+    """Truncates FP32 to a signed 32-bit integer. A value that does not fit gives any integer."""
     return _apply("fptosi", a)
 
 
 def resize(a: Lanes, bits: int) -> Lanes:
-    """To the next wider or narrower float."""
+    """Converts to the next wider or the next narrower float."""
     if bits == a.bits:
         return a
     if bits not in (a.bits // 2, a.bits * 2):
@@ -56,7 +57,7 @@ def resize(a: Lanes, bits: int) -> Lanes:
 
 
 def is_nan(a: Lanes) -> Mask:
-    """A signalling NaN is invalid here too."""
+    """Tests for NaN. As any other instruction, it raises invalid for a signalling NaN."""
     return Mask(a.backend, cast(FloatBackend, a.backend).is_nan(a.vector, a.bits), a.bits)
 
 

@@ -33,12 +33,13 @@ class Halves(Port):
 
 @dataclass(frozen=True)
 class Steps(Port):
-    """An input with leading axes of its own, which reaches the body as a `Series` to `fold`.
+    """An input with extra leading axes, which the body gets as a `Series` to `fold` over.
 
-    `lengths` has an entry for each such axis, None for any length. The operand's other axes have
-    the outputs' shape. Any strides will do, and 0 or one word along the last axis is the fastest.
-    Next comes a last own axis of adjacent words whose length is a fixed power of two, if the body
-    unrolls it.
+    `lengths` has an entry for each such axis, which is None if any length will do. The operand's
+    other axes have the outputs' shape. Any strides work. The fastest is a stride of 0 or one word
+    along the last axis. The next fastest is a last leading axis of adjacent words, if its length
+    is a fixed power of two and the body unrolls it.
+
     With `a[k, i, j] = A[i, k]` and `b[k, i, j] = B[k, j]` as broadcast views, this is `A @ B`:
 
         def body(a, b, c):
@@ -71,26 +72,28 @@ class Signal(NamedTuple):
 
 
 class Counter(NamedTuple):
-    """An input that counts up by one a lane, wrapping at its port's width."""
+    """An input whose value rises by one from lane to lane, and wraps at its port's width."""
 
     start: int = 0
 
 
 # An int is the same in every lane, and may change from call to call without a new kernel.
 Operand = Words | int | Counter
-# How an input gives neighbouring lanes their words. The first four are for arrays. "across" is
-# "apart" where each lane's last steps are adjacent, so that they are loaded together.
+# Where neighbouring lanes find their words. In an array the words are "adjacent", all the "same",
+# or "apart" by a stride. "across" is like "apart", but each lane's last steps are adjacent and are
+# loaded together. "word" is an int, and "counter" a `Counter`.
 Access = Literal["adjacent", "same", "apart", "across", "word", "counter"]
 
 Body = Callable[..., tuple[Lanes | list[Signal], ...]]
 
 
 class FloatRoute(NamedTuple):
-    """A second body, with the same results, that may use the instructions in `floats.py`.
+    """A faster body with the same results, which may use the instructions in `floats.py`.
 
-    It runs under a control word of its own, on the CPUs for which that is proved. The CPU keeps
-    one set of flags for all lanes, so a route that `raises` any does not serve element flags.
-    Such a route must not use `Lanes.quotient`, which is inexact on the way. `Halves` come whole.
+    It runs under its own control word, and only on CPUs for which its results are proved. The CPU
+    keeps one set of flags for all lanes, so a route that `raises` any is not used when element
+    flags are asked for. Such a route must not call `Lanes.quotient`, which would raise the inexact
+    flag. A `Halves` input reaches this body in one piece.
     """
 
     body: Body
@@ -108,7 +111,7 @@ def flags_of(signals: list[Signal], zero: Lanes) -> Lanes:
 def evaluate(
     body: Body, arguments: Sequence[Any], element_flags: bool
 ) -> tuple[list[Lanes], Lanes | list[Signal]]:
-    """The lanes of each output port, and the flags."""
+    """Calls a body, and returns the lanes of each output port and the flags."""
     *results, flags = body(*arguments)
     outputs = [result for result in results if isinstance(result, Lanes)]
     if element_flags:
@@ -121,7 +124,7 @@ def evaluate(
 class Executable(Protocol):
     """A kernel made ready for one executor."""
 
-    piece_lanes: int  # how many to take at a time where Python cuts the work
+    piece_lanes: int  # the size of a piece, where Python divides the work
     max_threads: int
 
     def __call__(self, inputs: Sequence[Any], outputs: Sequence[Words], lanes: int) -> int:
@@ -129,13 +132,15 @@ class Executable(Protocol):
 
 
 class Kernel:
-    """`body` takes one `Lanes` per input, at its port's width. It returns one per output, which
-    is cut or zero-extended to fit, and last the flags: lanes whose low 8 bits count, or a list
-    of `Signal`.
+    """A function on lanes, with the ports through which it reads and writes arrays.
 
-    `lane_bits` is the width that most of the work is done in. `group`, a power of two up to 128,
-    is the largest `per` or `group_max` size; the kernel runs on whole groups only. `unroll`, a
-    power of two, widens the vectors, which hides the latency of a short step in a `fold`.
+    `body` takes one `Lanes` for each input, at its port's width. It returns one for each output,
+    which is cut or zero-extended to fit. Last it returns the flags, either as lanes whose low 8
+    bits count or as a list of `Signal`.
+
+    `lane_bits` is the width that most of the work is done in. `group`, a power of two up to 128, is
+    the largest `per` or `group_max` size; the kernel runs on whole groups only. `unroll`, a power
+    of two, widens the vectors, which hides the latency of a short step in a `fold`.
     """
 
     def __init__(
@@ -160,17 +165,20 @@ class Kernel:
             raise ValueError("a kernel with steps cannot have groups")
         # Machine code lives here, so that it is freed when a bounded cache drops the kernel.
         self.compiled: dict[object, Executable] = {}
-        self.walks: dict[object, Any] = {}  # of a fold, by the forms of recent operands
+        self.walks: dict[object, Any] = {}  # a fold's recent jobs, by the operands' shapes
         self.interpreted_work = 0
 
     def lanes(self, register_bits: int, lane_bits: int | None = None) -> int:
-        """Of a vector. Two registers a value give enough independent work, and few spills."""
+        """Returns the lanes of a vector.
+
+        Two registers for each value keep the CPU busy, and rarely spill.
+        """
         bits = max(lane_bits or self.lane_bits, 16)
         return max(2 * register_bits // bits, 16, self.group) * self.unroll
 
     @property
     def most_lanes(self) -> int:
-        """Of a vector on any CPU, by either body."""
+        """The most lanes that a vector of this kernel has, on any CPU and in either body."""
         return max(
             self.lanes(512), self.lanes(512, self.float_route and self.float_route.lane_bits)
         )

@@ -64,7 +64,7 @@ class Lanes:
         self.bits = bits
 
     def like(self, value: Lanes | int) -> Lanes:
-        """`value` as lanes of this width."""
+        """Returns `value` as lanes of this width."""
         if isinstance(value, Lanes):
             if value.bits != self.bits:
                 raise TypeError(
@@ -79,6 +79,7 @@ class Lanes:
 
     @property
     def never(self) -> Mask:
+        """A mask that is known to be false in every lane."""
         return Mask(self.backend, None, self.bits, known=False)
 
     def __bool__(self) -> bool:
@@ -179,7 +180,7 @@ class Lanes:
         return Lanes(self.backend, self.backend.resize(self.vector, self.bits, bits, signed), bits)
 
     def bit_length(self, at_most: int) -> Lanes:
-        """As for an unsigned int. The lanes must be below 2**at_most."""
+        """Returns the bit length of each unsigned lane. The lanes must be below 2**at_most."""
         return self._lanes(self.backend.bit_length(self.vector, self.bits, at_most))
 
     def shift_out(self, count: Lanes | int) -> tuple[Lanes, Lanes]:
@@ -210,7 +211,7 @@ class Lanes:
         return self._lanes(vector)
 
     def group_max(self, size: int) -> Lanes:
-        """In every lane, the signed maximum of its aligned group; see `Kernel.group`."""
+        """Gives every lane the signed maximum of its aligned group; see `Kernel`."""
         return self._lanes(self.backend.group_max(self.vector, size, self.bits))
 
     def _lanes(self, vector: Vector) -> Lanes:
@@ -246,7 +247,7 @@ Path = Callable[[], tuple[Lanes, ...]]
 
 
 def fast_path(suffices: Mask, quick: Path, general: Path) -> tuple[Lanes, ...]:
-    """`general()`, which `quick()` must equal in every lane where it `suffices`.
+    """Returns `general()`. `quick()` must give the same in every lane where `suffices` holds.
 
     An executor takes the quick path for a vector in which all lanes allow it.
     """

@@ -111,7 +111,7 @@ _BACKEND = NumpyBackend()
 
 class Interpreted:
     piece_lanes = 1 << 15  # small enough for the temporaries to stay in cache
-    max_threads = 4  # beyond that they only queue for the interpreter lock
+    max_threads = 4  # more would only wait for the interpreter lock
 
     def __init__(self, kernel: Kernel, element_flags: bool) -> None:
         self._body, self._input_ports = kernel.body, kernel.inputs

@@ -13,10 +13,10 @@ from tilecast.engine.selection import compiled_already
 from tilecast.engine.strides import find_rows, plain_accesses, with_longer_rows
 from tilecast.engine.threads import thread_count
 
-_MOST_CHECKED = 1 << 15  # words; they are checked one by one, which soon costs more than Python
+_MOST_CHECKED = 1 << 15  # words; checking more, one by one, is slower than Python
 
 
-def rehearse(
+def record_call(
     kernel: Kernel,
     given: Sequence[Operand],
     inputs: Sequence[Operand],
@@ -24,10 +24,13 @@ def rehearse(
     arrays: Mapping[int, range | None],
     is_fixed: bool,
 ) -> tuple[bytes, bytes, Compiled] | None:
-    """The job, the plan and the code for the entry, or None if it cannot repeat the call.
+    """Returns the job, the plan and the code with which the entry repeats a call, or None if it
+    cannot.
 
-    `inputs` are the `given` ones broadcast. Those in `arrays` change from call to call, and may be
-    bound to a range of words. Unless the shapes and strides are fixed, all arrays are alike.
+    `inputs` are the `given` operands after broadcasting. `arrays` has the positions of those that
+    change from call to call, each with the range that its words must lie in, if any. If `is_fixed`,
+    the job is for these shapes and strides only. If not, it is for contiguous arrays of any one
+    shape.
     """
     bindings, shape = [], outputs[0].shape
     if list(arrays) != [place for place, x in enumerate(inputs) if isinstance(x, np.ndarray)]:
@@ -44,7 +47,7 @@ def rehearse(
     operands = [*inputs, *outputs]
     rows = find_rows(kernel, inputs, outputs) if is_fixed else None
     if is_fixed and (rows is None or with_longer_rows(operands, shape) is not operands):
-        return None  # Python copies something
+        return None  # the call needs a copy, which only Python makes
     if kernel.folds or kernel.group > 1 or not outputs[0].flags.c_contiguous:
         return None
     accesses = rows.accesses if rows else plain_accesses(inputs)

@@ -15,7 +15,8 @@ def is_plain(array: Words) -> bool:
 
 
 def gather(array: Words, start: int, stop: int) -> Words:
-    """Elements `start` to `stop`, contiguous and in host byte order; a view where possible."""
+    """Returns elements `start` to `stop`, contiguous and in host byte order; a view where possible.
+    """
     if is_plain(array):
         return array.reshape(-1)[start:stop]
     piece = np.empty(stop - start, array.dtype.newbyteorder("="))

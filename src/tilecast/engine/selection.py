@@ -35,7 +35,8 @@ if hasattr(os, "register_at_fork"):
 def select_executable(
     kernel: Kernel, accesses: tuple[Access, ...], element_flags: bool, lanes: int, steps: int = 1
 ) -> Executable:
-    """Compiles once the time spent in NumPy, this call included, would have paid for it."""
+    """Chooses the executor. A kernel is compiled once its time in NumPy would have paid for that.
+    """
     setting = os.environ.get("TILECAST_ENGINE", "")
     variant = (setting, element_flags, accesses)
     compiled = kernel.compiled.get(variant)
@@ -48,7 +49,7 @@ def select_executable(
             f"TILECAST_ENGINE must be one of {', '.join(_SETTINGS[1:])}, not {setting!r}"
         )
     kernel.interpreted_work += (lanes + _CALL_COST) * steps
-    price = _COMPILE_COST + _LOAD_LLVM_COST * ("llvmlite.binding" not in sys.modules)
+    price = _COMPILE_COST + (0 if "llvmlite.binding" in sys.modules else _LOAD_LLVM_COST)
     if engine.startswith("llvm") or (engine != "numpy" and kernel.interpreted_work >= price):
         with compiler_lock:
             compiled = kernel.compiled.get(variant) or _compile(

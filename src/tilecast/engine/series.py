@@ -12,15 +12,15 @@ from tilecast.engine.lanes import Lanes
 
 @dataclass(frozen=True)
 class Series:
-    """What a `Steps` port gives the body. An item is `Lanes`, or a Series if axes remain."""
+    """The body's view of a `Steps` port. An item is `Lanes`, or another Series if axes remain."""
 
     read: Callable[[tuple[Any, ...]], Lanes]
     fixed: tuple[int | None, ...]  # the port's `lengths`
-    lengths: tuple[Any, ...]  # in the executor's own terms
+    lengths: tuple[Any, ...]  # the actual lengths: ints, or the names of LLVM values
     index: tuple[Any, ...] = ()
 
     def __getitem__(self, position: int) -> Any:
-        """Along an axis whose length the port fixes. Iterating over it unrolls the loop."""
+        """Indexes an axis whose length the port fixes. Iterating over it unrolls the loop."""
         length = self.fixed[len(self.index)]
         if length is None:
             raise TypeError("only fold() can walk an axis of any length")

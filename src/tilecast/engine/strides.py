@@ -14,7 +14,7 @@ _ROWS_TO_COPY, _ROWS_TO_JOIN = 1 << 8, 1 << 12  # fewer are not worth the time i
 
 
 class Rows(NamedTuple):
-    """The last axis runs along the lanes."""
+    """The operands' common shape and their strides. The lanes run along the last axis."""
 
     shape: Sequence[int]
     strides: Sequence[Sequence[int]]  # of each input and output: bytes, or a counter's steps
@@ -31,7 +31,10 @@ def plain_accesses(inputs: Sequence[Operand]) -> tuple[Access, ...]:
 
 
 def with_longer_rows(operands: Sequence[Operand], shape: tuple[int, ...]) -> Sequence[Operand]:
-    """Joins many short rows, if each array is contiguous or repeats one row, as a channel's do."""
+    """Joins many short rows into fewer long ones.
+
+    That is possible if each array is contiguous or repeats one row, as per-channel parameters do.
+    """
     rows = math.prod(shape[:-1])
     times = math.gcd(rows, _LONG_ROW >> shape[-1].bit_length() or 1) if rows >= _ROWS_TO_JOIN else 1
     if times < 4:
@@ -50,7 +53,8 @@ def with_longer_rows(operands: Sequence[Operand], shape: tuple[int, ...]) -> Seq
 
 
 def find_rows(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[Words]) -> Rows | None:
-    """None if the operands must be copied, or are better copied."""
+    """Describes the operands as rows, or returns None if they must be copied or copying is faster.
+    """
     shape = outputs[0].shape
     ports = [*kernel.inputs, *[Port(8)] * len(outputs)]
     found = [_strides(x, port, shape) for x, port in zip((*inputs, *outputs), ports, strict=True)]
@@ -70,13 +74,14 @@ def find_rows(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[Words
         elif step * 8 != port.bits or (isinstance(port, Steps) and lanes < kernel.most_lanes):
             # Steps cannot be copied to fill a vector.
             accesses[position] = "across" if _has_runs(inputs[position], port) else "apart"
-    is_choppy = lanes < _SHORTEST_ROW and math.prod(shape[:-1]) >= _ROWS_TO_COPY
-    if not kernel.folds and (is_choppy or "apart" in accesses):
+    has_many_short_rows = lanes < _SHORTEST_ROW and math.prod(shape[:-1]) >= _ROWS_TO_COPY
+    if not kernel.folds and (has_many_short_rows or "apart" in accesses):
         return None
     return Rows(shape, strides, tuple(accesses))
 
 
 def _has_runs(operand: Operand, port: Port) -> bool:
+    """Whether an input's last steps are adjacent in memory and can be loaded together."""
     if not (isinstance(port, Steps) and isinstance(operand, np.ndarray)):
         return False
     length, stride = port.lengths[-1] or 0, operand.strides[len(port.lengths) - 1]
@@ -96,7 +101,7 @@ def _strides(operand: Operand, port: Port, shape: tuple[int, ...]) -> Sequence[i
 def _merged(
     shape: tuple[int, ...], strides: list[Sequence[int]]
 ) -> tuple[tuple[int, ...], list[Sequence[int]]]:
-    """The same walk in C order, on as few axes as will do."""
+    """Merges the axes that every operand walks as one, and drops those of length 1."""
     extents: list[int] = []
     axes: list[list[int]] = []
     for extent, *steps in zip(shape, *strides, strict=True):

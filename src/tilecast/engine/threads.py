@@ -40,7 +40,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def _cuts(total: int, shortest: int, longest: int, threads: int) -> Iterator[int]:
-    """Long pieces first, to save calls; short ones last, so that the threads end together."""
+    """Yields the boundaries of the pieces.
+
+    Long ones come first, to save calls, and short ones last, so that the threads end together.
+    """
     done = 0
     while done < total:
         yield done
@@ -97,7 +100,10 @@ class _WorkQueue:
 def run_pieces(
     work: Callable[[int, int], int], total: int, shortest: int, longest: int, max_threads: int
 ) -> int:
-    """The OR of `work(start, stop)` over pieces that cover `total`; none outlives this call."""
+    """Returns the OR of `work(start, stop)` over pieces that cover `total`.
+
+    No piece outlives the call.
+    """
     threads = min(thread_count(), max_threads, -(-total // shortest))
     job = _WorkQueue(work, _cuts(total, shortest, longest, threads))
     try:

@@ -103,17 +103,17 @@ def _program(kernel: Kernel) -> _Program:
 
 
 class _Recorder:
-    """The backend. A vector is a `_Value`, or an int where it is a constant."""
+    """A backend that records torch calls. A vector is a `_Value`, or an int for a constant."""
 
     def __init__(self, first_input: _Value) -> None:
-        self._first_input = first_input  # which knows the device
+        self._first_input = first_input  # constants are made on its device
         self.calls: dict[tuple[Callable[..., Tensor], tuple[Any, ...]], _Value] = {}
 
     def call(self, function: Callable[..., Tensor], *arguments: Any) -> _Value:
         return self.calls.setdefault((function, arguments), _Value())
 
     def held(self, a: Vector, bits: int) -> _Value:
-        """As a tensor, which a first operand must be."""
+        """Makes a tensor of a constant, since torch needs a tensor as its first operand."""
         return a if type(a) is _Value else self.call(_full, self._first_input, a, bits)
 
     def constant(self, value: int, bits: int) -> Vector:
@@ -193,7 +193,7 @@ class _Recorder:
         return a if isinstance(a, int) else self.call(_group_max, a, size)
 
     def if_all(self, mask: Vector, then: Branch, otherwise: Branch) -> list[tuple[Vector, int]]:
-        return otherwise()  # it serves every lane, and to ask the mask would wait for the device
+        return otherwise()  # right for every lane; testing the mask would wait for the device
 
 
 def _full(like: Tensor, value: int, bits: int) -> Tensor:
@@ -205,7 +205,10 @@ def _cast(a: Tensor, bits: int) -> Tensor:
 
 
 def _bit_length(a: Tensor) -> Tensor:
-    """From an FP32 exponent. With no two ones in a row, no rounding can carry into it."""
+    """Reads the bit length from an FP32 exponent.
+
+    Adjacent ones are cleared first, so that no rounding can carry into it.
+    """
     sparse = a & ~(a >> 1)
     return ((sparse.to(torch.float32).view(torch.int32) >> 23) - 126).clamp_min(0)
 

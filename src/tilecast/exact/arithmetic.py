@@ -17,7 +17,7 @@ from tilecast.formats.base import one_code
 from tilecast.plans.arithmetic import NanRule, arithmetic_format, get_nan_rule
 
 # Rounding gives the canonical NaN and NV for a signalling NaN, as an invalid operation must.
-_INVALID = Value(False, kind=Kind.SIGNALING_NAN)
+INVALID = Value(False, kind=Kind.SIGNALING_NAN)
 
 
 def add(
@@ -126,7 +126,7 @@ def product(x: Value, y: Value) -> Value:
         return _nan_of(x, y)
     negative = x.negative != y.negative
     if Kind.INFINITE in (x.kind, y.kind):
-        return _INVALID if is_zero(x) or is_zero(y) else Value(negative, kind=Kind.INFINITE)
+        return INVALID if is_zero(x) or is_zero(y) else Value(negative, kind=Kind.INFINITE)
     return Value(negative, x.magnitude * y.magnitude)
 
 
@@ -134,7 +134,7 @@ def total(x: Value, y: Value, mode: Rounding = Rounding.RNE) -> Value:
     if x.is_nan or y.is_nan:
         return _nan_of(x, y)
     if x.kind is y.kind is Kind.INFINITE and x.negative != y.negative:
-        return _INVALID
+        return INVALID
     if Kind.INFINITE in (x.kind, y.kind):
         return x if x.kind is Kind.INFINITE else y
     if x.signed + y.signed == 0:
@@ -146,7 +146,7 @@ def ratio(x: Value, y: Value) -> Value:
     if x.is_nan or y.is_nan:
         return _nan_of(x, y)
     if x.kind is y.kind is Kind.INFINITE or (is_zero(x) and is_zero(y)):
-        return _INVALID
+        return INVALID
     negative = x.negative != y.negative
     if x.kind is Kind.INFINITE or is_zero(y):
         return Value(negative, kind=Kind.INFINITE)
@@ -160,7 +160,7 @@ def is_zero(value: Value) -> bool:
 
 
 def flushed(code: int, fmt: Format) -> int:
-    """A subnormal becomes the zero of its sign, or the only zero."""
+    """Replaces a subnormal by the zero of its sign, or by the format's only zero."""
     negative = decode(code, fmt).negative
     if isinstance(fmt, FloatFormat) and fmt.classify(code).endswith("subnormal"):
         return code_of(0, negative, fmt)
@@ -175,19 +175,19 @@ def _extreme(
     numbers = [value for value in values if not value.is_nan]
     if not numbers or (nan is NanRule.PROPAGATE and numbers != values):
         return _result(_nan_of(*values), fmt, Rounding.RNE, flush)
-    code = _result(pick(numbers, key=_place), fmt, Rounding.RNE, flush).code
+    code = _result(pick(numbers, key=_sort_key), fmt, Rounding.RNE, flush).code
     signals = any(value.kind is Kind.SIGNALING_NAN for value in values)
     return Result(code, Flags.NV if signals else Flags.NONE)
 
 
-def _place(value: Value) -> tuple[int, Fraction]:
-    """Sorts the negative infinity first, and -0 before +0."""
+def _sort_key(value: Value) -> tuple[int, Fraction]:
+    """Returns a sort key that puts the negative infinity first, and -0 before +0."""
     side = 2 if value.kind is Kind.INFINITE else 1
     return -side if value.negative else side, value.signed
 
 
 def _nan_of(x: Value, y: Value) -> Value:
-    return _INVALID if Kind.SIGNALING_NAN in (x.kind, y.kind) else Value(False, kind=Kind.QUIET_NAN)
+    return INVALID if Kind.SIGNALING_NAN in (x.kind, y.kind) else Value(False, kind=Kind.QUIET_NAN)
 
 
 def _operands(codes: Sequence[int], fmt: Format, flush: bool) -> list[Value]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tilecast.control import PTO, Flags, Rounding, RoundingLike, SpecialRounding, get_seed
 from tilecast.exact.arithmetic import product
 from tilecast.exact.conversion import convert, convert_value
-from tilecast.exact.floats import to_float
+from tilecast.exact.floats import rounded_to, to_float
 from tilecast.exact.rounding import round_to_integer
 from tilecast.exact.scales import to_scale
 from tilecast.exact.stochastic import draw, round_stochastically
@@ -87,7 +87,7 @@ def quantize_block(
     if request.device is MxDialect.PTO:
         return _mx_on_pto(values, request, cast)
     if any(value.kind is not Kind.FINITE for value in values):
-        return _void(len(values), fmt, element=0)
+        return _nan_block(len(values), fmt, element=0)
     if request.device is MxDialect.ASCEND:
         return _mx_on_ascend(values, request, cast)
     match fmt.family:
@@ -111,17 +111,20 @@ def block_dequantize(
     rounding: RoundingLike = None,
     saturate: bool = False,
 ) -> Result:
-    """One element of `BlockArray.dequantize`. `doublings` is the sum of HiF4's two bits."""
+    """Gives one element of `BlockArray.dequantize`.
+
+    `doublings` is the sum of HiF4's two scale bits.
+    """
     fmt = get_block_format(format)
     factor = _times(decode(int(scale), fmt.scale), power_of_two(doublings + fmt.element_exponent))
     if fmt.family is Family.NVFP4:
-        factor = _held(product(factor, decode(tensor_scale_code, FP32)), FP32)
+        factor = rounded_to(product(factor, decode(tensor_scale_code, FP32)), FP32)
     conversion = resolve_conversion(FP64, destination, rounding, saturate, "ocp")
     return convert_value(product(decode(int(element), fmt.element), factor), conversion)
 
 
-def _void(count: int, fmt: BlockFormat, element: int) -> BlockResult:
-    """A block whose scale is NaN, with one code for all its elements."""
+def _nan_block(count: int, fmt: BlockFormat, element: int) -> BlockResult:
+    """Returns a block whose scale is NaN, and whose elements all have the code `element`."""
     assert fmt.scale.canonical_nan is not None
     return BlockResult([Result(element, Flags.NV)] * count, fmt.scale.canonical_nan)
 
@@ -134,17 +137,12 @@ def _times(value: Value, factor: Fraction) -> Value:
     return value._replace(magnitude=value.magnitude * factor)
 
 
-def _held(value: Value, fmt: FloatFormat, mode: Rounding = Rounding.RNE) -> Value:
-    """The value after rounding to `fmt`."""
-    return decode(to_float(value, fmt, mode, False, PTO).code, fmt)
-
-
 def _nearest(number: Fraction, fmt: FloatFormat) -> Fraction:
-    return _held(finite(number), fmt).magnitude
+    return rounded_to(finite(number), fmt).magnitude
 
 
 def _product(value: Value, factor: Fraction, fmt: FloatFormat) -> Value:
-    """Rounded to the precision of `fmt`, with no limit on the exponent."""
+    """Multiplies, and rounds to the precision of `fmt` with no limit on the exponent."""
     exact = value.magnitude * factor
     step = power_of_two(floor_log2(exact) - fmt.precision + 1) if exact else 1
     return value._replace(magnitude=Fraction(round_to_integer(exact / step, Rounding.RNE) * step))
@@ -159,7 +157,10 @@ def _over_e8m0(values: list[Value], scale: int, fmt: BlockFormat) -> list[Value]
 
 
 def _mx_scale(largest: Fraction, request: BlockConversion) -> int:
-    """The E8M0 code. FLOOR is OCP MX v1.0, 6.3; CEIL, RCEIL and EVEN are torchao's."""
+    """Returns the E8M0 code of a block's scale.
+
+    FLOOR is OCP MX v1.0, 6.3; CEIL, RCEIL and EVEN are torchao's.
+    """
     if largest == 0:
         return 0
     fmt, element = request.format, request.format.element
@@ -193,7 +194,7 @@ def _mx_on_ascend(values: list[Value], request: BlockConversion, cast: Cast) -> 
     if request.target_max is not None and request.scale_rule is ScaleRule.FLOOR:
         # Algorithm 2 with a dstTypeMax of 0, 6 or 7.
         mode = Rounding.RTZ if source == FP32 else Rounding.RNE
-        half = _held(finite(largest), BF16, mode).magnitude
+        half = rounded_to(finite(largest), BF16, mode).magnitude
         limit = FP32.value(request.target_max) or 6
         scale = 0 if half < power_of_two(-125) else _ceil_log2(half / limit) + 127
     if scale == 0 and request.scale_rule is ScaleRule.FLOOR:  # the multiplier is then 0
@@ -201,7 +202,7 @@ def _mx_on_ascend(values: list[Value], request: BlockConversion, cast: Cast) -> 
         flags = [UNDERFLOW if value.magnitude else Flags.NONE for value in values]
         return BlockResult([Result(z.code, f) for z, f in zip(zeros, flags, strict=True)], 0)
     scaled = _over_e8m0(values, scale, fmt)
-    held = scaled if source == FP16 else [_held(value, source) for value in scaled]
+    held = scaled if source == FP16 else [rounded_to(value, source) for value in scaled]
     pairs = zip(cast(held), cast(scaled), strict=True)
     return BlockResult([Result(stored.code, true.flags) for stored, true in pairs], scale)
 
@@ -210,7 +211,7 @@ def _mx_on_pto(values: list[Value], request: BlockConversion, cast: Cast) -> Blo
     """Source: hw-native-sys/pto-isa, include/pto/npu/a5/TQuant.hpp."""
     fmt = request.format
     if any(value.is_nan for value in values):
-        return _void(len(values), fmt, element=0x7F if fmt.element == E4M3 else 7)
+        return _nan_block(len(values), fmt, element=0x7F if fmt.element == E4M3 else 7)
     if all(value.kind is Kind.FINITE for value in values):
         scale = _mx_scale(_largest(values), request)
     elif request.scale_rule is ScaleRule.ASCEND:
@@ -223,8 +224,8 @@ def _mx_on_pto(values: list[Value], request: BlockConversion, cast: Cast) -> Blo
 def _nvfp4(
     values: list[Value], tensor_scale: Fraction, request: BlockConversion, cast: Cast
 ) -> BlockResult:
-    """In the order of torchao's NVFP4 quantizer, with each step in FP32."""
-    wanted = _held(finite(_nearest(_largest(values) / 6, FP32) / tensor_scale), FP32)
+    """Follows the steps of torchao's NVFP4 quantizer, each in FP32."""
+    wanted = rounded_to(finite(_nearest(_largest(values) / 6, FP32) / tensor_scale), FP32)
     if wanted.kind is Kind.FINITE:
         wanted = finite(max(wanted.magnitude, power_of_two(-6)))
     mode = Rounding.RTP if request.scale_rule is ScaleRule.CEIL else Rounding.RNE

@@ -36,7 +36,8 @@ def convert(
 
 
 def convert_value(value: Value, conversion: Conversion, code: int = 0) -> Result:
-    """Only HYBRID looks at `code`, the value's encoding in the source type."""
+    """Converts an exact value. Only HYBRID needs `code`, the value's encoding in the source type.
+    """
     destination, mode = conversion.destination, conversion.rounding
     saturate, profile = conversion.saturate, conversion.profile
     if isinstance(mode, SpecialRounding):

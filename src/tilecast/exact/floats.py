@@ -7,7 +7,7 @@ its code. So rounding to the format is rounding a fractional rank to an integer.
 from bisect import bisect_right
 from fractions import Fraction
 
-from tilecast.control import Flags, Profile, Rounding
+from tilecast.control import PTO, Flags, Profile, Rounding
 from tilecast.exact.rounding import round_magnitude
 from tilecast.exact.values import (
     OVERFLOW,
@@ -15,6 +15,7 @@ from tilecast.exact.values import (
     Kind,
     Result,
     Value,
+    decode,
     floor_log2,
     power_of_two,
 )
@@ -29,7 +30,10 @@ _HIF8_MAGNITUDES = [
 
 
 def fractional_rank(magnitude: Fraction, fmt: FloatFormat) -> Fraction:
-    """2.5 for a magnitude halfway between those of rank 2 and 3. It goes on past the largest."""
+    """Returns 2.5 for a magnitude halfway between ranks 2 and 3.
+
+    Ranks go on past the largest value.
+    """
     if isinstance(fmt, BinaryFormat):
         if magnitude == 0:
             return magnitude
@@ -48,7 +52,8 @@ def code_of(rank: int, negative: bool, fmt: FloatFormat) -> int:
 
 
 def beyond(negative: bool, fmt: FloatFormat) -> int:
-    """What lies past the largest finite value: infinity, else NaN, else that value itself."""
+    """Returns the code that follows the largest finite value: infinity, else NaN, else that value.
+    """
     if fmt.descriptor.has_infinity:
         return code_of(fmt.max_rank + 1, negative, fmt)
     if fmt.canonical_nan is not None:
@@ -57,7 +62,9 @@ def beyond(negative: bool, fmt: FloatFormat) -> int:
 
 
 def is_tiny(value: Value, rank: int, fmt: FloatFormat, mode: Rounding) -> bool:
-    """Below the smallest normal after rounding as if the exponent had no limit."""
+    """Whether the value is below the smallest normal after rounding as if the exponent had no
+    limit.
+    """
     if rank > fmt.normal_rank or not fmt.descriptor.has_subnormal:
         return False
     if not isinstance(fmt, BinaryFormat):
@@ -91,6 +98,11 @@ def to_float(
     if position.denominator == 1:
         return Result(code)
     return Result(code, UNDERFLOW if is_tiny(value, rank, fmt, mode) else Flags.NX)
+
+
+def rounded_to(value: Value, fmt: FloatFormat, mode: Rounding = Rounding.RNE) -> Value:
+    """Returns the value that a register of the type `fmt` would hold."""
+    return decode(to_float(value, fmt, mode, False, PTO).code, fmt)
 
 
 def overflow(negative: bool, fmt: FloatFormat, stop_at_largest: bool) -> Result:

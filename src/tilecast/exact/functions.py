@@ -10,7 +10,7 @@ from fractions import Fraction
 
 from tilecast._support.arguments import get_switch
 from tilecast.control import PTO, Flags, RoundingLike, get_rounding
-from tilecast.exact.arithmetic import flushed, is_zero, ratio
+from tilecast.exact.arithmetic import INVALID, flushed, is_zero, ratio
 from tilecast.exact.floats import to_float
 from tilecast.exact.values import (
     UNDERFLOW,
@@ -29,7 +29,6 @@ from tilecast.plans.functions import function_format
 # Integers below and above a number times 2**bits, which close in on it as the bits grow.
 Bounds = tuple[int, int]
 
-_INVALID = Value(False, kind=Kind.SIGNALING_NAN)  # rounds to the canonical NaN, with NV
 _LEADING_BITS = 54  # one more than any format has
 _FAR = 1024  # e to this power lies outside every format's range, and so does its reciprocal
 
@@ -91,7 +90,7 @@ def _reciprocal(x: Value) -> Value:
 
 def _sqrt(x: Value) -> Value:
     if x.negative and not is_zero(x):
-        return _INVALID
+        return INVALID
     if x.magnitude == 0:  # a zero or the infinity
         return x
     unit = power_of_two(floor_log2(x.magnitude) // 2 - _LEADING_BITS)
@@ -103,7 +102,7 @@ def _sqrt(x: Value) -> Value:
 def _rsqrt(x: Value) -> Value:
     if is_zero(x):
         return _reciprocal(x)
-    return _INVALID if x.negative else _sqrt(_reciprocal(x))
+    return INVALID if x.negative else _sqrt(_reciprocal(x))
 
 
 def _exp(x: Value) -> Value:
@@ -124,7 +123,7 @@ def _log(x: Value) -> Value:
     if is_zero(x):
         return Value(True, kind=Kind.INFINITE)
     if x.negative:
-        return _INVALID
+        return INVALID
     if x.kind is Kind.INFINITE:
         return x
     if x.magnitude == 1:
@@ -142,10 +141,11 @@ def _log(x: Value) -> Value:
 
 
 def _stand_in(enclose: Callable[[int], list[Fraction]]) -> Value:
-    """For a positive irrational number, a fraction with the same leading bits and more to follow.
+    """Returns a fraction that rounds exactly as a positive irrational number does.
 
-    `enclose` gives two ends between which the number lies. They are narrowed until they share
-    those bits, which happens at last because the number is irrational.
+    `enclose` gives two bounds on the number. They are tightened until they share their leading
+    bits, which must happen because the number is irrational. The fraction has those bits, and one
+    more set bit after them.
     """
     bits = 2 * _LEADING_BITS
     while True:
@@ -157,7 +157,8 @@ def _stand_in(enclose: Callable[[int], list[Fraction]]) -> Value:
 
 
 def _exp_bounds(x: Fraction, bits: int) -> Bounds:
-    """For a positive x: the Taylor series of x / 2**halvings, squared that many times."""
+    """Bounds exp(x) for a positive x, by the Taylor series of x / 2**halvings, squared that often.
+    """
     halvings = max(floor_log2(x) + 2, 0)
     small = x / 2**halvings  # below 1/2
     low, high = _series_bounds(Fraction(1), lambda k: small / k, bits)
@@ -167,14 +168,14 @@ def _exp_bounds(x: Fraction, bits: int) -> Bounds:
 
 
 def _log_bounds(x: Fraction, bits: int) -> Bounds:
-    """For x from 1 to 2: 2 (z + z**3 / 3 + z**5 / 5 + ...), where z = (x - 1) / (x + 1)."""
+    """Bounds log(x) for x from 1 to 2, by 2 (z + z**3 / 3 + ...), where z = (x - 1) / (x + 1)."""
     z = (x - 1) / (x + 1)
     square = z * z
     return _series_bounds(2 * z, lambda k: square * Fraction(2 * k - 1, 2 * k + 1), bits)
 
 
 def _series_bounds(first: Fraction, factor: Callable[[int], Fraction], bits: int) -> Bounds:
-    """Of a sum whose term k is the one before times `factor(k)`, which is from 0 to 1/2.
+    """Bounds a sum whose term k is the one before times `factor(k)`, which is from 0 to 1/2.
 
     Each term is rounded down, and inherits at most half the error of the last: so it is less than
     2 too small. Once a term comes out as 0, it and all that follow add up to less than 4.

@@ -9,7 +9,7 @@ from tilecast.formats.catalog import FP32, HIF8
 
 def to_hif8_hybrid(code: int, source: Format, saturate: bool, profile: Profile) -> Result:
     value = decode(code, source)
-    if value.magnitude == 0 or not abs(floor_log2(value.magnitude)) >= 4:
+    if value.magnitude == 0 or abs(floor_log2(value.magnitude)) < 4:
         return to_float(value, HIF8, Rounding.RNA, saturate, profile)
 
     position = fractional_rank(value.magnitude, HIF8)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tilecast.control import PTO, Rounding, RoundingLike
 from tilecast.errors import ArgumentError
 from tilecast.exact.arithmetic import is_zero, product, total
-from tilecast.exact.floats import beyond, to_float
+from tilecast.exact.floats import beyond, rounded_to, to_float
 from tilecast.exact.rounding import round_to_integer
 from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode, finite, floor_log2
 from tilecast.exact.values import power_of_two as two_to
@@ -22,7 +22,7 @@ _ZERO = Value(False)
 
 class _Term(NamedTuple):
     value: Value
-    exponent: int  # as stored: that of the smallest normal for a subnormal
+    exponent: int  # as it is stored, so a subnormal has that of the smallest normal
 
 
 def matmul(
@@ -60,13 +60,13 @@ def matmul(
     if plan.rule is Ideal.EXACT:
         value = _exact_sum([start, *(term.value for term in terms)], plan.rounding)
     elif isinstance(plan.rule, BlockRule):
-        value = _in_blocks(terms, _held(start, kept_in), plan.rule)
+        value = _in_blocks(terms, rounded_to(start, kept_in), plan.rule)
         if value.is_nan and plan.destination == kept_in and not plan.saturate:
             return Result(plan.rule.nan)
     else:  # PTO v0.58.3, spec/hardware-conformance-profile.json, key "matrix"
-        value = _held(start, kept_in)
+        value = rounded_to(start, kept_in)
         for term in terms:
-            value = _held(total(term.value, value), kept_in)
+            value = rounded_to(total(term.value, value), kept_in)
     return to_float(value, plan.destination, plan.rounding, plan.saturate, PTO)
 
 
@@ -80,7 +80,7 @@ def _operands(
             value = product(value, decode(scales[position], E8M0))
             exponent += scales[position] - 127
         for narrower, mode in plan.casts:
-            value, exponent = _stored(_held(value, narrower, mode), narrower)
+            value, exponent = _stored(rounded_to(value, narrower, mode), narrower)
         operands.append(_Term(value, exponent))
     return operands
 
@@ -89,12 +89,11 @@ def _stored(value: Value, fmt: FloatFormat) -> _Term:
     return _Term(value, floor_log2(max(value.magnitude, two_to(fmt.min_exponent))))
 
 
-def _held(value: Value, fmt: FloatFormat, mode: Rounding = Rounding.RNE) -> Value:
-    return decode(to_float(value, fmt, mode, False, PTO).code, fmt)
-
-
 def _exact_sum(values: list[Value], mode: Rounding = Rounding.RNE) -> Value:
-    """NaNs come last, so that a quiet one hides no clash of infinities."""
+    """Adds without rounding.
+
+    NaNs come last, so that a quiet one cannot hide infinity minus infinity.
+    """
     return reduce(lambda x, y: total(x, y, mode), sorted(values, key=lambda value: value.is_nan))
 
 
@@ -109,13 +108,13 @@ def _in_blocks(terms: list[_Term], c: Value, rule: BlockRule) -> Value:
         value = _ZERO if rule.c is Place.AFTER else running
         for block in blocks:
             value = _block_sum([*block, _stored(value, rule.accumulator)], rule)
-        running = _held(total(running, value), rule.accumulator) if rule.c is Place.AFTER else value
-    return _held(total(c, running), rule.accumulator) if rule.c is Place.LAST else running
+        running = rounded_to(total(running, value), rule.accumulator) if rule.c is Place.AFTER else value
+    return rounded_to(total(c, running), rule.accumulator) if rule.c is Place.LAST else running
 
 
 def _block_sum(terms: list[_Term], rule: BlockRule) -> Value:
     if any(value.kind is not Kind.FINITE for value, _ in terms):
-        return _held(_exact_sum([value for value, _ in terms]), rule.accumulator)
+        return rounded_to(_exact_sum([value for value, _ in terms]), rule.accumulator)
     exponents = [exponent for value, exponent in terms if not is_zero(value)]
     largest = max(exponents + ([] if rule.floor is None else [rule.floor]), default=0)
     step: Fraction = two_to(largest - rule.fraction_bits)

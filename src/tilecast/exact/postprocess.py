@@ -28,7 +28,8 @@ def postprocess(
     rounding: RoundingLike = None,
     saturate: bool = False,
 ) -> Result:
-    """The code and flags that `tilecast.pto.postprocess` must give. It refuses what that refuses.
+    """Returns the code and flags that `tilecast.pto.postprocess` must give, and refuses the same
+    inputs.
 
     In a per-column mode, the words are those of the element's column.
     """

@@ -12,6 +12,10 @@ from tilecast.formats.catalog import E4M3, HIF8
 
 
 def product_to_float(value: Value, fmt: FloatFormat, mode: Rounding, saturate: bool) -> Result:
+    """Rounds an exact product as PTO's specification does, which differs from its conversions.
+
+    Source: PTO v0.58.3, asl/arch/profile/matrix-quantization.asl and reference-quantization.asl.
+    """
     if value.kind is not Kind.FINITE:
         return to_float(value, fmt, mode, saturate, PTO)
     position = fractional_rank(value.magnitude, fmt)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tilecast.control import PTO, Rounding, SpecialRounding
 from tilecast.exact.arithmetic import product, ratio, total
 from tilecast.exact.conversion import convert_value
-from tilecast.exact.floats import to_float
+from tilecast.exact.floats import rounded_to, to_float
 from tilecast.exact.integers import fit
 from tilecast.exact.stochastic import draw, round_stochastically
 from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode, finite
@@ -31,8 +31,11 @@ class Group(NamedTuple):
 def quantize_group(
     codes: Sequence[int], plan: ScaledConversion, seed: int = 0, indices: Sequence[int] = ()
 ) -> Group:
-    """Stochastic rounding also needs the seed, and each element's index in the whole array."""
-    values = [_held(decode(code, plan.source), FP32) for code in codes]
+    """Quantizes one group.
+
+    Stochastic rounding also needs the seed, and each element's index in the whole array.
+    """
+    values = [rounded_to(decode(code, plan.source), FP32) for code in codes]
     numbers = [Fraction(0), *(value.signed for value in values if value.kind is Kind.FINITE)]
     above, below = finite(max(numbers)), finite(-min(numbers))
     scale = _scale(above, below, plan)
@@ -65,7 +68,7 @@ def value_of(element: int, scale: int, zero_point: int | None, conversion: Conve
 
 
 def _scale(above: Value, below: Value, plan: ScaledConversion) -> Value:
-    target = _held(finite(Fraction(plan.scale_to)), FP32)
+    target = rounded_to(finite(Fraction(plan.scale_to)), FP32)
 
     def over_target(extent: Value) -> Value:
         return _step(ratio(extent, target), plan)
@@ -77,14 +80,14 @@ def _scale(above: Value, below: Value, plan: ScaledConversion) -> Value:
     else:
         wanted = over_target(_at_most(_step(total(above, below), plan), plan.step_format))
     bounded = max(_at_most(wanted, plan.scale_format).magnitude, Fraction(plan.least_scale))
-    scale = _held(finite(bounded), plan.scale_format)
+    scale = rounded_to(finite(bounded), plan.scale_format)
     is_empty = above.magnitude == below.magnitude == 0 or scale.magnitude == 0
     return finite(Fraction(plan.empty_scale)) if is_empty else scale
 
 
 def _quotient(value: Value, scale: Value, plan: ScaledConversion) -> Value:
     def step(exact: Value) -> Value:
-        return _held(_held(exact, FP32), plan.quotient_format)
+        return rounded_to(rounded_to(exact, FP32), plan.quotient_format)
 
     if plan.preset is Preset.TORCHAO and plan.format.is_integer:
         return step(product(value, step(ratio(finite(1), scale))))
@@ -110,16 +113,12 @@ def _round(value: Value, conversion: Conversion, chance: Fraction | None) -> Res
 
 
 def _step(value: Value, plan: ScaledConversion) -> Value:
-    return _held(_held(value, FP32), plan.step_format)
+    return rounded_to(rounded_to(value, FP32), plan.step_format)
 
 
 def _at_most(value: Value, fmt: BinaryFormat) -> Value:
     is_beyond = value.kind is Kind.INFINITE or value.magnitude > fmt.max
     return finite(Fraction(fmt.max)) if is_beyond else value
-
-
-def _held(value: Value, fmt: BinaryFormat) -> Value:
-    return decode(to_float(value, fmt, Rounding.RNE, False, PTO).code, fmt)
 
 
 def _code(value: Value) -> int:

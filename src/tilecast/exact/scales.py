@@ -17,7 +17,7 @@ from tilecast.formats import ScaleFormat
 
 
 def to_e8m0(value: Value, mode: Rounding, saturate: bool) -> Result:
-    """PTO rounds the logarithm, and tests the range before it does."""
+    """Converts to E8M0 as PTO does: it tests the range first, and then rounds the logarithm."""
     if value.is_nan or value.negative or (value.kind is Kind.FINITE and value.magnitude == 0):
         return Result(0xFF, Flags.NV)
     if value.kind is Kind.INFINITE or value.magnitude > power_of_two(127):
@@ -34,7 +34,7 @@ def to_e8m0(value: Value, mode: Rounding, saturate: bool) -> Result:
 
 
 def to_exponent_field(value: Value) -> Result:
-    """Ascend's E8M0: the exponent field that the value would have in FP32 or BF16."""
+    """Converts to E8M0 as Ascend does: it takes the exponent field that the value has in FP32."""
     if value.is_nan:
         return Result(0xFF, Flags.NV if value.kind is Kind.SIGNALING_NAN else Flags.NONE)
     if value.kind is Kind.INFINITE or value.magnitude >= power_of_two(128):
@@ -48,7 +48,7 @@ def to_exponent_field(value: Value) -> Result:
 
 
 def to_scale(value: Value, fmt: ScaleFormat, mode: Rounding, saturate: bool) -> Result:
-    """E6M2, as later PTO releases define it. The range is tested before rounding."""
+    """Converts to E6M2, as later PTO releases define it. The range is tested before rounding."""
     if value.is_nan:
         signals = value.kind is Kind.SIGNALING_NAN
         return Result(fmt.canonical_nan, Flags.NV if signals else Flags.NONE)

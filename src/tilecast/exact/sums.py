@@ -71,7 +71,8 @@ def summed(codes: Iterable[int], plan: Summation) -> Result:
 
 
 def _true_sum(values: list[Value], mode: Rounding) -> Value:
-    """A quiet NaN comes last, so that it hides no other term's invalid operation."""
+    """Adds without rounding. A quiet NaN comes last, so that it cannot hide an invalid operation.
+    """
     ordered = sorted(values, key=lambda value: value.kind is Kind.QUIET_NAN)
     return reduce(lambda x, y: arithmetic.total(x, y, mode), ordered)
 
@@ -102,14 +103,17 @@ def _in_order(terms: list[int], add: Add, plan: Summation) -> int:
 
 
 def _neutral(plan: Summation) -> int:
-    """The zero that changes no sum."""
+    """Returns the code of the zero that leaves every value unchanged when added."""
     fmt = plan.accumulator
     negative = plan.rounding is not Rounding.RTM
     return code_of(0, negative, fmt) if isinstance(fmt, FloatFormat) else 0
 
 
 def _tree(terms: list[int], add: Add, lanes: int, absent: int = 0) -> int:
-    """One reducing instruction: neighbours, and neighbours again. A masked lane counts as +0."""
+    """Models one reducing instruction, which adds neighbours round after round.
+
+    A masked lane counts as +0.
+    """
     terms = terms + [absent] * (lanes - len(terms))
     while len(terms) > 1:
         terms = [add(a, b) for a, b in _cut(terms, 2)]
@@ -117,7 +121,7 @@ def _tree(terms: list[int], add: Add, lanes: int, absent: int = 0) -> int:
 
 
 def _one_vector(vectors: list[Vector], add: Add, lanes: int) -> Vector:
-    """a2a3/TRowSum.hpp and TRowReduceOps.hpp."""
+    """Adds vectors lane by lane until one is left, as a2a3/TRowSum.hpp and TRowReduceOps.hpp do."""
     if len(vectors) == 1:
         return vectors[0]
     tail = vectors.pop() if len(vectors[-1]) < lanes else []
@@ -130,7 +134,8 @@ def _one_vector(vectors: list[Vector], add: Add, lanes: int) -> Vector:
 
 
 def _special(terms: list[int], add: Add) -> int:
-    """a2a3/TRowReduceOps.hpp. G sums each block of 8, and P adds neighbouring blocks."""
+    """Follows a2a3/TRowReduceOps.hpp. Step G sums each block of 8, and P adds neighbouring blocks.
+    """
     for step in {128: "GPG", 256: "GPPG", 512: "GGG", 1024: "GGPG"}[len(terms)]:
         blocks = _cut(terms, 8)
         if step == "G":

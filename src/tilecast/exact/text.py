@@ -16,7 +16,7 @@ _MAX_EXPONENT = 10_000
 
 
 def parse_value(text: str) -> Value:
-    """A decimal, a hexadecimal float such as 0x1.8p3, inf or nan."""
+    """Reads a decimal, a hexadecimal float such as 0x1.8p3, inf or nan."""
     spelled = text.strip().lower()
     negative = spelled.startswith("-")
     digits = spelled[1:] if spelled.startswith(("+", "-")) else spelled
@@ -39,10 +39,10 @@ def parse_value(text: str) -> Value:
 
 
 def spell_value(value: Value) -> str:
-    """Every digit of a value whose denominator is a power of two."""
+    """Writes every decimal digit of a value whose denominator is a power of two."""
     if value.is_nan:
         return "nan"
-    sign = "-" * value.negative
+    sign = "-" if value.negative else ""
     if value.kind is Kind.INFINITE:
         return f"{sign}inf"
     places = value.magnitude.denominator.bit_length() - 1

@@ -20,7 +20,7 @@ class Kind(enum.Enum):
 
 
 class Value(NamedTuple):
-    """The sign stands apart from the magnitude so that zero can have one."""
+    """An exact number, infinity or NaN. The sign is kept apart so that zero can have one."""
 
     negative: bool
     magnitude: Fraction = Fraction(0)

@@ -22,6 +22,7 @@ OnFloats = Callable[..., tuple[Lanes, Lanes]]
 
 
 class Rule(NamedTuple):
+    """How one operation is computed on floats, on integers and, optionally, by the CPU."""
     operands: int
     on_floats: OnFloats  # from the plan and the codes, to codes and flags
     on_integers: Callable[..., Lanes]  # from the format and the values, to a value that may wrap
@@ -54,7 +55,7 @@ def _rounding(function: OnFloats) -> OnFloats:
 
 
 def _signless(function: Callable[..., Lanes]) -> Callable[..., Lanes]:
-    """For an operation whose low bits are the same for signed and unsigned integers."""
+    """Adapts an operation whose low bits are the same for signed and unsigned integers."""
     return lambda fmt, *values: function(*values)
 
 

@@ -24,7 +24,8 @@ def port(fmt: Format, per: int = 1) -> Port:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def conversion_kernel(conversion: Conversion) -> Kernel:
-    """With stochastic rounding it also takes the seed and each element's index."""
+    """Returns the kernel. With stochastic rounding it also takes the seed and each element's index.
+    """
     kernel = narrowing_kernel(conversion) or _general_kernel(conversion)
     kernel.float_route = conversion_route(conversion)
     return kernel
@@ -83,7 +84,7 @@ def _convert_stochastically(
         return pack_integer(number, destination, threshold, conversion.saturate, conversion.profile)
     assert isinstance(destination, FloatFormat)
     if source.is_integer and source.bits == 64 and destination == FP64:
-        # Packing folds the integer's last bits into a sticky bit, and here they still weigh in.
+        # Packing would fold the integer's last bits into a sticky bit, but they affect the odds.
         lost = number.significand << destination.precision
         threshold = Threshold(where(threshold.level.above(lost), lost.like(-1), 1))
     return pack_float(number, destination, threshold, conversion.saturate, conversion.profile)

@@ -18,7 +18,7 @@ CPU_MODES = (Rounding.RNE, Rounding.RTM, Rounding.RTP, Rounding.RTZ)
 IEEE_FLAGS = (Flags.NV, Flags.DZ, Flags.OF, Flags.UF, Flags.NX)
 _CASTS = ((FP32, FP16), (FP16, FP32), (FP64, FP32), (FP32, FP64))
 
-# From the operands, the result and any signals beyond the CPU's own.
+# Takes the operands. Returns the result, and signals for any flags that the CPU does not raise.
 Instruction = Callable[..., tuple[Lanes, list[Signal]]]
 
 
@@ -31,11 +31,11 @@ def conversion_route(conversion: Conversion) -> FloatRoute | None:
 
 
 def arithmetic_route(instruction: Instruction, plan: Arithmetic) -> FloatRoute | None:
-    """FP16 works in FP32, whose 24 bits are twice 11 and two more.
+    """Returns the route of an arithmetic instruction, or None if the CPU cannot serve the plan.
 
-    So a sum, product or quotient that is inexact there is not within an FP32 step of an FP16 value
-    or midpoint that could matter, and the second rounding gives the code and the flags of a single
-    one (Figueroa, "When is double rounding innocuous?", 1995). That does not hold for fma.
+    FP16 is computed in FP32 and rounded again. FP32's 24 bits are twice FP16's 11 and two more, so
+    for a sum, a product or a quotient the two roundings give the code and the flags of a single one
+    (Figueroa, "When is double rounding innocuous?", 1995). That does not hold for fma.
     """
     fmt = plan.source
     served = (FP32, FP64) if instruction is fused else (FP16, FP32, FP64)
@@ -51,11 +51,12 @@ def arithmetic_route(instruction: Instruction, plan: Arithmetic) -> FloatRoute |
 
 
 def plainly(operation: Callable[..., Lanes]) -> Instruction:
+    """Makes an `Instruction` of an operation whose flags the CPU raises by itself."""
     return lambda *operands: (operation(*operands), [])
 
 
 def fused(a: Lanes, b: Lanes, c: Lanes) -> tuple[Lanes, list[Signal]]:
-    """Zero times infinity is invalid for us even if `c` is a quiet NaN."""
+    """The CPU's fma, with NV for zero times infinity even if `c` is a quiet NaN."""
     fmt = _format_of(a)
     x, y = _magnitude(a), _magnitude(b)
     invalid = (x.min(y) == 0) & (x.max(y) == fmt.max_code + 1)

@@ -50,7 +50,7 @@ def function_kernel(name: str, plan: Arithmetic) -> Kernel:
 
 
 def flagless_route(body: Callable[..., tuple[Lanes, Lanes]]) -> FloatRoute:
-    """For a body around one of `IN_DOUBLES`, which works out its own flags."""
+    """Returns a route for a body that works out its own flags, as those of `IN_DOUBLES` do."""
     return FloatRoute(body, "rne", raises=(0, 0, 0, 0, 0))
 
 

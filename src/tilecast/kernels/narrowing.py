@@ -87,7 +87,7 @@ class _Narrowing:
         magnitude = codes & ((1 << source.sign_bit) - 1) | sticky
         signals = [signalling(magnitude, source)]
 
-        # From the first step past the largest value on, all become that step, and exact.
+        # Every magnitude beyond the range becomes the first step past it, and so counts as exact.
         clamped = magnitude.min(self._first_step_beyond())
         position = clamped if self.same_range else self._position(clamped)
         if self.point > 0:
@@ -116,7 +116,7 @@ class _Narrowing:
         fmt = self.fmt
         codes = encode(rank.resize(max(fmt.bits, 8)), negative, fmt)
         if not self.saturate and fmt.canonical_nan is not None and not fmt.descriptor.has_infinity:
-            return codes  # a NaN has overflowed to the only NaN there is
+            return codes  # a NaN has already overflowed to the format's only NaN
         return where(nan, (fmt.canonical_nan or 0) if self.keeps_nan else 0, codes)
 
     def _code_of_power(self, exponent: int) -> int:
@@ -130,7 +130,7 @@ class _Narrowing:
         return scaled + self._code_of_power(-self.fmt.bias)
 
     def _position(self, magnitude: Lanes) -> Lanes:
-        """The rank, with `point` fraction bits."""
+        """Returns the magnitude's rank in the destination, with `point` fraction bits."""
         source, fmt = self.source, self.fmt
         least_bits = fmt.descriptor.fraction_bits_min if isinstance(fmt, BinaryFormat) else 0
         cut = max(source.fraction_bits + 2 - self.point, 0)

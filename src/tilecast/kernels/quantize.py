@@ -41,7 +41,7 @@ def quantize_kernel(plan: Quantization) -> Kernel:
             near = (x.exponent + k.exponent <= _NEAR_EXPONENT) & ~(x.infinite | x.nan)
 
         def add_and_round(quarters: Lanes) -> tuple[Lanes, Lanes]:
-            quarters = quarters.clamp(-0x8000, 0x7FFF).resize(16)  # as CPUs narrow; none is cut
+            quarters = quarters.clamp(-0x8000, 0x7FFF).resize(16)  # one saturating CPU instruction
             zero = unpack_integer(zero_point, fmt, 16) << 2
             whole = _round_quarters(where(x.negative, -quarters, quarters) + zero, mode)
             flags = where(quarters & 3 == 0, 0, Flags.NX)
@@ -72,7 +72,7 @@ def quantize_kernel(plan: Quantization) -> Kernel:
 
         return fast_path(x & 0x7FFFFFFF < field << FP32.fraction_bits, fused, general)
 
-    # Toward zero would be downward there, whatever the sum's sign.
+    # With `_UNITS` added every sum is positive, so toward zero would round a negative one down.
     served = source in (FP32, FP16, BF16) and mode in CPU_MODES and mode is not Rounding.RTZ
     route = FloatRoute(on_cpu, mode.value, _ONLY_INEXACT) if served else None
     return Kernel(body, [port(source), Port(32), Port(8)], [Port(8)], bits, float_route=route)
@@ -108,7 +108,7 @@ def dequantize_kernel(plan: Quantization) -> Kernel:
 
 
 def _times(steps: Lanes, k: Number) -> Number:
-    """Exact: 8 bits times the 24 of a normalized multiplier just fill the lanes."""
+    """Multiplies exactly: 8 bits times the 24 of a normalized multiplier just fill the lanes."""
     whole, never = abs(steps) * k.significand, steps.never
     spare = (k.precision - (whole >> 8).bit_length(k.precision)).unsigned_min(8)
     return replace(
@@ -130,7 +130,10 @@ def _fits_fp32(fmt: Format) -> bool:
 
 
 def _point(x: Number, k: Number) -> Lanes:
-    """How many bits of `_high_product` lie below one quarter; negative if it lacks some."""
+    """Returns how many bits of `_high_product` lie below one quarter.
+
+    It is negative if bits are missing.
+    """
     return (x.precision - 4 - k.exponent) - x.exponent
 
 
@@ -143,14 +146,17 @@ def _high_product(x: Number, k: Number) -> Lanes:
 
 
 def _quarters(x: Number, k: Number) -> Lanes:
-    """Right unless `_point` is negative."""
+    """Returns the product in quarters. It is right only where `_point` is not negative."""
     low = x.significand * (k.significand << (x.significand.bits - k.precision))
     shift = _point(x, k).unsigned_min(x.precision)
     return shift_sticky(_high_product(x, k) | low.unsigned_min(1), shift)
 
 
 def _any_quarters(x: Number, k: Number) -> Lanes:
-    """From `_FAR` on, a stand-in with the same low bits, which clamps and wraps alike.
+    """As `_quarters`, for any product.
+
+    From `_FAR` up it returns a smaller number with the same low bits, which clamps and wraps in the
+    same way.
 
     Subnormal FP32 factors need no normalizing: their products never have so low a point.
     """

@@ -30,9 +30,9 @@ _ONE = 0x3F800000
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def extents_kernel(source: BinaryFormat, two_sided: bool, per: int) -> Kernel:
-    """Gives the largest finite magnitude, or else that above zero and that below, as codes.
+    """Finds the largest finite magnitude, or with `two_sided` the largest above and below zero.
 
-    Those are in the order of their values, so a group's extent is their integer maximum.
+    Magnitudes are in the order of their codes, so this is an integer maximum.
     """
 
     def body(codes: Lanes) -> tuple[Lanes, ...]:
@@ -42,12 +42,13 @@ def extents_kernel(source: BinaryFormat, two_sided: bool, per: int) -> Kernel:
         sides = (magnitude - below, below) if two_sided else (magnitude,)
         return (*(side.group_max(per) if per > 1 else side for side in sides), codes.like(0))
 
-    return Kernel(body, [port(source)], [port(source, per)] * (1 + two_sided), source.bits)
+    outputs = [port(source, per)] * (2 if two_sided else 1)
+    return Kernel(body, [port(source)], outputs, source.bits)
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def scale_kernel(plan: ScaledConversion) -> Kernel:
-    """A lane for each group. Takes its extents, and gives its scale and any zero point."""
+    """Takes a group's extents in each lane, and gives its scale and any zero point."""
 
     def body(*extents: Lanes) -> tuple[Lanes, ...]:
         sides = [_cast(side, plan.source, FP32) for side in extents]
@@ -55,8 +56,8 @@ def scale_kernel(plan: ScaledConversion) -> Kernel:
         zero_points = [_zero_point(sides[1], scale, plan)] if plan.zero_point else []
         return (scale, *zero_points, scale.like(0))
 
-    inputs = [port(plan.source)] * (1 + plan.zero_point)
-    return Kernel(body, inputs, [Port(32), *[Port(8)] * plan.zero_point])
+    inputs = [port(plan.source)] * (2 if plan.zero_point else 1)
+    return Kernel(body, inputs, _scale_ports(plan.zero_point, 1))
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
@@ -72,9 +73,10 @@ def element_kernel(plan: ScaledConversion, per: int) -> Kernel:
         offset = unpack_integer(zero_point, _integer(plan.format), 32)
         return _shifted(quotient, offset, plan, adds_first, tuple(random))
 
-    is_stochastic = plan.element.rounding is SpecialRounding.STOCHASTIC
-    inputs = [port(plan.source), Port(32, per), *[Port(8, per)] * plan.zero_point]
-    return Kernel(body, [*inputs, *RANDOM_PORTS * is_stochastic], [port(plan.format)])
+    inputs = [port(plan.source), *_scale_ports(plan.zero_point, per)]
+    if plan.element.rounding is SpecialRounding.STOCHASTIC:
+        inputs += RANDOM_PORTS
+    return Kernel(body, inputs, [port(plan.format)])
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
@@ -94,13 +96,16 @@ def value_kernel(conversion: Conversion, zero_point: bool, per: int) -> Kernel:
         saturate, profile = conversion.saturate, conversion.profile
         return pack_float(product(*factors), destination, mode, saturate, profile)
 
-    inputs = [port(fmt), Port(32, per), *[Port(8, per)] * zero_point]
-    return Kernel(body, inputs, [port(destination)], bits)
+    return Kernel(body, [port(fmt), *_scale_ports(zero_point, per)], [port(destination)], bits)
+
+
+def _scale_ports(zero_point: bool, per: int) -> list[Port]:
+    return [Port(32, per), Port(8, per)] if zero_point else [Port(32, per)]
 
 
 def _scale(sides: list[Lanes], plan: ScaledConversion) -> Lanes:
     def step(result: tuple[Lanes, Lanes]) -> Lanes:
-        return _held(result[0], plan.step_format)
+        return _rounded_to(result[0], plan.step_format)
 
     def code(number: float) -> Lanes:
         if not number:
@@ -116,22 +121,22 @@ def _scale(sides: list[Lanes], plan: ScaledConversion) -> Lanes:
     else:
         width = step(add(sides[0], sides[1], FP32)).min(code(plan.step_format.max))
         scale = step(divide(width, target, FP32))
-    scale = _held(scale.max(code(plan.least_scale)).min(largest), plan.scale_format)
+    scale = _rounded_to(scale.max(code(plan.least_scale)).min(largest), plan.scale_format)
     return where((sides[0] | sides[-1] == 0) | (scale == 0), code(plan.empty_scale), scale)
 
 
 def _zero_point(below: Lanes, scale: Lanes, plan: ScaledConversion) -> Lanes:
     nearest = replace(plan, element=replace(plan.element, rounding=Rounding.RNE))
-    steps = _held(divide(below, scale, FP32)[0], plan.step_format)
+    steps = _rounded_to(divide(below, scale, FP32)[0], plan.step_format)
     lowest = steps.like(_integer(plan.format).min)
     return _shifted(steps, lowest, nearest, plan.preset is Preset.COMPRESSED_TENSORS, ())[0]
 
 
 def _quotient(value: Lanes, scale: Lanes, plan: ScaledConversion) -> Lanes:
     if plan.preset is not Preset.TORCHAO or not plan.format.is_integer:
-        return _held(divide(value, scale, FP32)[0], plan.quotient_format)
-    reciprocal = _held(divide(value.like(_ONE), scale, FP32)[0], plan.quotient_format)
-    return _held(multiply(value, reciprocal, FP32)[0], plan.quotient_format)
+        return _rounded_to(divide(value, scale, FP32)[0], plan.quotient_format)
+    reciprocal = _rounded_to(divide(value.like(_ONE), scale, FP32)[0], plan.quotient_format)
+    return _rounded_to(multiply(value, reciprocal, FP32)[0], plan.quotient_format)
 
 
 def _shifted(
@@ -140,7 +145,7 @@ def _shifted(
     """The element for `steps` plus a whole number, which is added before or after rounding."""
     if adds_first:
         total = add(steps, _cast(offset.resize(16), S16, FP32), FP32)[0]
-        return _round(_held(total, plan.step_format), plan.element, random)
+        return _round(_rounded_to(total, plan.step_format), plan.element, random)
     fmt = _integer(plan.format)
     codes, flags = _round(steps, replace(plan.element, destination=S16), random)
     whole = unpack_integer(codes.resize(16), S16, 32) + offset
@@ -158,8 +163,8 @@ def _round(codes: Lanes, conversion: Conversion, random: tuple[Lanes, ...]) -> t
     return pack_integer(number, _integer(fmt), threshold, True, conversion.profile)
 
 
-def _held(codes: Lanes, fmt: BinaryFormat) -> Lanes:
-    """FP32 codes, rounded to the values of `fmt`."""
+def _rounded_to(codes: Lanes, fmt: BinaryFormat) -> Lanes:
+    """Rounds FP32 codes to the values of `fmt`, and returns them as FP32 codes."""
     return _cast(_cast(codes, FP32, fmt).resize(fmt.bits), fmt, FP32)
 
 

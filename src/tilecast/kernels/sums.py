@@ -21,13 +21,14 @@ UNROLLED = 8  # terms; more would take long to compile
 
 
 def run_shape(run: int) -> tuple[int, ...]:
-    """The axes on which a kernel takes a run of so many terms, a power of two."""
+    """Returns the axes on which a kernel takes a run of `run` terms, a power of two."""
     return (2,) * (run // (2 * UNROLLED)).bit_length() + (min(run, UNROLLED),)
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def chain_kernel(source: Format, adder: Adder, run: int, width: int, wide: bool) -> Kernel:
-    """Takes runs of terms and a start. To that it adds, in turn, the tree of each `width` terms.
+    """Takes runs of terms and a start, and adds to the start the tree of each `width` terms in
+    turn.
 
     It is `wide` where many sums lie side by side, so that each step can read more of them.
     """
@@ -103,7 +104,10 @@ def _add(adder: Adder, a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def _route(source: Format, adder: Adder, width: int) -> FloatRoute | None:
-    """The steps of `arithmetic_route`. Between them, an FP16 sum is held as FP32."""
+    """Adds with the CPU's instructions, as `arithmetic_route` does.
+
+    An FP16 sum is held as FP32 between steps.
+    """
     fmt, bits = adder.format, max(adder.format.bits, 32)
     served = fmt in (FP16, FP32, FP64) and adder.rounding in CPU_MODES
     if not served or adder.saturate:

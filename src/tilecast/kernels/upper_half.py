@@ -17,11 +17,14 @@ from tilecast.plans.conversion import Conversion
 def upper_half_kernel(
     source: BinaryFormat, fmt: FloatFormat, mode: Rounding, conversion: Conversion
 ) -> Kernel | None:
-    """For a source with IEEE's special codes, and no unused bits."""
+    """Returns a kernel if one format is the upper half of the other, and else None.
+
+    The source must have IEEE's special codes, and no unused bits.
+    """
     if source.bits == 32 and _has_fields_of(fmt, source, 16):
         assert isinstance(fmt, BinaryFormat)
         keeps_nan = not conversion.saturate or conversion.profile.saturation_keeps_nan
-        body = partial(_round, fmt, mode, conversion.saturate, keeps_nan)
+        body = partial(_round_to_upper_half, fmt, mode, conversion.saturate, keeps_nan)
         return Kernel(body, [Halves(32)], [Port(16)], 16)
     if _has_fields_of(fmt, source, 2 * source.bits) and not conversion.saturate:
         return Kernel(partial(_widen, source), [Port(source.bits)], [Port(fmt.bits)], source.bits)
@@ -46,7 +49,7 @@ def _widen(source: BinaryFormat, codes: Lanes) -> tuple[Lanes, list[Signal]]:
     return codes.resize(2 * source.bits) << source.bits, [signalling(magnitude, source)]
 
 
-def _round(
+def _round_to_upper_half(
     fmt: BinaryFormat, mode: Rounding, saturate: bool, keeps_nan: bool, upper: Lanes, lower: Lanes
 ) -> tuple[Lanes, ...]:
     sign, infinity = 1 << fmt.sign_bit, fmt.max_rank + 1

@@ -19,7 +19,10 @@ from tilecast.plans.arithmetic import Arithmetic, arithmetic_format
 
 
 def read_operands(**operands: Values) -> list[Array]:
-    """The operands in the format of the arrays among them, or else in FP32."""
+    """Returns the operands as Arrays.
+
+    Python numbers take the format of the arrays among them, or else FP32.
+    """
     arrays = {name: asarray(x) for name, x in operands.items() if not is_untyped(x)}
     formats = [arithmetic_format(array.format) for array in arrays.values()]
     return same_format(operands | arrays, formats or [FP32])

@@ -114,6 +114,9 @@ def _bind(
 
 
 def convert_at(array: Array, conversion: Conversion, seed: int | None, first: int) -> Array:
-    """Converts a run of a larger array, from its element `first`, as it would be in the whole."""
+    """Converts the part of a larger array that starts at element `first`.
+
+    Stochastic rounding gives the same codes as for the whole array.
+    """
     options = conversion.rounding, conversion.saturate, conversion.profile
     return _convert_chunk(conversion.destination, options, seed, False, array, Counter(first))

@@ -40,7 +40,7 @@ def asarray(values: Values) -> Array:
     if type(values) is not np.ndarray:
         if isinstance(values, Array):
             return values
-        if hasattr(type(values), "_as_array"):  # our other arrays, which NumPy would strip to FP32
+        if hasattr(type(values), "_as_array"):  # a BlockArray or a lazy array
             return cast(Array, values._as_array())
         if is_tensor(values):
             return Array(*from_torch(values))
@@ -107,7 +107,7 @@ def _shape_of_bytes(size: int, fmt: Format, shape: ShapeLike | None) -> tuple[in
     elements, spare = divmod(8 * size, fmt.bits)
     if spare:
         raise ArgumentError(
-            f"the buffer holds {size:,} bytes, which is no whole number of {fmt} elements "
+            f"the buffer holds {size:,} bytes, which is not a whole number of {fmt} elements "
             f"({fmt.bits // 8} bytes each)"
         )
     if shape is None:
@@ -135,7 +135,8 @@ def _holds_typed_items(items: Sequence[Any], depth: int = 0) -> bool:
 
 
 def _join(parts: list[Array]) -> Array:
-    """NumPy would bring the parts to one dtype with host casts, which may round or flush."""
+    """Stacks the parts. NumPy would cast them to one dtype on the host, which may round or flush.
+    """
     first = parts[0]
     if all(part.format == first.format and part.shape == first.shape for part in parts):
         return Array(np.stack([part.codes for part in parts]), first.format)
@@ -170,7 +171,10 @@ def _reaches_2_to_53(doubles: Codes) -> bool:
 
 
 def _exact_array(items: Codes) -> Codes:
-    """NumPy rounds a large int that shares a list with floats; that would round it twice."""
+    """Makes an array of Python numbers without rounding any.
+
+    NumPy would round a large int in a list of floats.
+    """
     if all(isinstance(item, int) and 0 <= item < 1 << 64 for item in items.flat):
         return items.astype(np.uint64)
     for item in items.flat:

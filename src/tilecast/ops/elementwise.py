@@ -15,7 +15,7 @@ from tilecast.formats.validation import check_encodings
 
 
 def valid_codes(array: Array) -> Codes:
-    """The codes of an operand, refused if any is an invalid encoding."""
+    """Returns the codes of an operand, and refuses any invalid encoding."""
     codes = stored_codes(array)
     check_encodings(codes, array.format)
     return codes

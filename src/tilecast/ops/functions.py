@@ -50,7 +50,10 @@ def rsqrt(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """1 / sqrt(x), rounded once. A zero gives an infinity of its sign, with DZ. See `sqrt`."""
+    """1 / sqrt(x), rounded once. A zero gives an infinity of its sign, with DZ.
+
+    The operand and the options are as for `sqrt`.
+    """
     return RSQRT.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -62,7 +65,10 @@ def reciprocal(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """1 / x, rounded once. A zero gives an infinity of its sign, with DZ. See `sqrt`."""
+    """1 / x, rounded once. A zero gives an infinity of its sign, with DZ.
+
+    The operand and the options are as for `sqrt`.
+    """
     return RECIPROCAL.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -74,7 +80,10 @@ def exp(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """e to the power x, rounded once. As `sqrt`, for formats no more precise than FP32."""
+    """e to the power x, rounded once.
+
+    The operand and the options are as for `sqrt`, but the format must be no more precise than FP32.
+    """
     return EXP.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -86,5 +95,8 @@ def log(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """The natural logarithm of x, rounded once. A zero gives -infinity, with DZ. See `exp`."""
+    """The natural logarithm of x, rounded once. A zero gives -infinity, with DZ.
+
+    The operand and the options are as for `exp`.
+    """
     return LOG.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)

@@ -1,4 +1,4 @@
-"""Taking in operands and parameters: their formats, and the values that must not be rounded."""
+"""Reading operands and parameters, and checking their formats and values."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -26,7 +26,7 @@ def is_untyped(values: Values) -> bool:
 
 
 def typed_operand(values: Values, name: str, accepted: Sequence[Format]) -> Array:
-    """An array of an accepted format. Python numbers take on the first.
+    """Returns an Array of an accepted format. Python numbers take the first of those formats.
 
     A float format rounds them to nearest even, and an integer format must hold them as they are.
     """
@@ -47,7 +47,9 @@ def typed_operand(values: Values, name: str, accepted: Sequence[Format]) -> Arra
 
 
 def same_format(operands: Mapping[str, Values], accepted: Sequence[Format]) -> list[Array]:
-    """The named operands in the format of the arrays among them, or else in the first accepted."""
+    """Returns the operands in one format: that of the arrays among them, or else the first
+    accepted.
+    """
     typed = {
         name: typed_operand(values, name, accepted)
         for name, values in operands.items()
@@ -64,7 +66,10 @@ def same_format(operands: Mapping[str, Values], accepted: Sequence[Format]) -> l
 
 
 def _within_range(numbers: Values, name: str, fmt: Format) -> Array:
-    """Otherwise an FP16 array over 1e5 would be all zeros, and raise no flag."""
+    """Refuses a number that overflows `fmt`.
+
+    Otherwise an FP16 array divided by 1e5 would be all zeros, with no flag.
+    """
     array = typed_operand(numbers, name, (fmt,))
     if Flags.OF in array.flags:
         raise ArgumentError(f"{name} holds a number beyond {fmt}, whose largest is {fmt.max:g}")
@@ -84,15 +89,19 @@ def in_fp32(array: Array) -> Array:
 
 
 def exactly(array: Array, fmt: Format, demand: str | None = None) -> Array:
-    """The same values in `fmt`, or an error that starts with `demand`. Zero may lose its sign."""
+    """Returns the same values in `fmt`, or raises an error that starts with `demand`.
+
+    Zero may lose its sign.
+    """
     if array.format == fmt:
         return array
-    # Between integers no flag tells of a change, and wrapping would survive the way back.
+    # A conversion between integers raises no flag, so it is checked by converting back. It must
+    # saturate, since a value that wrapped could wrap back to itself.
     saturate = array.format.is_integer and fmt.is_integer
     there = convert(array, fmt, saturate=saturate, element_flags=True)
     if saturate:
         changed = convert(there, array.format, saturate=True).codes != array.codes
-    else:  # for a NaN the flags say nothing of whether it survived
+    else:  # the flags do not show whether a NaN stayed a NaN
         was_nan = array.format.is_nan(array.codes)
         changed = np.where(
             was_nan, np.logical_not(fmt.is_nan(there.codes)), there.element_flags != 0
@@ -111,7 +120,8 @@ def whole_numbers(given: Array, low: int, high: int, demand: str) -> NDArray[np.
 
 
 def first_wrong(values: Array | Codes, wrong: Codes, show: Callable[[Any], str] = str) -> str:
-    """The first wrong value and its place, for a message; empty if there is none."""
+    """Describes the first wrong value and its index for a message, or returns "" if there is none.
+    """
     if not wrong.any():
         return ""
     index = first_index(np.asarray(wrong), np.asarray) or ()
@@ -119,7 +129,10 @@ def first_wrong(values: Array | Codes, wrong: Codes, show: Callable[[Any], str] 
 
 
 def as_words(values: Values, name: str) -> Codes:
-    """As uint64. An int64 array, in which torch keeps words, is read as its bits."""
+    """Returns the values as uint64.
+
+    An int64 array, in which torch keeps words, is read as its bits.
+    """
     words = integer_array(values, name)
     is_bits = words.itemsize == 8 and not isinstance(values, int | list | tuple)
     if not is_bits and words.size and words.min() < 0:

@@ -1,4 +1,4 @@
-"""What an operation can be told, as data from which commands and reports are made."""
+"""The options and parameters of operations, as data from which commands and reports are made."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

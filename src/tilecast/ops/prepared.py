@@ -1,4 +1,4 @@
-"""Calls that are checked once in Python, and from then on entered natively."""
+"""Calls that are checked once in Python, and from then on run without the interpreter."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,7 @@ from tilecast.ops.elementwise import apply, broadcast
 if TYPE_CHECKING:
     from tilecast.engine.llvm.entry import Entry
 
-_CALLS_BEFORE_ENTRY = 16  # compiled ones; a job of a few large calls never pays for the entry
+_CALLS_BEFORE_ENTRY = 16  # compiled calls; fewer would not repay compiling the entry
 _SIGHTINGS_KEPT = 256
 _UNCHANGING = (str, int, float, type(None), Enum, Format, Profile, np.number, np.dtype, type)
 
@@ -32,8 +32,8 @@ class Call(NamedTuple):
     format: Format
     element_flags: bool
     out: Any
-    # How many of the first arguments are the first operands as they stand. It is 0 if anything
-    # but the kernel had to read their elements, since that cannot be skipped next time.
+    # How many leading arguments reach the kernel unchanged. It is 0 if Python had to check their
+    # elements, since the next call needs that check too.
     direct: int
 
     def run(self) -> Array:
@@ -48,11 +48,12 @@ class _Arguments(NamedTuple):
 
 
 class PreparedCall:
-    """`enter(*arguments)` runs `bind(*arguments)`, unless that has the result already.
+    """Gives an operation its `enter(*arguments)`, which runs the `Call` that `bind` returns.
 
-    What `bind` gives may depend on its arguments alone, and on an array only through its type.
-    But `parameters` has, by an argument's position, the operand that it becomes unchanged as long
-    as its codes lie in a range.
+    `bind` may also return a finished result. The call that it returns must depend only on the
+    arguments, and on an array only through its type. `parameters` is the exception: it maps an
+    argument's position to the operand that it becomes, and to the range in which its codes pass
+    unchanged.
     """
 
     __slots__ = ("_bind", "_compiled_calls", "_parameters", "_sightings", "enter")
@@ -83,7 +84,12 @@ class PreparedCall:
         return result
 
     def _classify(self, arguments: Sequence[Any], call: Call, codes: Codes) -> _Arguments | None:
-        """Generated code will trust the arrays' types, so each must be read just as it stands."""
+        """Sorts the arguments into options and arrays, or returns None if the entry cannot take
+        one.
+
+        Generated code trusts an array's type, so the kernel must read each array exactly as it was
+        passed.
+        """
         named: list[object] = []
         inputs, arrays, has_out = list(call.operands), {}, False
         for position, argument in enumerate(arguments):
@@ -107,7 +113,7 @@ class PreparedCall:
         self, entry: "Entry", key: bytes, found: _Arguments, call: Call, result: Array
     ) -> None:
         from tilecast.engine.llvm.entry import short_key
-        from tilecast.engine.rehearsal import rehearse
+        from tilecast.engine.rehearsal import record_call
 
         codes, each = stored_codes(result), result.element_flags
         arrays = [codes, *(x for x in found.inputs if isinstance(x, np.ndarray))]
@@ -119,12 +125,12 @@ class PreparedCall:
         if (key := key if is_fixed else short_key(key)) not in entry:
             outputs = [codes] if each is None else [codes, each]
             inputs = broadcast(found.inputs)[1]
-            if made := rehearse(call.kernel, found.inputs, inputs, outputs, found.arrays, is_fixed):
+            if made := record_call(call.kernel, found.inputs, inputs, outputs, found.arrays, is_fixed):
                 job, plan, code = made
                 entry.remember(key, job, plan, codes.dtype, call.format, code, found.named)
 
     def _is_recurring(self, key: bytes) -> bool:
-        """True ever more rarely, so that shapes which come once or cannot be served cost little."""
+        """True on a key's 2nd, 4th, 8th, ... use, so that rare or unsuitable shapes cost little."""
         if len(self._sightings) >= _SIGHTINGS_KEPT:
             self._sightings.clear()
         self._sightings[key] = count = self._sightings.get(key, 0) + 1
@@ -132,7 +138,10 @@ class PreparedCall:
 
 
 def _types_of(array: object, operand: Operand) -> list[object]:
-    """Nothing if it is not the operand, must be validated, or is not in the host's byte order."""
+    """Returns the dtype and the format of an array that the kernel read or wrote directly.
+
+    The list is empty if the array was copied, needs validating, or is not in the host's byte order.
+    """
     if type(array) is Array:
         codes, fmt = stored_codes(array), array.format
     elif type(array) is np.ndarray and (fmt := format_of_dtype(array.dtype)).bits >= 8:

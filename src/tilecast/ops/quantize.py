@@ -67,13 +67,16 @@ def quantize(
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """round(x * multiplier + zero_point) as S8 or U8, exact up to that one rounding.
+    """Computes round(x * multiplier + zero_point) as S8 or U8, exactly up to that one rounding.
+
+    This function multiplies, and takes the format second. `tilecast.ascend.quantize` divides by its
+    scale, and takes the format fourth.
 
     NaN gives 0 with NV, and an infinity the matching end of the range with OF and NX. Otherwise
     the only flag is NX: clamping and wrapping raise nothing.
 
     Args:
-        x: Of any type. Its exact values are used: FP64 is not narrowed first.
+        x: Values of any type. They are used exactly: FP64 is not narrowed first.
         multiplier: A positive finite FP32 value, or an array of them that broadcasts with `x`.
             A Python float, or any wider type, stands for the FP32 value nearest to it.
         zero_point: A whole number that fits `format`, or an array of them.

@@ -27,14 +27,14 @@ MOST_FRACTION_BITS = 48
 
 
 class Ideal(StrEnum):
-    """The accumulations that are no chip's."""
+    """The accumulations that do not model a chip."""
 
     EXACT = "exact"
     PTO = "pto"
 
 
 class Place(StrEnum):
-    """Where the running sum, which starts as c, meets the products."""
+    """Where the running sum, which starts as c, is added to the products."""
 
     BLOCK = "block"
     AFTER = "after"
@@ -45,19 +45,20 @@ class Place(StrEnum):
 class Accumulation:
     """A unit that aligns a block of products to the largest exponent, cuts them, and adds them.
 
-    `str` gives a text that `matmul` takes in its place.
+    `matmul` also accepts the text that `str` gives for it.
 
     Args:
         block: How many products are added at once.
         fraction_bits: How many bits each term keeps below the block's largest exponent.
-        rounding: Of a block's sum. By default an FP32 accumulator truncates, and FP16 takes RNE.
+        rounding: How a block's sum is rounded. By default FP32 truncates, and FP16 takes RNE.
         alignment: How a term loses its lower bits.
         c: With "block", the running sum is a term of each block. With "after", each block is
             summed alone and then added to it. With "last", blocks are chained from zero, and c is
             added at the end. Those additions are IEEE 754's, to nearest even.
         sum_bits: The fraction bits that a block's sum keeps, if fewer than the accumulator has.
         floor: The least value of a block's largest exponent.
-        interleave: Deal each 2 * block products to two chained blocks, so many at a time.
+        interleave: Share each 2 * block products between two chained blocks, which take this
+            many in turn.
         operands: A float type to which the unit first converts its operands.
     """
 
@@ -92,7 +93,7 @@ class Accumulation:
 
     @classmethod
     def of(cls, chip: str, format: FormatLike, accumulator: FormatLike = "fp32") -> "Accumulation":
-        """What a chip's name stands for, for operands of `format`."""
+        """Returns the rule by which `chip` multiplies operands of `format`."""
         return _preset(choose(chip, CHIPS, "chip"), format, accumulator)
 
     def __str__(self) -> str:
@@ -116,7 +117,7 @@ class Chip(NamedTuple):
     blocks: dict[FloatFormat, int]  # by the operands' type
     fraction_bits: int
     floors: tuple[int | None, int]  # with an FP32 and with an FP16 accumulator
-    # The accumulators with which its FP8 was recorded going through its FP16 unit.
+    # With these accumulators, the recordings show that FP8 operands go through the FP16 unit.
     fp8_as_fp16: tuple[FloatFormat, ...] = ()
 
     def __str__(self) -> str:
@@ -165,7 +166,7 @@ def _preset(chip: Chip, operands: FormatLike, accumulator: FormatLike) -> Accumu
 
 
 def get_accumulation(given: object) -> Ideal | Chip | Accumulation:
-    """From a name, an `Accumulation` or its text."""
+    """Reads a name, an `Accumulation`, or the text of one."""
     if isinstance(given, Chip | Accumulation):
         return given
     if isinstance(given, str) and "=" in given:

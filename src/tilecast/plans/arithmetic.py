@@ -10,7 +10,7 @@ from tilecast.formats import Format, FormatLike, ScaleFormat, get_format
 
 
 class NanRule(StrEnum):
-    """What a maximum or minimum makes of one NaN."""
+    """What a maximum or a minimum gives when one operand is a NaN."""
 
     IGNORE = "ignore"  # PTO's TMAX and TMIN, and IEEE 754's maximumNumber
     PROPAGATE = "propagate"  # Ascend's Max and Min, and IEEE 754's maximum
@@ -36,7 +36,7 @@ class Arithmetic:
 
 
 def arithmetic_format(format: FormatLike) -> Format:
-    """Refuses a type that has no code for some results."""
+    """Returns the format, and refuses one that cannot hold every result of arithmetic."""
     fmt = get_format(format)
     if isinstance(fmt, ScaleFormat):
         lack = "it is a scale type, with no zero and no sign"

@@ -18,7 +18,7 @@ from tilecast.formats.blocks import BlockFormat, BlockFormatLike, Family, get_bl
 
 
 class ScaleRule(StrEnum):
-    """How a block's scale follows from its largest magnitude; docs/blocks.md has the formulas."""
+    """How a block's scale follows from its largest magnitude. docs/quantize.md has the formulas."""
 
     FLOOR = "floor"
     CEIL = "ceil"
@@ -89,7 +89,9 @@ def _get_scale_rule(name: object, fmt: BlockFormat) -> ScaleRule:
 
 
 def _working_format(source: Format, fmt: BlockFormat, rule: ScaleRule) -> BinaryFormat:
-    """The source where a kernel reads it, else the format that the algorithm is defined in."""
+    """Returns the source format if the kernels read it, and else the one that the algorithm is
+    defined in.
+    """
     if rule is ScaleRule.PTO:
         return catalog.BF16
     if source in (catalog.BF16, catalog.FP16, catalog.FP32):

@@ -26,7 +26,7 @@ class Conversion:
     profile: Profile
 
 
-# For decimals that are rounded again later: rounding to odd does not change where they end up.
+# For decimals that are rounded again later. Rounding to odd first does not change that result.
 TEXT_TO_FP64 = Conversion(FP64, FP64, Rounding.RTO, False, PTO)
 
 

@@ -26,7 +26,7 @@ _CHAIN_ACCUMULATORS = (FP32, FP16, BF16, FP64)
 
 @dataclass(frozen=True)
 class BlockRule:
-    """An `Accumulation` for one accumulator."""
+    """An `Accumulation` with its defaults filled in for one accumulator."""
 
     block: int
     fraction_bits: int
@@ -50,9 +50,9 @@ class BlockRule:
 
 @dataclass(frozen=True)
 class Matmul:
-    casts: tuple[tuple[FloatFormat, Rounding], ...]  # that each operand goes through first
+    casts: tuple[tuple[FloatFormat, Rounding], ...]  # applied to each operand first
     rule: Ideal | BlockRule
-    accumulator: BinaryFormat  # of no account to an exact sum
+    accumulator: BinaryFormat  # an exact sum ignores it
     destination: FloatFormat
     rounding: Rounding
     saturate: bool

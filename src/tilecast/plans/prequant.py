@@ -14,7 +14,10 @@ RELU_NAMES = ("none", "relu", "leaky", "prelu")  # by code
 
 @dataclass(frozen=True)
 class PreQuantMode:
-    """`parameter` is what the parameter word holds: "scale", "shift", or None if there is none."""
+    """One PreQuant mode.
+
+    `parameter` is what its word holds: "scale", "shift", or None if it has no word.
+    """
 
     code: int
     name: str

@@ -17,7 +17,8 @@ _MOST_EXACT_TERMS = 1 << 30
 
 
 class Order(StrEnum):
-    """exact/sums.py defines each. All but the first three are those of PTO's tile library."""
+    """The orders that exact/sums.py defines. All but the first three are from PTO's tile library.
+    """
 
     SEQUENTIAL = "sequential"
     PAIRWISE = "pairwise"
@@ -37,7 +38,7 @@ def get_order(order: object) -> Order:
 
 @dataclass(frozen=True)
 class Adder:
-    """Every step of a sum is one addition by this."""
+    """The type and the rounding of every addition in a sum."""
 
     format: Format
     rounding: Rounding = Rounding.RNE
@@ -48,12 +49,14 @@ class Adder:
             raise ArgumentError(f"a saturating sum of {self.format} is not modelled; it wraps")
 
     def conversion(self, source: Format, fmt: Format) -> Conversion:
-        """Of a term to the adder's format, or of a sum from it."""
+        """Returns the conversion of a term to the adder's format, or of a sum from it."""
         return resolve_conversion(source, fmt, self.rounding, self.saturate)
 
     @cached_property
     def identity(self) -> int:
-        """The code of the zero that changes no sum, not even the other zero: IEEE 754, 6.3."""
+        """The code of the zero that leaves every value unchanged when added, even the other zero
+        (IEEE 754, 6.3).
+        """
         fmt = self.format
         is_negative = fmt.descriptor.has_signed_zero and self.rounding is not Rounding.RTM
         return 1 << fmt.sign_bit if isinstance(fmt, FloatFormat) and is_negative else 0

@@ -21,7 +21,8 @@ class Avx2IR(VectorIR):
         return self.concatenate(pieces, bits, count)
 
     def shift_out(self, a: str, count: str, bits: int) -> tuple[str, str]:
-        """AVX2 cannot shift 16-bit lanes by different counts, but a product's halves will do."""
+        """AVX2 cannot shift 16-bit lanes by different counts, so this multiplies by a power of two.
+        """
         if bits != 16:
             return super().shift_out(a, count, bits)
         # `count` selects the low byte of 1 << (15 - count), and `count ^ 8` the high one.

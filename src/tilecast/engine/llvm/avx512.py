@@ -9,7 +9,7 @@ class Avx512IR(VectorIR):
     register_bits = 512
 
     def look_up(self, table: tuple[int, ...], index: str, bits: int) -> str:
-        """A table that fits two registers stays there, as entries or else as bytes."""
+        """Keeps a table in two registers if it fits, as whole entries or else as bytes."""
         if bits > 8 and len(table) * bits <= 2 * self.register_bits:
             return self._permute(table, index, bits)
         if len(table) > 2 * _BYTES or max(table) > 0xFF:

@@ -1,10 +1,10 @@
-"""Repeats a call that Python has checked before, without entering the interpreter.
+"""The native entry: a builtin that repeats a call that Python has checked, without the interpreter.
 
-The entry is a builtin function. Its short key for a call is made of addresses: for an array that of
-its dtype, for a float its value, and for any other argument its own. The table keeps those objects
-alive, so an equal key means the very same options. It serves contiguous arrays of any one shape.
-For other arrays there is the long key, which adds every shape and stride. Whatever the entry finds
-under neither, or declines, goes to a Python function, which is told the long key.
+It looks a call up by a key. The short key holds, for an array, the address of its dtype; for a
+float, its value; and for any other argument, its address. The table keeps those objects alive, so
+equal keys mean the very same options. The short key serves contiguous arrays of any one shape. For
+other arrays there is the long key, which adds every shape and stride. A call that is under neither
+key, or that the entry declines, goes to a Python function together with its long key.
 """
 
 import ctypes
@@ -26,7 +26,7 @@ _METH_FASTCALL = 0x80
 _SETTINGS = ("TILECAST_ENGINE", "TILECAST_THREADS")
 _ENVIRON = sys.intern("environ")
 _CALLS_KEPT = 128
-_FLOAT = 4  # in a key, before the bits of one
+_FLOAT = 4  # marks a float in a key; its bits follow
 
 
 class _MethodDef(ctypes.Structure):
@@ -39,12 +39,15 @@ class _MethodDef(ctypes.Structure):
 
 
 def short_key(key: bytes) -> bytes:
-    """A key's first word says how long that is."""
+    """Cuts a long key down to the short one, whose length is the first word."""
     return key[: int.from_bytes(key[:WORD_BYTES], sys.byteorder) * WORD_BYTES]
 
 
 class Entry:
-    """Raises LookupError where the interpreter or NumPy is not as the code needs them."""
+    """The compiled entry and its table.
+
+    Raises LookupError if CPython or NumPy has an unknown layout.
+    """
 
     def __init__(self, wrapper: Wrapper) -> None:
         self.environ = os.environ
@@ -61,19 +64,22 @@ class Entry:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # builtins point into it
 
     def builtin(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        """A function of positional arguments, which falls back on `otherwise(key, *arguments)`."""
+        """Returns a function of positional arguments that falls back on `otherwise(key,
+        *arguments)`.
+        """
         pointer, item = ctypes.c_void_p, ctypes.py_object
         new = ctypes.PYFUNCTYPE(item, pointer, item, pointer)(python_function("PyCFunction_NewEx"))
         function: Callable[..., Any] = new(ctypes.addressof(self._method), otherwise, None)
         return function
 
     def remember(self, key: bytes, *call: object) -> None:
-        """`call` is what `replay` takes, then the job's code and the objects that the key names.
+        """Adds a call to the table.
 
-        None of those may be able to change.
+        `call` is what `replay` takes, followed by the job's code and the objects whose addresses
+        the key holds. They must all be immutable.
         """
         settings = [self._environment.get(name) for name in self._settings]
-        if self._changing.acquire(blocking=False):  # never waits, so a fork cannot make it hang
+        if self._changing.acquire(blocking=False):  # it never waits, so a fork cannot hang it
             try:
                 if len(self._calls) >= _CALLS_KEPT:
                     del self._calls[next(iter(self._calls))]
@@ -97,7 +103,9 @@ class Entry:
             length[0] += 1
 
         def look_up() -> Word:
-            """Leaves with the call's result, or else gives the key as bytes."""
+            """Emits code that returns the result of a known call, and otherwise goes on with the
+            key.
+            """
             text = python(f, "PyBytes_FromStringAndSize", key[0], length[0] * WORD_BYTES)
             with f.when(text.equals(0)):
                 f.leave(0)

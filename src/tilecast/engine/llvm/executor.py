@@ -25,7 +25,7 @@ from tilecast.engine.threads import thread_count
 
 PIECE_LANES = 1 << 13
 CLAIMS_PER_THREAD = 4
-LONGEST_JOB = 1 << 24  # lanes: some milliseconds, so that Ctrl-C is heard
+LONGEST_JOB = 1 << 24  # lanes; they take milliseconds, so Ctrl-C is noticed soon
 
 _MASK_ALL_EXCEPTIONS = 0x1F80
 _ROUNDING_CONTROL = {"rne": 0, "rtm": 1 << 13, "rtp": 2 << 13, "rtz": 3 << 13}
@@ -48,7 +48,10 @@ runtime = cache(Runtime)
 
 
 def float_route(kernel: Kernel, element_flags: bool, target: Target) -> FloatRoute | None:
-    """Only on x86-64. AArch64 detects tininess before rounding, so its flags would differ."""
+    """Returns the route to take, if any.
+
+    Only x86-64 has routes: AArch64 detects tininess before rounding, so its flags would differ.
+    """
     route = kernel.float_route
     if route is None or not (target.is_x86 and target.has("avx2", "fma", "f16c")):
         return None
@@ -56,7 +59,7 @@ def float_route(kernel: Kernel, element_flags: bool, target: Target) -> FloatRou
 
 
 def control_words(route: FloatRoute | None) -> tuple[int, int]:
-    """`Header.CONTROL` and `Header.RAISES`."""
+    """Returns the words `Header.CONTROL` and `Header.RAISES` of a job."""
     invalid, *others = route.raises if route else (0,) * 5
     return (
         _MASK_ALL_EXCEPTIONS | _ROUNDING_CONTROL[route.rounding if route else "rne"],
@@ -67,7 +70,7 @@ def control_words(route: FloatRoute | None) -> tuple[int, int]:
 def loop_text(
     kernel: Kernel, accesses: Sequence[Access], element_flags: bool, target: Target
 ) -> tuple[str, int]:
-    """The kernel's loop, and the lanes of its vectors."""
+    """Returns the LLVM text of the kernel's loop, and the number of lanes in its vectors."""
     route = float_route(kernel, element_flags, target)
     backend = Avx2IR if target.has("avx2") else VectorIR
     if target.has("avx512bw", "avx512vl", "avx512vbmi"):
@@ -84,6 +87,7 @@ def loop_text(
 
 
 class Compiled:
+    """A kernel in machine code, for one way of accessing its inputs."""
     piece_lanes = 1 << 16  # copies of strided data should stay in cache
     max_threads = 64
 
@@ -114,19 +118,19 @@ class Compiled:
         return int(self._runtime.run_job(self.whole_job((*inputs, *outputs), lanes)))
 
     def whole_job(self, operands: Sequence[Operand], lanes: int, threads: int = 1) -> bytes:
-        """For contiguous operands, as one piece."""
+        """Returns a job that runs contiguous operands as one piece."""
         header = [*self._header, len(operands), 0, lanes, lanes, 0, 1, 1, threads]
         return _packed(header + self._records_of(operands))
 
     def run(self, operands: Sequence[Operand], lanes: int, rows: Rows | None, steps: int) -> int:
-        """Without `rows`, the operands are contiguous."""
+        """Runs the kernel and returns the flags. `rows` is None if the operands are contiguous."""
         if rows is None and lanes < 4 * LANES_TO_SHARE:
             return int(self._runtime.run_job(self.whole_job(operands, lanes)))
         jobs = self.jobs(operands, lanes, rows, steps)
         return int(reduce(or_, (self._runtime.run_job(job) for job in jobs)))
 
     def run_again(self, jobs: Sequence[bytes], operands: Sequence[Operand]) -> int:
-        """On operands that differ from those of `jobs` only in their addresses and words."""
+        """Runs earlier jobs on operands that differ only in their addresses and scalar values."""
         flags, bases = 0, array("q", _bases(operands))
         for job in jobs:
             words = array("q", job)
@@ -138,7 +142,7 @@ class Compiled:
     def jobs(
         self, operands: Sequence[Operand], lanes: int, rows: Rows | None, steps: int = 1
     ) -> Iterator[bytes]:
-        """To run one after another, each on every thread that pays."""
+        """Yields jobs to run one after another, each on as many threads as are worth waking."""
         records, axes, row_lanes = self._records_of(operands), [], lanes
         if rows is not None:
             *outer, row_lanes = rows.shape
@@ -157,8 +161,8 @@ class Compiled:
         rank = len(rows.shape) - 1 if rows else 0
         header = [*self._header, len(records) // len(Record), rank, row_lanes, piece_lanes]
         for first in range(0, pieces, at_once):
-            bout = [first, min(first + at_once, pieces), claim, threads]
-            yield _packed(header + bout + records + axes)
+            share = [first, min(first + at_once, pieces), claim, threads]
+            yield _packed(header + share + records + axes)
 
     def _make_threads(self, threads: int) -> None:
         if threads > self._runtime.pool.size.value:

@@ -208,7 +208,8 @@ class VectorIR:
         result: tuple[str, int],
         options: list[str],
     ) -> str:
-        """LLVM neither folds, moves nor drops a constrained operation, so its flags are real.
+        """Emits a constrained float operation, which LLVM neither folds, moves nor drops, so it
+        raises its flags.
 
         It gets one register at a time, since it aborts on some that it would have to split.
         """

@@ -12,7 +12,7 @@ from tilecast.engine.llvm.scalar import Function, Word
 
 class Header(IntEnum):
     LOOP = 0  # the address of the kernel's loop
-    WIDTH_LOG2 = 1  # of its vectors, in lanes
+    WIDTH_LOG2 = 1  # log2 of the lanes in a vector
     GROUP = 2
     CONTROL = 3  # MXCSR
     RAISES = 4  # byte i holds the flags that bit i of MXCSR stands for
@@ -54,17 +54,21 @@ def _width(job: Word) -> Word:
 
 
 def job_functions(has_mxcsr: bool) -> tuple[Function, Function]:
-    """The last is `run_pieces(job, first, stop)`, which returns the flags."""
+    """Returns the functions that walk a job.
+
+    The last is `run_pieces(job, first, stop)`, which returns the flags.
+    """
     run_piece = _run_piece()
     return run_piece, _run_pieces(run_piece, has_mxcsr)
 
 
 def _run_piece() -> Function:
-    """No vector reaches past an operand, and no lane holds anything but a real lane's inputs.
+    """Generates the function that runs one piece without reaching past the end of any operand.
 
-    What whole vectors leave over is covered by one that ends where the piece does. It runs first,
-    into spare memory, since an output may be an input. If the piece is shorter than a vector, the
-    inputs move to spare memory too, with their last group repeated.
+    The lanes that whole vectors leave over are covered by a last vector that ends where the piece
+    does. It runs first, into spare memory, since an output may also be an input. If the piece is
+    shorter than a vector, the inputs are copied to spare memory too, with their last group
+    repeated. So every lane holds real inputs, and none raises a false flag.
     """
     f = Function("run_piece", 3)
     job, frame, lanes = f.parameters

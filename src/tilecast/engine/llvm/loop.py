@@ -134,7 +134,9 @@ def _reader(
 
         @cache
         def read_run(index: tuple[Any, ...], block: str) -> list[str]:
-            """Once in a block, since what one block has loaded may not reach another."""
+            """Loads a run once for each basic block, since one block's values may not reach
+            another.
+            """
             return _load_across(ir, locate(index), port, stride, offsets)
 
         def read_step(index: tuple[Any, ...]) -> Lanes:
@@ -158,7 +160,7 @@ def _reader(
 
 
 def _lane_numbers(ir: VectorIR, group: int) -> str:
-    """0, 1, 2 and so on, but for the lanes past `count`, which repeat the last group's."""
+    """Returns 0, 1, 2 and so on. The lanes past `count` repeat the numbers of the last group."""
     starts, places = (
         f"<{', '.join(f'i32 {lane & mask}' for lane in range(ir.lanes))}>"
         for mask in (-group, group - 1)
@@ -174,7 +176,7 @@ def _address(ir: VectorIR, base: str, port: Port) -> str:
 
 
 def _prefetch(ir: VectorIR, base: str, port: Port) -> None:
-    """Only a hint, so it does no harm past the end of the array."""
+    """Prefetches ahead of the loop. A prefetch past the end of the array does no harm."""
     ir.declarations["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
     address = _address(ir, base, port)
     for line in range(0, ir.lanes * port.bits // 8, _CACHE_LINE_BYTES):
@@ -200,7 +202,7 @@ def _gather(ir: VectorIR, base: str, port: Port, stride: str = "", offsets: str 
 
 
 def _load_across(ir: VectorIR, base: str, port: Steps, stride: str, offsets: str) -> list[str]:
-    """A vector for each of the last steps. Shuffles within 128 bits cost far less than gathers."""
+    """Loads a vector for each of the last steps, by shuffles, which cost far less than gathers."""
     first = ir.emit(f"getelementptr i8, ptr {base}, i64 {ir.emit(f'mul i64 %lane, {stride}')}")
     places = (ir.emit(f"extractelement {ir.type(64)} {offsets}, i32 {n}") for n in range(ir.lanes))
     runs = [ir.emit(f"getelementptr i8, ptr {first}, i64 {place}") for place in places]

@@ -1,4 +1,7 @@
-"""Where CPython and NumPy keep an object's fields. Nothing is trusted until a sample agrees."""
+"""Where CPython and NumPy keep an object's fields.
+
+Sample objects must confirm this before it is used.
+"""
 
 import ctypes
 import sys
@@ -16,7 +19,7 @@ _NEW_FROM_DESCR = 94
 
 
 class Field(IntEnum):
-    """In words. NumPy's are those of `PyArrayObject_fields`, alike in 1.x and 2.x."""
+    """Offsets in words. NumPy's are those of `PyArrayObject_fields`, the same in 1.x and 2.x."""
 
     TYPE = 1
     DATA = 2  # in a Python float, its bits
@@ -66,14 +69,14 @@ def data_address(array: Words) -> int:
 
 
 def slot_of(kind: type, name: str) -> int:
-    """Which word of an instance holds a slot."""
+    """Returns the offset, in words, at which an instance holds a slot."""
     sample: object = object.__new__(kind)
     marker = object()
     setattr(sample, name, marker)
     for index in range(kind.__basicsize__ // WORD_BYTES):
         if word_at(id(sample), index) == id(marker):
             return index
-    raise LookupError(f"{name} is no slot of {kind.__name__}")
+    raise LookupError(f"{name} is not a slot of {kind.__name__}")
 
 
 def new_array_function() -> int:

@@ -23,8 +23,8 @@ _SEAT_WORDS = 32  # no two seats share a cache line
 
 
 class _Seat(IntEnum):
-    STATE = 0  # one of those below, or the address of a job on offer
-    NEXT = 1  # piece
+    STATE = 0  # _IDLE, _BUSY, _ASLEEP, or the address of a job on offer
+    NEXT = 1  # the first piece that nobody has claimed
     STOP = 2
     FLAGS = 3
     LOCK = 4
@@ -56,7 +56,8 @@ class Pool:
         self.size.value, self._growing = 1, threading.Lock()
 
     def grow(self, threads: int, serve: int) -> None:
-        """A helper that cannot start never takes an offer, and its pieces fall to the others."""
+        """Starts helpers until there are `threads`. If one cannot start, the others run its pieces.
+        """
         word = ctypes.c_size_t
 
         def call(name: str, *arguments: int) -> int:
@@ -74,7 +75,7 @@ class Pool:
                 call("PyThread_start_new_thread", serve, seat)
 
     def functions(self, run_pieces: Function) -> tuple[Function, ...]:
-        """Among them `run_job(job)`, which returns the flags, and a helper's `serve(seat)`."""
+        """Returns the pool's functions, among them `run_job(job)` and a helper's `serve(seat)`."""
         drain = self._drain(run_pieces)
         return drain, self._serve(drain), self._run_job(run_pieces, drain)
 
@@ -141,7 +142,7 @@ class Pool:
 
 
 def _wait_a_moment(looks: Word) -> None:
-    """Now and then it offers the core to a thread that has work."""
+    """Emits one step of a busy wait, which now and then yields the core to another thread."""
     if sys.platform == "win32":
         give_way = ctypes.windll.kernel32.SwitchToThread
     else:

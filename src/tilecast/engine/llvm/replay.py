@@ -40,20 +40,20 @@ class Wrapper(NamedTuple):
 
 
 class Binding(NamedTuple):
-    """Of an array argument that the kernel reads."""
+    """Ties an array argument to the record of the job through which the kernel reads it."""
 
     record: int
-    checked: int = 0  # how many adjacent 32-bit words it has that must lie in this range
+    checked: int = 0  # how many of its 32-bit words must lie from `start` to below `stop`
     start: int = 0
     stop: int = 0
 
 
 class _Plan(IntEnum):
-    """In words. The bindings follow, and then a fixed shape."""
+    """The offsets, in words, of a plan's fields. The bindings follow, and then any fixed shape."""
 
     INPUTS = 0  # how many bindings there are; a further array is `out`
     WRITTEN = 1  # the record of the first output
-    IS_FIXED = 2  # whether the job is whole, for one shape; or else for any contiguous arrays
+    IS_FIXED = 2  # 1 if the job is for one shape, and 0 if for any contiguous arrays
     RANK = 3
 
 
@@ -97,7 +97,7 @@ def replay_function(wrapper: Wrapper) -> Function:
         _require_writable(target, job, plan)
         _require_plain_memory(target)
 
-    # All that can fail comes before the job. Whatever is made goes into `result` at once.
+    # Everything that can fail comes before the job. `result` owns each new object at once.
     words_slot, label_slot, flags_slot, each_slot = wrapper.slots()
     result = python(f, "PyType_GenericAlloc", id(wrapper.type), 0)
     with f.when(result.equals(0)):
@@ -157,7 +157,7 @@ def _require_alike(arrays: Word, count: Word, rank: Word, shape: Word) -> None:
 
 
 def _cut_into_pieces(job: Word, lanes: Word) -> None:
-    """As `Compiled.jobs` does. The job comes with the most threads that it may have."""
+    """Divides the job as `Compiled.jobs` does. It arrives with the most threads that it may use."""
     _decline(lanes.equals(0) | (lanes > LONGEST_JOB))
     threads = job.function.variable(1)
 
@@ -182,7 +182,7 @@ def _bind_inputs(job: Word, plan: Word, arrays: Word) -> None:
 
 
 def _require_writable(target: Word, job: Word, plan: Word) -> None:
-    """It may be the very memory of an input, but must not overlap one in any other way."""
+    """Declines an `out` that is read-only, or that overlaps an input without being that input."""
 
     def end(start: Word, place: Word) -> Word:
         size = job[Header.ROW_LANES] * record(job, place)[Record.ADVANCE]

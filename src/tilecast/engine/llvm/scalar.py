@@ -29,7 +29,10 @@ def _text(value: Word | int) -> str:
 
 
 class Word:
-    """Unsigned, but for `>>`. As an address, `word[i]` is the i-th word from there."""
+    """A 64-bit value, unsigned except in `>>`.
+
+    As an address, `word[i]` is the i-th word from there.
+    """
 
     def __init__(self, function: Function, name: str) -> None:
         self.function, self._name = function, name
@@ -92,7 +95,7 @@ class Word:
         return self.function.emit(f"atomicrmw {operation} {operands} acq_rel")
 
     def replace(self, old: Word | int, new: Word | int) -> Word:
-        """Atomically, if `old` is there. Returns whether it was."""
+        """Atomically replaces `old` by `new`, and returns whether `old` was there."""
         operands = f"ptr {self.pointer()}, i64 {_text(old)}, i64 {_text(new)}"
         pair = self.function.emit(f"cmpxchg {operands} acq_rel acquire")
         replaced = self.function.emit(f"extractvalue {{i64, i1}} {pair}, 1")
@@ -131,7 +134,7 @@ class Function:
         return address
 
     def reserve(self, words: Word) -> Word:
-        """Stack memory until the function returns, so not for use in a loop."""
+        """Reserves stack memory until the function returns. Do not call it in a loop."""
         return self.emit(f"ptrtoint ptr {self.emit(f'alloca i64, i64 {words}')} to i64")
 
     def call(self, callee: Function | Word | int, *arguments: Word | int) -> Word:

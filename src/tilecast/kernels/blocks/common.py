@@ -38,7 +38,7 @@ def mode_ports(request: BlockConversion) -> tuple[Port, ...]:
 
 
 def mode_of(request: BlockConversion, operands: Sequence[Lanes], bits: int) -> Mode:
-    """`operands` are those of `mode_ports`."""
+    """Returns the request's rounding mode. `operands` are the inputs of `mode_ports`."""
     if isinstance(request.rounding, Rounding):
         return request.rounding
     seed, index = operands
@@ -46,12 +46,15 @@ def mode_of(request: BlockConversion, operands: Sequence[Lanes], bits: int) -> M
 
 
 def finite(codes: Lanes, fmt: Format) -> Number:
-    """For codes whose result is replaced anyway if they are infinite or NaN."""
+    """Unpacks codes as if none were infinite or NaN.
+
+    The caller must replace the results of those that are.
+    """
     return replace(unpack(codes, fmt, codes.bits), infinite=codes.never, nan=codes.never)
 
 
 def rounded(number: Number, precision: int) -> Number:
-    """A normalized intermediate result, to nearest even, with no limit on its exponent."""
+    """Rounds a normalized intermediate result to nearest even, with no limit on its exponent."""
     if number.precision <= precision:
         return number
     never = number.significand.never
@@ -92,12 +95,12 @@ def pack_element(number: Number, fmt: Format, mode: Mode) -> tuple[Lanes, Lanes]
     return pack_float(number, fmt, mode, saturate=True)
 
 
-def void_where(void: Mask, result: Quantized, nan_scale: int | None, element: int = 0) -> Quantized:
+def nan_blocks_where(is_nan: Mask, result: Quantized, nan_scale: int | None, element: int = 0) -> Quantized:
     """Gives blocks a NaN scale, which makes all of their values NaN."""
     assert nan_scale is not None
     scale, *finer = result.scales
     return Quantized(
-        where(void, element, result.elements),
-        (where(void, nan_scale, scale), *(where(void, 0, bit) for bit in finer)),
-        where(void, Flags.NV, result.flags),
+        where(is_nan, element, result.elements),
+        (where(is_nan, nan_scale, scale), *(where(is_nan, 0, bit) for bit in finer)),
+        where(is_nan, Flags.NV, result.flags),
     )

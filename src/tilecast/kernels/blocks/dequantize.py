@@ -19,7 +19,8 @@ from tilecast.plans.conversion import Conversion
 def dequantize_kernel(fmt: BlockFormat, conversion: Conversion, spans: tuple[int, ...]) -> Kernel:
     """Takes the elements, a scale for each of `spans`, and NVFP4's tensor scale."""
     inputs = [Port(8), *(Port(8, span) for span in spans)]
-    inputs += [Port(32)] * (fmt.family is Family.NVFP4)
+    if fmt.family is Family.NVFP4:
+        inputs.append(Port(32))
     body = partial(_dequantize_lanes, fmt=fmt, conversion=conversion)
     return Kernel(body, inputs, [port(conversion.destination)], _lane_bits(conversion))
 

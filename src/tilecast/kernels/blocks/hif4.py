@@ -14,7 +14,7 @@ from tilecast.kernels.blocks.common import (
     is_special,
     pack_element,
     rounded,
-    void_where,
+    nan_blocks_where,
 )
 from tilecast.kernels.core.number import Number
 from tilecast.kernels.core.scales import pack_scale
@@ -25,6 +25,7 @@ _RECIPROCALS = (0x80, 0xCD, 0xAB, 0x92)  # the BF16 significands of 1 / (1 + m/4
 
 
 def quantize_hif4(block: Block, request: BlockConversion) -> Quantized:
+    """Quantizes one lane. The HiFloat4 reference multiplies in FP32, and PTO's kernel in BF16."""
     source, (largest, *of_groups) = request.source, block.largest
     register = BF16 if request.scale_rule is ScaleRule.PTO else FP32
 
@@ -52,7 +53,7 @@ def quantize_hif4(block: Block, request: BlockConversion) -> Quantized:
     per_four = where(of_four > per_eight, 1, 0)
     elements, flags = pack_element(scaled.scaled(-per_eight - per_four, -2, 0), HIF4X2, block.mode)
     result = Quantized(elements, (scale, per_eight, per_four), flags)
-    return void_where(is_special(largest, source), result, E6M2.canonical_nan)
+    return nan_blocks_where(is_special(largest, source), result, E6M2.canonical_nan)
 
 
 def _exponent(number: Number) -> Lanes:

@@ -16,7 +16,7 @@ from tilecast.kernels.blocks.common import (
     finite,
     is_special,
     pack_element,
-    void_where,
+    nan_blocks_where,
 )
 from tilecast.kernels.core.floats import pack_float
 from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW
@@ -33,13 +33,13 @@ def quantize_mx(block: Block, request: BlockConversion) -> Quantized:
     if request.device is MxDialect.PTO:
         return _quantize_as_pto(block, scale, request)
     result = _divided(block, scale, request)
-    if request.device is MxDialect.ASCEND and not _multiplies(request):
+    if request.device is MxDialect.ASCEND and not _scales_by_reciprocal(request):
         # These algorithms turn the scale code 0 into the multiplier 0.
         sign = block.codes >> source.sign_bit << fmt.element.descriptor.sign_bit
         flushed = where(block.codes & ((1 << source.sign_bit) - 1) != 0, UNDERFLOW, 0)
         elements = where(scale == 0, sign, result.elements)
         result = Quantized(elements, (scale,), where(scale == 0, flushed, result.flags))
-    return void_where(is_special(largest, source), result, E8M0.canonical_nan)
+    return nan_blocks_where(is_special(largest, source), result, E8M0.canonical_nan)
 
 
 def _divided(block: Block, scale: Lanes, request: BlockConversion) -> Quantized:
@@ -54,10 +54,11 @@ def _divided(block: Block, scale: Lanes, request: BlockConversion) -> Quantized:
 
 
 def _quantize_as_pto(block: Block, scale: Lanes, request: BlockConversion) -> Quantized:
-    """An infinity counts as a very large number, and only a NaN voids its block."""
+    """In PTO an infinity counts as a very large number, and only a NaN gives its block a NaN scale.
+    """
     source, element, (largest,) = request.source, request.format.element, block.largest
     assert isinstance(element, FloatFormat)
-    scale_of_infinity = E8M0.max_code if _multiplies(request) else 255 - element.max_exponent
+    scale_of_infinity = E8M0.max_code if _scales_by_reciprocal(request) else 255 - element.max_exponent
     scale = where(is_special(largest, source), scale_of_infinity, scale)
     elements, _, flags = _divided(block, scale, request)
     number = unpack(block.codes, source, block.codes.bits)
@@ -65,15 +66,15 @@ def _quantize_as_pto(block: Block, scale: Lanes, request: BlockConversion) -> Qu
     elements = where(number.infinite, clamped, elements)
     result = Quantized(elements, (scale,), where(number.infinite, OVERFLOW, flags))
     nan_element = element.canonical_nan or element.max_code
-    return void_where(largest > source.max_code + 1, result, E8M0.canonical_nan, nan_element)
+    return nan_blocks_where(largest > source.max_code + 1, result, E8M0.canonical_nan, nan_element)
 
 
-def _multiplies(request: BlockConversion) -> bool:
+def _scales_by_reciprocal(request: BlockConversion) -> bool:
     return request.scale_rule is ScaleRule.ASCEND
 
 
 def _scale(largest: Lanes, request: BlockConversion) -> Lanes:
-    if _multiplies(request):
+    if _scales_by_reciprocal(request):
         return _scale_by_reciprocal(largest, request)
     if request.target_max is not None:
         return _scale_from_bf16(largest, request)

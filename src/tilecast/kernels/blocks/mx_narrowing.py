@@ -30,12 +30,12 @@ _TOP = 40
 class MxNarrowing(NamedTuple):
     fused: Kernel  # with the ports of the fused `block_kernel`
     scales: Kernel  # from a block's largest magnitude to its scale, and what to subtract
-    elements: Kernel  # from the codes and that
+    elements: Kernel  # from the codes and what to subtract, to the elements
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def mx_narrowing(request: BlockConversion) -> MxNarrowing | None:
-    """None if this route does not serve."""
+    """Returns the kernels of this route, or None if it cannot serve the request."""
     element, size = request.format.element, request.block_size
     if not (
         request.format.family is Family.MX

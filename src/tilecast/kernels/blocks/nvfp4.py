@@ -26,7 +26,8 @@ from tilecast.plans.blocks import BlockConversion, ScaleRule
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def scale_kernel(request: BlockConversion) -> Kernel:
-    """A lane for each block, since its three divisions cost too much to repeat for each element.
+    """Has a lane for each block, since its three divisions cost too much to repeat for each
+    element.
 
     Takes its largest magnitude and the tensor scale. Gives its scale, and the FP32 multiplier of
     its elements, which is 0 if the scale is NaN.
@@ -49,10 +50,10 @@ def _scale_lanes(largest: Lanes, tensor_code: Lanes, request: BlockConversion) -
     mode = Rounding.RTP if request.scale_rule is ScaleRule.CEIL else Rounding.RNE
     scale = pack_float(wanted, E4M3, mode, saturate=True)[0].max(E4M3.normal_rank)
     multiplier = _over(_over(one, tensor_scale), finite(scale, E4M3))
-    void = is_special(largest, request.source)
+    is_nan = is_special(largest, request.source)
     return (
-        where(void, 0x7F, scale),
-        where(void, 0, pack_float(multiplier, FP32, Rounding.RNE)[0]),
+        where(is_nan, 0x7F, scale),
+        where(is_nan, 0, pack_float(multiplier, FP32, Rounding.RNE)[0]),
         largest.like(0),
     )
 
@@ -71,5 +72,5 @@ def _over(a: Number, b: Number) -> Number:
 
 
 def _normal(codes: Lanes) -> Number:
-    """The range of tensor scales keeps these FP32 values normal."""
+    """Unpacks positive FP32 codes, which the allowed range of tensor scales keeps normal."""
     return replace(finite(codes, FP32), negative=codes.never, is_normalized=True)

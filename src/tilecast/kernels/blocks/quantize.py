@@ -21,9 +21,10 @@ def spans_of(fmt: BlockFormat, block_size: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def block_kernel(request: BlockConversion, fused: bool) -> Kernel:
-    """A fused kernel finds each group's largest magnitude, and writes a scale for each group.
+    """Returns the kernel that quantizes blocks.
 
-    The other takes those magnitudes after the codes, and writes a scale for each element.
+    If `fused`, it finds each group's largest magnitude itself, and writes one scale for each group.
+    Otherwise it takes those magnitudes after the codes, and writes a scale for each element.
     """
     spans = spans_of(request.format, request.block_size)
     inputs = [port(request.source)] * (1 if fused else 1 + len(spans))
@@ -42,7 +43,7 @@ def maxima_kernel(source: BinaryFormat, size: int) -> Kernel:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def column_maxima_kernel(source: BinaryFormat) -> Kernel:
-    """For blocks that lie side by side: a lane steps through the elements of one."""
+    """Finds the maxima of blocks that lie side by side. Each lane steps through one block."""
 
     def body(block: Series, zero: Lanes) -> tuple[Lanes, ...]:
         return *fold(lambda top, x: (top.max(_largest(x, source, 1)),), (zero,), block), zero
@@ -51,7 +52,10 @@ def column_maxima_kernel(source: BinaryFormat) -> Kernel:
 
 
 def _largest(codes: Lanes, source: BinaryFormat, size: int) -> Lanes:
-    """Magnitudes order as their codes do, with infinity and then NaN on top."""
+    """Returns each group's largest magnitude.
+
+    Magnitudes order as their codes do, with infinity and then NaN on top.
+    """
     return (codes & ((1 << source.sign_bit) - 1)).group_max(size)
 
 

@@ -68,7 +68,7 @@ def _radicand(x: Number) -> Lanes:
 
 
 def _double(significand: Lanes, exponent: Lanes, negative: Mask) -> Lanes:
-    """By way of FP32, in whose normal range the exponent must lie."""
+    """Builds a double by way of FP32, so the exponent must lie in FP32's normal range."""
     code = (exponent + 126 << (OPERAND_BITS - 1)) + significand
     return floats.resize(code | where(negative, 1 << 31, 0), 64)
 
@@ -82,7 +82,7 @@ def _digits(value: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def _settles(value: Lanes) -> Mask:
-    """Whether all that lies within the margin has the same first 25 bits, and more to follow."""
+    """Whether every value within the margin has the same first 25 bits, and further bits set."""
     return value.resize(32) + _MARGIN & _REST > 2 * _MARGIN
 
 
@@ -91,7 +91,10 @@ def _is_special(x: Number) -> Mask:
 
 
 def _polynomial(coefficients: Sequence[Fraction], x: Lanes) -> Lanes:
-    """The constant term comes first. Even and odd terms are summed apart, which halves the wait."""
+    """Evaluates a polynomial, constant term first.
+
+    Summing even and odd terms apart halves the latency.
+    """
     square = floats.multiply(x, x)
     sums = []
     for *others, last in (coefficients[::2], coefficients[1::2]):

@@ -1,6 +1,6 @@
 """exp and log of numbers of up to 24 bits, left unrounded for `pack_float` to round once.
 
-But for exp(0) and log(1), no result is rational (Lindemann). So its first 25 bits, followed by a
+Only exp(0) and log(1) are rational (Lindemann). So any other result's first 25 bits, followed by a
 sticky 1, round as it does: in every mode, to any format of up to 24 bits. Those bits come from
 a value that is within 2**-58 (relative for exp, absolute for log), and no operand's result is that
 close to a change in them. The exceptions lie beside exp(0) and log(1), where the error shrinks
@@ -48,7 +48,7 @@ _FACTORS = tuple(fixed(Fraction(_ENTRIES, _ENTRIES + j), _FACTOR_POINT) for j in
 _LOG_POINT = 52  # leaves room for log(2**-1074), and 25 bits for log(1 - 2**-24)
 
 
-# The significand and exponent of a `widened` operand's result, wherever that is irrational.
+# Takes a `widened` operand. Returns the result's significand and exponent, where it is irrational.
 Digits = Callable[[Number], tuple[Lanes, ...]]
 
 
@@ -142,7 +142,10 @@ def widened(x: Number) -> Number:
 
 
 def _multiple(n: Lanes, constant: Fraction, point: int) -> tuple[Lanes, Lanes]:
-    """n * constant as two terms: one in units of 2**-point, which may wrap, and one 31 bits on."""
+    """Returns n * constant as two terms.
+
+    The first counts units of 2**-point and may wrap, and the second holds the next 31 bits.
+    """
     high, low = divmod(fixed(constant, point + HALF_BITS), 1 << HALF_BITS)
     return n.resize(64, signed=True) * high, long_times(n, low)
 

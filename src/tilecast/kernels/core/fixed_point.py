@@ -54,7 +54,7 @@ def long_times(a: Lanes, b: Lanes | int) -> Lanes:
 
 
 def polynomial(coefficients: Sequence[Fraction], scaled: Split, shift: int, fine: int) -> Lanes:
-    """By Horner's rule, at scaled / 2**shift. The constant term comes first.
+    """Evaluates a polynomial at scaled / 2**shift by Horner's rule. The constant term comes first.
 
     Only the last `fine` steps use the low halves: the others' errors are scaled down enough.
     """
@@ -74,7 +74,10 @@ def fixed(value: Fraction, point: int = POINT) -> int:
 
 
 def logarithm_of(value: Fraction) -> Fraction:
-    """To 50 digits. The decimal module works in integers, and rounds correctly."""
+    """Returns the logarithm to 50 digits.
+
+    The decimal module works in integers, and rounds correctly.
+    """
     return Fraction(_DECIMALS.ln(_DECIMALS.divide(value.numerator, value.denominator)))
 
 

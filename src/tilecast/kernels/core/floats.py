@@ -17,7 +17,9 @@ from tilecast.kernels.core.rounding import (
 
 
 def _hif8_binades() -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """From the lowest exponent up: the fraction bits, and what turns a significand into a rank."""
+    """Returns, for each exponent from the lowest, its fraction bits and the offset from significand
+    to rank.
+    """
     binades = [
         (significand.bit_length() - 1, rank - significand)
         for rank, code in enumerate(hif8.CODES_BY_RANK)
@@ -44,7 +46,10 @@ class Rounded:
 
 
 def round_float(number: Number, fmt: FloatFormat, mode: Mode) -> Rounded:
-    """The lanes must be as wide as the format, and four bits wider than its precision."""
+    """Rounds to a rank.
+
+    The lanes must be as wide as the format, and four bits wider than its precision.
+    """
     if number.min_exponent > fmt.min_exponent:
         number = number.normalized()  # its subnormals may be normal here
     precision = min(max(number.precision, fmt.precision), number.significand.bits - 2)
@@ -94,7 +99,7 @@ def _grid(binade: Lanes, number: Number, fmt: FloatFormat) -> tuple[Lanes | int,
 
 
 def beyond_rank(fmt: FloatFormat) -> int:
-    """Past the largest value comes infinity, else NaN, else nothing."""
+    """Returns the rank of an overflow: that of infinity, else of NaN, else of the largest value."""
     return fmt.max_rank + (fmt.canonical_nan is not None)
 
 

@@ -19,7 +19,10 @@ General = Callable[[], tuple[Lanes, Lanes]]
 def multiply_or(
     general: General, a: Lanes, b: Lanes, fmt: FloatFormat, mode: Rounding
 ) -> tuple[Lanes, Lanes]:
-    """`general()`, sped up. It must be IEEE multiplication where all is normal or zero."""
+    """Gives the result of `general()`, faster where operands and result are normal or zero.
+
+    There `general` must be IEEE multiplication.
+    """
     if not _has_usual_fields(fmt):
         return general()
     x, y = _rank(a, fmt), _rank(b, fmt)
@@ -44,7 +47,10 @@ def multiply_or(
 def divide_or(
     general: General, a: Lanes, b: Lanes, fmt: FloatFormat, mode: Rounding
 ) -> tuple[Lanes, Lanes]:
-    """`general()`, sped up. It must be IEEE division where all is normal, or `a` alone is zero."""
+    """Gives the result of `general()`, faster where all is normal or only `a` is zero.
+
+    There `general` must be IEEE division.
+    """
     if not _has_usual_fields(fmt) or a.bits != 32:
         return general()
     x, y = _rank(a, fmt), _rank(b, fmt)
@@ -67,7 +73,9 @@ def divide_or(
 
 
 def _has_usual_fields(fmt: FloatFormat) -> TypeGuard[BinaryFormat]:
-    """A signed zero, a fraction, and a bias that keeps sums of exponent fields in the lanes."""
+    """Whether the format has a signed zero, subnormals, and a bias that keeps sums of exponents in
+    the lanes.
+    """
     return (
         isinstance(fmt, BinaryFormat)
         and fmt.descriptor.has_signed_zero

@@ -15,7 +15,7 @@ class Number:
 
     The significand is below 2**precision, and 0 for zero. Its lowest bit may be sticky, standing
     for all that was cut off, if the destination's last place is at least two bits above it.
-    The plain fields are known while tracing, and let later steps skip what cannot happen.
+    The int and bool fields are known while tracing, so later steps can skip what cannot happen.
     """
 
     negative: Mask
@@ -55,7 +55,7 @@ class Number:
         return replace(self, significand=shift_sticky(self.significand, cut), precision=precision)
 
     def resized(self, bits: int) -> "Number":
-        """In lanes of another width, which must hold the precision."""
+        """Returns the number in lanes of another width, which must hold its precision."""
         return replace(
             self,
             negative=self.negative.resize(bits),
@@ -67,7 +67,7 @@ class Number:
         )
 
     def scaled(self, power: Lanes, lowest: int, highest: int) -> "Number":
-        """Times 2**power, where `power` lies between the two bounds."""
+        """Multiplies by 2**power, where `power` lies between the two bounds."""
         number = self.normalized()
         return replace(
             number,

@@ -27,7 +27,10 @@ def square_root(x: Number) -> Number:
 
 
 def reciprocal_root(x: Number) -> Number:
-    """The root of a quotient's whole part has the same whole part as that of the quotient."""
+    """Computes sqrt(1 / x).
+
+    Dropping the fraction of the quotient does not change the root's whole part.
+    """
     x = x.normalized()
     is_power_of_two = x.significand == 1 << (x.precision - 1)
     exponent = where(is_power_of_two, -x.exponent, ~x.exponent)  # of the quotient
@@ -38,7 +41,9 @@ def reciprocal_root(x: Number) -> Number:
 
 
 def as_root(x: Number, significand: Lanes, exponent: Lanes) -> Number:
-    """Signs and special values. The significand has two bits more than that of `x`."""
+    """Adds the sign and the special values to a root, whose significand has two bits more than that
+    of `x`.
+    """
     return replace(
         only_from_zero_up(x),
         significand=significand,
@@ -85,5 +90,5 @@ def _quotient_pairs(dividend: Lanes, divisor: Lanes, count: int) -> Iterator[Lan
 
 
 def _take_away(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
-    """a - b and 1 where that is not negative, and else a and 0."""
+    """Returns a - b and 1 where the difference is not negative, and a and 0 elsewhere."""
     return a.unsigned_min(a - b), where(a >= b, 1, 0)

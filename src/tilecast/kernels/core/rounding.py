@@ -44,7 +44,10 @@ def rounding_bias(dropped: int, odd: Lanes, negative: Mask, mode: Rounding) -> L
 
 
 def shift_and_round(magnitude: Lanes, shift: int, negative: Mask, mode: Rounding) -> Lanes:
-    """For a shift from 1 up, where the rounded magnitude still fits before it is shifted."""
+    """Shifts right by 1 or more, and rounds.
+
+    The magnitude plus the rounding bias must fit the lanes.
+    """
     bias = rounding_bias((1 << shift) - 1, magnitude >> shift & 1, negative, mode)
     return (magnitude + bias) >> shift
 
@@ -65,8 +68,8 @@ def round_off(kept: Lanes, lost: Lanes, negative: Mask, mode: Mode) -> Lanes:
 
 
 def split(significand: Lanes, shift: Lanes, precision: int, mode: Mode) -> tuple[Lanes, Lanes]:
-    """`kept` and `lost` for a shift from 0 up, of any size. The lanes need two bits to spare."""
-    # From here on all is lost and it is under one half, which is all that the seven modes ask.
+    """Returns `kept` and `lost` for a right shift of any size. The lanes need two bits to spare."""
+    # A longer shift also loses everything, and less than one half, so the seven modes agree on it.
     longest = precision + 1
     kept, lost = significand.shift_out(shift.min(longest))
     if isinstance(mode, Threshold):

@@ -23,7 +23,7 @@ class Limbs(NamedTuple):
 
     @staticmethod
     def carried(high: Lanes, low: Lanes) -> "Limbs":
-        """From a `low` of any size and sign."""
+        """Builds limbs from a `low` of any size and sign, by carrying its excess into `high`."""
         return Limbs(high + low.shift_right_signed(LIMB_BITS), low & _LIMB)
 
     def plus(self, other: "Limbs") -> "Limbs":

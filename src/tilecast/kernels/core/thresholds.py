@@ -25,7 +25,7 @@ def random_threshold(seed: Lanes, index: Lanes, bits: int) -> Threshold:
 
 
 def seed_from(seed: int, index: int) -> int:
-    """The seed whose sequence starts at output `index` of that of `seed`."""
+    """Returns the seed whose random sequence is that of `seed`, from output `index` on."""
     return (seed + index * _GAMMA) % (1 << 64)
 
 

@@ -41,7 +41,10 @@ def _as_product(a: Number, b: Number, significand: Lanes, precision: int, carry:
 
 
 def ratio(a: Number, b: Number, precision: int) -> Number:
-    """For a format of up to `precision` bits. Infinity from a finite `a` is a division by zero."""
+    """Divides, for rounding to at most `precision` bits.
+
+    An infinity from a finite `a` is a division by zero.
+    """
     shared = max(a.precision, b.precision)
     a, b = a.normalized().with_precision(shared), b.normalized().with_precision(shared)
     by_zero = b.significand == 0
@@ -67,7 +70,10 @@ def can_add(precision: int, lane_bits: int) -> bool:
 
 
 def total(a: Number, b: Number, mode: Rounding = Rounding.RNE) -> Number:
-    """For a format no more precise than `a` or `b`. `mode` decides the sign of a sum of zero."""
+    """Adds, for rounding to a format no more precise than `a` or `b`.
+
+    `mode` decides the sign of a zero sum.
+    """
     precision = max(a.precision, b.precision)
     assert can_add(precision, a.significand.bits)
     width = precision + _GUARD_BITS
@@ -102,7 +108,10 @@ def product_plus(a: Number, b: Number, c: Number, mode: Rounding = Rounding.RNE)
 
 
 def _comparable(a: Number, b: Number) -> tuple[Number, Number]:
-    """Both normalized, and a zero at the lowest exponent, so that the other keeps its bits."""
+    """Normalizes both.
+
+    A zero gets the lowest exponent, so that aligning them keeps the other's bits.
+    """
     a, b = a.normalized(), b.normalized()
     lowest = min(a.min_exponent, b.min_exponent)
     a, b = (replace(n, exponent=where(n.significand == 0, lowest, n.exponent)) for n in (a, b))
@@ -118,7 +127,10 @@ def _as_sum(
     precision: int,
     mode: Rounding,
 ) -> Number:
-    """Signs and special values for a sum's magnitude. It is `flipped` where `b` outweighs `a`."""
+    """Adds the sign and the special values to a sum's magnitude.
+
+    `flipped` holds where `b` outweighs `a`.
+    """
     opposite = a.negative ^ b.negative
     negative = a.negative ^ flipped
     cancels = opposite & (significand == 0)  # to -0 only when rounding down: IEEE 754, 6.3
@@ -143,7 +155,8 @@ def _as_sum(
 
 
 def _nan(a: Number, b: Number, invalid: Mask) -> tuple[Mask, Mask]:
-    """`nan` and `signaling` of a result. `pack_float` raises NV for the second."""
+    """Returns the fields `nan` and `signaling` of a result. `pack_float` raises NV for the second.
+    """
     given = a.nan | b.nan  # its other fields may look like a zero's or an infinity's
     return given | invalid, (a.nan & a.signaling) | (b.nan & b.signaling) | (invalid & ~given)
 

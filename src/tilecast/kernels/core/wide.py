@@ -30,7 +30,7 @@ def kind_of(term: Number) -> Lanes:
 
 
 def digit_of(term: Number, position: Lanes | int, width: Lanes | int) -> Lanes:
-    """With its sign, the `width` bits of a term from the one worth 2**position up."""
+    """Returns, with the term's sign, its `width` bits from the one worth 2**position up."""
     significand = where(term.infinite | term.nan, 0, term.significand)
     shift = term.exponent - (term.precision - 1) - position
     bits = (significand << shift | significand >> -shift) & ((shift.like(1) << width) - 1)
@@ -92,7 +92,7 @@ class WideSum:
         self._positions = range(lowest, fmt.max_exponent + 1, self._WIDTH)
 
     def start(self, like: Lanes) -> State:
-        """No terms yet, in lanes of 64 bits. Its total is +0."""
+        """Returns the state with no terms, in lanes of 64 bits. Its total is +0."""
         return (like.resize(64).like(0),) * (len(self._positions) + 1)
 
     def add(self, state: State, term: Number) -> State:

@@ -39,7 +39,8 @@ State = tuple[Lanes, ...]
 
 
 class _Planes(NamedTuple):
-    """Of one operand. Only a datapath with a float route has values, which are FP32 codes."""
+    """The unpacked parts of one operand. Only a float route needs the values, which are FP32 codes.
+    """
 
     significands: Series
     exponents: Series
@@ -56,13 +57,16 @@ class Datapath:
 
     @property
     def widened(self) -> tuple[int, int]:
-        """With zeros appended to a's, so that no product has to be shifted left."""
+        """The precisions with zeros appended to a, so that no product has to be shifted left."""
         a, b = self.precisions
         return max(a, self.rule.fraction_bits + 2 - b), b
 
     @property
     def bits(self) -> int:
-        """Of the lanes. A product is below 4 and the running sum below 2, in units of 2**E."""
+        """The width of the lanes.
+
+        A product is below 4 and the running sum below 2, in units of 2**E.
+        """
         largest_sum = (4 * self.rule.block + 2) << self.rule.fraction_bits
         return 32 if largest_sum < 1 << 32 and sum(self.widened) <= 30 else 64
 
@@ -73,18 +77,20 @@ class Datapath:
 
     @property
     def plane_bits(self) -> tuple[int, ...]:
-        return self.bits, 16, *[32] * self.has_floats
+        return (self.bits, 16, 32) if self.has_floats else (self.bits, 16)
 
     @property
     def step_axes(self) -> tuple[int, ...]:
-        """What k is cut into: runs, a run's blocks, a block's parts, and a part's products."""
+        """The axes that k is cut into: runs, a run's blocks, a block's parts, and a part's
+        products.
+        """
         part = longest_part(self.rule) if self.has_floats else self.rule.block
         return -1, self.rule.chained_blocks, self.rule.block // part, part
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def unpacking_kernel(fmt: FloatFormat, scaled: bool, path: Datapath, side: int) -> Kernel:
-    """From codes, and any E8M0 scales, to the planes of a (side 0) or b (side 1)."""
+    """Unpacks codes, and any E8M0 scales, into the planes of a (side 0) or b (side 1)."""
     lane_bits = max(path.bits, arithmetic.lane_bits(fmt))
 
     def body(codes: Lanes, *scales: Lanes) -> State:
@@ -98,7 +104,7 @@ def unpacking_kernel(fmt: FloatFormat, scaled: bool, path: Datapath, side: int) 
         return where(x.negative, -magnitude, magnitude), _stored_exponent(x), *values, codes.like(0)
 
     outputs = [Port(bits) for bits in path.plane_bits]
-    return Kernel(body, [port(fmt), *[Port(8)] * scaled], outputs, lane_bits)
+    return Kernel(body, [port(fmt), Port(8)] if scaled else [port(fmt)], outputs, lane_bits)
 
 
 def _stored_exponent(x: Number) -> Lanes:
@@ -107,7 +113,8 @@ def _stored_exponent(x: Number) -> Lanes:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def block_kernel(path: Datapath) -> Kernel:
-    """Takes a's planes, then b's, then the running sum. Any NaN may result."""
+    """Takes the planes of a, those of b, and the running sum. A NaN result may have any NaN code.
+    """
     rule, count = path.rule, len(path.plane_bits)
 
     def body(add_block: Callable[..., Lanes], *arguments: Any) -> State:
@@ -185,7 +192,7 @@ def _add_block(path: Datapath, running: Lanes, a: _Planes, b: _Planes) -> Lanes:
 
 
 def _fold_block(step: Callable[..., State], start: State, *planes: Series) -> State:
-    """Over all parts of a block."""
+    """Folds over every product in every part of a block."""
 
     def over_part(*arguments: Any) -> State:
         return fold(step, arguments[: len(start)], *arguments[len(start) :])
@@ -194,7 +201,7 @@ def _fold_block(step: Callable[..., State], start: State, *planes: Series) -> St
 
 
 def _product(x: Lanes, y: Lanes, x_bits: int, y_bits: int) -> tuple[Lanes, Lanes, int]:
-    """The magnitude, -1 where it is negative, and how many fraction bits it has."""
+    """Returns the product's magnitude, -1 where it is negative, and its number of fraction bits."""
     if x_bits + y_bits <= LIMB_BITS:
         signed = x * y
         return abs(signed), signed.shift_right_signed(x.bits), x_bits + y_bits - 2
@@ -204,7 +211,8 @@ def _product(x: Lanes, y: Lanes, x_bits: int, y_bits: int) -> tuple[Lanes, Lanes
 
 
 def _rounded(plus: Lanes, minus: Lanes, unit: Lanes, rule: BlockRule) -> Lanes:
-    """Overflow gives infinity in every mode, and zero is +0."""
+    """Rounds (plus - minus) * 2**unit. An overflow gives infinity in every mode, and a zero is +0.
+    """
     negative = minus.above(plus)
     magnitude = where(negative, minus - plus, plus - minus)
     number = from_magnitude(magnitude, negative, plus.bits).scaled(unit, ZERO, SPECIAL)

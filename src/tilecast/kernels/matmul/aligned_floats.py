@@ -15,27 +15,27 @@ from tilecast.kernels.float_routes import CPU_MODES
 from tilecast.plans.matmul import BlockRule
 
 # Exponents take 16 bits, and so does the sum of any two.
-ORDINARY = 2500  # that of every finite term but zero is nearer to 0
+ORDINARY = 2500  # every finite, nonzero term has an exponent of smaller magnitude
 ZERO, SPECIAL = -2 * ORDINARY, 4 * ORDINARY
 
 _LOWEST_UNIT, _HIGHEST_EXPONENT = -125, 110
-_COARSE = 11  # without so many low bits, the sums of a block's parts add up without wrapping
+_COARSE = 11  # with this many low bits dropped, the sums of a block's parts cannot wrap
 
 
 class Sum(NamedTuple):
     is_right: Mask
     units: Lanes  # signed
-    unit: Lanes  # the exponent of one
+    unit: Lanes  # the exponent of one unit
 
 
 def longest_part(rule: BlockRule) -> int:
-    """How many products, each below 4, a signed lane can sum. 0 if not even one."""
+    """Returns how many products, each below 4, a signed lane can sum. It may be 0."""
     most = (1 << 31) >> (rule.fraction_bits + 2)
     return max((n for n in range(1, min(most, rule.block) + 1) if rule.block % n == 0), default=0)
 
 
 def float_sum(rule: BlockRule, running: Lanes, *planes: Series) -> Sum:
-    """`planes` are a's values and exponents, then b's, with a block's products cut into parts."""
+    """Sums a block. `planes` are the values and exponents of a, then those of b, cut into parts."""
     a, a_at, b, b_at = planes
     c = floats.resize(running.resize(rule.accumulator.bits), 32)
     magnitude = c & 0x7FFFFFFF
@@ -70,13 +70,16 @@ def float_sum(rule: BlockRule, running: Lanes, *planes: Series) -> Sum:
 
 
 def rounds_on_cpu(rule: BlockRule) -> bool:
-    """Truncating to fewer bits may go by way of FP32's, and no other mode may."""
+    """Whether the CPU can round a block's sum.
+
+    Only truncation may round to FP32 first and then to fewer bits.
+    """
     modes = CPU_MODES if rule.sum_format == FP32 else (Rounding.RTZ,)
     return rule.accumulator == FP32 and rule.rounding in modes
 
 
 def rounded_on_cpu(total: Sum, rule: BlockRule) -> Lanes:
-    """In the route's mode."""
+    """Rounds a block's sum in the route's mode."""
     codes = floats.multiply(floats.from_integer(total.units), _two_to(total.unit))
     return codes & -(1 << rule.sum_format.low_zero_bits)
 

@@ -13,12 +13,14 @@ from tilecast.kernels.core.unpack import unpack
 from tilecast.kernels.core.unrounded import product
 from tilecast.kernels.core.wide import digit_of, from_digits, kind_of
 
-NO_BITS = 1 << 13  # a value without any has its lowest bit here, and its highest at minus this
+NO_BITS = 1 << 13  # the lowest bit of a zero or a special value; the highest is minus this
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def extent_kernel(fmt: FloatFormat) -> Kernel:
-    """The exponent of each value's lowest set bit, that past its highest, and 1 for a special."""
+    """Gives the exponent of each value's lowest set bit, the one above its highest, and 1 for an
+    infinity or NaN.
+    """
 
     def body(codes: Lanes) -> tuple[Lanes, ...]:
         x = unpack(codes, fmt, lane_bits(fmt))
@@ -34,7 +36,7 @@ def extent_kernel(fmt: FloatFormat) -> Kernel:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def slice_kernel(fmt: FloatFormat) -> Kernel:
-    """`digit_of` each value, from its position and the width."""
+    """Takes values, a position and a width, and gives `digit_of` each value."""
 
     def body(codes: Lanes, position: Lanes, width: Lanes) -> tuple[Lanes, Lanes]:
         x = unpack(codes, fmt, lane_bits(fmt)).resized(64)
@@ -45,7 +47,7 @@ def slice_kernel(fmt: FloatFormat) -> Kernel:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def kinds_kernel(left: FloatFormat, right: FloatFormat) -> Kernel:
-    """Adds the kinds of some products to those so far."""
+    """Takes steps of a and b and the kinds so far, and adds the kinds of their products."""
     bits = max(lane_bits(left), lane_bits(right))
 
     def step(kinds: Lanes, a: Lanes, b: Lanes) -> tuple[Lanes]:
@@ -59,7 +61,7 @@ def kinds_kernel(left: FloatFormat, right: FloatFormat) -> Kernel:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def rounding_kernel(fmt: FloatFormat, mode: Rounding, saturate: bool) -> Kernel:
-    """Takes what `from_digits` does."""
+    """Takes the digits, base, width and kinds of `from_digits`, and rounds their sum."""
 
     def body(digits: Series, base: Lanes, width: Lanes, kinds: Lanes) -> tuple[Lanes, Lanes]:
         base, kinds = base.resize(64, signed=True), kinds.resize(64)

@@ -20,7 +20,12 @@ from tilecast.kernels.core.unrounded import product_plus
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def chain_kernel(source: BinaryFormat, accumulator: BinaryFormat, rows: int) -> Kernel:
-    """Takes steps of a and b, and the sums so far of `rows` rows, which share each load of b."""
+    """Returns PTO's chain: one fused multiply-add for each k, to nearest even, with no flags.
+
+    It takes steps of a and b, and the running sums of `rows` rows, which share each load of b.
+
+    Source: PTO v0.58.3, spec/hardware-conformance-profile.json, key "matrix".
+    """
 
     def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
         given = ((a, source), (b, source), (c, accumulator))

@@ -52,7 +52,7 @@ OPERAND_ROUNDING = replace(ROUNDING, name="operand_rounding", help="The mode of 
 
 
 def _compute(plan: Matmul, inputs: Sequence[Any], element_flags: bool, out: Any) -> Array:
-    """`inputs` are a, b and perhaps c."""
+    """Computes a product. `inputs` are a, b and optionally c."""
     a, b = (as_factor(x, plan, isinstance(plan.rule, BlockRule)) for x in inputs[:2])
     a, b, c, shape = as_matrices(a, b, as_start(*inputs[2:]))
     if plan.rule is Ideal.EXACT:
@@ -63,7 +63,7 @@ def _compute(plan: Matmul, inputs: Sequence[Any], element_flags: bool, out: Any)
         codes = in_blocks(a, b, c, plan.rule)
     else:
         codes = fused_chain(a, b, c, plan.accumulator)
-    if plan.destination == plan.accumulator and not plan.saturate:  # a unit's own NaN stays
+    if plan.destination == plan.accumulator and not plan.saturate:  # keeps the unit's NaN code
         no_flags = np.zeros(shape, np.uint8) if element_flags else None
         return deliver(Array(codes.reshape(shape), plan.destination, 0, no_flags), out)
     return convert(
@@ -76,7 +76,7 @@ def _compute(plan: Matmul, inputs: Sequence[Any], element_flags: bool, out: Any)
     )
 
 
-# Its source may be a pair, since a and b need not share a format.
+# The source format may be a pair, since a and b need not share a format.
 MATMUL = Operation(
     "matmul",
     ("a", "b", "c"),
@@ -114,13 +114,13 @@ def matmul(
         c: Floats that start the sums, and broadcast to the result. By default +0.
         accumulation: "exact" is the true sum, rounded once. "pto" is the specification's chain of
             fused multiply-adds. "v100", "a100", "ada", "h100" and "b200" are NVIDIA's tensor
-            cores, and an `Accumulation` is any unit of their kind.
+            cores, and an `Accumulation` describes any other unit that works as they do.
         format: The result's float type.
         accumulator: The type of the running sum: FP32, except that a block model keeps an FP16
             result in FP16 throughout, as an mma instruction does. Pass "fp32" for a final cast.
         operand_format: Round `a` and `b` to this type first, in the mode `operand_rounding`.
             Ascend's HF32 mode is "hf32" on A2/A3 and "tf32" on the 950.
-        rounding: Of the last step, to `format`. So is `saturate`.
+        rounding, saturate: How the last step rounds to `format`, as for `convert`.
         element_flags: Also return the flags of each element.
         out: Where to write, as for `convert`.
     """

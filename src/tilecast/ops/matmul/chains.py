@@ -33,15 +33,16 @@ _ROWS_AT_ONCE = 4  # eight registers of sums keep a CPU's multiply-add units bus
 class _Side(NamedTuple):
     """How a kernel takes one operand."""
 
-    planes: Callable[[Factor], list[Codes]]  # each has a word for each element
+    planes: Callable[[Factor], list[Codes]]  # arrays with one word for each element
     step_axes: Shape
 
 
 class _Unit(NamedTuple):
+    """A kernel that accumulates, and how it takes its operands."""
     kernel: Kernel
     left: _Side
     right: _Side
-    rows: int = 1  # that one lane serves
+    rows: int = 1  # how many rows one lane computes
     run_length: int = 1  # k is filled up with zeros to a multiple of this
     interleave: int | None = None
 
@@ -88,7 +89,10 @@ def _unpacked(path: Datapath, side: int, x: Factor) -> list[Codes]:
 
 
 def _plane(shape: Shape, bits: int) -> Codes:
-    """It starts on a cache line, since loads that straddle two cost a fifth of the speed."""
+    """Allocates an array that starts on a cache line.
+
+    Loads that straddle two lines cost a fifth of the speed.
+    """
     size = math.prod(shape) * bits // 8
     memory = np.empty(size + _CACHE_LINE, np.uint8)
     return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(f"u{bits // 8}").reshape(shape)
@@ -111,16 +115,16 @@ def _accumulate(
 def _add_to_tile(sums: Codes, a: Factor, b: Factor, unit: _Unit, depth: int) -> None:
     *batch, m, n = sums.shape
     width = _PANEL if n > _PANEL // 4 else n  # a narrower panel is read lane by lane
-    total = _filled_up(sums, unit.rows, width)
+    total = _padded(sums, unit.rows, width)
     groups, panels = total.shape[-2] // unit.rows, total.shape[-1] // width
     lanes = (*batch, panels, groups, width)
 
     def in_groups(x: Codes) -> Codes:
-        filled = _dealt(_filled_up(x, unit.rows, unit.run_length), -1, unit)
+        filled = _deinterleaved(_padded(x, unit.rows, unit.run_length), -1, unit)
         return filled.reshape(*batch, 1, groups, 1, unit.rows, -1)
 
     def in_panels(y: Codes) -> Codes:
-        filled = _dealt(_filled_up(y, unit.run_length, width), -2, unit)
+        filled = _deinterleaved(_padded(y, unit.run_length, width), -2, unit)
         return filled.reshape(*batch, -1, panels, width).swapaxes(-3, -2).copy()[..., None, :, :]
 
     def steps(x: Factor, side: _Side, axes: Shape) -> list[Codes]:
@@ -145,18 +149,18 @@ def _flipped(x: Codes) -> Codes:
     return x.swapaxes(-1, -2)
 
 
-def _filled_up(x: Codes, rows: int, columns: int) -> Codes:
-    """A contiguous copy, with zeros added up to multiples of `rows` and `columns`."""
+def _padded(x: Codes, rows: int, columns: int) -> Codes:
+    """Returns a contiguous copy, padded with zeros to multiples of `rows` and `columns`."""
     *batch, m, n = x.shape
     filled = np.zeros((*batch, m + -m % rows, n + -n % columns), x.dtype.newbyteorder("="))
     filled[..., :m, :n] = x
     return filled
 
 
-def _dealt(x: Codes, axis: int, unit: _Unit) -> Codes:
-    """With the products of each block next to each other."""
+def _deinterleaved(x: Codes, axis: int, unit: _Unit) -> Codes:
+    """Reorders k so that the products of each interleaved block are adjacent."""
     if not unit.interleave:
         return x
-    hands = unit.run_length // (2 * unit.interleave)
-    order = np.arange(x.shape[axis]).reshape(-1, hands, 2, unit.interleave).swapaxes(1, 2)
+    turns = unit.run_length // (2 * unit.interleave)
+    order = np.arange(x.shape[axis]).reshape(-1, turns, 2, unit.interleave).swapaxes(1, 2)
     return x.take(order.ravel(), axis)

@@ -1,4 +1,4 @@
-"""Bounds on a product that hold in any order. docs/matmul.md derives them."""
+"""Bounds on a product that hold for any order of addition. docs/compute.md derives them."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -45,17 +45,19 @@ def matmul_enclosure(
     rounding: RoundingLike = "rne",
     saturate: bool = False,
 ) -> Enclosure:
-    """The lowest and the highest value that each element of c + a @ b can have, on any unit of a
-    stated least precision. The other arguments are those of `matmul`.
+    """Returns the lowest and the highest value that each element of c + a @ b can have.
+
+    The bounds hold for any matrix unit that is at least as precise as `fraction_bits` and `block`
+    say. The other arguments are those of `matmul`.
 
     Both ends are NaN where the result must be one. Where the accumulator might overflow nothing
     is known: `lower` is then the format's lowest value and `upper` is NaN.
 
     Args:
-        fraction_bits: Every term and every partial sum keeps at least so many bits below the
+        fraction_bits: Every term and every partial sum keeps at least this many bits below the
             largest exponent that it meets. 23 covers FP32 adders, truncating or not.
-        block: The unit cuts the products into no more blocks than those of this length. 1 assumes
-            nothing, and gives bounds up to three times as wide.
+        block: The unit adds at least this many products at once. 1 assumes nothing, and gives
+            bounds up to three times as wide.
     """
     bits = get_whole_number(fraction_bits, "fraction_bits", 1, FP64.fraction_bits)
     length = get_whole_number(block, "block", 1)
@@ -66,7 +68,7 @@ def matmul_enclosure(
     start = Factor(converted(as_start(c), kept_in), kept_in, kept_in.precision)
     x, y = (as_factor(each, plan, keep_scales=True) for each in (left, right))
     *values, shape = as_matrices(_scaled(x), _scaled(y), start)
-    sizes = as_matrices(_scaled(_size(x)), _scaled(_size(y)), _size(start))[:3]
+    sizes = as_matrices(_scaled(_magnitudes(x)), _scaled(_magnitudes(y)), _magnitudes(start))[:3]
 
     k = values[0].codes.shape[-1]
     growth = _growth(min(bits, kept_in.fraction_bits), losses=k + 2 * -(-k // length))
@@ -78,8 +80,10 @@ def matmul_enclosure(
     return Enclosure(*(Array(codes.reshape(shape), plan.destination) for codes in ends))
 
 
-def _size(x: Factor) -> Factor:
-    """Magnitudes, with each subnormal raised to the power of two at which a unit aligns it."""
+def _magnitudes(x: Factor) -> Factor:
+    """Returns the magnitudes, with each subnormal raised to the power of two at which a unit aligns
+    it.
+    """
     codes = x.codes & x.format.code_dtype.type((1 << x.format.sign_bit) - 1)
     if isinstance(x.format, BinaryFormat):
         least = codes.dtype.type(1 << (x.format.fraction_bits + x.format.low_zero_bits))
@@ -109,6 +113,7 @@ def _growth(bits: int, losses: int) -> Array:
 
 
 def _around(total: Array, size: Array, growth: Array, plan: Matmul) -> tuple[Codes, Codes]:
+    """Returns the codes of `total` minus and plus the largest error, `size` times `growth`."""
     fmt, kept_in = plan.destination, plan.accumulator
     size = add(size, _two_to(kept_in.min_exponent), rounding="rtp")
     error = multiply(size, growth, rounding="rtp")

@@ -24,6 +24,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Factor:
+    """An operand of a product, as the codes of one float format."""
     codes: Codes
     format: FloatFormat
     precision: int  # no value has more significant bits
@@ -40,12 +41,12 @@ class Factor:
 
 
 class Operands(NamedTuple):
-    """Of the shapes (..., m, k), (..., k, n) and (..., m, n), with the same batch axes."""
+    """The factors as (..., m, k), (..., k, n) and (..., m, n), all with the same batch axes."""
 
     a: Factor
     b: Factor
     c: Factor
-    shape: Shape  # that the result is to have in the end
+    shape: Shape  # the shape of the result that the user gets
 
 
 def read_operand(values: Values, name: str) -> Array | BlockArray:
@@ -55,7 +56,10 @@ def read_operand(values: Values, name: str) -> Array | BlockArray:
 
 
 def as_factor(operand: Array | BlockArray, plan: Matmul, keep_scales: bool) -> Factor:
-    """With `keep_scales`, MX floats stay apart from their scales, and so keep their exponents."""
+    """Applies the plan's casts.
+
+    With `keep_scales`, MX elements stay apart from their scales, and so keep their exponents.
+    """
     if isinstance(operand, BlockArray):
         if not plan.casts:
             return _of_blocks(operand, keep_scales)
@@ -97,12 +101,12 @@ def as_start(c: Values = None) -> Factor:
 
 
 def converted(factor: Factor, fmt: FloatFormat) -> Codes:
-    """To nearest even."""
+    """Returns the factor's codes in `fmt`, rounded to nearest even."""
     return stored_codes(convert(Array(factor.codes, factor.format), fmt))
 
 
 def product_shape(left: Shape, right: Shape) -> Shape:
-    """By the rules of `numpy.matmul`: batch axes broadcast, and a vector is a row or a column."""
+    """Follows `numpy.matmul`: batch axes broadcast, and a vector is a row or a column."""
     given = f"a has the shape {left} and b has {right}"
     if not left or not right or left[-1] != right[-min(len(right), 2)]:
         raise ArgumentError(f"{given}; they must be (..., m, k) and (..., k, n)")

@@ -31,7 +31,7 @@ Integers = NDArray[Any]
 
 
 class _Extent(NamedTuple):
-    """All set bits are worth from 2**low to below 2**high."""
+    """The range of exponents of the set bits: each is worth from 2**low to below 2**high."""
 
     low: Integers
     high: Integers
@@ -98,7 +98,10 @@ class ExactProduct:
     def _kinds(
         self, a: Factor, b: Factor, c: Factor, special: NDArray[np.bool_], c_special: bool
     ) -> Codes | int:
-        """Only the k with a special value are looked at, unless a result could be -0."""
+        """Returns the kinds of each sum's terms; see `kernels/core/wide.py`.
+
+        It looks only at the k that have a special value, unless a result could be -0.
+        """
         if self.ignore_specials:
             return POSITIVE
         minus_zero = (_distinct(c).codes == 1 << c.format.sign_bit).any()
@@ -123,12 +126,12 @@ def _more_kinds(
 
 
 def _distinct(x: Factor) -> Factor:
-    """Without the repeats of broadcasting."""
+    """Drops the repeats that broadcasting made."""
     return x.rearranged(lambda y: y[tuple(slice(None if step else 1) for step in y.strides)])
 
 
 def _extent(x: Factor) -> tuple[_Extent, Codes]:
-    """Of each element, and whether it is special."""
+    """Returns the extent of each element, and whether it is an infinity or a NaN."""
     low, high, special = (np.empty(x.codes.shape, t) for t in (np.int16, np.int16, np.bool_))
     run(kernels.extent_kernel(x.format), [x.codes], [low, high, special.view(np.uint8)])
     return _Extent(low, high), special

@@ -14,7 +14,7 @@ _LAYER_ELEMENTS = 1 << 16
 
 @dataclass(frozen=True)
 class Tile:
-    """An index into the result."""
+    """A rectangle of the result, in one or more matrices of the batch."""
 
     batch: tuple[slice, ...]
     rows: slice
@@ -35,7 +35,10 @@ class Tile:
 
 
 def tiles(shape: Shape, depth: int, side: int = SIDE) -> Iterator[Tile]:
-    """Small matrices are taken many at a time. `depth` is how much of k is held at once."""
+    """Cuts the result into tiles, taking many small matrices at a time.
+
+    `depth` is how much of k is held at once.
+    """
     *batch, m, n = shape
     rows, columns, matrices = min(m, side), min(n, side), math.prod(batch)
     count = max(side * side // max(rows * columns, (rows + columns) * depth, 1), 1)
@@ -47,12 +50,15 @@ def tiles(shape: Shape, depth: int, side: int = SIDE) -> Iterator[Tile]:
 
 
 def depth_for(shape: Shape, least: int) -> int:
-    """How much of k to take at a time: more for a small result, or Python's share would grow."""
+    """Returns how much of k to take at a time.
+
+    A small result takes more, to spend less time in Python.
+    """
     return max(least, _LAYER_ELEMENTS // max(sum(shape[-2:]), 4))
 
 
 def layers(a: Factor, b: Factor, depth: int) -> Iterator[tuple[Factor, Factor]]:
-    """The operands, `depth` of k at a time."""
+    """Yields the operands in slices along k, each `depth` long."""
 
     def layer(ks: slice) -> tuple[Factor, Factor]:
         return a.rearranged(lambda x: x[..., ks]), b.rearranged(lambda x: x[..., ks, :])

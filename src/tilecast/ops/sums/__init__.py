@@ -41,7 +41,7 @@ def compute(plan: Summation, inputs: Sequence[Array], element_flags: bool, out: 
 
 
 def run_sum(plan: Summation, x: Array, keepdims: bool, element_flags: bool, out: Any) -> Array:
-    """What the public functions share."""
+    """Checks the arguments that all public sums have, and computes the sum."""
     valid_codes(x)
     plan = replace(plan, keepdims=True) if get_switch(keepdims, "keepdims") else plan
     return compute(plan, [x], get_switch(element_flags, "element_flags"), out)
@@ -51,7 +51,7 @@ def _get_accumulator(name: FormatLike) -> Format | None:
     return None if name is None else get_format(name)
 
 
-ORDER = Option("order", get_order, "sequential", f"Of a sum: {', '.join(Order)}.", "ORDER")
+ORDER = Option("order", get_order, "sequential", f"The order of a sum: {', '.join(Order)}.", "ORDER")
 ACCUMULATOR = Option(
     "accumulator",
     _get_accumulator,
@@ -98,7 +98,7 @@ def sum(
         accumulator: The type that each term and each addition is rounded to. By default it is
             that of x, or `format` if that is at least as wide or the order is "exact".
         format: The result's type, by default that of x.
-        rounding, saturate: Of every step, as for `convert`.
+        rounding, saturate: How every step rounds, as for `convert`.
         keepdims: Leave the summed axes in the result, with the length 1.
         element_flags: Also return the flags of each sum.
         out: Where to write, as for `convert`.

@@ -7,7 +7,7 @@ _BLOCK = 8  # FP32 lanes in 32 bytes
 
 
 def add_up(passes: Passes, terms: Terms, order: Order, lanes: int) -> Terms:
-    """One term or more, in vectors of `lanes` where the order has any."""
+    """Sums one or more terms in `order`. The devices' orders work on vectors of `lanes` terms."""
     match order:
         case _ if terms.format.is_integer:  # wrapping makes all orders agree
             return passes.chain(terms, 0)
@@ -50,7 +50,7 @@ def _in_one_vector(passes: Passes, terms: Terms, lanes: int) -> Terms:
     vectors = whole.in_vectors(lanes)
     if vectors.length == 1:
         vectors = passes.padded(vectors, 1)
-    elif tail.length or vectors.length % 2:  # or else the first round is like the others
+    elif tail.length or vectors.length % 2:  # otherwise the first round needs no special care
         vectors = _paired(passes, vectors, 2, to_first=True)
     if tail.length:
         leading = vectors.in_lanes(lanes).part(0, tail.length)
@@ -59,6 +59,7 @@ def _in_one_vector(passes: Passes, terms: Terms, lanes: int) -> Terms:
 
 
 def _paired_down(passes: Passes, terms: Terms, to_first: bool = False) -> Terms:
+    """Adds neighbouring terms, round after round, until one is left."""
     while terms.length > 1:
         # Rounds that leave nothing over are done together.
         width = max(terms.length & -terms.length, 2)
@@ -67,6 +68,7 @@ def _paired_down(passes: Passes, terms: Terms, to_first: bool = False) -> Terms:
 
 
 def _paired(passes: Passes, terms: Terms, width: int, to_first: bool) -> Terms:
+    """Adds each `width` neighbours. A term that is left over joins the first sum or the last."""
     whole, leftover = terms.split(width)
     sums = passes.trees(whole, width)
     if leftover.length:

@@ -11,11 +11,11 @@ from tilecast.kernels.sums import UNROLLED, chain_kernel, exact_kernel, run_shap
 from tilecast.plans.sums import Adder
 
 _LONGEST_VECTOR = 128
-_LARGE = 1 << 16  # terms; fewer may be interpreted, where several narrow passes take fewer steps
+_LARGE = 1 << 16  # terms; fewer may run in NumPy, where several narrow passes are faster
 
 
 class Terms(NamedTuple):
-    """The middle one of three axes is summed."""
+    """The terms of many sums, on three axes. The middle axis is the one that is summed."""
 
     codes: Codes
     format: Format
@@ -26,7 +26,7 @@ class Terms(NamedTuple):
 
     @property
     def are_many_rows(self) -> bool:
-        """Enough to fill the CPU's lanes. Each lane then does best to stay in its row."""
+        """Whether there are enough rows to fill the CPU's lanes, so that each lane sums one row."""
         before, _, after = self.codes.shape
         return bool(after == 1 and before >= 16 and self.codes.size >= _LARGE)
 
@@ -34,12 +34,12 @@ class Terms(NamedTuple):
         return Terms(self.codes[:, start:stop], self.format)
 
     def split(self, size: int) -> tuple["Terms", "Terms"]:
-        """The whole runs of `size`, and what is left over."""
+        """Splits the terms into the whole runs of `size`, and what is left over."""
         whole = self.length - self.length % size
         return self.part(0, whole), self.part(whole)
 
     def in_vectors(self, lanes: int) -> "Terms":
-        """Each `lanes` terms as one, to be added lane by lane."""
+        """Treats each run of `lanes` terms as one vector, to be added lane by lane."""
         before, length, after = self.codes.shape
         return Terms(self.codes.reshape(before, length // lanes, lanes * after), self.format)
 
@@ -50,19 +50,25 @@ class Terms(NamedTuple):
 
 
 class Passes:
-    """Each pass gives new terms, in the adder's format. The flags of all passes are kept here."""
+    """Runs kernels over terms, and collects their flags.
+
+    Each pass gives new terms in the adder's format.
+    """
 
     def __init__(self, adder: Adder, before: int, after: int, element_flags: bool) -> None:
         self.adder, self.flags = adder, 0
         self.each = np.zeros((before, after), np.uint8) if element_flags else None
 
     def chain(self, terms: Terms, start: Terms | int, width: int = 1) -> Terms:
-        """From the left: `start`, the tree of each `width` terms, and each term left over."""
+        """Adds to `start`, from the left, the tree of each `width` terms and then each term left
+        over.
+        """
         before, length, after = terms.codes.shape
         total = start if isinstance(start, int) else self.converted(start).codes[:, 0]
         # Where neighbours in the sum are neighbours in memory, several are loaded at once.
         is_long_row = after == 1 and length >= 4 * UNROLLED
-        for size in (max(width, UNROLLED),) * is_long_row + (width, 1):
+        sizes = (max(width, UNROLLED), width, 1) if is_long_row else (width, 1)
+        for size in sizes:
             if terms.length >= size:
                 whole, terms = terms.split(size)
                 runs = whole.codes.swapaxes(0, 1).reshape(-1, *run_shape(size), before, after)
@@ -72,11 +78,14 @@ class Passes:
         return Terms(total[:, None], self.adder.format)
 
     def trees(self, terms: Terms, width: int, pad: int = 0) -> Terms:
-        """The balanced tree of each `width` terms, a power of two. `pad` fills up the last."""
+        """Sums each `width` terms, a power of two, as a balanced tree.
+
+        `pad` fills up the last tree.
+        """
         while width > 1:
             size = min(width, _widest(terms))
             whole, rest = terms.split(size)
-            parts = [whole] * (whole.length > 0)
+            parts = [whole] if whole.length else []
             if rest.length:
                 parts.append(self.padded(rest, size, pad))
             sums = [self._trees(part, size) for part in parts]
@@ -92,14 +101,17 @@ class Passes:
         sums.codes[:, place] = self.chain(term, sums.part(place, place + 1)).codes[:, 0]
 
     def padded(self, terms: Terms, length: int, pad: int = 0) -> Terms:
-        """A copy."""
+        """Returns a copy in the adder's format, filled up with `pad` to `length` terms."""
         before, given, after = terms.codes.shape
         codes = np.full((before, length, after), pad, self.adder.format.code_dtype)
         codes[:, :given] = self.converted(terms).codes
         return Terms(codes, self.adder.format)
 
     def converted(self, terms: Terms, fmt: Format | None = None) -> Terms:
-        """To the adder's format, unless another is given. They may stay where they are."""
+        """Converts the terms to `fmt`, by default the adder's.
+
+        The result may be the terms themselves.
+        """
         fmt = fmt or self.adder.format
         if terms.format == fmt:
             return terms
@@ -131,4 +143,6 @@ def _widest(terms: Terms) -> int:
     """How many terms a lane should take in one pass. Too many far apart would defeat the cache."""
     if terms.codes.shape[2] > _LONGEST_VECTOR or terms.codes.size < _LARGE:
         return UNROLLED
-    return max(_LONGEST_VECTOR, 1 << (terms.length.bit_length() - 1) * terms.are_many_rows)
+    if terms.are_many_rows:
+        return max(_LONGEST_VECTOR, 1 << (terms.length.bit_length() - 1))
+    return _LONGEST_VECTOR
