@@ -20,10 +20,9 @@ import numpy as np
 from proof.judge import MismatchError
 from proof.sources import source_digest
 from tilecast.engine import dispatch
-from tilecast.engine.llvm.executor import control_words, float_route, loop_text
+from tilecast.engine.llvm.executor import control_words, float_route, host_target, loop_text
 from tilecast.engine.llvm.job import job_functions
 from tilecast.engine.llvm.scalar import module_text
-from tilecast.engine.llvm.target import host_target
 
 _ALWAYS_JUDGING = ("tilecast.formats:get_format", "tilecast.formats:FORMATS")
 

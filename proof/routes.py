@@ -18,8 +18,8 @@ import numpy as np
 
 import tilecast as tc
 from proof.judge import MismatchError
+from tilecast.engine.llvm.executor import MachineCode, host_target
 from tilecast.engine.llvm.scalar import Function, module_text
-from tilecast.engine.llvm.target import MachineCode, host_target
 
 MODES = ("rne", "rtm", "rtp", "rtz")
 Operation = Callable[..., tc.Array]

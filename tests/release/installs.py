@@ -83,7 +83,14 @@ def test_the_readme_runs_after_an_install_that_replaces_nothing(source, environm
 
 def test_the_other_extras_replace_nothing_either(environment, tmp_path):
     report = tmp_path / "report.json"
-    pip(environment, "install", "--dry-run", "--report", report, f"{ROOT}[dask,ml-dtypes,plot,torch]")
+    pip(
+        environment,
+        "install",
+        "--dry-run",
+        "--report",
+        report,
+        f"{ROOT}[dask,ml-dtypes,plot,torch]",
+    )
     planned = {
         x["metadata"]["name"].replace("-", "_") for x in json.loads(report.read_text())["install"]
     }

@@ -2,8 +2,7 @@
 
 from tilecast.engine.dispatch import run
 from tilecast.engine.kernel import Counter, FloatRoute, Halves, Kernel, Operand, Port, Signal, Steps
-from tilecast.engine.lanes import Lanes, Mask, fast_path, where
-from tilecast.engine.series import Series, fold
+from tilecast.engine.lanes import Lanes, Mask, Series, fast_path, fold, where
 
 __all__ = [
     "Counter",

@@ -57,8 +57,7 @@ class LoopBackend(Backend, Protocol):
 
 
 class FloatBackend(Backend, Protocol):
-    """A backend with float instructions. Only a `FloatRoute` needs them, and routes are optional.
-    """
+    """A backend with float instructions, which only a `FloatRoute` needs."""
 
     def float_operation(
         self, operation: FloatOperation, operands: list[Vector], bits: int, new_bits: int

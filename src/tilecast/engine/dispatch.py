@@ -1,17 +1,37 @@
 """Runs a kernel over whole arrays, on the executor that suits the amount of work."""
 
 import math
+import os
+import sys
+import threading
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from tilecast.engine.kernel import Kernel, Operand, Port, Steps, Words
+from tilecast.engine.kernel import (
+    Access,
+    Executable,
+    Kernel,
+    Operand,
+    Port,
+    Steps,
+    Words,
+    variant_of,
+)
 from tilecast.engine.numpy_executor import Interpreted
-from tilecast.engine.runs import cut, gather, is_plain, scatter
-from tilecast.engine.selection import select_executable
-from tilecast.engine.strides import find_rows, plain_accesses, with_longer_rows
+from tilecast.engine.runs import (
+    cut,
+    find_rows,
+    gather,
+    is_plain,
+    plain_accesses,
+    scatter,
+    with_longer_rows,
+)
 from tilecast.engine.threads import run_pieces, thread_count
+from tilecast.errors import ArgumentError
 
 if TYPE_CHECKING:
     from tilecast.engine.llvm.executor import Compiled
@@ -81,7 +101,8 @@ def run(
     def run_piece(start: int, stop: int) -> int:
         sources = [cut(x, port, start, stop) for x, port in zip(inputs, kernel.inputs, strict=True)]
         targets = [
-            _output_piece(y, port, start, stop) for y, port in zip(outputs, output_ports, strict=True)
+            _output_piece(y, port, start, stop)
+            for y, port in zip(outputs, output_ports, strict=True)
         ]
         flags = executable(sources, targets, stop - start)
         for target, output, port in zip(targets, outputs, output_ports, strict=True):
@@ -137,3 +158,71 @@ def _output_piece(output: Words, port: Port, start: int, stop: int) -> Words:
     if is_plain(output):
         return gather(output, start // port.per, stop // port.per)
     return np.empty((stop - start) // port.per, output.dtype.newbyteorder("="))
+
+
+# Costs, in the time that the NumPy executor takes for one lane.
+_CALL_COST = 1 << 14
+_COMPILE_COST = 1 << 21
+_LOAD_LLVM_COST = 1 << 21
+
+_SETTINGS = ("", "auto", "numpy", "llvm", "llvm-baseline")
+
+compiler_lock = threading.Lock()
+_llvm_failed = False
+
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a compilation that is half done.
+    os.register_at_fork(
+        before=compiler_lock.acquire,
+        after_in_parent=compiler_lock.release,
+        after_in_child=compiler_lock.release,
+    )
+
+
+def select_executable(
+    kernel: Kernel, accesses: tuple[Access, ...], element_flags: bool, lanes: int, steps: int = 1
+) -> Executable:
+    """Chooses the executor. It compiles once the time spent in NumPy would have paid for that."""
+    variant = variant_of(accesses, element_flags)
+    compiled = kernel.compiled.get(variant)
+    if compiled is not None:
+        return compiled
+
+    setting = variant[0]
+    engine = setting.strip().lower()
+    if engine not in _SETTINGS:
+        raise ArgumentError(
+            f"TILECAST_ENGINE must be one of {', '.join(_SETTINGS[1:])}, not {setting!r}"
+        )
+    kernel.interpreted_work += (lanes + _CALL_COST) * steps
+    price = _COMPILE_COST + (0 if "llvmlite.binding" in sys.modules else _LOAD_LLVM_COST)
+    if engine.startswith("llvm") or (engine != "numpy" and kernel.interpreted_work >= price):
+        with compiler_lock:
+            compiled = kernel.compiled.get(variant) or _compile(
+                kernel, accesses, element_flags, engine == "llvm-baseline"
+            )
+            if compiled is not None:
+                kernel.compiled[variant] = compiled
+                return compiled
+    return Interpreted(kernel, element_flags)
+
+
+def _compile(
+    kernel: Kernel, accesses: tuple[Access, ...], element_flags: bool, baseline: bool
+) -> Executable | None:
+    global _llvm_failed
+    if _llvm_failed:
+        return None
+    try:
+        from tilecast.engine.llvm.executor import Compiled
+
+        return Compiled(kernel, accesses, element_flags, baseline)
+    except (ImportError, OSError, RuntimeError) as error:
+        _llvm_failed = True
+        warnings.warn(
+            f"tilecast cannot use llvmlite ({error}); it gives the same results with NumPy, "
+            "more slowly",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return None

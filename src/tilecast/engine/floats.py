@@ -28,8 +28,7 @@ def divide(a: Lanes, b: Lanes) -> Lanes:
 
 
 def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    """Computes a * b + c. The CPU does not call zero times infinity invalid if `c` is a quiet NaN.
-    """
+    """Computes a * b + c. Zero times infinity raises no flag if `c` is a quiet NaN."""
     return _apply("fma", a, b, c)
 
 

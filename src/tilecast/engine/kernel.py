@@ -1,5 +1,6 @@
 """A kernel: a function on lanes, and the arrays that it reads and writes."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -129,6 +130,11 @@ class Executable(Protocol):
 
     def __call__(self, inputs: Sequence[Any], outputs: Sequence[Words], lanes: int) -> int:
         """Runs on contiguous arrays in host byte order, and returns the OR of all flags."""
+
+
+def variant_of(accesses: tuple[Access, ...], element_flags: bool) -> tuple[str, object, bool]:
+    """Returns the key of a call's machine code in `Kernel.compiled`."""
+    return os.environ.get("TILECAST_ENGINE", ""), accesses, element_flags
 
 
 class Kernel:

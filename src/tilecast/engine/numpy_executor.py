@@ -10,9 +10,8 @@ import numpy as np
 from tilecast._support.floors import bit_lengths
 from tilecast.engine.backend import Arithmetic, Branch, Comparison, Logic, Turn
 from tilecast.engine.kernel import Counter, Halves, Kernel, Operand, Port, Steps, Words, evaluate
-from tilecast.engine.lanes import Lanes
+from tilecast.engine.lanes import Lanes, Series
 from tilecast.engine.runs import Window, gather
-from tilecast.engine.series import Series
 
 _SIGNED = {bits: np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)}
 _UNSIGNED = {bits: np.dtype(f"u{bits // 8}") for bits in (8, 16, 32, 64)}

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from tilecast.control import PTO, Flags, Rounding, RoundingLike, SpecialRounding, get_seed
 from tilecast.exact.arithmetic import product
-from tilecast.exact.conversion import convert, convert_value
+from tilecast.exact.conversion import convert, convert_value, to_scale
 from tilecast.exact.floats import rounded_to, to_float
 from tilecast.exact.rounding import round_to_integer
-from tilecast.exact.scales import to_scale
 from tilecast.exact.stochastic import draw, round_stochastically
 from tilecast.exact.values import (
     UNDERFLOW,

@@ -1,14 +1,25 @@
 """Conversion of one element."""
 
+from fractions import Fraction
+
 from tilecast._support.arguments import get_whole_number
-from tilecast.control import Profile, RoundingLike, SpecialRounding, get_seed
-from tilecast.exact.floats import to_float
-from tilecast.exact.hybrid import to_hif8_hybrid
+from tilecast.control import Flags, Profile, Rounding, RoundingLike, SpecialRounding, get_seed
+from tilecast.exact.floats import code_of, fractional_rank, overflow, to_float
 from tilecast.exact.integers import fit, to_integer
-from tilecast.exact.scales import to_e8m0, to_exponent_field, to_scale
+from tilecast.exact.rounding import round_to_integer
 from tilecast.exact.stochastic import draw, round_stochastically
-from tilecast.exact.values import Result, Value, decode
-from tilecast.formats import FloatFormat, FormatLike, IntegerFormat, ScaleFormat
+from tilecast.exact.values import (
+    OVERFLOW,
+    UNDERFLOW,
+    Kind,
+    Result,
+    Value,
+    decode,
+    floor_log2,
+    power_of_two,
+)
+from tilecast.formats import FloatFormat, Format, FormatLike, IntegerFormat, ScaleFormat
+from tilecast.formats.catalog import FP32, HIF8
 from tilecast.plans.conversion import Conversion, resolve_conversion
 
 
@@ -36,8 +47,7 @@ def convert(
 
 
 def convert_value(value: Value, conversion: Conversion, code: int = 0) -> Result:
-    """Converts an exact value. Only HYBRID needs `code`, the value's encoding in the source type.
-    """
+    """Converts an exact value. Only HYBRID needs `code`, its encoding in the source type."""
     destination, mode = conversion.destination, conversion.rounding
     saturate, profile = conversion.saturate, conversion.profile
     if isinstance(mode, SpecialRounding):
@@ -55,3 +65,71 @@ def convert_value(value: Value, conversion: Conversion, code: int = 0) -> Result
     if profile.e8m0_takes_exponent_field:
         return to_exponent_field(value)
     return to_e8m0(value, mode, saturate)
+
+
+def to_hif8_hybrid(code: int, source: Format, saturate: bool, profile: Profile) -> Result:
+    """Ascend's HYBRID rounding to HiF8, whose threshold comes from the input's own low bits."""
+    value = decode(code, source)
+    if value.magnitude == 0 or abs(floor_log2(value.magnitude)) < 4:
+        return to_float(value, HIF8, Rounding.RNA, saturate, profile)
+
+    position = fractional_rank(value.magnitude, HIF8)
+    rank, dropped = divmod(position, 1)
+    if floor_log2(value.magnitude) >= -23:
+        bits, threshold = (14, code % (1 << 14)) if source == FP32 else (2, 2 * (code % 2) + 1)
+        rank += int(dropped * (1 << bits)) >= threshold
+    if rank > HIF8.max_rank:
+        return overflow(value.negative, HIF8, stop_at_largest=saturate)
+    inexact = UNDERFLOW if rank < HIF8.normal_rank else Flags.NX
+    return Result(code_of(rank, value.negative, HIF8), Flags.NONE if rank == position else inexact)
+
+
+def to_e8m0(value: Value, mode: Rounding, saturate: bool) -> Result:
+    """Converts to E8M0 as PTO does: it tests the range first, and then rounds the logarithm."""
+    if value.is_nan or value.negative or (value.kind is Kind.FINITE and value.magnitude == 0):
+        return Result(0xFF, Flags.NV)
+    if value.kind is Kind.INFINITE or value.magnitude > power_of_two(127):
+        return Result(0xFE if saturate else 0xFF, OVERFLOW)
+    if value.magnitude < power_of_two(-127):
+        return Result(0x00 if saturate else 0xFF, UNDERFLOW)
+    exponent = floor_log2(value.magnitude)
+    significand = value.magnitude / power_of_two(exponent)
+    if significand == 1:
+        return Result(exponent + 127)
+    # The logarithm is irrational, so any number on its side of one half rounds as it does.
+    stand_in = exponent + (Fraction(3, 4) if significand**2 > 2 else Fraction(1, 4))
+    return Result(round_to_integer(stand_in, mode) + 127, Flags.NX)
+
+
+def to_exponent_field(value: Value) -> Result:
+    """Converts to E8M0 as Ascend does: it takes the exponent field that the value has in FP32."""
+    if value.is_nan:
+        return Result(0xFF, Flags.NV if value.kind is Kind.SIGNALING_NAN else Flags.NONE)
+    if value.kind is Kind.INFINITE or value.magnitude >= power_of_two(128):
+        return Result(0xFF, OVERFLOW)
+    if value.magnitude < power_of_two(-127):
+        return Result(0x00, UNDERFLOW)
+    exponent = floor_log2(value.magnitude)
+    return Result(
+        exponent + 127, Flags.NONE if value.signed == power_of_two(exponent) else Flags.NX
+    )
+
+
+def to_scale(value: Value, fmt: ScaleFormat, mode: Rounding, saturate: bool) -> Result:
+    """Converts to E6M2, as later PTO releases define it. The range is tested before rounding."""
+    if value.is_nan:
+        signals = value.kind is Kind.SIGNALING_NAN
+        return Result(fmt.canonical_nan, Flags.NV if signals else Flags.NONE)
+    if value.kind is Kind.FINITE and value.magnitude == 0:
+        return Result(0, UNDERFLOW)
+    if value.negative:
+        return Result(fmt.canonical_nan, Flags.NV)
+    if value.kind is Kind.INFINITE or value.magnitude > fmt.value(fmt.max_code):
+        return Result(fmt.max_code if saturate else fmt.canonical_nan, OVERFLOW)
+    if value.magnitude < fmt.value(0):
+        return Result(0, UNDERFLOW)
+    exponent = floor_log2(value.magnitude)
+    binades = exponent + fmt.bias + value.magnitude / power_of_two(exponent) - 1
+    position = binades * (1 << fmt.fraction_bits)
+    code = round_to_integer(position, mode)
+    return Result(code, Flags.NONE if code == position else Flags.NX)

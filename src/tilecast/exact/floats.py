@@ -20,7 +20,7 @@ from tilecast.exact.values import (
     power_of_two,
 )
 from tilecast.formats import BinaryFormat, FloatFormat
-from tilecast.formats.catalog import HIF8
+from tilecast.formats.catalog import E4M3, HIF8
 
 # The last one is the step that HiF8 would take next if its exponent had no limit.
 _HIF8_MAGNITUDES = [
@@ -52,8 +52,7 @@ def code_of(rank: int, negative: bool, fmt: FloatFormat) -> int:
 
 
 def beyond(negative: bool, fmt: FloatFormat) -> int:
-    """Returns the code that follows the largest finite value: infinity, else NaN, else that value.
-    """
+    """Returns what follows the largest finite value: infinity, else NaN, else that value."""
     if fmt.descriptor.has_infinity:
         return code_of(fmt.max_rank + 1, negative, fmt)
     if fmt.canonical_nan is not None:
@@ -62,9 +61,7 @@ def beyond(negative: bool, fmt: FloatFormat) -> int:
 
 
 def is_tiny(value: Value, rank: int, fmt: FloatFormat, mode: Rounding) -> bool:
-    """Whether the value is below the smallest normal after rounding as if the exponent had no
-    limit.
-    """
+    """Whether the value, rounded with no limit on the exponent, is below the smallest normal."""
     if rank > fmt.normal_rank or not fmt.descriptor.has_subnormal:
         return False
     if not isinstance(fmt, BinaryFormat):
@@ -108,3 +105,23 @@ def rounded_to(value: Value, fmt: FloatFormat, mode: Rounding = Rounding.RNE) ->
 def overflow(negative: bool, fmt: FloatFormat, stop_at_largest: bool) -> Result:
     code = code_of(fmt.max_rank, negative, fmt) if stop_at_largest else beyond(negative, fmt)
     return Result(code, OVERFLOW)
+
+
+def product_to_float(value: Value, fmt: FloatFormat, mode: Rounding, saturate: bool) -> Result:
+    """Rounds an exact product as PTO's specification does, which differs from its conversions.
+
+    Source: PTO v0.58.3, asl/arch/profile/matrix-quantization.asl and reference-quantization.asl.
+    """
+    if value.kind is not Kind.FINITE:
+        return to_float(value, fmt, mode, saturate, PTO)
+    position = fractional_rank(value.magnitude, fmt)
+    rank = round_magnitude(position, value.negative, mode)
+    is_8_bit = fmt in (E4M3, HIF8)
+    # Unlike in a conversion, no mode stops at the largest value.
+    if (position if is_8_bit else rank) > fmt.max_rank:
+        return overflow(value.negative, fmt, stop_at_largest=saturate)
+    if position == rank:
+        return Result(code_of(rank, value.negative, fmt))
+    negative = value.negative and not (is_8_bit and rank == 0)
+    flags = UNDERFLOW if position < fmt.normal_rank else Flags.NX
+    return Result(code_of(rank, negative, fmt), flags)

@@ -24,7 +24,7 @@ from tilecast.exact.values import (
 )
 from tilecast.formats import FloatFormat, FormatLike
 from tilecast.formats.base import one_code
-from tilecast.plans.functions import function_format
+from tilecast.plans.arithmetic import function_format
 
 # Integers below and above a number times 2**bits, which close in on it as the bits grow.
 Bounds = tuple[int, int]
@@ -157,8 +157,7 @@ def _stand_in(enclose: Callable[[int], list[Fraction]]) -> Value:
 
 
 def _exp_bounds(x: Fraction, bits: int) -> Bounds:
-    """Bounds exp(x) for a positive x, by the Taylor series of x / 2**halvings, squared that often.
-    """
+    """Bounds exp(x) for x > 0: the Taylor series of x / 2**halvings, squared that often."""
     halvings = max(floor_log2(x) + 2, 0)
     small = x / 2**halvings  # below 1/2
     low, high = _series_bounds(Fraction(1), lambda k: small / k, bits)

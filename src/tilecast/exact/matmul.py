@@ -108,7 +108,9 @@ def _in_blocks(terms: list[_Term], c: Value, rule: BlockRule) -> Value:
         value = _ZERO if rule.c is Place.AFTER else running
         for block in blocks:
             value = _block_sum([*block, _stored(value, rule.accumulator)], rule)
-        running = rounded_to(total(running, value), rule.accumulator) if rule.c is Place.AFTER else value
+        running = (
+            rounded_to(total(running, value), rule.accumulator) if rule.c is Place.AFTER else value
+        )
     return rounded_to(total(c, running), rule.accumulator) if rule.c is Place.LAST else running
 
 

@@ -8,8 +8,8 @@ from fractions import Fraction
 from tilecast._support.arguments import choose, get_switch, get_whole_number
 from tilecast.control import Flags, Rounding, RoundingLike, get_rounding, parse_rounding
 from tilecast.errors import ArgumentError
+from tilecast.exact.floats import product_to_float
 from tilecast.exact.integers import fit
-from tilecast.exact.products import product_to_float
 from tilecast.exact.rounding import round_to_integer
 from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode
 from tilecast.formats import FloatFormat, FormatLike, IntegerFormat, get_format
@@ -28,8 +28,7 @@ def postprocess(
     rounding: RoundingLike = None,
     saturate: bool = False,
 ) -> Result:
-    """Returns the code and flags that `tilecast.pto.postprocess` must give, and refuses the same
-    inputs.
+    """The code and flags that `tilecast.pto.postprocess` must give. It refuses the same inputs.
 
     In a per-column mode, the words are those of the element's column.
     """

@@ -71,8 +71,7 @@ def summed(codes: Iterable[int], plan: Summation) -> Result:
 
 
 def _true_sum(values: list[Value], mode: Rounding) -> Value:
-    """Adds without rounding. A quiet NaN comes last, so that it cannot hide an invalid operation.
-    """
+    """Adds without rounding. A quiet NaN comes last, so that it hides no invalid operation."""
     ordered = sorted(values, key=lambda value: value.kind is Kind.QUIET_NAN)
     return reduce(lambda x, y: arithmetic.total(x, y, mode), ordered)
 
@@ -134,8 +133,7 @@ def _one_vector(vectors: list[Vector], add: Add, lanes: int) -> Vector:
 
 
 def _special(terms: list[int], add: Add) -> int:
-    """Follows a2a3/TRowReduceOps.hpp. Step G sums each block of 8, and P adds neighbouring blocks.
-    """
+    """Follows a2a3/TRowReduceOps.hpp. G sums each block of 8, and P adds neighbouring blocks."""
     for step in {128: "GPG", 256: "GPPG", 512: "GGG", 1024: "GGPG"}[len(terms)]:
         blocks = _cut(terms, 8)
         if step == "G":

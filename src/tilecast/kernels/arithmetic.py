@@ -23,6 +23,7 @@ OnFloats = Callable[..., tuple[Lanes, Lanes]]
 
 class Rule(NamedTuple):
     """How one operation is computed on floats, on integers and, optionally, by the CPU."""
+
     operands: int
     on_floats: OnFloats  # from the plan and the codes, to codes and flags
     on_integers: Callable[..., Lanes]  # from the format and the values, to a value that may wrap

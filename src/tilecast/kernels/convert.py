@@ -7,10 +7,9 @@ from tilecast.engine import Kernel, Lanes, Port, where
 from tilecast.formats import FloatFormat, Format, IntegerFormat, ScaleFormat
 from tilecast.formats.catalog import FP64
 from tilecast.kernels import CACHED_KERNELS
-from tilecast.kernels.core.floats import pack_float
+from tilecast.kernels.core.floats import pack_e8m0, pack_exponent_field, pack_float, pack_scale
 from tilecast.kernels.core.integers import fit_integer, pack_integer
 from tilecast.kernels.core.rounding import Threshold
-from tilecast.kernels.core.scales import pack_e8m0, pack_exponent_field, pack_scale
 from tilecast.kernels.core.thresholds import RANDOM_PORTS, hybrid_threshold, random_threshold
 from tilecast.kernels.core.unpack import unpack, unpack_integer
 from tilecast.kernels.float_routes import conversion_route
@@ -24,8 +23,7 @@ def port(fmt: Format, per: int = 1) -> Port:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def conversion_kernel(conversion: Conversion) -> Kernel:
-    """Returns the kernel. With stochastic rounding it also takes the seed and each element's index.
-    """
+    """With stochastic rounding, the kernel also takes the seed and each element's index."""
     kernel = narrowing_kernel(conversion) or _general_kernel(conversion)
     kernel.float_route = conversion_route(conversion)
     return kernel

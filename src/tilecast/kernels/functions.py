@@ -9,7 +9,7 @@ from tilecast.formats import FloatFormat
 from tilecast.formats.catalog import FP32, FP64
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
-from tilecast.kernels.core import doubles, exponentials, roots
+from tilecast.kernels.core import doubles, exponentials, unrounded
 from tilecast.kernels.core.arithmetic import lane_bits, operand, rounded
 from tilecast.kernels.core.number import Number
 from tilecast.kernels.float_routes import arithmetic_route, plainly
@@ -17,9 +17,9 @@ from tilecast.plans.arithmetic import Arithmetic
 
 Function = Callable[[Number], Number]
 FUNCTIONS: dict[str, Function] = {
-    "sqrt": roots.square_root,
-    "rsqrt": roots.reciprocal_root,
-    "reciprocal": roots.reciprocal,
+    "sqrt": unrounded.square_root,
+    "rsqrt": unrounded.reciprocal_root,
+    "reciprocal": unrounded.reciprocal,
     "exp": exponentials.exponential,
     "log": exponentials.logarithm,
 }

@@ -9,12 +9,11 @@ from dataclasses import replace
 from functools import partial
 
 from tilecast.control import Flags, Rounding
-from tilecast.engine import Halves, Kernel, Lanes, Mask, Port, Signal, where
+from tilecast.engine import Halves, Kernel, Lanes, Mask, Port, Signal, fast_path, where
 from tilecast.formats import BinaryFormat, FloatFormat, Specials
 from tilecast.kernels.core.floats import beyond_rank, encode
 from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW
 from tilecast.kernels.core.rounding import rounding_bias, shift_and_round, stops_at_largest
-from tilecast.kernels.upper_half import signalling, upper_half_kernel
 from tilecast.plans.conversion import Conversion
 
 # HiF8 has at least 1, 2 and 3 fraction bits from the first exponent up to the second.
@@ -39,7 +38,7 @@ def narrowing_kernel(conversion: Conversion) -> Kernel | None:
     # The zeros at the end of a valid TF32 code are as good as fraction bits.
     fraction_bits = source.fraction_bits + source.low_zero_bits
     source = replace(source, fraction_bits=fraction_bits, low_zero_bits=0)
-    if kernel := upper_half_kernel(source, fmt, mode, conversion):
+    if kernel := _upper_half_kernel(source, fmt, mode, conversion):
         return kernel
     route = partial(_Narrowing, fmt=fmt, mode=mode, conversion=conversion)
     outputs = [Port(max(fmt.bits, 8))]
@@ -85,7 +84,7 @@ class _Narrowing:
         codes = codes.resize(self.bits)
         negative = codes << (self.bits - source.bits) < 0
         magnitude = codes & ((1 << source.sign_bit) - 1) | sticky
-        signals = [signalling(magnitude, source)]
+        signals = [_signalling(magnitude, source)]
 
         # Every magnitude beyond the range becomes the first step past it, and so counts as exact.
         clamped = magnitude.min(self._first_step_beyond())
@@ -166,3 +165,73 @@ class _Narrowing:
         dropped = (1 << (self.excess - self.same_range)) - 1
         bias = rounding_bias(dropped, magnitude.like(1), negative, self.mode)
         return magnitude < self._code_of_power(self.fmt.min_exponent) - bias
+
+
+# One format may be the upper half of the other, as BF16 is of FP32. Rounding then keeps the upper
+# half and loses the lower, so no lane needs to be wider than a half.
+
+
+def _upper_half_kernel(
+    source: BinaryFormat, fmt: FloatFormat, mode: Rounding, conversion: Conversion
+) -> Kernel | None:
+    """Returns a kernel if one format is the upper half of the other, and else None.
+
+    The source must have IEEE's special codes, and no unused bits.
+    """
+    if source.bits == 32 and _has_fields_of(fmt, source, 16):
+        assert isinstance(fmt, BinaryFormat)
+        keeps_nan = not conversion.saturate or conversion.profile.saturation_keeps_nan
+        body = partial(_round_to_upper_half, fmt, mode, conversion.saturate, keeps_nan)
+        return Kernel(body, [Halves(32)], [Port(16)], 16)
+    if _has_fields_of(fmt, source, 2 * source.bits) and not conversion.saturate:
+        return Kernel(partial(_widen, source), [Port(source.bits)], [Port(fmt.bits)], source.bits)
+    return None
+
+
+def _signalling(magnitude: Lanes, fmt: BinaryFormat) -> Signal:
+    infinity, quiet_bit = fmt.max_rank + 1, 1 << (fmt.fraction_bits - 1)
+    return Signal.between(Flags.NV, magnitude, infinity + 1, infinity + quiet_bit - 1)
+
+
+def _has_fields_of(fmt: FloatFormat, other: BinaryFormat, bits: int) -> bool:
+    """Whether `fmt` is `other` with the fraction cut or extended to fill `bits`."""
+    fraction_bits = other.fraction_bits + bits - other.bits
+    named = replace(other, name=fmt.name, type_code=fmt.type_code)
+    return fraction_bits > 1 and fmt == replace(named, bits=bits, fraction_bits=fraction_bits)
+
+
+def _widen(source: BinaryFormat, codes: Lanes) -> tuple[Lanes, list[Signal]]:
+    magnitude = codes & ((1 << source.sign_bit) - 1)
+    codes = where(magnitude > source.max_rank + 1, source.canonical_nan or 0, codes)
+    return codes.resize(2 * source.bits) << source.bits, [_signalling(magnitude, source)]
+
+
+def _round_to_upper_half(
+    fmt: BinaryFormat, mode: Rounding, saturate: bool, keeps_nan: bool, upper: Lanes, lower: Lanes
+) -> tuple[Lanes, ...]:
+    sign, infinity = 1 << fmt.sign_bit, fmt.max_rank + 1
+    negative, kept, exact = upper < 0, upper & (sign - 1), lower == 0
+
+    def carry(dropped_bits: int, odd: Lanes) -> Lanes:
+        bias = rounding_bias((1 << dropped_bits) - 1, odd, negative, mode)
+        return lower.minus_or_zero(~bias).unsigned_min(1)
+
+    def ordinary() -> tuple[Lanes, Lanes]:
+        return upper + carry(fmt.bits, upper & 1), where(exact, 0, Flags.NX)
+
+    def general() -> tuple[Lanes, Lanes]:
+        magnitude = kept | lower.unsigned_min(1)
+        rank, nan = kept + carry(fmt.bits, upper & 1), magnitude > infinity
+        # With no limit on the exponent, one more bit is kept just below the smallest normal.
+        tiny = kept + carry(fmt.bits - 1, upper.like(1)) < fmt.normal_rank
+        flags = where(tiny, kept.like(UNDERFLOW), Flags.NX)
+        flags = where(rank > fmt.max_rank, OVERFLOW, flags)
+        flags = where(exact & (kept < infinity) if saturate else exact, 0, flags)
+        flags = where(nan, where(kept < (fmt.canonical_nan or 0), Flags.NV, 0), flags)
+        codes = (rank.min(fmt.max_rank) if saturate else rank) | upper & sign
+        return where(nan, (fmt.canonical_nan or 0) if keeps_nan else 0, codes), flags
+
+    # From the largest value on, the sum wraps to below zero. An exact subnormal is ordinary.
+    margin = sign - fmt.max_rank
+    least = where(exact, 0, fmt.normal_rank + margin - 1)
+    return fast_path(kept + margin > least, ordinary, general)

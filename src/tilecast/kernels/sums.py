@@ -27,8 +27,7 @@ def run_shape(run: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def chain_kernel(source: Format, adder: Adder, run: int, width: int, wide: bool) -> Kernel:
-    """Takes runs of terms and a start, and adds to the start the tree of each `width` terms in
-    turn.
+    """Takes runs of terms and a start, to which it adds the tree of each `width` terms in turn.
 
     It is `wide` where many sums lie side by side, so that each step can read more of them.
     """

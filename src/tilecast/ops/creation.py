@@ -135,8 +135,7 @@ def _holds_typed_items(items: Sequence[Any], depth: int = 0) -> bool:
 
 
 def _join(parts: list[Array]) -> Array:
-    """Stacks the parts. NumPy would cast them to one dtype on the host, which may round or flush.
-    """
+    """Stacks the parts without NumPy's casts to one dtype, which may round or flush."""
     first = parts[0]
     if all(part.format == first.format and part.shape == first.shape for part in parts):
         return Array(np.stack([part.codes for part in parts]), first.format)

@@ -10,7 +10,7 @@ from tilecast.ops.arithmetic import read_operands
 from tilecast.ops.creation import Values
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import FLUSH_SUBNORMALS, ROUNDING
-from tilecast.plans.functions import resolve_function
+from tilecast.plans.arithmetic import resolve_function
 
 
 def _record(name: str) -> Operation:

@@ -47,9 +47,7 @@ def typed_operand(values: Values, name: str, accepted: Sequence[Format]) -> Arra
 
 
 def same_format(operands: Mapping[str, Values], accepted: Sequence[Format]) -> list[Array]:
-    """Returns the operands in one format: that of the arrays among them, or else the first
-    accepted.
-    """
+    """Returns the operands in the format of the arrays among them, or else the first accepted."""
     typed = {
         name: typed_operand(values, name, accepted)
         for name, values in operands.items()
@@ -120,8 +118,7 @@ def whole_numbers(given: Array, low: int, high: int, demand: str) -> NDArray[np.
 
 
 def first_wrong(values: Array | Codes, wrong: Codes, show: Callable[[Any], str] = str) -> str:
-    """Describes the first wrong value and its index for a message, or returns "" if there is none.
-    """
+    """Describes the first wrong value and its index, or returns "" if there is none."""
     if not wrong.any():
         return ""
     index = first_index(np.asarray(wrong), np.asarray) or ()

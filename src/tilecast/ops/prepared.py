@@ -11,7 +11,7 @@ import numpy as np
 from tilecast.array import Array, stored_codes
 from tilecast.control import Profile
 from tilecast.engine import Kernel, Operand
-from tilecast.engine.selection import compiler_lock
+from tilecast.engine.dispatch import compiler_lock
 from tilecast.formats import Codes, Format
 from tilecast.formats.dtypes import format_of_dtype
 from tilecast.ops.elementwise import apply, broadcast
@@ -84,8 +84,7 @@ class PreparedCall:
         return result
 
     def _classify(self, arguments: Sequence[Any], call: Call, codes: Codes) -> _Arguments | None:
-        """Sorts the arguments into options and arrays, or returns None if the entry cannot take
-        one.
+        """Sorts the arguments into options and arrays, or returns None if one is neither.
 
         Generated code trusts an array's type, so the kernel must read each array exactly as it was
         passed.
@@ -112,8 +111,7 @@ class PreparedCall:
     def _learn(
         self, entry: "Entry", key: bytes, found: _Arguments, call: Call, result: Array
     ) -> None:
-        from tilecast.engine.llvm.entry import short_key
-        from tilecast.engine.rehearsal import record_call
+        from tilecast.engine.llvm.entry import record_call, short_key
 
         codes, each = stored_codes(result), result.element_flags
         arrays = [codes, *(x for x in found.inputs if isinstance(x, np.ndarray))]
@@ -125,7 +123,9 @@ class PreparedCall:
         if (key := key if is_fixed else short_key(key)) not in entry:
             outputs = [codes] if each is None else [codes, each]
             inputs = broadcast(found.inputs)[1]
-            if made := record_call(call.kernel, found.inputs, inputs, outputs, found.arrays, is_fixed):
+            if made := record_call(
+                call.kernel, found.inputs, inputs, outputs, found.arrays, is_fixed
+            ):
                 job, plan, code = made
                 entry.remember(key, job, plan, codes.dtype, call.format, code, found.named)
 

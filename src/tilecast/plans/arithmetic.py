@@ -1,4 +1,4 @@
-"""An element-wise operation whose operands and result have one format."""
+"""The plan of an element-wise operation whose operands and result have one format."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,8 @@ from tilecast._support.arguments import choose
 from tilecast._support.floors import StrEnum
 from tilecast.control import Rounding
 from tilecast.errors import ArgumentError
-from tilecast.formats import Format, FormatLike, ScaleFormat, get_format
+from tilecast.formats import FloatFormat, Format, FormatLike, ScaleFormat, get_format
+from tilecast.formats.catalog import FP32
 
 
 class NanRule(StrEnum):
@@ -47,3 +48,25 @@ def arithmetic_format(format: FormatLike) -> Format:
     raise ArgumentError(
         f"{fmt} has no arithmetic, since {lack}; convert it to a type such as FP32 first"
     )
+
+
+TRANSCENDENTAL = ("exp", "log")
+
+
+def function_format(name: str, format: FormatLike) -> FloatFormat:
+    fmt = arithmetic_format(format)
+    if not isinstance(fmt, FloatFormat):
+        raise ArgumentError(f"{name} takes floats, not {fmt}; convert it to a type such as FP32")
+    return fmt
+
+
+def resolve_function(
+    name: str, source: Format, rounding: Rounding, flush_subnormals: bool
+) -> Arithmetic:
+    fmt = function_format(name, source)
+    if name in TRANSCENDENTAL and fmt.precision > FP32.precision:
+        raise ArgumentError(
+            f"{name} takes floats of up to {FP32.precision} significant bits, and {fmt} has "
+            f"{fmt.precision}; convert it to FP32, or use tilecast.exact.{name} on single values"
+        )
+    return Arithmetic(fmt, rounding, flush_subnormals)

@@ -89,9 +89,7 @@ def _get_scale_rule(name: object, fmt: BlockFormat) -> ScaleRule:
 
 
 def _working_format(source: Format, fmt: BlockFormat, rule: ScaleRule) -> BinaryFormat:
-    """Returns the source format if the kernels read it, and else the one that the algorithm is
-    defined in.
-    """
+    """Returns the source format if kernels read it, or else the algorithm's own format."""
     if rule is ScaleRule.PTO:
         return catalog.BF16
     if source in (catalog.BF16, catalog.FP16, catalog.FP32):

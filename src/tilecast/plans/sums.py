@@ -17,8 +17,7 @@ _MOST_EXACT_TERMS = 1 << 30
 
 
 class Order(StrEnum):
-    """The orders that exact/sums.py defines. All but the first three are from PTO's tile library.
-    """
+    """The orders in exact/sums.py. All but the first three are from PTO's tile library."""
 
     SEQUENTIAL = "sequential"
     PAIRWISE = "pairwise"
@@ -54,9 +53,7 @@ class Adder:
 
     @cached_property
     def identity(self) -> int:
-        """The code of the zero that leaves every value unchanged when added, even the other zero
-        (IEEE 754, 6.3).
-        """
+        """The code of the zero whose addition changes nothing, not even a zero (IEEE 754, 6.3)."""
         fmt = self.format
         is_negative = fmt.descriptor.has_signed_zero and self.rounding is not Rounding.RTM
         return 1 << fmt.sign_bit if isinstance(fmt, FloatFormat) and is_negative else 0

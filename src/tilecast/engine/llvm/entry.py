@@ -1,4 +1,4 @@
-"""The native entry: a builtin that repeats a call that Python has checked, without the interpreter.
+"""The native entry: a builtin that repeats a checked call without the interpreter.
 
 It looks a call up by a key. The short key holds, for an array, the address of its dtype; for a
 float, its value; and for any other argument, its address. The table keeps those objects alive, so
@@ -11,16 +11,19 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
+from tilecast.engine.kernel import Kernel, Operand, Words, variant_of
+from tilecast.engine.llvm.executor import Compiled, MachineCode, host_target
+from tilecast.engine.llvm.job import MOST_THREADS, python_function
 from tilecast.engine.llvm.objects import Field
-from tilecast.engine.llvm.pool import python_function
-from tilecast.engine.llvm.replay import Wrapper, python, replay_function
+from tilecast.engine.llvm.replay import Binding, Wrapper, plan_of, python, replay_function
 from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word, module_text
-from tilecast.engine.llvm.target import MachineCode, host_target
+from tilecast.engine.runs import find_rows, plain_accesses, with_longer_rows
+from tilecast.engine.threads import thread_count
 
 _METH_FASTCALL = 0x80
 _SETTINGS = ("TILECAST_ENGINE", "TILECAST_THREADS")
@@ -64,9 +67,7 @@ class Entry:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # builtins point into it
 
     def builtin(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        """Returns a function of positional arguments that falls back on `otherwise(key,
-        *arguments)`.
-        """
+        """Returns a builtin that falls back on `otherwise(key, *arguments)`."""
         pointer, item = ctypes.c_void_p, ctypes.py_object
         new = ctypes.PYFUNCTYPE(item, pointer, item, pointer)(python_function("PyCFunction_NewEx"))
         function: Callable[..., Any] = new(ctypes.addressof(self._method), otherwise, None)
@@ -103,9 +104,7 @@ class Entry:
             length[0] += 1
 
         def look_up() -> Word:
-            """Emits code that returns the result of a known call, and otherwise goes on with the
-            key.
-            """
+            """Emits code that returns a known call's result, or else goes on with the key."""
             text = python(f, "PyBytes_FromStringAndSize", key[0], length[0] * WORD_BYTES)
             with f.when(text.equals(0)):
                 f.leave(0)
@@ -158,3 +157,50 @@ class Entry:
         python(f, "Py_DecRef", passed[0])
         f.leave(result)
         return f
+
+
+_MOST_CHECKED = 1 << 15  # words; checking more, one by one, is slower than Python
+
+
+def record_call(
+    kernel: Kernel,
+    given: Sequence[Operand],
+    inputs: Sequence[Operand],
+    outputs: Sequence[Words],
+    arrays: Mapping[int, range | None],
+    is_fixed: bool,
+) -> tuple[bytes, bytes, Compiled] | None:
+    """Returns the job, the plan and the code that repeat a call, or None if the entry cannot.
+
+    `inputs` are the `given` operands after broadcasting. `arrays` has the positions of those that
+    change from call to call, each with the range that its words must lie in, if any. If `is_fixed`,
+    the job is for these shapes and strides only. If not, it is for contiguous arrays of any one
+    shape.
+    """
+    bindings, shape = [], outputs[0].shape
+    if list(arrays) != [place for place, x in enumerate(inputs) if isinstance(x, np.ndarray)]:
+        return None
+    for place, legal in arrays.items():
+        array = cast(Words, given[place])
+        if legal is None or legal == range(1 << 8 * array.itemsize):
+            bindings.append(Binding(place))
+        elif array.itemsize == 4 and array.flags.c_contiguous and array.size <= _MOST_CHECKED:
+            bindings.append(Binding(place, array.size, legal.start, legal.stop))
+        else:
+            return None
+
+    operands = [*inputs, *outputs]
+    rows = find_rows(kernel, inputs, outputs) if is_fixed else None
+    if is_fixed and (rows is None or with_longer_rows(operands, shape) is not operands):
+        return None  # the call needs a copy, which only Python makes
+    if kernel.folds or kernel.group > 1 or not outputs[0].flags.c_contiguous:
+        return None
+    accesses = rows.accesses if rows else plain_accesses(inputs)
+    compiled = kernel.compiled.get(variant_of(accesses, len(outputs) > 1))
+    if not isinstance(compiled, Compiled):
+        return None
+    if is_fixed:
+        job, *more = compiled.jobs(operands, outputs[0].size, rows)
+    else:
+        job, more = compiled.whole_job(operands, 0, min(thread_count(), MOST_THREADS)), []
+    return None if more else (job, plan_of(bindings, len(inputs), is_fixed, shape), compiled)

@@ -208,8 +208,7 @@ class VectorIR:
         result: tuple[str, int],
         options: list[str],
     ) -> str:
-        """Emits a constrained float operation, which LLVM neither folds, moves nor drops, so it
-        raises its flags.
+        """Emits a float operation that LLVM neither folds, moves nor drops, so its flags are real.
 
         It gets one register at a time, since it aborts on some that it would have to split.
         """

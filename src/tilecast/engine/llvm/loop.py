@@ -13,9 +13,8 @@ from itertools import count
 from typing import Any
 
 from tilecast.engine.kernel import Access, Body, Halves, Kernel, Port, Steps, evaluate, flags_of
-from tilecast.engine.lanes import Lanes
+from tilecast.engine.lanes import Lanes, Series
 from tilecast.engine.llvm.ir import VectorIR
-from tilecast.engine.series import Series
 
 FUNCTION = "run"
 _CACHE_LINE_BYTES = 64
@@ -134,9 +133,7 @@ def _reader(
 
         @cache
         def read_run(index: tuple[Any, ...], block: str) -> list[str]:
-            """Loads a run once for each basic block, since one block's values may not reach
-            another.
-            """
+            """Loads a run once in each basic block; one block's values may not reach another."""
             return _load_across(ir, locate(index), port, stride, offsets)
 
         def read_step(index: tuple[Any, ...]) -> Lanes:

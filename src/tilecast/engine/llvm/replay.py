@@ -15,9 +15,8 @@ from tilecast.engine.llvm.executor import (
     PIECE_LANES,
     runtime,
 )
-from tilecast.engine.llvm.job import Header, Record, record
+from tilecast.engine.llvm.job import LANES_TO_SHARE, Header, Record, python_function, record
 from tilecast.engine.llvm.objects import C_CONTIGUOUS, WRITEABLE, Field, new_array_function, slot_of
-from tilecast.engine.llvm.pool import LANES_TO_SHARE, python_function
 from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word
 
 _LANES_TO_RELEASE = 1 << 14  # from here on other Python threads may run meanwhile

@@ -95,7 +95,9 @@ def pack_element(number: Number, fmt: Format, mode: Mode) -> tuple[Lanes, Lanes]
     return pack_float(number, fmt, mode, saturate=True)
 
 
-def nan_blocks_where(is_nan: Mask, result: Quantized, nan_scale: int | None, element: int = 0) -> Quantized:
+def nan_blocks_where(
+    is_nan: Mask, result: Quantized, nan_scale: int | None, element: int = 0
+) -> Quantized:
     """Gives blocks a NaN scale, which makes all of their values NaN."""
     assert nan_scale is not None
     scale, *finer = result.scales

@@ -13,7 +13,7 @@ from tilecast.formats import BinaryFormat
 from tilecast.formats.blocks import Family
 from tilecast.formats.catalog import BF16, FP32
 from tilecast.kernels import CACHED_KERNELS
-from tilecast.kernels.blocks.mx import last_significand_kept
+from tilecast.kernels.blocks.quantize import last_significand_kept
 from tilecast.kernels.convert import port
 from tilecast.kernels.narrowing import narrowing_kernel
 from tilecast.plans.blocks import BlockConversion, ScaleRule

@@ -26,8 +26,7 @@ from tilecast.plans.blocks import BlockConversion, ScaleRule
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def scale_kernel(request: BlockConversion) -> Kernel:
-    """Has a lane for each block, since its three divisions cost too much to repeat for each
-    element.
+    """Has a lane for each block, since its three divisions are too slow for each element.
 
     Takes its largest magnitude and the tensor scale. Gives its scale, and the FP32 multiplier of
     its elements, which is 0 if the scale is NaN.

@@ -12,7 +12,7 @@ from tilecast.engine import Lanes, Mask, fast_path, floats, where
 from tilecast.kernels.core import exponentials
 from tilecast.kernels.core.exponentials import EXP_EXPONENTS, OPERAND_BITS, log_of_two, widened
 from tilecast.kernels.core.number import Number
-from tilecast.kernels.core.roots import as_reciprocal_root, as_root
+from tilecast.kernels.core.unrounded import as_reciprocal_root, as_root
 
 _HIDDEN = 1 << (OPERAND_BITS - 1)
 _CUT = 52 - OPERAND_BITS  # the bits of a double that follow its first 25

@@ -1,10 +1,11 @@
-"""From numbers to float codes: round to a rank, apply the range rules, encode."""
+"""From numbers to the codes of floats and scales: round to a rank, check the range, encode."""
 
 from dataclasses import dataclass
+from math import isqrt
 
-from tilecast.control import PTO, Flags, Profile
+from tilecast.control import PTO, Flags, Profile, Rounding
 from tilecast.engine import Lanes, Mask, where
-from tilecast.formats import BinaryFormat, FloatFormat, Specials, hif8
+from tilecast.formats import BinaryFormat, FloatFormat, ScaleFormat, Specials, hif8
 from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW, Number
 from tilecast.kernels.core.rounding import (
     Mode,
@@ -17,9 +18,7 @@ from tilecast.kernels.core.rounding import (
 
 
 def _hif8_binades() -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Returns, for each exponent from the lowest, its fraction bits and the offset from significand
-    to rank.
-    """
+    """Returns each exponent's fraction bits, and its offset from a significand to a rank."""
     binades = [
         (significand.bit_length() - 1, rank - significand)
         for rank, code in enumerate(hif8.CODES_BY_RANK)
@@ -137,3 +136,71 @@ def pack_float(
     nan = (fmt.canonical_nan or 0) if keeps_nan else 0
     codes = where(number.nan, nan, encode(rank, number.negative, fmt))
     return codes, where(number.nan, where(number.signaling, rank.like(Flags.NV), 0), flags)
+
+
+# The scale types have no sign and no zero, and rules of their own.
+
+
+_E8M0_BIAS = 127
+_E8M0_NAN = 0xFF
+
+
+def pack_e8m0(number: Number, mode: Rounding, saturate: bool) -> tuple[Lanes, Lanes]:
+    """PTO's rule: the range is tested first, and then the logarithm is rounded."""
+    number = number.normalized()
+    significand, exponent = number.significand, number.exponent
+    one = 1 << (number.precision - 1)
+    inexact = significand != one
+    # The logarithm in quarters: its fraction passes one half where the significand passes sqrt 2.
+    fraction = where(significand.above(isqrt(2 * one * one)), 3, where(inexact, 1, 0))
+    quarters = (exponent << 2) + fraction
+    below_one = quarters < 0
+    magnitude = round_off(*abs(quarters).shift_out(2), below_one, mode)
+    codes = where(below_one, -magnitude, magnitude) + _E8M0_BIAS
+    flags = where(inexact, Flags.NX, 0)
+
+    invalid = number.nan | number.negative | number.zero
+    for applies, code, raised in (
+        (exponent < -_E8M0_BIAS, 0 if saturate else _E8M0_NAN, UNDERFLOW),
+        ((quarters > 4 * _E8M0_BIAS) | number.infinite, _E8M0_NAN - saturate, OVERFLOW),
+        (invalid, _E8M0_NAN, Flags.NV),
+    ):
+        codes, flags = where(applies, code, codes), where(applies, raised, flags)
+    return codes, flags
+
+
+def pack_exponent_field(number: Number) -> tuple[Lanes, Lanes]:
+    """Ascend's rule: sign and fraction are dropped."""
+    number = number.normalized()
+    field = where(number.zero, -1, number.exponent + _E8M0_BIAS)
+    field = where(number.infinite | number.nan, _E8M0_NAN, field)
+    changed = (number.significand != 1 << (number.precision - 1)) | number.negative
+    flags = where(
+        field < 0, UNDERFLOW, where(field >= _E8M0_NAN, OVERFLOW, where(changed, Flags.NX, 0))
+    )
+    return field.clamp(0, _E8M0_NAN), where(number.nan, where(number.signaling, Flags.NV, 0), flags)
+
+
+def pack_scale(
+    number: Number, fmt: ScaleFormat, mode: Rounding, saturate: bool
+) -> tuple[Lanes, Lanes]:
+    """PTO's rule for E6M2: the range is tested first, and then the value is rounded."""
+    number = number.normalized()
+    precision = min(max(number.precision, fmt.precision + 1), number.significand.bits - 2)
+    number = number.with_precision(precision)
+    kept, lost = number.significand.shift_out(precision - fmt.precision)
+    truncated = kept + ((number.exponent - fmt.min_exponent - 1) << fmt.fraction_bits)
+    codes = round_off(truncated, lost, number.significand.never, mode)
+    flags = where(lost != 0, Flags.NX, 0)
+
+    too_large = where(lost != 0, truncated + 1, truncated) > fmt.max_code
+    for applies, code, raised in (
+        (too_large | number.infinite, fmt.canonical_nan - saturate, OVERFLOW),
+        ((truncated < 0) & ~number.infinite, 0, UNDERFLOW),
+        (number.negative, fmt.canonical_nan, Flags.NV),
+        (number.zero, 0, UNDERFLOW),
+        (number.nan, fmt.canonical_nan, Flags.NONE),
+        (number.nan & number.signaling, fmt.canonical_nan, Flags.NV),
+    ):
+        codes, flags = where(applies, code, codes), where(applies, raised, flags)
+    return codes, flags

@@ -73,9 +73,7 @@ def divide_or(
 
 
 def _has_usual_fields(fmt: FloatFormat) -> TypeGuard[BinaryFormat]:
-    """Whether the format has a signed zero, subnormals, and a bias that keeps sums of exponents in
-    the lanes.
-    """
+    """Whether it has a signed zero, subnormals, and a bias that keeps exponent sums in range."""
     return (
         isinstance(fmt, BinaryFormat)
         and fmt.descriptor.has_signed_zero

@@ -15,12 +15,11 @@ from tilecast.array import Array, stored_codes
 from tilecast.engine import Kernel, run
 from tilecast.formats import BinaryFormat, Codes
 from tilecast.formats.catalog import FP32, FP64
-from tilecast.kernels.matmul.aligned import Datapath, block_kernel, unpacking_kernel
-from tilecast.kernels.matmul.fused import chain_kernel
+from tilecast.kernels.block_model import Datapath, block_kernel, unpacking_kernel
+from tilecast.kernels.matmul import chain_kernel
 from tilecast.ops.arithmetic import add
 from tilecast.ops.convert import convert
-from tilecast.ops.matmul.factors import Factor, Shape, converted
-from tilecast.ops.matmul.tiles import depth_for, layers, tiles
+from tilecast.ops.matmul.factors import Factor, Shape, converted, depth_for, layers, tiles
 from tilecast.plans.accumulation import Place
 from tilecast.plans.matmul import BlockRule
 
@@ -39,6 +38,7 @@ class _Side(NamedTuple):
 
 class _Unit(NamedTuple):
     """A kernel that accumulates, and how it takes its operands."""
+
     kernel: Kernel
     left: _Side
     right: _Side

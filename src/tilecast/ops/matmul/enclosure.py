@@ -20,9 +20,9 @@ from tilecast.ops.matmul.factors import (
     as_start,
     converted,
     read_operand,
+    tiles,
 )
 from tilecast.ops.matmul.slices import ExactProduct
-from tilecast.ops.matmul.tiles import tiles
 from tilecast.plans.matmul import Matmul, resolve_matmul
 
 
@@ -81,9 +81,7 @@ def matmul_enclosure(
 
 
 def _magnitudes(x: Factor) -> Factor:
-    """Returns the magnitudes, with each subnormal raised to the power of two at which a unit aligns
-    it.
-    """
+    """Returns the magnitudes. A subnormal counts as the smallest normal, where a unit aligns it."""
     codes = x.codes & x.format.code_dtype.type((1 << x.format.sign_bit) - 1)
     if isinstance(x.format, BinaryFormat):
         least = codes.dtype.type(1 << (x.format.fraction_bits + x.format.low_zero_bits))

@@ -17,10 +17,9 @@ from tilecast.control import Rounding
 from tilecast.engine import run
 from tilecast.formats import Codes, FloatFormat
 from tilecast.formats.catalog import FP32, FP64
+from tilecast.kernels import matmul as kernels
 from tilecast.kernels.core.wide import POSITIVE
-from tilecast.kernels.matmul import exact as kernels
-from tilecast.ops.matmul.factors import Factor
-from tilecast.ops.matmul.tiles import SIDE, depth_for, layers, tiles
+from tilecast.ops.matmul.factors import SIDE, Factor, depth_for, layers, tiles
 
 _DEPTH = 512
 _MOST_DIGITS = 6 * SIDE * SIDE  # held at once

@@ -12,7 +12,19 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from tilecast.control import Rounding
-from tilecast.engine import FloatRoute, Kernel, Lanes, Port, Series, Steps, fast_path, fold, where
+from tilecast.engine import (
+    FloatRoute,
+    Kernel,
+    Lanes,
+    Mask,
+    Port,
+    Series,
+    Steps,
+    fast_path,
+    floats,
+    fold,
+    where,
+)
 from tilecast.formats import FloatFormat
 from tilecast.formats.catalog import E8M0, FP32
 from tilecast.kernels import CACHED_KERNELS
@@ -23,15 +35,7 @@ from tilecast.kernels.core.number import Number
 from tilecast.kernels.core.rounding import round_off, split
 from tilecast.kernels.core.significands import LIMB_BITS, long_product
 from tilecast.kernels.core.unpack import from_magnitude, unpack
-from tilecast.kernels.matmul.aligned_floats import (
-    ORDINARY,
-    SPECIAL,
-    ZERO,
-    float_sum,
-    longest_part,
-    rounded_on_cpu,
-    rounds_on_cpu,
-)
+from tilecast.kernels.float_routes import CPU_MODES
 from tilecast.plans.accumulation import Place
 from tilecast.plans.matmul import BlockRule
 
@@ -39,8 +43,7 @@ State = tuple[Lanes, ...]
 
 
 class _Planes(NamedTuple):
-    """The unpacked parts of one operand. Only a float route needs the values, which are FP32 codes.
-    """
+    """The unpacked parts of an operand. Only a float route needs `values`, as FP32 codes."""
 
     significands: Series
     exponents: Series
@@ -73,7 +76,7 @@ class Datapath:
     @property
     def has_floats(self) -> bool:
         exact = self.in_fp32 and sum(self.precisions) <= FP32.precision
-        return exact and self.rule.alignment is Rounding.RTZ and longest_part(self.rule) > 0
+        return exact and self.rule.alignment is Rounding.RTZ and _longest_part(self.rule) > 0
 
     @property
     def plane_bits(self) -> tuple[int, ...]:
@@ -81,10 +84,8 @@ class Datapath:
 
     @property
     def step_axes(self) -> tuple[int, ...]:
-        """The axes that k is cut into: runs, a run's blocks, a block's parts, and a part's
-        products.
-        """
-        part = longest_part(self.rule) if self.has_floats else self.rule.block
+        """The axes of k: runs, a run's blocks, a block's parts, and a part's products."""
+        part = _longest_part(self.rule) if self.has_floats else self.rule.block
         return -1, self.rule.chained_blocks, self.rule.block // part, part
 
 
@@ -113,8 +114,7 @@ def _stored_exponent(x: Number) -> Lanes:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def block_kernel(path: Datapath) -> Kernel:
-    """Takes the planes of a, those of b, and the running sum. A NaN result may have any NaN code.
-    """
+    """Takes the planes of a and of b, and the running sum. A NaN result may have any NaN code."""
     rule, count = path.rule, len(path.plane_bits)
 
     def body(add_block: Callable[..., Lanes], *arguments: Any) -> State:
@@ -132,7 +132,7 @@ def block_kernel(path: Datapath) -> Kernel:
 
     route = None
     if path.has_floats:
-        mode = rule.rounding if rounds_on_cpu(rule) else Rounding.RNE
+        mode = rule.rounding if _rounds_on_cpu(rule) else Rounding.RNE
         route = FloatRoute(partial(body, _add_block_on_cpu), mode.value, (0, 0, 0, 0, 0))
     steps = [
         Steps(bits, lengths=(None, rule.chained_blocks, None, None)) for bits in path.plane_bits
@@ -150,11 +150,11 @@ def block_kernel(path: Datapath) -> Kernel:
 
 def _add_block_on_cpu(path: Datapath, running: Lanes, a: _Planes, b: _Planes) -> Lanes:
     assert a.values is not None and b.values is not None
-    total = float_sum(path.rule, running, a.values, a.exponents, b.values, b.exponents)
+    total = _float_sum(path.rule, running, a.values, a.exponents, b.values, b.exponents)
 
     def quick() -> State:
-        if rounds_on_cpu(path.rule):
-            return (rounded_on_cpu(total, path.rule),)
+        if _rounds_on_cpu(path.rule):
+            return (_rounded_on_cpu(total, path.rule),)
         return (_rounded(total.units.max(0), (-total.units).max(0), total.unit, path.rule),)
 
     return fast_path(total.is_right, quick, lambda: (_add_block(path, running, a, b),))[0]
@@ -211,8 +211,7 @@ def _product(x: Lanes, y: Lanes, x_bits: int, y_bits: int) -> tuple[Lanes, Lanes
 
 
 def _rounded(plus: Lanes, minus: Lanes, unit: Lanes, rule: BlockRule) -> Lanes:
-    """Rounds (plus - minus) * 2**unit. An overflow gives infinity in every mode, and a zero is +0.
-    """
+    """Rounds (plus - minus) * 2**unit. Every mode overflows to infinity, and a zero is +0."""
     negative = minus.above(plus)
     magnitude = where(negative, minus - plus, plus - minus)
     number = from_magnitude(magnitude, negative, plus.bits).scaled(unit, ZERO, SPECIAL)
@@ -231,3 +230,85 @@ def _special_sum(c: Number, planes: tuple[Series, ...], rule: BlockRule) -> Lane
     beyond = kinds.like(rule.accumulator.max_rank + 1)
     infinity = encode(beyond, kinds & wide.MINUS_INFINITY != 0, rule.accumulator)
     return where(wide.specials_of(kinds)[0], rule.nan, infinity)
+
+
+# The CPU's float instructions sum a block wherever they must give what the integers do.
+#
+# A product of at most 24 bits is exact in FP32, and so is scaling it by a power of two. Converting
+# that to an integer then truncates just as the shift does. Only the range could interfere, and it
+# cannot while the block's unit 2**(E - F) is at least 2**-125 and E is at most 110: nothing
+# overflows, and whatever underflows is less than a unit, and is cut to zero either way.
+
+
+# Exponents take 16 bits, and so does the sum of any two.
+ORDINARY = 2500  # every finite, nonzero term has an exponent of smaller magnitude
+ZERO, SPECIAL = -2 * ORDINARY, 4 * ORDINARY
+
+_LOWEST_UNIT, _HIGHEST_EXPONENT = -125, 110
+_COARSE = 11  # with this many low bits dropped, the sums of a block's parts cannot wrap
+
+
+class _FloatSum(NamedTuple):
+    is_right: Mask
+    units: Lanes  # signed
+    unit: Lanes  # the exponent of one unit
+
+
+def _longest_part(rule: BlockRule) -> int:
+    """Returns how many products, each below 4, a signed lane can sum. It may be 0."""
+    most = (1 << 31) >> (rule.fraction_bits + 2)
+    return max((n for n in range(1, min(most, rule.block) + 1) if rule.block % n == 0), default=0)
+
+
+def _float_sum(rule: BlockRule, running: Lanes, *planes: Series) -> _FloatSum:
+    """Sums a block. `planes` are the values and exponents of a, then those of b, cut into parts."""
+    a, a_at, b, b_at = planes
+    c = floats.resize(running.resize(rule.accumulator.bits), 32)
+    magnitude = c & 0x7FFFFFFF
+    c_at = ((magnitude >> 23) - FP32.bias).max(rule.accumulator.min_exponent)
+
+    def widest(most: Lanes, xs: Series, ys: Series) -> tuple[Lanes, ...]:
+        return fold(lambda most, x, y: (most.max(x + y),), (most,), xs, ys)
+
+    # Apart from c, this does not have to wait for the block before.
+    (largest,) = fold(widest, (c.resize(16).like(ZERO),), a_at, b_at)
+    largest = largest.resize(32, signed=True).max(where(magnitude == 0, ZERO, c_at))
+    largest = where(largest < -ORDINARY, 0, largest)  # any unit will do for nothing but zeros
+    if rule.floor is not None:
+        largest = largest.max(rule.floor)
+    unit = largest - rule.fraction_bits
+    scale = _two_to(-unit)
+
+    def in_units(value: Lanes) -> Lanes:
+        return floats.to_integer(floats.multiply(value, scale))
+
+    def add(total: Lanes, x: Lanes, y: Lanes) -> tuple[Lanes]:
+        return (total + in_units(floats.multiply(x, y)),)
+
+    def add_part(total: Lanes, coarse: Lanes, xs: Series, ys: Series) -> tuple[Lanes, Lanes]:
+        (part,) = fold(add, (total.like(0),), xs, ys)
+        return total + part, coarse + part.shift_right_signed(_COARSE)
+
+    first = in_units(c)
+    total, coarse = fold(add_part, (first, first.shift_right_signed(_COARSE)), a, b)
+    fits = abs(coarse) < (1 << 31 - _COARSE) - 2 * rule.block
+    return _FloatSum(fits & (unit >= _LOWEST_UNIT) & (largest <= _HIGHEST_EXPONENT), total, unit)
+
+
+def _rounds_on_cpu(rule: BlockRule) -> bool:
+    """Whether the CPU can round a block's sum.
+
+    Only truncation may round to FP32 first and then to fewer bits.
+    """
+    modes = CPU_MODES if rule.sum_format == FP32 else (Rounding.RTZ,)
+    return rule.accumulator == FP32 and rule.rounding in modes
+
+
+def _rounded_on_cpu(total: _FloatSum, rule: BlockRule) -> Lanes:
+    """Rounds a block's sum in the route's mode."""
+    codes = floats.multiply(floats.from_integer(total.units), _two_to(total.unit))
+    return codes & -(1 << rule.sum_format.low_zero_bits)
+
+
+def _two_to(exponent: Lanes) -> Lanes:
+    return (exponent + FP32.bias) << FP32.fraction_bits

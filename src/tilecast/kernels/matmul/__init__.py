@@ -1,1 +1,0 @@
-"""The kernels of matrix products, one module for each kind of accumulation."""
