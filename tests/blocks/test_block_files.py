@@ -51,7 +51,7 @@ def test_save_does_not_store_a_block_array_as_its_values():
 @pytest.mark.parametrize("format", [fmt.name for fmt in tc.BLOCK_FORMATS])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_the_command_in_both_directions_over_many_slabs(format, axis, folder, monkeypatch):
-    monkeypatch.setattr("tilecast.io.quantizing._SLAB_ELEMENTS", 64)
+    monkeypatch.setattr("tilecast.io.blocks._SLAB_ELEMENTS", 64)
     size = 64 if format == "hif4" else 5
     where = ("--axis", axis, "--block-size", size)
     blocks = tc.block_quantize(X, format, axis=axis, block_size=size, rounding="stochastic", seed=3)

@@ -273,3 +273,12 @@ def test_dequantize_takes_the_scales_that_it_is_given():
     line = "dequantize q.npy y.npy --multiplier-file q.scales.npy --axis 0"
     assert tilecast(*line.split()).status == 0
     assert np.array_equal(np.load("y.npy"), CODES / 2)
+
+
+def test_a_converted_tensor_keeps_its_name_and_replaces_the_output():
+    for name in "ab":
+        tc.save(f"{name}.safetensors", ONES, tensor=name)
+        assert (
+            tilecast("convert", f"{name}.safetensors", "y.safetensors", "--to", "fp16").status == 0
+        )
+        assert list(load_file("y.safetensors")) == [name]

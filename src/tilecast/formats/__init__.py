@@ -1,9 +1,8 @@
 """Element types as frozen data."""
 
-from tilecast.formats.base import Codes, Format
+from tilecast.formats.base import Codes, FloatFormat, Format
 from tilecast.formats.binary import BinaryFormat, Specials
 from tilecast.formats.catalog import FORMATS
-from tilecast.formats.floating import FloatFormat
 from tilecast.formats.hif8 import HiF8Format
 from tilecast.formats.integer import IntegerFormat
 from tilecast.formats.names import FormatLike, get_format

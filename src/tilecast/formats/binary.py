@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tilecast._support.floors import StrEnum
-from tilecast.formats.floating import FloatFormat
+from tilecast.formats.base import FloatFormat
 from tilecast.formats.records import Descriptor, Fields, FormatKind
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilecast.formats.floating import FloatFormat
+from tilecast.formats.base import FloatFormat
 from tilecast.formats.records import Descriptor, Fields, FormatKind
 
 # (prefix, exponent bits, fraction bits). The prefix 0000 marks zero and the subnormals.

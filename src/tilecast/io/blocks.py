@@ -13,9 +13,13 @@ import numpy as np
 from tilecast._support.atomic import PathLike, all_or_nothing, reporting_os_errors
 from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
+from tilecast.control import Flags, Rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError, naming
-from tilecast.formats import Format
+from tilecast.exact.conversion import convert_value
+from tilecast.exact.text import parse_value
+from tilecast.formats import Codes, Format
 from tilecast.formats.blocks import BlockFormat, BlockFormatLike, Family, get_block_format
+from tilecast.formats.catalog import FP32, FP64
 from tilecast.io.containers.safetensors import DEFAULT_TENSOR, read_header
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import beside
@@ -25,12 +29,16 @@ from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.blocking import Blocking, get_axis
+from tilecast.ops.blocks.quantize import quantize_slab
 from tilecast.ops.blocks.slabs import Slab
-from tilecast.ops.blocks.tensor_scale import get_tensor_scale
+from tilecast.ops.blocks.tensor_scale import get_tensor_scale, tensor_scale_of
+from tilecast.ops.creation import from_codes
 from tilecast.placement.geometry import Geometry, arrange, in_pairs
 from tilecast.placement.shapes import Shape, ShapeLike, check_valid, spell_shape
-from tilecast.plans.blocks import get_block_size
+from tilecast.plans.blocks import BlockConversion, get_block_size
+from tilecast.plans.conversion import resolve_conversion
 
+_SLAB_ELEMENTS = 1 << 22  # a slab this large is enough to get its kernel compiled
 _PLAIN = WriteOptions()
 
 
@@ -300,3 +308,50 @@ def _placed(stored: ArrayReader, geometry: Geometry, valid: Shape) -> ArrayReade
 
 def _count_nonzero(source: ArrayReader) -> int:
     return sum(map(np.count_nonzero, source.pieces()))
+
+
+def tensor_scale_for(source: ArrayReader, fmt: BlockFormat, decimal: str | None) -> Array | None:
+    """The tensor scale given as `decimal`, or else NVFP4's own, found by reading the source."""
+    if decimal is not None:
+        code = convert_value(parse_value(decimal), resolve_conversion(FP64, FP32)).code
+        return from_codes(code, FP32)
+    if fmt.family is not Family.NVFP4:
+        return None
+    return tensor_scale_of(Array(codes, source.format) for codes in source.checked().pieces())
+
+
+def quantize_stream(
+    source: ArrayReader,
+    write: Callable[[BlockArray], None],
+    conversion: BlockConversion,
+    blocking: Blocking,
+    seed: int | None,
+    tensor_scale: Array | None,
+    advance: Callable[[int], None],
+) -> Flags:
+    source.refuse_missing_scales()
+    checked, flags = source.checked(), Flags.NONE
+    for slab in blocking.slabs(_SLAB_ELEMENTS):
+        blocks = quantize_slab(read_slab(checked, slab), slab, conversion, 1, seed, tensor_scale)
+        write(blocks)
+        flags |= blocks.flags
+        advance(slab.size)
+    return flags
+
+
+def dequantize_stream(
+    source: BlockSource,
+    write: Callable[[Codes], None],
+    destination: Format,
+    rounding: Rounding,
+    saturate: bool,
+    advance: Callable[[int], None],
+) -> Flags:
+    elements, flags = source.parts["elements"].checked(), Flags.NONE
+    checked = replace(source, parts={**source.parts, "elements": elements})
+    for slab in source.blocking.slabs(_SLAB_ELEMENTS):
+        values = checked.read(slab).dequantize(destination, rounding=rounding, saturate=saturate)
+        write(values.codes)
+        flags |= values.flags
+        advance(slab.size)
+    return flags

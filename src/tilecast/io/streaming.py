@@ -9,14 +9,17 @@ import numpy as np
 
 from tilecast._support.atomic import PathLike
 from tilecast.array import Array
-from tilecast.control import Flags
+from tilecast.control import Flags, get_seed
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format
+from tilecast.formats.blocks import BlockFormat
 from tilecast.io.containers.safetensors import DEFAULT_TENSOR
 from tilecast.io.options import WriteOptions
 from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink
+from tilecast.ops.convert import convert_at
 from tilecast.placement.shapes import Shape, spell_shape
+from tilecast.plans.conversion import Conversion
 
 # A piece this long is enough to get its kernel compiled, so a large file is fast from the start.
 _LONGEST_PIECE = 1 << 22
@@ -24,7 +27,9 @@ _PIECE_BYTES = 24 << 20  # of all operands and the result
 
 
 class Streamed(NamedTuple):
-    format: Format
+    """What was written."""
+
+    format: Format | BlockFormat
     shape: Shape  # of the valid region
     flags: Flags
 
@@ -83,3 +88,23 @@ def stream(
 def _piece_length(formats: Sequence[Format]) -> int:
     fitting = _PIECE_BYTES // sum(fmt.code_dtype.itemsize for fmt in formats)
     return min(1 << (fitting.bit_length() - 1), _LONGEST_PIECE)
+
+
+def piece_converter(
+    source: ArrayReader, conversion: Conversion, seed: int | None
+) -> Callable[[Array], Array]:
+    """A function for `stream` that converts each piece as it would be in the whole array.
+
+    It must get the pieces in order, since stochastic rounding depends on an element's index.
+    """
+    get_seed(seed, conversion.rounding)
+    done = 0
+
+    def convert_piece(piece: Array) -> Array:
+        nonlocal done
+        if source.is_converted and seed is None:  # text, rounded as it was read
+            return piece
+        first, done = done, done + piece.size
+        return convert_at(piece, conversion, seed, first)
+
+    return convert_piece

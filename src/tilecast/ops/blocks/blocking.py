@@ -1,16 +1,25 @@
-"""Where an array's blocks lie."""
+"""Where an array's blocks lie, and running a kernel over them."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tilecast._support.arguments import get_whole_number
+from tilecast.engine import Counter, Kernel, Operand, run
+from tilecast.engine.threads import run_pieces, thread_count
 from tilecast.errors import ArgumentError
-from tilecast.formats import Codes
+from tilecast.formats import BinaryFormat, Codes
 from tilecast.formats.blocks import BlockFormat
+from tilecast.kernels.blocks.quantize import column_maxima_kernel, maxima_kernel
 from tilecast.ops.blocks.slabs import Slab, cut
 
+_FEWEST_COLUMNS = 32  # with fewer, the engine would copy them anyway
+_MOST_STREAMS = 8  # rows that the CPU reads side by side at full speed
 _LARGEST_GROUP = 128  # the most lanes that a kernel can reduce together
 _SLAB_ELEMENTS = 1 << 18  # so that a slab's temporaries stay in cache
 
@@ -80,3 +89,117 @@ class Blocking:
             for place in range(per_block):
                 bits[:, :, place] = folded >> place & 1
         return bits.reshape(rows, blocks * per_block, columns)[:, : shape[self.axis]].reshape(shape)
+
+
+class Plane(NamedTuple):
+    """An array with one entry for each `span` elements along the axis."""
+
+    codes: Codes
+    span: int = 1
+
+
+def run_on_blocks(
+    kernel: Kernel,
+    blocking: Blocking,
+    inputs: Sequence[Plane],
+    constants: Sequence[Operand],
+    outputs: Sequence[Plane],
+    element_flags: Codes | None,
+) -> int:
+    """Runs the kernel, and returns its flags.
+
+    Unless the blocks are fusable, each plane is repeated to give the kernel an entry per element.
+    """
+    if blocking.is_fusable:
+        operands = [*(plane.codes for plane in inputs), *constants]
+        return run(kernel, operands, [plane.codes for plane in outputs], element_flags)
+    if _lies_across_rows(blocking):
+        spans = sorted({1, *(plane.span for plane in (*inputs, *outputs))}, reverse=True)
+        flags = [] if element_flags is None else [Plane(element_flags)]
+        read, written, raised = (
+            [_repeated(blocking, plane, spans) for plane in side]
+            for side in (inputs, outputs, flags)
+        )
+        return run(kernel, [*read, *constants], written, *raised)
+    sources, targets = ([(blocking.folded(x), n) for x, n in side] for side in (inputs, outputs))
+    each = None if element_flags is None else blocking.folded(element_flags)
+
+    def work(slab: Slab) -> int:
+        operands: list[Operand] = [_spread(slab, x, span) for x, span in sources]
+        operands += [Counter(slab.first) if type(x) is Counter else x for x in constants]
+        rooms = [y[slab.box] if n == 1 else np.empty(slab.shape, y.dtype) for y, n in targets]
+        flags = run(kernel, operands, rooms, None if each is None else each[slab.box])
+        for room, (target, span) in zip(rooms, targets, strict=True):
+            if span > 1:
+                target[slab.grouped({1: span}).box] = room[:, ::span]
+        return flags
+
+    return _run_slabs(blocking, work)
+
+
+def largest_magnitudes(blocking: Blocking, finer: Plane, fmt: BinaryFormat, span: int) -> Plane:
+    """The largest magnitude of each `span` elements. `finer` may hold those of smaller groups."""
+    maxima, count = np.empty(blocking.group_shape(span), fmt.code_dtype), span // finer.span
+    if blocking.is_fusable:
+        run(maxima_kernel(fmt, count), [finer.codes], [maxima])
+        return Plane(maxima, span)
+    folded = blocking.folded(finer.codes)
+    if _lies_across_rows(blocking):
+        if count > _MOST_STREAMS and count % _MOST_STREAMS == 0:
+            between = largest_magnitudes(blocking, finer, fmt, finer.span * _MOST_STREAMS)
+            return largest_magnitudes(blocking, between, fmt, span)
+        rows, length, columns = folded.shape
+        steps = np.moveaxis(folded.reshape(rows, length // count, count, columns), 2, 0)
+        run(column_maxima_kernel(fmt), [steps, 0], [blocking.folded(maxima)])
+        return Plane(maxima, span)
+
+    def work(slab: Slab) -> int:
+        magnitudes = folded[slab.grouped({1: finer.span}).box] & ((1 << fmt.sign_bit) - 1)
+        _reduce(magnitudes, count, blocking.folded(maxima)[slab.grouped({1: span}).box])
+        return 0
+
+    _run_slabs(blocking, work)
+    return Plane(maxima, span)
+
+
+def _lies_across_rows(blocking: Blocking) -> bool:
+    """Whether all blocks are whole, with enough of them side by side to fill a vector."""
+    shape, axis = blocking.shape, blocking.axis
+    columns = math.prod(shape[axis + 1 :])
+    return shape[axis] % blocking.block_size == 0 and columns >= _FEWEST_COLUMNS and all(shape)
+
+
+def _repeated(blocking: Blocking, plane: Plane, spans: list[int]) -> Codes:
+    """A view with an entry for each element, and an axis for each span. It can be written."""
+    folded, length = blocking.folded(plane.codes), blocking.shape[blocking.axis]
+    row_step, step, column_step = folded.strides
+    counts = [outer // inner for outer, inner in pairwise([length, *spans])]
+    steps = [step * (span // plane.span) for span in spans]
+    shape = len(folded), *counts, folded.shape[-1]
+    return as_strided(folded, shape, (row_step, *steps, column_step))
+
+
+def _spread(slab: Slab, plane: Codes, span: int) -> Codes:
+    """The slab's part of a plane, each entry repeated for the elements of its group."""
+    groups, length = plane[slab.grouped({1: span}).box], slab.shape[1]
+    if span == 1:
+        return groups
+    return groups.repeat(np.diff(np.arange(0, length, min(span, length)), append=length), axis=1)
+
+
+def _reduce(magnitudes: Codes, span: int, maxima: Codes) -> None:
+    rows, length, columns = magnitudes.shape
+    span = min(span, length)
+    if columns == 1:
+        np.maximum.reduceat(magnitudes, np.arange(0, length, span), axis=1, out=maxima)
+        return
+    whole = length // span  # across rows this is several times faster than reduceat
+    body = magnitudes[:, : whole * span].reshape(rows, whole, span, columns)
+    body.max(axis=2, out=maxima[:, :whole])
+    if length % span:
+        magnitudes[:, whole * span :].max(axis=1, out=maxima[:, whole])
+
+
+def _run_slabs(blocking: Blocking, work: Callable[[Slab], int]) -> int:
+    slabs = [slab for slab in blocking.slabs() if slab.size]
+    return run_pieces(lambda start, _: work(slabs[start]), len(slabs), 1, 1, thread_count())

@@ -18,8 +18,13 @@ from tilecast.kernels.blocks.mx_narrowing import UNUSUAL, MxNarrowing, mx_narrow
 from tilecast.kernels.blocks.quantize import block_kernel, spans_of
 from tilecast.kernels.core.thresholds import seed_from
 from tilecast.ops.blocks.array import BlockArray
-from tilecast.ops.blocks.blocking import Blocking, get_axis
-from tilecast.ops.blocks.running import Plane, largest_magnitudes, run_on_blocks
+from tilecast.ops.blocks.blocking import (
+    Blocking,
+    Plane,
+    get_axis,
+    largest_magnitudes,
+    run_on_blocks,
+)
 from tilecast.ops.blocks.slabs import Slab
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale, tensor_scale_of
 from tilecast.ops.convert import convert
