@@ -6,16 +6,20 @@ from support.layouts import LINEAR, LLAMA, save_model
 
 import tilecast as tc
 
-torch = pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers")
-pytest.importorskip("compressed_tensors")
-
 CT = "compressed-tensors"
-TOKENS = torch.arange(1, 9)[None]
+torch = transformers = None
 
 
 @pytest.fixture(autouse=True)
-def one_thread():
+def libraries(monkeypatch):
+    """They take seconds to import, which collecting the tests must not."""
+    for name in ("torch", "transformers"):
+        monkeypatch.setitem(globals(), name, pytest.importorskip(name))
+    pytest.importorskip("compressed_tensors")
+
+
+@pytest.fixture(autouse=True)
+def one_thread(libraries):
     """torch's threads spin on a busy machine."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -30,7 +34,7 @@ def load(folder):
         folder, output_loading_info=True
     )
     assert not any(notes.values()), notes
-    return model, model(TOKENS).logits
+    return model, model(torch.arange(1, 9)[None]).logits
 
 
 def assert_weights_equal(model, folder):

@@ -70,4 +70,4 @@ def test_a_file_of_one_tensor_keeps_its_name_and_metadata(tmp_path, out, metadat
     assert stored(out) == {"lm_head.weight": ("U8", (4, 8), tc.convert(w, "hif8").tobytes())}
     assert metadata_of(out).items() >= (metadata or {}).items()
     assert tilecast("convert", source, out, "--to", "hif8", "--out-tensor", "w").status == 0
-    assert list(stored(out)) == ["w"]
+    assert stored(out).keys() == {"lm_head.weight", "w"}

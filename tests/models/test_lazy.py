@@ -6,8 +6,14 @@ import pytest
 
 import tilecast as tc
 
-dask = pytest.importorskip("dask")
-da = pytest.importorskip("dask.array")
+dask = da = None
+
+
+@pytest.fixture(autouse=True)
+def libraries(monkeypatch):
+    """Dask is slow to import, which collecting the tests must not be."""
+    for name, module in (("dask", "dask"), ("da", "dask.array")):
+        monkeypatch.setitem(globals(), name, pytest.importorskip(module))
 
 
 @pytest.fixture

@@ -9,12 +9,11 @@ import sys
 import pytest
 from support.shared import ROOT
 
-pytest.importorskip("transformers")
-pytest.importorskip("compressed_tensors")
-
 
 @pytest.fixture
 def run(llama, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("transformers")
+    pytest.importorskip("compressed_tensors")
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 

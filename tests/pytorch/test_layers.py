@@ -69,8 +69,9 @@ def test_a_transformer_does_not_slip_past_it_in_inference():
     torch.manual_seed(0)
     layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
     encoder = nn.TransformerEncoder(layer, 1)
-    with pytest.warns(UserWarning, match="self_attn.out_proj"):
-        names = tc.torch.quantize_linears(encoder, "mxfp4")
+    with pytest.raises(tc.Error, match="out_proj' cannot be quantized"):
+        tc.torch.quantize_linears(encoder, "mxfp4")
+    names = tc.torch.quantize_linears(encoder, "mxfp4", exclude="*.self_attn")
     assert names == ["layers.0.linear1", "layers.0.linear2"]
     x, padding = torch.randn(2, 3, 8), torch.tensor([[False] * 3, [False, False, True]])
     with torch.no_grad():

@@ -1,7 +1,6 @@
 """Whole models in safetensors files: measuring, converting, reading and comparing them."""
 
-from tilecast.checkpoint.comparing.explaining import explain
-from tilecast.checkpoint.comparing.findings import Explanation
+from tilecast.checkpoint.comparing.explaining import Explanation, explain
 from tilecast.checkpoint.comparing.verifying import Comparison, verify
 from tilecast.checkpoint.converting import Summary, convert
 from tilecast.checkpoint.loading import load

@@ -78,5 +78,7 @@ class _Tensors(Mapping[str, Array]):
             codes[slab.box] = values.codes
             flags |= values.flags
         for part in tensor.parts.values():
-            self._shards[part.path].check_unchanged()  # or our header describes other bytes
+            self._shards[
+                part.path
+            ].check_unchanged()  # otherwise the header that we hold is out of date
         return Array(codes, fmt, flags)

@@ -17,8 +17,7 @@ from tilecast.checkpoint.layouts import config
 from tilecast.checkpoint.layouts.opening import LAYOUTS
 from tilecast.checkpoint.layouts.scheme import Json, Written
 from tilecast.checkpoint.layouts.target import Target
-from tilecast.checkpoint.store.folders import other_files
-from tilecast.checkpoint.store.shards import CONFIG, INDEX_SUFFIX, SUFFIX, Checkpoint
+from tilecast.checkpoint.store.shards import CONFIG, INDEX_SUFFIX, SUFFIX, Checkpoint, other_files
 from tilecast.checkpoint.store.writing import FilePlan, Storage, check_names
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FloatFormat

@@ -1,25 +1,35 @@
-"""Measuring what formats do to a checkpoint's weights, and the report as JSON and CSV."""
+"""Measuring what formats do to a checkpoint's weights, and the report as JSON, CSV or a plot."""
 
 import csv
 import io
+import math
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tilecast._support.atomic import PathLike, refuse_overwriting, write_atomically
+import numpy as np
+
+from tilecast._support.atomic import (
+    PathLike,
+    refuse_overwriting,
+    reporting_os_errors,
+    write_atomically,
+)
 from tilecast._support.escaping import printable
+from tilecast._support.optional import require
 from tilecast.checkpoint.layouts.layers import is_mask
 from tilecast.checkpoint.layouts.opening import open_model
-from tilecast.checkpoint.plot import save_plot
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
 from tilecast.checkpoint.selection import Patterns, natural_order, select
 from tilecast.checkpoint.statistics import Reference, Statistics, for_json
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.control import Flags
+from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike
 from tilecast.ops.blocks.slabs import Slab
 from tilecast.placement.shapes import spell_shape
@@ -35,6 +45,19 @@ _FIGURES = (
     "flushed_share",
     "non_finite",
 )
+_KINDS = ("png", "svg", "pdf")
+# Readers who are colour-blind can tell these apart too.
+_COLOURS = {
+    "none": "#7f7f7f",
+    "tensor": "#e69f00",
+    "channel": "#009e73",
+    "token": "#56b4e9",
+    "group": "#cc79a7",
+    "tile": "#d55e00",
+    "block": "#0072b2",
+}
+# Names come from the file, and must not be read as mathematics or TeX.
+_STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"}
 
 
 @dataclass(frozen=True)
@@ -111,7 +134,7 @@ class Report:
     def save_plot(self, path: PathLike, *, title: str | None = None) -> None:
         """A PNG, SVG or PDF picture of every tensor's signal-to-noise ratio. Needs matplotlib."""
         refuse_overwriting(path, self._inputs)
-        save_plot(self, path, self.checkpoint if title is None else title)
+        _save_plot(self, path, self.checkpoint if title is None else title)
 
 
 def report(
@@ -192,3 +215,68 @@ def _as_text(name: str) -> str:
     # Where the decimal mark is a comma, a spreadsheet starts a new cell at each semicolon.
     name = re.sub(r';(?=[ "]*[-=+@])', ";'", printable(name))
     return name if name[:1].isalpha() or name[:1] == "_" else f"'{name}"
+
+
+def picture_kind(path: PathLike) -> str:
+    """Also checks that pictures can be drawn, so that a long run does not fail at its end."""
+    with reporting_os_errors("write", path):
+        kind = os.path.splitext(path)[1][1:].lower()
+    if kind not in _KINDS:
+        raise ArgumentError(f"a plot's name must end in .png, .svg or .pdf; got {os.fspath(path)}")
+    require("matplotlib", "a plot")
+    return kind
+
+
+def _save_plot(report: Report, path: PathLike, title: str) -> None:
+    kind = picture_kind(path)
+    if not isinstance(title, str):
+        raise ArgumentTypeError(f"a title must be a str, not {title!r}")
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = Figure(figsize=(10, 1.5 + 0.42 * len(report.results)), layout="constrained")
+        _draw(figure.add_subplot(), report.results)
+        figure.suptitle(_shortened(title, 90), fontweight="bold")
+        with write_atomically(path) as stream:
+            figure.savefig(stream, format=kind, dpi=130)
+
+
+def _draw(axes: Any, results: tuple[Result, ...]) -> None:
+    """Draws a row for each format, with a dot for each tensor."""
+    rows = range(len(results))
+    for row, result in zip(rows, results, strict=True):
+        ratios = [each.snr_db for each in result.tensors.values() if math.isfinite(each.snr_db)]
+        heights = np.linspace(row - 0.3, row + 0.3, len(ratios) + 2)[1:-1]
+        colour = _COLOURS[result.scaling]
+        axes.scatter(ratios, heights, s=9, color=colour, alpha=0.55, linewidths=0)
+        if math.isfinite(result.overall.snr_db):
+            axes.vlines(result.overall.snr_db, row - 0.38, row + 0.38, color="black")
+
+    axes.set_ylim(len(results) - 0.5, -0.5)
+    axes.set_yticks(rows, [_shortened(_row_name(result), 70) for result in results])
+    figures = axes.secondary_yaxis("right")
+    figures.set_yticks(rows, [_row_figures(result) for result in results])
+    for side in (axes, figures):
+        side.tick_params(axis="y", length=0)
+    axes.grid(axis="x", color="0.9")
+    axes.set_axisbelow(True)
+    axes.set_xlabel(
+        "Signal-to-noise ratio in dB. Dots: tensors, in order from the top. Bar: all weights."
+    )
+
+
+def _row_name(result: Result) -> str:
+    return f"{result.label}, scaling: {result.describe_scaling()}"
+
+
+def _row_figures(result: Result) -> str:
+    ratio = result.overall.snr_db
+    overall = f"{ratio:.1f} dB" if math.isfinite(ratio) else "exact" if ratio > 0 else "overflows"
+    return f"{overall}, {result.overall.bits_per_weight:.2f} bits"
+
+
+def _shortened(text: str, longest: int) -> str:
+    text = printable(text)
+    return text if len(text) <= longest else "..." + text[3 - longest :]

@@ -22,13 +22,15 @@ Scheduler = Any
 Progress = Callable[[int, int], object] | None
 Result = TypeVar("Result")
 
-# Each thread holds the temporaries of a slab, and each task ahead its result.
+# These bound the memory: a thread holds a slab's temporaries, and a finished task its result.
 _MOST_THREADS = 6
 _MOST_TASKS_AHEAD = 128
 
 
 class Runner(NamedTuple):
-    start: Callable[..., Callable[[], Any]]  # returns what waits for the result
+    start: Callable[
+        ..., Callable[[], Any]
+    ]  # starts a task, and returns a function that waits for its result
     tasks_ahead: int
 
     def map(self, work: Callable[..., Result], tasks: Iterable[Any]) -> Iterator[Result]:
@@ -131,7 +133,7 @@ def _connect(distributed: Any, address: str) -> Any:
 
 @dataclass(frozen=True)
 class _Task:
-    """Keeps its arguments from Dask, which would search them for keys and subtasks."""
+    """Hides its arguments from Dask, which would search them for keys and subtasks."""
 
     version: str
     work: Callable[..., Any]

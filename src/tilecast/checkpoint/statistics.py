@@ -52,7 +52,7 @@ class Statistics:
 
 
 class Reference:
-    """Weights, with all that their comparisons with several formats share."""
+    """The original weights, prepared once to be compared with several formats."""
 
     def __init__(self, weights: NDArray[Any]) -> None:
         weights = weights.reshape(-1)
@@ -90,7 +90,10 @@ def is_nonzero(values: NDArray[Any]) -> Any:
 
 
 def _squares_and_peak(weights: NDArray[Any], values: NDArray[Any] | None) -> tuple[float, float]:
-    """Of `weights - values`. BLAS is avoided, since its sums depend on the number of threads."""
+    """The sum of squares and the largest magnitude of `weights - values`.
+
+    BLAS is avoided, since its sums depend on the number of threads.
+    """
     total = peak = 0.0
     with np.errstate(all="ignore"):
         for start in range(0, weights.size, _PIECE):

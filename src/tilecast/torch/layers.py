@@ -1,6 +1,5 @@
 """Modules that quantize, and putting them into a model's linear layers."""
 
-import warnings
 from typing import Any
 
 from tilecast.checkpoint.selection import Patterns, choose_names
@@ -15,7 +14,8 @@ from tilecast.torch.request import with_spec
 
 nn = torch.nn
 
-# In inference these read their layers' weights and never call them, unless this attribute is off.
+# In inference these modules use their layers' weights without calling the layers, unless the
+# attribute that is named here is False.
 _FUSED_PATHS = {
     nn.TransformerEncoderLayer: "activation_relu_or_gelu",
     nn.TransformerEncoder: "use_nested_tensor",
@@ -80,6 +80,13 @@ def quantize_linears(
         "input_quantizer": _module(activations, False),
     }
     layers = _select(model, include, exclude)
+    if weights is None and activations is None:
+        layers = {name: layer for name, layer in layers.items() if _is_plain(layer)}
+    elif others := [name for name, layer in layers.items() if not _is_plain(layer)]:
+        raise ArgumentError(
+            f"the layer {others[0]!r} cannot be quantized, since it or its owner computes in a way "
+            "of its own; exclude such layers, and call fake_quantize in their code if you need to"
+        )
     for layer in layers.values():
         if type(layer) is FakeQuantizedLinear:
             del layer.weight_quantizer, layer.input_quantizer
@@ -121,15 +128,9 @@ def _select(model: Any, include: Patterns, exclude: Patterns) -> dict[str, Any]:
         raise ArgumentError(f"the model, a {type(model).__name__}, has no torch.nn.Linear layer")
     layer_of = {f"{name}.weight": name for name in linears}
     names = [layer_of[x] for x in choose_names(list(layer_of), include, exclude, "linear layer")]
-    if others := [name for name in names if not _is_plain(linears[name])]:
-        warnings.warn(
-            f"{len(others)} linear layers stay unquantized, such as {others[0]!r}, since they or "
-            "their owner compute in a way of their own; exclude them, or call fake_quantize there",
-            stacklevel=3,
-        )
-    if len(others) == len(names):
+    if not names:
         raise ArgumentError("no linear layer is left to quantize")
-    return {name: linears[name] for name in names if name not in others}
+    return {name: linears[name] for name in names}
 
 
 def _is_plain(layer: Any) -> bool:

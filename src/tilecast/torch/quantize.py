@@ -1,4 +1,9 @@
-"""A tensor's round trip through a narrow format."""
+"""A tensor's round trip through a narrow format, as the operator tilecast::fake_quantize.
+
+Tracers record the operator whole, so a compiler never sees the steps of an executor. Given those,
+Inductor 2.13 on a CPU left a short last block unwritten, and changed the results of stochastic
+rounding and of float scales.
+"""
 
 import enum
 from typing import Any
@@ -8,9 +13,10 @@ from tilecast.engine.torch_executor import Tensor, signed, torch
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale
-from tilecast.ops.creation import Values
+from tilecast.ops.creation import Values, asarray
+from tilecast.ops.scaled import apply_recipe
 from tilecast.plans.recipe import Recipe
-from tilecast.torch.operator import StraightThrough
+from tilecast.torch import on_device
 from tilecast.torch.request import Options, plain, request_of, with_spec, write_options
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -99,7 +105,7 @@ def _apply(x: Any, options: Options, seed: Any, tensor_scale: Values) -> Tensor:
     request = request_of(text, x.dtype, tensor_scale is not None)
     request.check_axis(x.shape)
     tensors = _as_seed(seed, request.recipe, x), _as_tensor_scale(tensor_scale, x)
-    return StraightThrough.apply(x, text, *tensors)
+    return _StraightThrough.apply(x, text, *tensors)
 
 
 def _as_seed(seed: Any, recipe: Recipe, x: Tensor) -> Tensor:
@@ -129,3 +135,65 @@ def _as_tensor_scale(value: Values, x: Tensor) -> Tensor:
         return None
     number = float(value) if isinstance(value, torch.SymInt | torch.SymFloat) else value
     return torch.full((), get_tensor_scale(number).item(), dtype=torch.float32, device=x.device)
+
+
+class _StraightThrough(torch.autograd.Function):  # type: ignore[name-defined, misc]
+    """Passes the gradient unchanged. Unlike x + (q - x).detach(), it gives exactly q."""
+
+    @staticmethod
+    def forward(x: Tensor, options: str, seed: Tensor, tensor_scale: Tensor) -> Tensor:
+        with torch._C._AutoDispatchBelowAutograd():  # or the operator would come back here
+            return torch.ops.tilecast.fake_quantize.default(x, options, seed, tensor_scale)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        """There is nothing to save."""
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        return gradient, None, None, None
+
+    @staticmethod
+    def jvp(context: Any, tangent: Tensor, *_: Any) -> Tensor:
+        return tangent
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, *inputs: Any) -> tuple[Tensor, int]:
+        """Runs each sample alone, since it has its own axes, tensor scale and random draws."""
+        if info.batch_size == 0:
+            x = inputs[0]
+            return (x.expand(0, *x.shape) if axes[0] is None else x.movedim(axes[0], 0)).clone(), 0
+
+        def sample(number: int) -> Tensor:
+            pairs = zip(inputs, axes, strict=True)
+            return _StraightThrough.apply(
+                *(x if n is None else x.select(n, number) for x, n in pairs)
+            )
+
+        return torch.stack([sample(number) for number in range(info.batch_size)]), 0
+
+
+def _round_trip(x: Tensor, options: str, seed: Tensor, tensor_scale: Tensor) -> Tensor:
+    request = request_of(options, x.dtype, tensor_scale is not None)
+    if request.executor == "torch" or (request.executor is None and x.device.type != "cpu"):
+        return on_device.round_trip(x, request, seed, tensor_scale)
+    quantized = apply_recipe(
+        asarray(x.cpu()),
+        request.plan,
+        request.recipe.spans(x.shape),
+        request.recipe.axis or 0,
+        None if seed is None else seed.item() % (1 << 64),
+        tensor_scale=None if tensor_scale is None else tensor_scale.cpu(),
+    )
+    values = quantized.dequantize(request.source, saturate=request.back.saturate)
+    return values.to_torch().contiguous().to(x.device)
+
+
+# torch 2.1 lacks `torch.library.custom_op`. The operator is registered while this object lives.
+_LIBRARY = torch.library.Library("tilecast", "DEF")
+_LIBRARY.define(
+    "fake_quantize(Tensor x, str options, Tensor? seed, Tensor? tensor_scale) -> Tensor"
+)
+_LIBRARY.impl("fake_quantize", _round_trip, "CompositeExplicitAutograd")
+_LIBRARY.impl("fake_quantize", lambda x, *_: x.new_empty(x.shape), "Meta")
+_LIBRARY.impl("fake_quantize", _StraightThrough.apply, "Autograd")

@@ -1,24 +1,120 @@
 """Finding the scale rule and the rounding that made a quantized model from its original."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 from tilecast._support.atomic import PathLike
-from tilecast.checkpoint.comparing.candidates import Candidates
-from tilecast.checkpoint.comparing.findings import Explanation, Finding, Rerounding
+from tilecast._support.escaping import printable
 from tilecast.checkpoint.comparing.pairs import Pair, describe, pair_up
-from tilecast.checkpoint.comparing.trials import Misses, Trials, Way, encoding_of
+from tilecast.checkpoint.comparing.trials import (
+    Candidates,
+    ElementRule,
+    Misses,
+    Trials,
+    encoding_of,
+)
 from tilecast.checkpoint.comparing.verifying import Bounds, differences
 from tilecast.checkpoint.scheduling import Progress, Runner, Scheduler, counting, running_on
-from tilecast.checkpoint.selection import Patterns
+from tilecast.checkpoint.selection import Patterns, first_and_count
 from tilecast.control import Rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats.catalog import BF16, FP16, FP32
 from tilecast.plans.recipe import Recipe
 
 Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Rerounding:
+    """The best result of dividing the original by the stored scales, and rounding again."""
+
+    rounding: str
+    quotient: str  # the type that the quotient is rounded to first
+    mismatches: int
+    strays: int  # elements that no rounding of their quotient gives
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The recipe that made some tensors, or else the recipe that comes nearest."""
+
+    tensors: tuple[str, ...]
+    stored_as: str
+    weights: int
+    recipe: str | None  # as `convert` takes it; None if no recipe has such scales
+    options: Mapping[str, Any]  # every option, with the defaults filled in
+    mismatches: int  # weights to which the recipe gives another value
+    other_scales_share: float
+    has_other_tensor_scales: bool  # NVFP4's tensor scales are not the recipe's
+    alternatives: tuple[str, ...]  # recipes that do just as well
+    shares_tensor_scales: bool  # among the layers that runtimes fuse
+    rerounding: Rerounding | None  # None unless the recipe misses some weights
+
+    def __str__(self) -> str:
+        lines = [f"{first_and_count(self.tensors)}: {self.stored_as}"]
+        if self.recipe is not None:
+            named = ("preset", "scale_rule", "scale_to", "scale_format", "rounding")
+            how = (f"{x.replace('_', ' ')} {self.options[x]}" for x in named if x in self.options)
+            outcome = f"gives all {self.weights:,} weights"
+            if self.mismatches:
+                outcome = f"comes nearest, and misses {self._share(self.mismatches)}"
+            lines.append(f"--to {self.recipe} {outcome}: {', '.join(how)}.")
+            if self.other_scales_share:
+                lines.append(f"{100 * self.other_scales_share:.3g}% of its scales differ.")
+        if self.has_other_tensor_scales:
+            lines.append("A stored tensor scale is not the largest magnitude over 2688, in FP32.")
+        if self.alternatives:
+            lines.append(f"These do just as well: {', '.join(self.alternatives)}.")
+        if self.shares_tensor_scales:
+            lines.append("Fused layers share a tensor scale, as with --target compressed-tensors.")
+        if self.rerounding is not None:
+            lines.append(self._describe_rerounding(self.rerounding))
+        return "\n  ".join(map(printable, lines))
+
+    def _describe_rerounding(self, found: Rerounding) -> str:
+        way = f"With the stored scales, {found.rounding.upper()} of the {found.quotient} quotient"
+        if not found.mismatches:
+            return f"{way} gives every element."
+        way += f" misses {self._share(found.mismatches)}."
+        if found.strays:
+            return (
+                f"{way} {found.strays:,} are not a neighbour of their quotient: the weights were "
+                "changed, as calibration does, or this is not their original."
+            )
+        return f"{way} Each is the other neighbour, as in stochastic or learned rounding."
+
+    def _share(self, count: int) -> str:
+        return f"{count:,} of {self.weights:,} weights ({100 * count / self.weights:.3g}%)"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """True if recipes account for the whole model."""
+
+    findings: tuple[Finding, ...]
+    changed: tuple[str, ...]  # tensors that are stored as in the original, with other values
+    unpaired: Mapping[str, str]  # why each of the other tensors could not be compared
+
+    def __bool__(self) -> bool:
+        return not (self.changed or self.unpaired or any(x.mismatches for x in self.findings))
+
+    def __str__(self) -> str:
+        parts = list(map(str, self.findings))
+        if self.changed:
+            parts.append(
+                f"{first_and_count(self.changed)}: stored as in the original, with other values. "
+                "Smoothing and rotation do that, and so does another original."
+            )
+        if names := list(self.unpaired):
+            parts.append(
+                f"{first_and_count(names)}: not compared ({printable(self.unpaired[names[0]])})."
+            )
+        return "\n\n".join(parts)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"explained": bool(self), **asdict(self)}
 
 
 def explain(
@@ -30,7 +126,7 @@ def explain(
     scheduler: Scheduler = None,
     progress: Progress = None,
 ) -> Explanation:
-    """Which scale rule and rounding give the quantized model, in any layout, from its original.
+    """Finds the scale rule and the rounding that give a quantized model from its original.
 
     Args:
         include: Patterns such as "*.mlp.*", of which a tensor's name must match one.
@@ -50,7 +146,7 @@ def explain(
             kinds.setdefault(kind, []).append(pair)
     if not kinds:
         raise ArgumentError(
-            "no tensor is in both models and stored in two ways, so there is no quantization to "
+            "no tensor is in both models and stored in two rules, so there is no quantization to "
             "explain; verify compares their values"
         )
     advance = counting(progress, sum(x.tensor.size for pairs in kinds.values() for x in pairs))
@@ -66,7 +162,7 @@ def explain(
 
 
 def _search(pairs: Sequence[Pair], runner: Runner) -> Iterator[Finding]:
-    """Each round takes away the tensors that one recipe explains, or else all that are left."""
+    """Yields a finding for each set of tensors that one recipe gives exactly, then for the rest."""
     trials = Trials(pairs, runner)
     while pairs:
         recipes = _contenders(pairs[0], trials)
@@ -75,7 +171,7 @@ def _search(pairs: Sequence[Pair], runner: Runner) -> Iterator[Finding]:
             [x for x in pairs if not misses[x.tensor.name][n].weights] for n in range(len(recipes))
         ]
         covered = max(exact, key=len, default=[]) or pairs
-        rows = [misses[x.tensor.name] for x in covered] if recipes else []
+        rows = [misses[x.tensor.name] for x in covered if recipes]
         totals = [Misses.total(column) for column in zip(*rows, strict=True)]
         costs = [(total.cost, total.scales) for total in totals]
         yield _finding(covered, _best(recipes, costs), _best(totals, costs), trials)
@@ -84,7 +180,7 @@ def _search(pairs: Sequence[Pair], runner: Runner) -> Iterator[Finding]:
 
 
 def _contenders(pair: Pair, trials: Trials) -> list[Recipe]:
-    """The best on a sample: first by their scales, then by their values."""
+    """The recipes that do best on a sample: first by their scales, and then by their values."""
     candidates, name = Candidates(pair), pair.tensor.name
 
     def sample(recipes: list[Recipe]) -> list[Misses]:
@@ -106,7 +202,7 @@ def _finding(
 ) -> Finding:
     names, weights = [x.tensor.name for x in pairs], sum(x.tensor.size for x in pairs)
     total = totals[0] if totals else Misses(weights, weights, weights)
-    is_open = total.weights and pairs[0].tensor.is_scaled
+    can_reround = total.weights and pairs[0].tensor.is_scaled
     return Finding(
         tuple(names),
         describe(pairs[0].tensor),
@@ -118,17 +214,18 @@ def _finding(
         bool(total.tensor_scales),
         tuple(recipe.spec for recipe in best[1:]),
         any(name in trials.fused for name in names),
-        _rerounding(pairs[0], names, trials) if is_open else None,
+        _rerounding(pairs[0], names, trials) if can_reround else None,
     )
 
 
 def _rerounding(first: Pair, names: list[str], trials: Trials) -> Rerounding:
-    own = encoding_of(first.reference).value_format  # in which some tools compute
-    ways = [Way(mode, fmt) for fmt in [FP32, *[own] * (own in (BF16, FP16))] for mode in Rounding]
-    ways = _best(ways, trials.of_ways(ways, names[:1], sample=True)[:-1])
-    *counts, strays = trials.of_ways(ways, names)
-    way = _best(ways, counts)[0]
-    return Rerounding(way.rounding.value, way.quotient.name, min(counts), strays)
+    own = first.reference.value_format  # some tools compute in the original's type
+    quotients = [FP32, own] if own in (BF16, FP16) else [FP32]
+    rules = [ElementRule(mode, fmt) for fmt in quotients for mode in Rounding]
+    rules = _best(rules, trials.of_element_rules(rules, names[:1], sample=True)[:-1])
+    *counts, strays = trials.of_element_rules(rules, names)
+    rule = _best(rules, counts)[0]
+    return Rerounding(rule.rounding.value, rule.quotient.name, min(counts), strays)
 
 
 def _best(items: Sequence[Item], costs: Sequence[Any]) -> list[Item]:

@@ -1,7 +1,9 @@
-"""Quantizing an original anew in several ways, and counting what then differs from the stored."""
+"""The recipes that could have made a stored tensor, and counting what each of them gets wrong."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +15,18 @@ from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
 from tilecast.checkpoint.scheduling import Runner
 from tilecast.checkpoint.store.encoding import Encoding, Parts
 from tilecast.checkpoint.store.tensors import Tensor
-from tilecast.control import Rounding
+from tilecast.control import Rounding, SpecialRounding
+from tilecast.errors import Error
 from tilecast.formats import Format
 from tilecast.formats.blocks import NVFP4, BlockFormat
-from tilecast.formats.catalog import FP32, FP64
+from tilecast.formats.catalog import FP32, FP64, S4X2, S8
 from tilecast.ops.blocks.slabs import Slab
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray
 from tilecast.ops.operands import in_fp32
-from tilecast.plans.recipe import Recipe
+from tilecast.plans.blocks import SCALE_RULES
+from tilecast.plans.recipe import OPTIONS_OF, Options, Recipe, make_recipe
+from tilecast.plans.scaling import SCALE_FORMATS, Preset, Scaling
 
 
 class Misses(NamedTuple):
@@ -31,7 +36,7 @@ class Misses(NamedTuple):
     elements: int = 0
     scales: float = 0
     tensor_scales: int = 0
-    scale_ratio: float = 1  # of its scales to the stored ones: the median in the first slab
+    scale_ratio: float = 1  # its scales over the stored ones: the median in the first slab
 
     @classmethod
     def total(cls, many: Sequence["Misses"]) -> "Misses":
@@ -40,19 +45,73 @@ class Misses(NamedTuple):
 
     @property
     def cost(self) -> tuple[bool, int]:
-        """A scale that is slightly off changes every weight, but few elements."""
-        return bool(self.weights), self.elements * bool(self.weights)
+        """Ranks by wrong elements, since a scale that is slightly off changes every weight."""
+        return (True, self.elements) if self.weights else (False, 0)
 
 
-class Way(NamedTuple):
-    """To get an element from a weight and its stored scale."""
+class ElementRule(NamedTuple):
+    """A way to get an element from a weight and its stored scale."""
 
     rounding: Rounding
     quotient: Format  # what the quotient is rounded to first
 
 
+Candidate = tuple[Format | BlockFormat, Options]
+
+
+class Candidates:
+    """The recipes that store a tensor in the form that this one has."""
+
+    def __init__(self, pair: Pair) -> None:
+        self._pair, self._stored = pair, encoding_of(pair.tensor)
+        fmt, is_foreign = self._stored.format, pair.tensor.scheme is not None
+        # Some layouts give int4 a byte, and some always have zero points.
+        formats = [fmt, S4X2] if fmt == S8 and is_foreign else [fmt]
+        shifts: list[Options] = [{}, {"zero_point": True}] if self._stored.zero_format else [{}]
+        self._forms = list(product(formats, shifts))
+
+    def scale_rules(self, scale_to: float | None = None) -> list[Recipe]:
+        """A recipe for each way to find the scales, with its usual rounding. Presets come last."""
+        stored = self._stored
+        rules: list[Options] = [{}, {"saturate": True}]
+        if isinstance(stored.format, BlockFormat):
+            rules = [{"scale_rule": rule} for rule in SCALE_RULES[stored.format.family]]
+        elif stored.scaling is not Scaling.NONE:
+            own = self._pair.reference.value_format
+            held = [FP32, own] if stored.scale_format == FP32 else [stored.scale_format]
+            limit = {} if scale_to is None else {"scale_to": scale_to}
+            rules = [{"scale_format": fmt, **limit} for fmt in held if fmt in SCALE_FORMATS]
+        if stored.scaling is not Scaling.NONE and scale_to is None:
+            rules += [{"preset": preset} for preset in Preset]
+        return self._recipes((fmt, {**x, **rule}) for rule in rules for fmt, x in self._forms)
+
+    def roundings(self, recipes: Iterable[Recipe]) -> list[Recipe]:
+        """The recipes in every rounding mode, and the file's own record, which may have a seed."""
+        candidates: list[Candidate] = []
+        for recipe in recipes:
+            if recipe.preset:  # which fixes the rounding
+                candidates.append((recipe.format, recipe.given))
+                continue
+            for mode in (*Rounding, SpecialRounding.HYBRID):
+                candidates.append((recipe.format, {**recipe.given, "rounding": mode.value}))
+        if isinstance(told := (self._pair.tensor.record or {}).get("made_with"), dict):
+            candidates.append((self._stored.format, told))
+        return self._recipes(candidates)
+
+    def _recipes(self, candidates: Iterable[Candidate]) -> list[Recipe]:
+        stored, recipes = self._stored, dict[str, Recipe]()
+        axis = stored.axis if stored.scaling is Scaling.CHANNEL else stored.axis - len(stored.shape)
+        for fmt, options in candidates:
+            given = {**options, "axis": axis, "block_size": stored.block_size}
+            given = {name: given[name] for name in OPTIONS_OF[stored.scaling] if name in given}
+            with contextlib.suppress(Error):  # not every format has every rule, preset and mode
+                recipe = make_recipe(fmt, stored.scaling, given)
+                recipes.setdefault(recipe.label, recipe)
+        return list(recipes.values())
+
+
 class Trials:
-    """On the pairs of one kind. A sample is the first slab of a tensor."""
+    """Tries recipes on tensors that are stored alike. A sample is the first slab of a tensor."""
 
     def __init__(self, pairs: Sequence[Pair], runner: Runner) -> None:
         self._pairs, self._runner = {pair.tensor.name: pair for pair in pairs}, runner
@@ -79,15 +138,19 @@ class Trials:
             )
         return totals
 
-    def of_ways(self, ways: Sequence[Way], names: Sequence[str], sample: bool = False) -> list[int]:
-        """How many elements each way misses, and last how many are no neighbour of the quotient."""
+    def of_element_rules(
+        self, rules: Sequence[ElementRule], names: Sequence[str], sample: bool = False
+    ) -> list[int]:
+        """How many elements each rule misses, followed by how many no rounding can give."""
         tasks = (
-            (self._pairs[name], slab, ways)
+            (self._pairs[name], slab, rules)
             for name in names
             for slab in self._job(name, ()).slabs()
             if not (sample and slab.first)
         )
-        return [sum(counts) for counts in zip(*self._runner.map(_try_ways, tasks), strict=True)]
+        return [
+            sum(counts) for counts in zip(*self._runner.map(_try_element_rules, tasks), strict=True)
+        ]
 
     def _job(self, name: str, recipes: Sequence[Recipe]) -> TensorPlan:
         quantized, original = self._pairs[name]
@@ -133,7 +196,7 @@ def _try_recipes(pair: Pair, slab: Slab, quantizers: list[Quantizer]) -> tuple[s
             int(np.count_nonzero(differing(quantize.encoding.decode(parts, fmt), values))),
             int(np.count_nonzero(differing(own, elements))),
             float(np.mean(scales.codes != stored.codes)) * slab.size,
-            any(parts[x].tobytes() != held[x].tobytes() for x in overall) * slab.size,
+            slab.size if any(parts[x].tobytes() != held[x].tobytes() for x in overall) else 0,
             ratio,
         )
 
@@ -148,13 +211,13 @@ def _scales(encoding: Encoding, parts: Parts) -> Array:
     return Array(encoding.scales_in(parts).scales.reshape(-1), FP32)
 
 
-def _try_ways(pair: Pair, slab: Slab, ways: Sequence[Way]) -> list[int]:
+def _try_element_rules(pair: Pair, slab: Slab, rules: Sequence[ElementRule]) -> list[int]:
     quantized, original = pair
     parts = quantized.read_parts(slab)
     elements = parts["elements"]
 
     def value_of(number: int) -> Array:
-        """What that element would stand for at each place, whatever the levels of scales."""
+        """The value that this element would have at each place, under all of its scales."""
         same = np.full(slab.shape, convert(number, elements.format).codes)
         return encoding_of(quantized).decode(
             {**parts, "elements": Array(same, elements.format)}, FP64
@@ -164,10 +227,10 @@ def _try_ways(pair: Pair, slab: Slab, ways: Sequence[Way]) -> list[int]:
     with np.errstate(all="ignore"):
         quotients = asarray((weights - zero) / (one - zero))
 
-    def misses(way: Way) -> Any:
-        held = convert(quotients, way.quotient)
-        made = convert(held, elements.format, rounding=way.rounding, saturate=True)
+    def misses(rule: ElementRule) -> Any:
+        held = convert(quotients, rule.quotient)
+        made = convert(held, elements.format, rounding=rule.rounding, saturate=True)
         return differing(made, elements) & (one != zero).reshape(-1)
 
-    below, above = (misses(Way(mode, FP32)) for mode in (Rounding.RTM, Rounding.RTP))
-    return [int(np.count_nonzero(wrong)) for wrong in (*map(misses, ways), below & above)]
+    below, above = (misses(ElementRule(mode, FP32)) for mode in (Rounding.RTM, Rounding.RTP))
+    return [int(np.count_nonzero(wrong)) for wrong in (*map(misses, rules), below & above)]

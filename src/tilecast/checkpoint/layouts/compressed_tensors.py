@@ -20,8 +20,7 @@ from tilecast.checkpoint.layouts.scheme import (
     Written,
     lengths_in,
 )
-from tilecast.checkpoint.store.encoding import Encoding
-from tilecast.checkpoint.store.packing import Packing
+from tilecast.checkpoint.store.encoding import Encoding, Packing
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileError
 from tilecast.formats import Format
@@ -109,7 +108,10 @@ def _read(config: Json, stored: Tensors) -> Iterator[Tensor]:
 
 
 def _group_of(layer: str, groups: list[Json]) -> Json:
-    """A target is a layer's name, a pattern, or a class such as Linear, which files do not tell."""
+    """The config group of a layer. Its targets are names, patterns, or classes such as Linear.
+
+    The files do not say which class a layer has, so any class matches if nothing else does.
+    """
 
     def names_it(target: str) -> bool:
         return bool(re.match(target[3:], layer)) if target.startswith("re:") else target == layer
@@ -130,23 +132,31 @@ def _read_layer(weight: str, stored: Tensors, arguments: Json) -> Tensor:
     fmt: Format | BlockFormat | None = {
         ("float", 4): NVFP4 if strategy == "tensor_group" else MXFP4,
         ("float", 8): MXFP8_E4M3 if is_mx else E4M3,
-        ("int", 4): S4X2 if is_packed else S8,  # unpacked, each has a byte
+        ("int", 4): S4X2 if is_packed else S8,  # an int4 that is not packed has a byte
         ("int", 8): S8,
     }.get((kind, bits))
-    shifted = not arguments.get("symmetric", True)
-    for scheme in SCHEMES if strategy in _STRATEGIES else ():
+    has_zero_points = not arguments.get("symmetric", True)
+    for scheme in SCHEMES:
         is_alike = scheme.format == fmt and bool(scheme.fields["elements"].suffix) == is_packed
-        if is_alike and (not shifted or "zero_points" in scheme.fields):
+        if (
+            is_alike
+            and strategy in _STRATEGIES
+            and (not has_zero_points or "zero_points" in scheme.fields)
+        ):
             scaling = _BLOCK if isinstance(fmt, BlockFormat) else _STRATEGIES[str(strategy)]
             block = lengths_in(arguments, "group_size", 1) if scaling in (_BLOCK, _GROUP) else []
             if scaling is Scaling.TILE:
                 block = lengths_in(arguments, "block_structure", 2)
-            tensor = scheme.read(weight, stored, scaling, block, shifted)
+            tensor = scheme.read(weight, stored, scaling, block, has_zero_points)
             if len(tensor.shape) == 2:
                 return tensor
+    packed, zero_points = (
+        "packed " if is_packed else "",
+        " and zero points" if has_zero_points else "",
+    )
     raise FileError(
-        f"{weight!r} holds {'packed ' * is_packed}{bits}-bit {kind} weights with the strategy "
-        f"{strategy}{' and zero points' * shifted}, or has more than two axes"
+        f"{weight!r} holds {packed}{bits}-bit {kind} weights with the strategy "
+        f"{strategy}{zero_points}, or has more than two axes"
     )
 
 

@@ -10,14 +10,15 @@ from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, FP16, FP32
 
 KEY = "quantization_config"
-# It has no quant_method on purpose: transformers refuses that, but only warns of an unknown one.
+# This lacks a quant_method on purpose. transformers then refuses the model, whereas it would load
+# one with an unknown method after a mere warning.
 OWN_MARK = {
     "tilecast": "Only tilecast reads these weights. For a framework, convert them to bf16, or "
     "with --target compressed-tensors or --target msmodelslim."
 }
 DTYPES = {"bfloat16": BF16, "float16": FP16, "float32": FP32}
 
-_KEYS = (KEY, "compression_config", "quantization")  # the others are older, and MLX's
+_KEYS = (KEY, "compression_config", "quantization")  # the second is older, and the third is MLX's
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 
 
@@ -46,7 +47,7 @@ def model_dtype(checkpoint: Checkpoint) -> Format:
 
 
 def updated(config: Json, quantization: Json | None, dtype: Format | None) -> dict[str, Any]:
-    """With `quantization` in place of what it said, and `dtype` wherever it names one."""
+    """A copy of `config` with the new `quantization`, and with `dtype` wherever it names a type."""
     names = [name for name, fmt in DTYPES.items() if fmt == dtype]
 
     def cleaned(level: Json) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from tilecast.checkpoint.layouts.scheme import (
     Written,
     lengths_in,
 )
-from tilecast.checkpoint.store.packing import Packing
+from tilecast.checkpoint.store.encoding import Packing
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileError
 from tilecast.formats.blocks import MXFP4, MXFP8_E4M3, BlockFormat
@@ -30,7 +30,7 @@ _AFFINE = {"scales": Field("_scale", FP32), "zero_points": Field("_offset", FP32
 _INT8 = {"elements": Field("", S8), **_AFFINE}
 _FP8 = {"elements": Field("", E4M3), **_AFFINE}
 _MXFP4 = {"elements": Field("", U8, PAIRS), "scales": Field("_scale", U8)}
-# It holds the product of the weights' scale and the input's.
+# deq_scale is the product of the weights' scale and the input's scale.
 _STATIC = {
     "elements": Field("", S8),
     "scales": Field(".deq_scale", FP32),
@@ -45,7 +45,7 @@ SCHEMES = (
     Scheme("W8A16", S8, _INT8, _CHANNEL, (16,)),
     Scheme("W8A8", S8, _STATIC),
     Scheme("W8A8_MIX", S8, _INT8),
-    Scheme("W4A4_DYNAMIC", S8, _INT8),  # each has a byte
+    Scheme("W4A4_DYNAMIC", S8, _INT8),  # each int4 has a byte of its own
     Scheme("W4A8_DYNAMIC", S4X2, {**_AFFINE, "elements": Field("", S8, Packing(2, axis=-2))}),
     Scheme("WFP8AFP8_DYNAMIC", E4M3, _FP8),
     Scheme("W8A8FP8_DYNAMIC", E4M3, _FP8),  # as the reader calls it
@@ -64,10 +64,12 @@ def _read(description: Json, stored: Tensors) -> Iterator[Tensor]:
         if not name.endswith(".weight") or label == _UNTOUCHED:
             continue
         if label not in _BY_NAME or len(stored[name].shape) != 2:
-            raise FileError(f"{name!r} has the scheme {label}, or is no matrix")
+            raise FileError(f"{name!r} has the scheme {label}, or is not a matrix")
         scheme = _BY_NAME[label]
         if label == "W4A8_DYNAMIC" and description.get("version") != _VERSION:
-            raise FileError(f"its {label} is older than version {_VERSION}, and not packed alike")
+            raise FileError(
+                f"its {label} is older than version {_VERSION}, and is packed differently"
+            )
         if isinstance(scheme.format, BlockFormat):
             yield scheme.read(name, stored)
             continue
@@ -84,7 +86,7 @@ def _read(description: Json, stored: Tensors) -> Iterator[Tensor]:
 
 def _describe(written: Written) -> Json:
     scheme = written.scheme
-    # The reader asks for the head even where it is tied to the embedding, and in no file.
+    # The reader asks for the head even if it is tied to the embedding, and so is in no file.
     labels = dict.fromkeys([HEAD, *(tensor.name for tensor in written.others)], _UNTOUCHED)
     for storage in written.quantized.values():
         labels |= {entry.name: scheme.name for entry in storage.entries.values()}

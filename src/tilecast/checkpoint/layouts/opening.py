@@ -13,14 +13,19 @@ from tilecast.checkpoint.layouts import compressed_tensors, msmodelslim, publish
 from tilecast.checkpoint.layouts.config import OWN_MARK, quantization_in, read_settings
 from tilecast.checkpoint.layouts.layers import is_mask
 from tilecast.checkpoint.layouts.scheme import Json, Layout
-from tilecast.checkpoint.store.folders import other_files
-from tilecast.checkpoint.store.shards import CONFIG, SUFFIX, Checkpoint, open_checkpoint
+from tilecast.checkpoint.store.shards import (
+    CONFIG,
+    SUFFIX,
+    Checkpoint,
+    open_checkpoint,
+    other_files,
+)
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileAccessError, FileError
 from tilecast.io.containers.safetensors import NARROW_DTYPES, SCALE_NAME
 from tilecast.io.names import beside
 
-# Their names are those of quant_method in config.json.
+# The keys are the values of quant_method in config.json.
 LAYOUTS = {
     layout.name: layout
     for layout in (
@@ -32,8 +37,8 @@ LAYOUTS = {
     )
 }
 _PACKED = re.compile(r"weight|W_q|qdata|codes")
-# Whose scales have such names, for the message.
-_SIGNS = {
+# The tools that give their tensors such names, so that an error can name the tool.
+_TOOL_OF_NAME = {
     "scale_inv": "block FP8",
     "weight_scale_2": "ModelOpt NVFP4",
     "weight_packed": "compressed-tensors",
@@ -59,7 +64,7 @@ def open_model(path: PathLike) -> Checkpoint:
             "read both with load_blocks, or name their block format with convert --from"
         )
     folder = checkpoint.folder or os.path.dirname(checkpoint.shards[0].path)
-    # A lone file need not belong to the model beside it, and then has no use for its configuration.
+    # A single file of floats need not belong to the quantized model whose configuration is near it.
     if checkpoint.folder is not None or any(map(_is_narrow, checkpoint.tensors)):
         checkpoint = replace(checkpoint, config=read_settings(folder, CONFIG))
         if found := _find_layout(os.fspath(path), folder, checkpoint.config):
@@ -144,9 +149,9 @@ def _joined(path: str, checkpoint: Checkpoint, layout: Layout, settings: Json) -
     except FileAccessError:
         raise
     except (FileError, AttributeError, TypeError, re.error) as error:
-        # The last three come of JSON that has another structure than the tool writes.
+        # The last three arise if the JSON does not have the structure that the tool writes.
         reason = error if isinstance(error, FileError) else f"its settings are malformed ({error})"
-        advice = "; if it is a shard, name the model's folder" * (checkpoint.folder is None)
+        advice = "; if it is a shard, name the model's folder" if checkpoint.folder is None else ""
         raise FileError(
             f"{path} is quantized with {layout.name} in a way that tilecast does not read: "
             f"{reason}{advice}"
@@ -160,7 +165,7 @@ def _joined(path: str, checkpoint: Checkpoint, layout: Layout, settings: Json) -
 
 
 def _check_rest(rest: Iterable[Tensor], weights: set[str]) -> None:
-    """Whatever else a quantized layer has, such as an order of columns, would change its values."""
+    """Refuses an unknown tensor in a quantized layer, such as an order of its columns."""
     layers = {name.removesuffix(".weight") for name in weights if name.endswith(".weight")}
     for tensor in rest:
         if tensor.is_calibration:
@@ -182,7 +187,7 @@ def _is_narrow(tensor: Tensor) -> bool:
 
 
 def _refuse_stray_scales(path: str, tensors: list[Tensor]) -> None:
-    """Without a configuration, narrow elements beside something like scales give a model away."""
+    """Refuses 8-bit or 4-bit tensors that have scales beside them which no layout has claimed."""
     layers: dict[str, list[str]] = {}
     for tensor in tensors:
         if not tensor.is_calibration:
@@ -191,7 +196,9 @@ def _refuse_stray_scales(path: str, tensors: list[Tensor]) -> None:
         near = _neighbours(tensor.name, layers)
         if scales := [name for name in near if SCALE_NAME.search(name.rpartition(".")[2])]:
             signs = (
-                x for sign, x in _SIGNS.items() if any(sign in y for y in (tensor.name, *near))
+                x
+                for sign, x in _TOOL_OF_NAME.items()
+                if any(sign in y for y in (tensor.name, *near))
             )
             raise FileError(
                 f"{path} looks quantized with {next(signs, 'an unknown scheme')}: "

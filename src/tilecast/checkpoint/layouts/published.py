@@ -12,7 +12,7 @@ from tilecast.checkpoint.layouts.scheme import (
     Tensors,
     lengths_in,
 )
-from tilecast.checkpoint.store.packing import Packing
+from tilecast.checkpoint.store.encoding import Packing
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileError
 from tilecast.formats.blocks import MXFP4, NVFP4
@@ -46,7 +46,7 @@ _EXPERTS = Scheme(
 
 
 def _weights(scheme: Scheme, stored: Tensors) -> list[str]:
-    """Those that have the scheme's last part, and something to go with it."""
+    """The names of the weights in this scheme, found from the tensors that hold its last part."""
     suffix, elements = list(scheme.fields.values())[-1].suffix, scheme.fields["elements"]
     names = [name.removesuffix(suffix) for name in stored if name.endswith(suffix)]
     return [name for name in names if name.endswith("weight") or elements.name_for(name) in stored]

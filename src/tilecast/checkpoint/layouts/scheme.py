@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilecast.checkpoint.store.encoding import Encoding
-from tilecast.checkpoint.store.packing import Packing
+from tilecast.checkpoint.store.encoding import Encoding, Packing
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.checkpoint.store.writing import Storage
 from tilecast.errors import FileError
@@ -31,7 +30,7 @@ _FLOAT_SCALES = (FP32, BF16, FP16, E8M0)
 class Field(NamedTuple):
     """The stored tensor that holds one part."""
 
-    suffix: str  # follows the weight's name, or with a leading dot the layer's
+    suffix: str  # follows the weight's name, or the layer's name if it starts with a dot
     dtype: Format | None = None  # None for scales that may have any float type
     packing: Packing | None = None
 
@@ -43,14 +42,14 @@ class Field(NamedTuple):
 class Scheme:
     """The keys of `fields` are the parts of an `Encoding`, and "shape" for the weight's shape.
 
-    A scheme with zero points may also do without, as a layer's configuration says.
+    A scheme that has zero points also serves layers whose configuration says that they have none.
     """
 
     name: str
     format: Format | BlockFormat
     fields: Mapping[str, Field]
     written: tuple[Scaling, ...] = ()  # the scalings that we write, the default first
-    activation_bits: tuple[int, ...] = ()  # likewise
+    activation_bits: tuple[int, ...] = ()  # the widths that we offer, the default first
 
     def read(
         self,
@@ -65,7 +64,7 @@ class Scheme:
         held = {part: self._find(field, weight, stored) for part, field in fields.items()}
         shape = self._shape(held)
         if len(shape) < 2 or 0 in shape:
-            raise FileError(f"{weight!r} has the shape {shape}, and is no matrix of {self.name}")
+            raise FileError(f"{weight!r} has the shape {shape}, and is not a matrix of {self.name}")
         fmt, packing = self.format, fields["elements"].packing
         axis = len(shape) - (2 if packing and packing.is_transposed else 1)
         *height, size = block or [fmt.block_size if isinstance(fmt, BlockFormat) else 1]
@@ -92,13 +91,15 @@ class Scheme:
         return Tensor(weight, parts, encoding, scheme=self.name)
 
     def storage(self, weight: str, encoding: Encoding) -> Storage:
-        """`encoding` is as the recipe asks; the result has it as this scheme holds it."""
+        """How to write a weight. The recipe's `encoding` is adapted to what this scheme holds."""
         fields, constants = dict(self.fields), {}
         if fields["scales"].dtype == FP32:
             encoding = replace(encoding, scale_format=FP32)
         encoding = replace(encoding, is_divided="divisor" in fields)
         if "zero_points" in fields and encoding.zero_format is None:
-            if fields["zero_points"].dtype == FP32:  # such offsets are always there
+            if (
+                fields["zero_points"].dtype == FP32
+            ):  # msModelSlim stores offsets even if they are zero
                 constants["zero_points"] = bytes(4)
             else:
                 del fields["zero_points"]
@@ -155,7 +156,7 @@ def _without_last_ones(shape: Shape) -> Shape:
 
 
 class Written(NamedTuple):
-    """What a layout's configuration must tell of a converted model."""
+    """What a layout's configuration must say about a converted model."""
 
     scheme: Scheme
     activation_bits: int
@@ -166,21 +167,22 @@ class Written(NamedTuple):
 @dataclass(frozen=True)
 class Layout:
     name: str
-    # From its configuration and the stored tensors, the quantized weights.
+    # Yields the quantized weights, given the layout's configuration and the stored tensors.
     read: Callable[[Json, Tensors], Iterator[Tensor]]
     calibration: str  # a pattern for the last word in the names of activations' scales
-    file: str | None = None  # has its configuration, unless config.json has
+    file: str | None = None  # the file with its configuration, if that is not config.json
     # The rest is for layouts that we write.
     schemes: Sequence[Scheme] = ()
     describe: Callable[[Written], Json] | None = None
-    stem: str | None = None  # of the weights' files, if it has one of its own
-    has_short_groups: bool = True  # whether a row may end in one
+    stem: str | None = None  # how its shards' names start, if not as the source's do
+    has_short_groups: bool = True  # whether a row may end in a group that is not full
 
 
 def lengths_in(config: Json, key: str, count: int) -> list[int]:
-    """A group's length or a tile's sides."""
+    """Reads a group's length or a tile's sides from a configuration."""
     given = config.get(key)
     lengths: list[Any] = given if isinstance(given, list) else [given]
     if len(lengths) != count or not all(type(length) is int and length > 0 for length in lengths):
-        raise FileError(f"its {key} is {given!r}, and not {count} whole number{'s' * (count > 1)}")
+        expected = "a whole number" if count == 1 else f"{count} whole numbers"
+        raise FileError(f"its {key} is {given!r}, and not {expected}")
     return lengths

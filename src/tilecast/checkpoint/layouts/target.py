@@ -35,7 +35,7 @@ def get_layout(target: object) -> Layout | None:
 
 def usual_for_target(layout: Layout, dtype: Format) -> Callable[[Format | BlockFormat], Options]:
     """The target's default scalings. Scales get the model's type, as loaders round them to it."""
-    usual = {
+    usual: dict[Format | BlockFormat, Options] = {
         scheme.format: {"scaling": scheme.written[0], "scale_format": dtype}
         for scheme in reversed(layout.schemes)
         if scheme.written and not isinstance(scheme.format, BlockFormat)

@@ -1,9 +1,12 @@
-"""How the weights of one tensor are held: elements, and the scales that go with them."""
+"""How the weights of one tensor are stored: their elements, their scales, and their packing."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
 
 from tilecast.array import Array
 from tilecast.control import Rounding
@@ -11,6 +14,7 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import FP32, FP64, HF32, TF32
+from tilecast.formats.storage import Bytes, from_device_bytes, to_device_bytes
 from tilecast.io.containers.safetensors import describe
 from tilecast.ops.arithmetic import divide
 from tilecast.ops.blocks import BlockArray
@@ -34,8 +38,8 @@ class Encoding:
     scale_format: Format = FP32  # unless the format is a block format
     zero_format: Format | None = None  # of the zero points, if there are any
     # These two occur in other tools' layouts only.
-    tile_height: int | None = None  # if a tile is no square
-    is_divided: bool = False  # one FP32 number divides all scales; NVFP4 then has no other
+    tile_height: int | None = None  # given if a tile is not a square
+    is_divided: bool = False  # one FP32 number divides all scales, in place of a tensor scale
 
     @cached_property
     def spans(self) -> Shape:
@@ -74,7 +78,7 @@ class Encoding:
 
     @property
     def bits(self) -> int:
-        """Of all parts, with FP6 counted as 6 bits although it is stored in a byte."""
+        """The size of all parts. FP6 counts as 6 bits, although it is stored in a byte."""
         return sum(
             (fmt.descriptor.lane_bits or fmt.bits) * math.prod(self.part_shape(part))
             for part, fmt in self.part_formats.items()
@@ -84,7 +88,7 @@ class Encoding:
         return self.part_slab(part, Slab.whole(self.shape)).shape
 
     def part_slab(self, part: str, slab: Slab) -> Slab:
-        """What of a part belongs to a slab of the weights."""
+        """The slab of a part, such as the scales, that goes with a slab of the weights."""
         if part == "elements":
             return slab
         if part in ("tensor_scale", "divisor") or self.scaling is Scaling.TENSOR:
@@ -116,7 +120,7 @@ class Encoding:
 
 
 def _zero_points(stored: Array | None, fmt: Format) -> Codes | None:
-    """Some tools store them as floats, and store zeros for elements that have none."""
+    """Some tools store zero points as floats, and store zeros where there are none."""
     if stored is None:
         return None
     codes = exactly(stored, fmt, f"zero points must be {fmt} values").codes
@@ -125,3 +129,59 @@ def _zero_points(stored: Array | None, fmt: Format) -> Codes | None:
     if not fmt.is_integer:
         raise ArgumentError(f"{fmt} elements cannot have zero points other than 0")
     return codes
+
+
+class Packing(NamedTuple):
+    """Other tools pack `per` neighbours along `axis` into a word, the first in its lowest bits."""
+
+    per: int
+    axis: int = -1
+    is_biased: bool = False  # a signed integer is stored plus half its range
+    is_transposed: bool = False  # the last two axes are swapped first
+
+    def stored_shape(self, shape: Shape) -> Shape:
+        return self._words(self._oriented(Slab.whole(shape))).shape
+
+    def unpack(
+        self, read: Callable[[int, int], Bytes], word_bytes: int, fmt: Format, slab: Slab
+    ) -> Codes:
+        """A slab's codes. `read` gives the stored tensor's bytes from a start to a stop."""
+        slab = self._oriented(slab)
+        words, axis = self._words(slab), self.axis % len(slab.box)
+        run = words
+        if self.is_transposed:  # the slab is not contiguous in the file, so read its whole rows
+            run = words._replace(box=(*words.box[:-1], slice(0, words.within[-1])))
+        data = read(run.first * word_bytes, (run.first + run.size) * word_bytes)
+        if self.is_transposed:
+            data = data.reshape(*run.shape, word_bytes)[..., words.box[-1], :].reshape(-1)
+        codes = from_device_bytes(data, fmt).reshape(*words.shape, -1)[..., : self.per]
+        codes = np.moveaxis(codes, -1, axis + 1)
+        codes = codes.reshape(*words.shape[:axis], -1, *words.shape[axis + 1 :])
+        skipped = slab.box[axis].start % self.per
+        codes = codes[(slice(None),) * axis + (slice(skipped, skipped + slab.shape[axis]),)]
+        codes = self._flip_bias(codes, fmt)
+        return np.ascontiguousarray(codes.swapaxes(-1, -2) if self.is_transposed else codes)
+
+    def pack(self, codes: Codes, fmt: Format, slab: Slab) -> tuple[int, Bytes]:
+        """A slab's offset in the stored tensor, and its bytes. It must start where a word does."""
+        words, axis = self._words(slab), self.axis % codes.ndim
+        assert not self.is_transposed and slab.box[axis].start % self.per == 0
+        codes = self._flip_bias(codes, fmt)
+        if spare := -codes.shape[axis] % self.per:
+            codes = np.pad(codes, [(0, spare if n == axis else 0) for n in range(codes.ndim)])
+        codes = codes.reshape(*words.shape[: axis + 1], self.per, *words.shape[axis + 1 :])
+        data = to_device_bytes(np.moveaxis(codes, axis + 1, -1).reshape(-1), fmt)
+        return words.first * self.per * fmt.bits // 8, data
+
+    def _oriented(self, slab: Slab) -> Slab:
+        if not self.is_transposed:
+            return slab
+        box, within = slab
+        return Slab((*box[:-2], box[-1], box[-2]), (*within[:-2], within[-1], within[-2]))
+
+    def _words(self, slab: Slab) -> Slab:
+        return slab.grouped({self.axis % len(slab.box): self.per})
+
+    def _flip_bias(self, codes: Codes, fmt: Format) -> Codes:
+        """Flipping the top bit both adds the bias and takes it away."""
+        return codes ^ np.uint8(1 << (fmt.bits - 1)) if self.is_biased else codes

@@ -1,11 +1,12 @@
-"""Finding a checkpoint's shards, and checking that they agree with each other."""
+"""Finding a checkpoint's shards and other files, and checking that the shards agree."""
 
 import json
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.checkpoint.store.manifest import read_tensors
@@ -20,6 +21,13 @@ CONFIG = "config.json"
 _USUAL_FILE, _USUAL_INDEX = f"model{SUFFIX}", f"model{INDEX_SUFFIX}"
 _MAX_JSON_BYTES = 64 << 20
 _NUMBERED = re.compile(r"(?P<stem>.*-)(?P<number>\d{1,6})-of-(?P<count>\d{1,6})\.safetensors", re.S)
+# The names under which loaders look for a model's weights. Beside the shards, such a file holds
+# the same weights again, and a loader could take it in place of the converted ones.
+_VARIANT = r"(\.\w+)?(-\d+-of-\d+)?(\.\w+)?"  # such as ".fp16", and the number of a shard
+_SECOND_COPY = re.compile(
+    rf"((model|consolidated){_VARIANT}\.safetensors|consolidated{_VARIANT}\.pth"
+    rf"|(pytorch|tf|flax|rust)_model{_VARIANT}\.(bin|h5|msgpack|ot))(\.index(\.\w+)?\.json)?"
+)
 
 
 @dataclass(frozen=True)
@@ -95,7 +103,47 @@ def open_checkpoint(path: PathLike) -> Checkpoint:
     return checkpoint
 
 
-def lies_inside(folder: str, name: str) -> bool:
+class OtherFiles(NamedTuple):
+    """Each key is a name within the folder, such as "2_Dense/config.json"."""
+
+    paths: dict[str, str]
+    second_copies: dict[str, str]  # the paths of files such as pytorch_model.bin
+    unreadable: dict[str, str]  # why each cannot be read, such as "links to a folder"
+
+
+def other_files(checkpoint: Checkpoint) -> OtherFiles:
+    """Lists the folder and its subfolders. Only hidden names, such as .git, are passed over."""
+    found, folder = OtherFiles({}, {}, {}), checkpoint.folder
+    if folder is None:
+        return found
+    own = {checkpoint.index_name, *(shard.name for shard in checkpoint.shards)}
+    for name in _names_below(folder, ""):
+        path = os.path.join(folder, name)
+        if name in own:
+            continue
+        if _SECOND_COPY.fullmatch(name):
+            found.second_copies[name] = path
+        elif not _lies_inside(folder, name):
+            found.unreadable[name] = "links out of the model's folder"
+        elif os.path.isdir(path):
+            found.unreadable[name] = "links to a folder"
+        elif not os.path.isfile(path):
+            found.unreadable[name] = "is not a regular file"
+        else:
+            found.paths[name] = path
+    return found
+
+
+def _names_below(folder: str, prefix: str) -> Iterator[str]:
+    for name in _visible_names(folder):
+        path = os.path.join(folder, name)
+        if os.path.isdir(path) and not os.path.islink(path):
+            yield from _names_below(path, f"{prefix}{name}/")
+        else:
+            yield prefix + name
+
+
+def _lies_inside(folder: str, name: str) -> bool:
     """Whether the file `name` is inside the model's folder, after following links.
 
     A downloaded link must not bring a private file into an output that may be published. The one
@@ -116,13 +164,13 @@ def _real(path: PathLike) -> Path:
     return Path(os.path.realpath(path))  # Path.resolve raises RuntimeError on a loop of links
 
 
-def visible_names(folder: str) -> list[str]:
+def _visible_names(folder: str) -> list[str]:
     with reporting_os_errors("read", folder):
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))
 
 
 def _from_folder(folder: str) -> Checkpoint:
-    names = visible_names(folder)
+    names = _visible_names(folder)
     indexes = [name for name in names if name.endswith(INDEX_SUFFIX)]
     if _USUAL_INDEX in indexes or len(indexes) == 1:
         return _from_index(folder, _USUAL_INDEX if _USUAL_INDEX in indexes else indexes[0])
@@ -145,14 +193,14 @@ def _with_unlisted_shards(checkpoint: Checkpoint) -> Checkpoint:
     """
     folder, shards = checkpoint.folder, list(checkpoint.shards)
     assert folder is not None
-    names = [name for name in visible_names(folder) if not name.startswith("consolidated")]
+    names = [name for name in _visible_names(folder) if not name.startswith("consolidated")]
     claimed = {shard.name for shard in shards}
     for name in names:
         if name.endswith(INDEX_SUFFIX) and name != checkpoint.index_name:
             claimed.update(map(str, _read_index(os.path.join(folder, name))["weight_map"].values()))
     tensors = {name for shard in shards for name in shard.stored_names}
     for name in names:
-        if name.endswith(SUFFIX) and name not in claimed and lies_inside(folder, name):
+        if name.endswith(SUFFIX) and name not in claimed and _lies_inside(folder, name):
             shard = _read_shard(folder, name)
             if tensors and tensors.isdisjoint(shard.stored_names):
                 shards.append(replace(shard, is_listed=False))
@@ -181,7 +229,7 @@ def _from_index(folder: str, index_name: str) -> Checkpoint:
     }
     names = sorted(set(homes.values()))
     for name in names:
-        if not lies_inside(folder, name):
+        if not _lies_inside(folder, name):
             raise FileError(
                 f"{path} names the shard {name!r}, which links to another place; a shard must be "
                 "inside its folder, so copy it there or make a hard link"

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.checkpoint.store.encoding import Encoding, Parts
-from tilecast.checkpoint.store.packing import Packing
+from tilecast.checkpoint.store.encoding import Encoding, Packing, Parts
 from tilecast.errors import ArgumentError, EncodingError, FileError
 from tilecast.formats import BinaryFormat, FloatFormat, Format
 from tilecast.formats.validation import check_encodings

@@ -9,8 +9,7 @@ import numpy as np
 
 from tilecast.array import Array
 from tilecast.checkpoint.store import manifest
-from tilecast.checkpoint.store.encoding import Encoding, Parts
-from tilecast.checkpoint.store.packing import Packing
+from tilecast.checkpoint.store.encoding import Encoding, Packing, Parts
 from tilecast.checkpoint.store.shards import Shard
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import ArgumentError
@@ -23,12 +22,12 @@ _COPIED_BYTES = 4 << 20
 
 
 class Piece(NamedTuple):
-    """Bytes of a stored tensor."""
+    """Some bytes of a stored tensor, and their offset in it."""
 
     name: str
     offset: int
     data: Bytes
-    shares_a_byte: bool = False  # its first element is the high nibble of the last piece's end
+    shares_a_byte: bool = False  # it starts in the high nibble of the previous piece's last byte
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def in_own_layout(name: str, encoding: Encoding, options: manifest.Record) -> St
 
 
 class FilePlan:
-    """The file that holds the tensors of `shards`, some of them `converted`."""
+    """The header of one output file. It holds the tensors of `shards`, some of them `converted`."""
 
     def __init__(self, shards: Sequence[Shard], converted: Mapping[str, Storage]) -> None:
         self.tensors = [x for shard in shards for x in shard.tensors if not x.is_calibration]
@@ -84,14 +83,15 @@ class FilePlan:
             if storage := converted.get(tensor.name):
                 entries += storage.entries.values()
                 metadata |= storage.notes
-            for stored in () if storage else (part.stored for part in tensor.parts.values()):
-                entries.append(stored.entry)
-                if (key := f"{manifest.KEY}:{stored.name}") in notes[tensor.name]:
-                    metadata[key] = notes[tensor.name][key]
+            else:
+                for part in tensor.parts.values():
+                    entries.append(part.stored.entry)
+                    if (key := f"{manifest.KEY}:{part.stored.name}") in notes[tensor.name]:
+                        metadata[key] = notes[tensor.name][key]
             if (record := (storage or tensor).record) is not None:
                 records[tensor.name] = record
 
-        # With the widest elements first, all are aligned, as readers that map the file need.
+        # Readers that map the file need aligned elements, which putting the widest first gives.
         self.entries = sorted(entries, key=lambda entry: -_element_bytes(entry))
         self.metadata = metadata | manifest.metadata_of(records)
 
@@ -106,7 +106,7 @@ def check_names(plans: Sequence[FilePlan]) -> None:
         if name in seen:
             raise ArgumentError(
                 f"the scales of {name.rpartition('.')[0]!r} need the name {name!r}, which another "
-                "tensor has; exclude the former"
+                "tensor has; exclude it, or rename the other"
             )
         seen.add(name)
 

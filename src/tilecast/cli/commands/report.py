@@ -5,7 +5,7 @@ from typing import Any
 
 from tilecast._support.atomic import all_or_nothing, refuse_overwriting
 from tilecast.checkpoint import Report, Result, Statistics, report
-from tilecast.checkpoint.plot import picture_kind
+from tilecast.checkpoint.reporting import picture_kind
 from tilecast.checkpoint.store.shards import open_checkpoint
 from tilecast.cli.declaring import Argument, Bundle, define, option, switch
 from tilecast.cli.options.blocks import BLOCK_SIZE, SCALE_RULE, SEED
