@@ -247,11 +247,11 @@ def open_part(
 def _open_flat(path: PathLike, fmt: Format, options: ReadOptions, as_printed: bool) -> ArrayReader:
     """In safetensors a part is named like its elements, or has the default name, or is alone."""
     flat = ReadOptions(shape=(-1,), kind=options.kind, text_as=options.text_as)
-    with InputFile(path) as file:
-        if kind_of(file, flat) == "safetensors":
-            names = read_header(file).tensors
-            tensor = next((x for x in (options.tensor, DEFAULT_TENSOR) if x in names), None)
-            flat = replace(flat, tensor=tensor)
+    if options.tensor is not None:
+        with InputFile(path) as file:
+            names = read_header(file).tensors if kind_of(file, flat) == "safetensors" else {}
+        tensor = next((x for x in (options.tensor, DEFAULT_TENSOR) if x in names), None)
+        flat = replace(flat, tensor=tensor)
     return open_source(path, fmt, flat, as_printed=as_printed, check_scales=False)
 
 

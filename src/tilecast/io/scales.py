@@ -33,7 +33,8 @@ def scales_of_file(path: str, fmt: Format) -> str | None:
     example = f", such as {alternatives(fitting)}," if fitting else ""
     return (
         f"{path} holds {fmt} elements whose scales are in {scales}; for their values, give the "
-        f"block format{example} to convert, verify or load_blocks"
+        f"block format{example} to convert, verify or load_blocks, or remove the scales if they "
+        "are left over from another array"
     )
 
 

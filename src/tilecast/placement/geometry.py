@@ -3,6 +3,7 @@
 A run is moved in spans of bounded length, so a file of any size and layout can be streamed.
 """
 
+import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -174,13 +175,15 @@ def close_axis(shape: Shape, fmt: Format, options: Placement, words: int) -> Sha
     def closed(size: int) -> Shape:
         return (*shape[:axis], size, *shape[axis + 1 :])
 
-    low, high = 0, 2 * words // max(-math.prod(shape), 1) * (0 not in shape)
-    while low < high:
-        middle = (low + high + 1) // 2
-        geometry = arrange(closed(middle), fmt, options)
-        within = stored_words(geometry.length - geometry.final_padding, fmt, options) <= words
-        low, high = (middle, high) if within else (low, middle - 1)
-    return closed(low)
+    def is_too_long(size: int) -> bool:
+        geometry = arrange(closed(size), fmt, options)
+        return stored_words(geometry.length - geometry.final_padding, fmt, options) > words
+
+    elements = 2 * words // stored_words(2, fmt, options)
+    longest = 0 if 0 in shape else elements // -math.prod(shape)
+    if is_too_long(longest):  # because of padding
+        longest = bisect.bisect(range(1, longest), False, key=is_too_long)
+    return closed(longest)
 
 
 def fortran_order(shape: Shape) -> Geometry:
