@@ -267,7 +267,7 @@ def test_a_tolerance_is_decided_exactly(actual, golden, rtol, nudge, near):
     atol = float(min(max(needed, 0), Fraction(1e308)))
     atol = max(math.nextafter(atol, nudge * math.inf), 0) if nudge else atol
     with np.errstate(all="raise"):
-        comparison = verify(np.array([actual]), np.array([golden]), rtol=rtol, atol=atol)
+        comparison = verify(np.array([actual, 1]), np.array([golden, 1]), rtol=rtol, atol=atol)
     assert comparison.passed == (needed <= Fraction(atol))
 
 

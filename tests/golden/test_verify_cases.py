@@ -85,11 +85,14 @@ def test_two_trees_links_and_given_names():
     os.mkdir("run")
     os.symlink("../elsewhere", "run/a")
     os.symlink("..", "goldens/a/up")
-    assert statuses("run", "goldens") == {"a": "pass", "b": "missing"}
+    assert statuses("run", "goldens", exclude=["expect.bin", "dst.bin"]) == {
+        "a": "pass",
+        "b": "missing",
+    }
     names = {"golden_name": "expect.bin", "output_name": "dst.bin"}
     assert statuses("run", "goldens", **names) == {"a": "fail", "b": "missing"}
     os.symlink("golden.bin", "goldens/b/output.bin")
-    assert statuses("goldens")["b"] == "error"
+    assert statuses("goldens")["b/output.bin"] == "error"
 
 
 def test_enclosures_and_block_parts_in_a_tree():

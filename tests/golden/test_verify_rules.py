@@ -110,9 +110,9 @@ def test_an_enclosure_against_plain_comparisons(dtype):
     ],
 )
 def test_the_special_ends_of_an_enclosure(lower, golden, upper, admitted):
-    ends = np.float16([lower]), np.float16([upper])
+    options = {"enclosure": (np.float16([lower]), np.float16([upper])), "allow_zeros": True}
     for word in ("0", "-0", "2", "-1", "inf", "-inf", "nan", "-nan"):
-        passed = verify(np.float16([float(word)]), np.float16([golden]), enclosure=ends).passed
+        passed = verify(np.float16([float(word)]), np.float16([golden]), **options).passed
         assert passed == (word in admitted.split()), word
 
 

@@ -1,5 +1,8 @@
 """`verify` and `explain` on two checkpoints."""
 
+import json
+import shutil
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -91,6 +94,123 @@ def test_two_plain_types_are_compared_exactly(source, out):
     tc.checkpoint.convert(source, out, "bf16")
     tensors = tc.checkpoint.verify(out, source).tensors
     assert not tensors["embed.weight"].mismatches and tensors["norm.weight"].mismatches == 9
+
+
+def fp8_model(folder, **extra):
+    arguments, _ = layouts.block_fp8()
+    return save_model(folder, **arguments | {"tensors": arguments["tensors"] | extra})
+
+
+def test_the_scales_of_activations_are_compared(tmp_path):
+    name = "up.input_scale"
+    one, same, other = (
+        fp8_model(tmp_path / str(number), **{name: np.float32([scale])})
+        for number, scale in enumerate((1, 1, 500))
+    )
+    assert tc.checkpoint.verify(same, one)
+    assert tc.checkpoint.verify(other, one, format="bf16").tensors[name].mismatches == 1
+    without = fp8_model(tmp_path / "without")
+    assert tc.checkpoint.verify(without, one).unpaired == {name: f"only in {one}"}
+    assert tc.checkpoint.verify(without, one, exclude="*.input_scale")
+
+
+def test_an_input_scale_that_cancels_in_the_weights_is_compared(tmp_path):
+    def static_model(scale):
+        parts = {
+            "up.weight": np.arange(32, dtype="i1").reshape(4, 8),
+            "up.deq_scale": np.full(4, scale / 8, "f4"),
+            "up.input_scale": np.float32([scale]),
+        }
+        labels = dict.fromkeys(parts, "W8A8")
+        return save_model(tmp_path / str(scale), parts, {}, quant_model_description=labels)
+
+    tensors = tc.checkpoint.verify(static_model(1), static_model(512)).tensors
+    assert {name: x.mismatches for name, x in tensors.items()} == {
+        "up.weight": 0,
+        "up.input_scale": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mtp.safetensors",
+        "2_Dense/model.safetensors",
+        "consolidated.safetensors",
+        "tokenizer.bin",
+        "original/pytorch_model.bin",
+        "generation_config.json",
+    ],
+)
+def test_every_file_of_two_folders_is_compared(small, tmp_path, name):
+    shards = [x.name for x in small.glob("*.safetensors")]
+    if len(shards) == 1:
+        names = tc.checkpoint.load(small)
+        index = {"weight_map": dict.fromkeys(names, shards[0])}
+        (small / "model.safetensors.index.json").write_text(json.dumps(index))
+    other = shutil.copytree(small, tmp_path / "other")
+
+    def put(folder, value):
+        (path := folder / name).parent.mkdir(exist_ok=True)
+        if name.endswith(".safetensors"):
+            save(path, {"extra": np.float32([value])})
+        else:
+            path.write_text(json.dumps({"value": value}))
+
+    put(small, 1)
+    assert [tilecast("verify", *x).status for x in ((small, other), (other, small))] == [1, 1]
+    put(other, 2)
+    assert tilecast("verify", other, small).status == 1
+    put(other, 1)
+    assert tilecast("verify", other, small).status == 0
+
+
+def test_settings_are_compared_and_documents_are_named(small, tmp_path):
+    other = shutil.copytree(small, tmp_path / "other")
+    (small / "config.json").write_text('{"rope": {"theta": 1e4}, "transformers_version": "4"}')
+    (other / "config.json").write_text('{"dtype": "float16", "rope": {"theta": 10000}}')
+    (other / "README.md").write_text("Mine.")
+    comparison = tc.checkpoint.verify(other, small)
+    assert comparison and "Not compared: README.md" in str(comparison)
+    (other / "config.json").write_text('{"rope": {"theta": 500000}}')
+    comparison = tc.checkpoint.verify(other, small)
+    assert not comparison and comparison.files == {"config.json": "differs in rope.theta"}
+    assert tilecast("verify", other, small, "--exclude", "config.json").status == 0
+
+
+@pytest.mark.parametrize("target, bits", [(CT, 16), (ASCEND, 8)])
+def test_one_layout_must_quantize_activations_alike(small, tmp_path, target, bits):
+    for count in (4, bits):
+        folder = tmp_path / str(count)
+        tc.checkpoint.convert(small, folder, "mxfp4", target=target, activation_bits=count)
+    result = tilecast("verify", tmp_path / "4", folder)
+    assert result.status == 1 and "quantizes activations" in result.out
+
+
+def test_a_tensor_of_zeros_meets_no_bound(tmp_path, out, small_slabs):
+    tensors = {"w": weights((24, 128)), "b": np.zeros(4, "f4")}
+    reference = save(tmp_path / "in.safetensors", tensors)
+    zeros = save(out, tensors | {"w": np.zeros((24, 128), "f4")})
+    result = tilecast("verify", zeros, reference, "--atol", 100)
+    assert result.status == 1 and "w: holds only zeros" in result.out
+    result = tilecast("verify", zeros, reference, "--atol", 100, "--allow-zeros")
+    assert result.status == 0 and "zeros would meet this bound in 1 tensor" in result.out
+    same = save(tmp_path / "same.safetensors", tensors)
+    assert "zeros" not in str(tc.checkpoint.verify(same, reference, rtol=0.5))
+
+
+@pytest.mark.parametrize("dtype, matches", [("i4", True), ("u8", False), ("f8", False)])
+def test_64_bit_integers_are_never_rounded(tmp_path, out, dtype, matches):
+    value = 7 if matches else 2**53
+    reference = save(tmp_path / "in.safetensors", {"n": np.array([value], dtype)})
+    checkpoint = save(out, {"n": np.int64([value + (not matches)])})
+    assert bool(tc.checkpoint.verify(checkpoint, reference)) == matches
+
+
+def test_empty_tensors_are_not_a_match(tmp_path, out):
+    paths = (save(x, {"w": np.ones(0, "f4")}) for x in (out, tmp_path / "in.safetensors"))
+    with pytest.raises(tc.ArgumentError, match="no value to compare"):
+        tc.checkpoint.verify(*paths)
 
 
 @pytest.mark.parametrize(

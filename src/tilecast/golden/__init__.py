@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from tilecast.golden.explaining.result import Explanation
     from tilecast.golden.generating.api import generate
     from tilecast.golden.generating.case import Case
+    from tilecast.golden.judging.result import Comparison, Mismatch
+    from tilecast.golden.judging.tree import CaseResult, TreeComparison, verify_tree
+    from tilecast.golden.judging.verify import verify
     from tilecast.golden.locating import locate
     from tilecast.golden.moves.result import Move, Whereabouts
-    from tilecast.golden.verifying.api import verify
-    from tilecast.golden.verifying.result import Comparison, Mismatch
-    from tilecast.golden.verifying.tree import CaseResult, TreeComparison, verify_tree
 
 __all__ = [
     "Case",
@@ -35,19 +35,19 @@ __all__ = [
 # Loaded on first use, so that `verify` starts without the other two.
 _MODULE_OF = {
     "Case": "generating.case",
-    "CaseResult": "verifying.tree",
-    "Comparison": "verifying.result",
+    "CaseResult": "judging.tree",
+    "Comparison": "judging.result",
     "Explanation": "explaining.result",
     "Finding": "explaining.findings",
-    "Mismatch": "verifying.result",
+    "Mismatch": "judging.result",
     "Move": "moves.result",
-    "TreeComparison": "verifying.tree",
+    "TreeComparison": "judging.tree",
     "Whereabouts": "moves.result",
     "explain": "explaining.api",
     "generate": "generating.api",
     "locate": "locating",
-    "verify": "verifying.api",
-    "verify_tree": "verifying.tree",
+    "verify": "judging.verify",
+    "verify_tree": "judging.tree",
 }
 
 if not TYPE_CHECKING:

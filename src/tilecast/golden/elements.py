@@ -2,6 +2,7 @@
 
 import enum
 import math
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ class Placed(NamedTuple):
 
 
 def place(codes: Codes, fmt: Format) -> Placed:
+    """The sort of each element, and its position in value order."""
     if fmt.bits > 16 or codes.size < 1 << fmt.bits:
         return _place(codes, fmt)
     return Placed(*(column.take(codes) for column in _table(fmt)))
@@ -70,14 +72,21 @@ def is_nan(codes: Codes, fmt: Format) -> Mask:
     return np.asarray(beyond & (codes & fmt.reserved_bits == 0) if fmt.reserved_bits else beyond)
 
 
+def is_zero(codes: Codes, fmt: Format) -> Mask:
+    """Where the bits are all zero, but for the sign of -0."""
+    if isinstance(fmt, FloatFormat) and fmt.descriptor.has_signed_zero:
+        return np.asarray((codes == 0) | (codes == codes.dtype.type(1 << fmt.sign_bit)))
+    return np.asarray(codes == 0)
+
+
 def distance(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.uint64]:
-    """Between two arrays of ordinals. It may need all 64 bits."""
+    """The steps between two arrays of ordinals, which may need all 64 bits."""
     high, low = np.maximum(first, second), np.minimum(first, second)
     return np.asarray(high.view(np.uint64) - low.view(np.uint64))
 
 
 def largest_along_rows(rows: Array) -> Array:
-    """In magnitude, with a NaN above all."""
+    """The element of each row that is largest in magnitude. A NaN counts as the largest."""
     codes, fmt = rows.codes, rows.format
     if isinstance(fmt, BinaryFormat) and fmt.descriptor.has_signed_zero:
         sizes = codes & ((1 << fmt.sign_bit) - 1)
@@ -113,8 +122,14 @@ def narrow_slice(bounds: Sequence[tuple[int, int]], shape: Sequence[int]) -> str
     return f"[{', '.join(axes)}]"
 
 
+def natural_key(name: str) -> list[tuple[int, str]]:
+    """A sort key that puts case2 before case10."""
+    pieces = re.split(r"([0-9]+)", name)
+    return [(len(piece) if at % 2 else 0, piece) for at, piece in enumerate(pieces)]
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def share(count: int, total: int) -> str:
@@ -131,7 +146,7 @@ def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
 
 
 def differs(output: Array, second: Codes) -> Mask:
-    """All NaNs count as equal."""
+    """Where the codes differ, except that any NaN equals any other."""
     first, fmt = output.codes, output.format
     different = np.asarray(first != second)
     if fmt.canonical_nan is not None and (nan := is_nan(first, fmt)).any():

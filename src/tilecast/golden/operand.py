@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 PathOrValues = Any  # a path, a BlockArray, or whatever `asarray` takes
 STORAGE_OPTIONS = ("shape", "row_stride", "layout", "fractal", "packing", "nibble_order")
 _BYTES = bytes | bytearray | memoryview
+# Errors in files advise the options of every command, but --from gives the type of inputs only.
+_ADVICE_FOR_INPUTS = re.compile(r"--from or |, or --from \S+ --to \w+")
 
 
 def is_path(source: PathOrValues) -> bool:
@@ -106,7 +109,11 @@ class Operand:
         """The element type that the source records, or that the name of its file gives."""
         if not self.records_type:
             return read_name(self.name).format if self.is_file else None
-        with replace(self._without_storage(), format=None).open() as reader:
+        if not self.is_file:
+            return asarray(self.source).format
+        with open_source(
+            self.source, None, self._without_storage().placement, check_scales=False
+        ) as reader:
             return reader.format
 
     def placed(self, **options: Any) -> Operand:
@@ -123,13 +130,7 @@ class Operand:
             if self.kind == "array":
                 reader = self._array_reader(fmt, fallback)
             else:
-                reader = open_source(
-                    self.source,
-                    fmt,
-                    self.placement,
-                    fallback=fallback,
-                    as_printed=not self.is_input,
-                )
+                reader = self._file_reader(fmt, fallback)
         if reader.size == 0:
             reader.close()
             region = "an empty valid region" if math.prod(reader.physical_shape) else "no elements"
@@ -261,6 +262,16 @@ class Operand:
                 "elements"
             )
         return data.view(fmt.code_dtype.newbyteorder("<")).astype(fmt.code_dtype, copy=False)
+
+    def _file_reader(self, fmt: Format | None, fallback: Format | None) -> ArrayReader:
+        try:
+            return open_source(
+                self.source, fmt, self.placement, fallback=fallback, as_printed=not self.is_input
+            )
+        except FileError as error:
+            if not self.is_input:
+                error.args = (_ADVICE_FOR_INPUTS.sub("", str(error)),)
+            raise
 
     def _array_reader(self, fmt: Format | None, fallback: Format | None) -> ArrayReader:
         """Unsigned words are codes of `fmt`. Python numbers must be exact in the type."""

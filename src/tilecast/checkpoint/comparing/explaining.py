@@ -15,7 +15,7 @@ from tilecast.checkpoint.comparing.trials import (
     Trials,
     encoding_of,
 )
-from tilecast.checkpoint.comparing.verifying import Bounds, differences
+from tilecast.checkpoint.comparing.verifying import differences
 from tilecast.checkpoint.scheduling import Progress, Runner, Scheduler, counting, running_on
 from tilecast.checkpoint.selection import Patterns, first_and_count
 from tilecast.control import Rounding
@@ -155,7 +155,7 @@ def explain(
         for finding in (x for pairs in kinds.values() for x in _search(pairs, runner)):
             findings.append(finding)
             advance(finding.weights)
-        compared = differences(kept, runner, None, Bounds(), None)
+        compared = differences(kept, runner)
         changed = tuple(name for name, difference in compared if difference.mismatches)
     pairing.check_unchanged()
     return Explanation(tuple(findings), changed, pairing.unpaired)

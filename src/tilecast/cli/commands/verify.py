@@ -2,31 +2,35 @@
 
 import os
 import sys
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tilecast._support.atomic import refuse_overwriting
 from tilecast.cli import checkpoints
 from tilecast.cli.declaring import (
     Argument,
+    Bundle,
     allow_only,
     define,
-    given_flags,
     option,
     refuse_given,
     switch,
 )
 from tilecast.cli.options.blocks import BLOCK_SIZE, SCALE_PLACEMENT, scale_file_option
+from tilecast.cli.options.checkpoint import INCLUDE, SCHEDULER
 from tilecast.cli.options.files import READING, file_options, overlay
 from tilecast.cli.options.numeric import AXIS, JSON
 from tilecast.cli.output import print_json, progress
 from tilecast.errors import ArgumentError
-from tilecast.golden.verifying.api import BlockFiles, get_ends, verify_sides
-from tilecast.golden.verifying.distinct import Side, sides
-from tilecast.golden.verifying.folders import Names
-from tilecast.golden.verifying.plot import picture_kind
-from tilecast.golden.verifying.tolerance import STANDARDS, Bounds
+from tilecast.golden.judging.comparing import Settings
+from tilecast.golden.judging.plot import picture_kind
+from tilecast.golden.judging.rules import STANDARDS, Bounds
+from tilecast.golden.judging.verify import get_ends, verify_operands
+from tilecast.golden.operand import Operand, Scales, get_any_format
 from tilecast.io.options import ReadOptions, WriteOptions
-from tilecast.io.writing import refuse_overwriting
+
+if TYPE_CHECKING:
+    from tilecast.golden.judging.pairing import Selection
+    from tilecast.golden.judging.tree import Tree
 
 EXAMPLES = """
 tilecast verify output.bin golden.bin --format hif8
@@ -53,7 +57,16 @@ _BOUNDS = [
     option("--rtol", "R", "Allow |error| <= atol + rtol * |golden|.", type=float),
     option("--atol", "A", "See --rtol.", type=float),
     switch("--equal-nan", "Let any NaN match any other NaN."),
+    switch("--allow-zeros", "An output of only zeros may be right, if it meets the bounds."),
 ]
+_EXCLUDE = option(
+    "--exclude",
+    "PATTERN",
+    "Leave out these files of a tree, or these tensors and files of two checkpoints. May be "
+    "repeated.",
+    multiple=True,
+)
+_FOR_CHECKPOINTS = Bundle("selection", [INCLUDE, SCHEDULER])
 
 
 @define(
@@ -97,8 +110,9 @@ _BOUNDS = [
         "A tree of cases": [
             option("--golden-name", "FILE", "The name of the one golden in each case."),
             option("--out-name", "FILE", "The name of that golden's output."),
+            _EXCLUDE,
         ],
-        "Two checkpoints": [checkpoints.SELECTION],
+        "Two checkpoints": [_FOR_CHECKPOINTS],
         "Both files": [READING],
         "One of the two files": [
             file_options("of_output", ReadOptions, "out", of="the output", without=["valid"]),
@@ -119,6 +133,7 @@ def command(
     rtol: float | None,
     atol: float | None,
     equal_nan: bool,
+    allow_zeros: bool,
     enclosure: bool,
     lower: str | None,
     upper: str | None,
@@ -132,6 +147,7 @@ def command(
     scale_file: WriteOptions,
     golden_name: str | None,
     out_name: str | None,
+    exclude: tuple[str, ...],
     selection: dict[str, Any],
     reading: ReadOptions,
     of_output: ReadOptions,
@@ -142,43 +158,68 @@ def command(
     Exits with 0 if they match and with 1 if not. A file that is missing, empty, of the wrong size,
     or the same as the other exits with 2. No bound lets a NaN or an infinity pass for a number.
 
-    Given a folder, it prints a line for each golden in or under it. A missing output is a failure.
+    Given a folder, it prints a line for each golden in or under it. A golden without an output is a
+    failure, and so is an output without a golden.
+
     Two checkpoints, in any layouts, are compared by the values of their tensors.
     """
     if golden is None:
         if not os.path.isdir(output):
             raise ArgumentError("GOLDEN is missing; only a folder of cases can be given alone")
         golden = output
-    if checkpoints.are_checkpoints([output, golden], selection):
-        allow_only(
-            [_FORMAT, _SHOW, JSON, *_BOUNDS, checkpoints.SELECTION], checkpoints.NOT_FOR_CHECKPOINTS
-        )
+    are_folders = os.path.isdir(output) and os.path.isdir(golden)
+    is_tree = are_folders and not any(selection.values()) and (golden_name or _holds_cases(golden))
+    selection["exclude"] = exclude
+    if not is_tree and checkpoints.are_checkpoints([output, golden], selection):
+        allowed = [_FORMAT, _SHOW, JSON, *_BOUNDS, _EXCLUDE]
+        allow_only([*allowed, _FOR_CHECKPOINTS], checkpoints.NOT_FOR_CHECKPOINTS)
         options = selection | {"format": format, "max_ulp": max_ulp, "rtol": rtol, "atol": atol}
-        shown = show if "--show" in given_flags() else None
-        return checkpoints.compare_checkpoints("verify", [output, golden], options, json, shown)
-    refuse_given([checkpoints.SELECTION], checkpoints.ONLY_FOR_CHECKPOINTS)
-    got, wanted = sides(output, golden, overlay(reading, of_output), overlay(reading, of_golden))
-    got = replace(got, scale_file=out_scale_file)
-    wanted = replace(wanted, scale_file=golden_scale_file, format=golden_format)
-    bounds = Bounds(max_ulp, rtol, atol, equal_nan, standard, mismatch_share, eps)
-    block_files, names = BlockFiles(axis, block_size, scale_file), Names(golden_name, out_name)
-    if os.path.isdir(output) and os.path.isdir(golden):
+        options["allow_zeros"] = allow_zeros
+        return checkpoints.compare_checkpoints("verify", [output, golden], options, json, show)
+    refuse_given([_FOR_CHECKPOINTS], checkpoints.ONLY_FOR_CHECKPOINTS)
+
+    by_folder = are_folders and format == "folder"
+    fmt = None if by_folder else get_any_format(format)
+    scales = Scales(axis, block_size, out_scale_file, scale_file)
+    got = Operand(output, fmt, overlay(reading, of_output), scales)
+    wanted = Operand(
+        golden, fmt, overlay(reading, of_golden), scales._replace(file=golden_scale_file)
+    )
+    bounds = Bounds(max_ulp, rtol, atol, equal_nan, standard, mismatch_share, eps, allow_zeros)
+    settings = Settings(bounds, golden_format, show=show)
+    if are_folders:
+        from tilecast.golden.judging.pairing import Selection
+        from tilecast.golden.judging.tree import Tree
+
         if plot or lower or upper:
             raise ArgumentError("--plot, --lower and --upper go with one case, not with a tree")
-        settings = format, bounds, show, block_files, enclosure
-        return _verify_tree(got, wanted, settings, names, json)
-    if names != Names():
-        raise ArgumentError("--golden-name and --out-name go with a tree of folders")
+        tree = Tree(got, wanted, settings, enclosure, by_folder)
+        return _verify_tree(tree, Selection(golden_name, out_name, exclude), json)
+    if golden_name or out_name or exclude:
+        raise ArgumentError("--golden-name, --out-name and --exclude go with a tree of folders")
     if (lower is None) != (upper is None):
         raise ArgumentError("an enclosure has two ends; give --lower and --upper")
-    wanted = replace(wanted, ends=get_ends(enclosure if lower is None else (lower, upper), golden))
+    ends = get_ends(enclosure if lower is None else (lower, upper), golden)
+    return _verify_files(got, wanted, settings._replace(ends=ends), plot, json)
+
+
+def _holds_cases(folder: str) -> bool:
+    """A folder that has a golden is a tree of cases, even if it also looks like a model."""
+    from tilecast.golden.judging.pairing import Selection, all_files
+
+    return any(Selection().has_golden(os.path.basename(path)) for path in all_files(folder))
+
+
+def _verify_files(
+    got: Operand, wanted: Operand, settings: Settings, plot: str | None, json: bool
+) -> int:
     if plot is not None:
         picture_kind(plot)
-        refuse_overwriting(plot, [output, golden, *wanted.ends])
-    with progress(output, _STEPS) as advance:
-        comparison = verify_sides(
-            got, wanted, format, bounds, show, block_files, lambda x: advance(round(x * _STEPS))
-        )
+        inputs = [got.source, wanted.source, got.scales.file, wanted.scales.file]
+        refuse_overwriting(plot, [*inputs, *settings.ends])
+    with progress(got.name, _STEPS) as advance:
+        settings = settings._replace(advance=lambda share: advance(round(share * _STEPS)))
+        comparison = verify_operands(got, wanted, settings)
     if json:
         print_json(comparison.to_dict())
     else:
@@ -190,20 +231,12 @@ def command(
     return 0 if comparison else 1
 
 
-def _verify_tree(
-    outputs: Side, goldens: Side, settings: tuple[Any, ...], names: Names, json: bool
-) -> int:
-    from tilecast.golden.verifying.tree import Tree, TreeComparison
-
-    cases = []
-    for case in Tree(outputs, goldens, *settings).cases(names):
-        cases.append(case)
-        if not json:
-            print(case, flush=True)
-    result = TreeComparison(tuple(cases))
+def _verify_tree(tree: "Tree", selection: "Selection", json: bool) -> int:
     if json:
+        result = tree.verify(selection)
         print_json(result.to_dict())
     else:
-        print(f"\n{result._headline()}")
+        result = tree.verify(selection, lambda case: print(case, flush=True))
+        print(f"\n{result._verdict()}")
     counts = result.counts
     return 1 if counts["fail"] or counts["missing"] else 2 if counts["error"] else 0

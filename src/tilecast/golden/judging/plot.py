@@ -2,30 +2,68 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tilecast._support.atomic import PathLike, write_atomically
+from tilecast._support.atomic import PathLike, reporting_os_errors, write_atomically
 from tilecast._support.optional import require
 from tilecast.errors import ArgumentError
-from tilecast.golden.verifying.grid import Grid
-from tilecast.golden.verifying.kinds import KIND_LABELS, KINDS
+from tilecast.golden.elements import Mask
+from tilecast.golden.judging.judge import KIND_LABELS, KINDS
 
 if TYPE_CHECKING:
-    from tilecast.golden.verifying.result import Comparison
+    from tilecast.golden.judging.result import Comparison
 
+_MOST_CELLS = (128, 256)
 _KINDS_OF_PICTURE = ("png", "svg", "pdf")
 _EQUAL, _ALLOWED = "#f2f2f2", "#bcd9ea"
 # In the order of KINDS, from Okabe and Ito's palette for colour-blind readers.
 _COLOURS = ("#cc79a7", "#009e73", "#e69f00", "#d55e00", "#0072b2", "#000000", "#7f7f7f")
 
 
+@dataclass
+class Grid:
+    """Where the differences lie, in at most a picture's worth of cells."""
+
+    size: int
+    rows: int
+    columns: int
+    cell: tuple[int, int]
+    failures: NDArray[np.int64]
+    marks: NDArray[np.uint8]  # 0 if equal, 1 if allowed, or else 2 + the gravest kind
+
+    @classmethod
+    def for_shape(cls, shape: tuple[int, ...]) -> Grid:
+        size = math.prod(shape)
+        columns = shape[-1]
+        if size in (columns, size // columns) and size > 64:  # one long line is wrapped
+            columns = max(64, 1 << (size.bit_length() + 1) // 2)
+        rows = -(-size // columns)
+        cell = (-(-rows // _MOST_CELLS[0]), -(-columns // _MOST_CELLS[1]))
+        cells = (-(-rows // cell[0]), -(-columns // cell[1]))
+        return cls(size, rows, columns, cell, np.zeros(cells, np.int64), np.zeros(cells, np.uint8))
+
+    def add(self, at: NDArray[np.intp], kinds: NDArray[Any], failed: Mask) -> None:
+        row, column = np.divmod(at, self.columns)
+        cells = row // self.cell[0] * self.marks.shape[1] + column // self.cell[1]
+        self.failures.reshape(-1)[:] += np.bincount(
+            cells.compress(failed), minlength=self.marks.size
+        )
+        np.maximum.at(
+            self.marks.reshape(-1), cells, np.where(failed, kinds + 2, 1).astype(np.uint8)
+        )
+
+
 def picture_kind(path: PathLike) -> str:
-    """Also checks that matplotlib is there, so that a long comparison is not run in vain."""
-    kind = os.path.splitext(path)[1].lower().removeprefix(".")
+    """The kind that the name asks for. Call it before long work: it also checks for matplotlib."""
+    with reporting_os_errors("write", path):
+        kind = os.path.splitext(path)[1].lower().removeprefix(".")
     if kind not in _KINDS_OF_PICTURE:
         raise ArgumentError(
             f"a plot's name must end in .png, .svg or .pdf, not {os.fspath(path)!r}"
@@ -35,7 +73,7 @@ def picture_kind(path: PathLike) -> str:
 
 
 def draw(comparisons: Mapping[str, Comparison], path: PathLike) -> None:
-    """One row of panels for each comparison."""
+    """Draws one row of panels for each comparison."""
     kind = picture_kind(path)
     with np.errstate(all="ignore"):
         figure = require("matplotlib.figure", "a plot").Figure(
@@ -43,7 +81,7 @@ def draw(comparisons: Mapping[str, Comparison], path: PathLike) -> None:
         )
         rows = figure.subfigures(len(comparisons), 1, squeeze=False)[:, 0]
         for row, (name, comparison) in zip(rows, comparisons.items(), strict=True):
-            title = f"{name}: " * bool(name) + comparison._headline()
+            title = f"{name}: {comparison._headline()}" if name else comparison._headline()
             row.suptitle(title, fontweight="bold", parse_math=False)
             where, how_far = row.subplots(1, 2, width_ratios=(3, 1))
             _draw_map(where, comparison)
@@ -56,7 +94,7 @@ def _draw_map(axes: Any, comparison: Comparison) -> None:
     from matplotlib.colors import to_rgba_array
     from matplotlib.patches import Patch
 
-    grid = comparison._grid or Grid.for_shape(comparison.shape)
+    grid = comparison._details.grid or Grid.for_shape(comparison.shape)
     colours = (_EQUAL, _ALLOWED, *_COLOURS)
     image = to_rgba_array(colours)[grid.marks]
     held = _elements_in_cells(grid)
@@ -76,13 +114,14 @@ def _draw_map(axes: Any, comparison: Comparison) -> None:
     if grid.columns != comparison.shape[-1]:
         axes.set(xlabel=f"index mod {grid.columns}", ylabel=f"index // {grid.columns}")
     else:
-        stacked = " (leading axes stacked)" * (len(comparison.shape) > 2)
+        stacked = " (leading axes stacked)" if len(comparison.shape) > 2 else ""
         axes.set(xlabel="column", ylabel=f"row{stacked}")
     cells = "; a cell is {}x{} elements, darker with more mismatches".format(*grid.cell)
-    axes.set_title("Where" + cells * (grid.cell != (1, 1)), loc="left", fontsize=10)
+    axes.set_title("Where" if grid.cell == (1, 1) else f"Where{cells}", loc="left", fontsize=10)
 
     allowed = comparison.different - comparison.mismatches
-    counts = [comparison.size - comparison.different, allowed, *comparison._failed_kinds.values()]
+    failed = comparison._details.failed_kinds.values()
+    counts = [comparison.size - comparison.different, allowed, *failed]
     labels = ("equal", "different but allowed", *(KIND_LABELS[kind] for kind in KINDS))
     patches = [
         Patch(facecolor=colour, edgecolor="#999999", label=f"{label}: {count:,}")

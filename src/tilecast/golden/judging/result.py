@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilecast._support.atomic import PathLike
-from tilecast.formats import Format
+from tilecast.formats import Codes, Format
 from tilecast.golden.elements import (
     code_and_value,
     counted,
@@ -17,14 +18,20 @@ from tilecast.golden.elements import (
     spell_index,
     table,
 )
-from tilecast.golden.verifying.grid import Grid
-from tilecast.golden.verifying.hints import Excerpt
-from tilecast.golden.verifying.kinds import KIND_LABELS, KINDS, Kind
-from tilecast.placement.shapes import spell_shape
+from tilecast.golden.judging.judge import KIND_LABELS, KINDS, Kind
+from tilecast.golden.judging.plot import Grid, draw
+from tilecast.io.source import ArrayReader
+from tilecast.placement.shapes import Shape, spell_shape
+
+if TYPE_CHECKING:
+    from tilecast.golden.moves.result import Move
 
 _BAR_WIDTH = 30
 _MOST_BUCKETS = 8
 _TELLING_COUNT = 16  # so many errors fall on one side by chance once in 30,000 times
+_LONGEST_EXCERPT = 1 << 20
+_FEWEST_MISMATCHES = 4  # fewer cannot prove that values were misplaced
+_MOST_MOVES = 2
 
 
 @dataclass(frozen=True)
@@ -36,12 +43,78 @@ class Mismatch:
     kind: str
 
 
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    """A part of a failed dump and its golden, in which to look for misplaced values.
+
+    The result keeps it, so that the search runs only if a report is asked for.
+    """
+
+    actual: Codes
+    golden: Codes
+    format: Format
+    shape: Shape
+    start: int  # the flat index of its first element
+    is_whole: bool
+
+    @classmethod
+    def around(
+        cls, first: int, mismatches: int, got: ArrayReader, wanted: ArrayReader, shape: Shape
+    ) -> Excerpt | None:
+        """All of a small array, or else whole rows around the element `first`."""
+        if mismatches < _FEWEST_MISMATCHES or got.format != wanted.format:
+            return None
+        start, count = 0, got.size
+        if count > _LONGEST_EXCERPT:
+            row = shape[-1] if 16 * shape[-1] <= _LONGEST_EXCERPT else 1
+            count = _LONGEST_EXCERPT // row * row
+            start = min(max(first - count // 4, 0) // row * row, got.size - count)
+            shape = (count // row, row) if row > 1 else (count,)
+        actual, golden = (source.read(start, start + count).copy() for source in (got, wanted))
+        return cls(actual, golden, got.format, shape, start, count == got.size)
+
+    @cached_property
+    def moves(self) -> tuple[Move, ...]:
+        from tilecast.golden.moves.search import find_moves
+
+        codes = self.actual, self.golden
+        return find_moves(*codes, self.format, self.shape, most_moves=_MOST_MOVES).moves
+
+    @property
+    def hint(self) -> str:
+        if not self.moves:
+            return ""
+        found = "; ".join(f"{move.count:,} {move.where}: {move.text}" for move in self.moves)
+        part = f", counting from element {self.start:,} in {self.actual.size:,} of them"
+        return (
+            f"Hint: values are misplaced or missing{'' if self.is_whole else part}. {found}. "
+            "`tilecast explain OUTPUT --golden GOLDEN` (tc.golden.locate) has the details."
+        )
+
+
+class Details(NamedTuple):
+    """What only the report and the plot need."""
+
+    notes: tuple[str, ...]
+    spared: int  # how many mismatches the rule allows
+    is_standard: bool
+    failed_kinds: dict[str, int]
+    worst_allowed: tuple[Mismatch, ...]
+    wrong_signs: int
+    directions: dict[str, int]
+    extent: tuple[tuple[int, int], ...]  # the first and last index of a mismatch along each axis
+    grid: Grid | None  # None if nothing differs
+    excerpt: Excerpt | None = None
+    is_unwritten: bool = False  # it fails because the dump holds only zeros
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     """True if it passed. `str` gives the report that the command prints."""
 
     passed: bool
     format: Format
+    golden_format: Format  # `format`, unless the golden is wider
     shape: tuple[int, ...]  # of the region compared
     rule: str
     different: int  # elements whose bits differ
@@ -50,20 +123,10 @@ class Comparison:
     histogram: dict[tuple[int, int], int]  # the finite ones by their range of distance, in ulp
     first: tuple[Mismatch, ...]
     worst: tuple[Mismatch, ...]  # the worst mismatch of each kind, the gravest kind first
-    _failed_kinds: dict[str, int]
-    golden_format: Format  # `format`, unless the golden is wider
-    _spared: int
-    _is_standard: bool
-    _notes: tuple[str, ...]
-    _wrong_signs: int
-    _worst_allowed: tuple[Mismatch, ...]
-    _directions: dict[str, int]
-    _bounds: tuple[tuple[int, int], ...]
-    _grid: Grid | None
-    _constant: int | None
-    # Of a block format, whose other fields are those of the elements: each part by name.
+    _details: Details
+    warnings: tuple[str, ...] = ()  # reasons why a pass proves little
+    # The comparison of each part of a block format or a tuple, by name.
     parts: dict[str, Comparison] = field(default_factory=dict)
-    _excerpt: Excerpt | None = None  # of a failure, in which to look for misplaced data
 
     @property
     def size(self) -> int:
@@ -100,7 +163,7 @@ class Comparison:
             }
             return {"index": list(found.index), **sides, "ulp": found.ulp, "kind": str(found.kind)}
 
-        return {
+        report = {
             "passed": self.passed,
             "format": self.format.name,
             "golden_format": self.golden_format.name,
@@ -116,98 +179,105 @@ class Comparison:
             ],
             "first": [record(found) for found in self.first],
             "worst": [record(found) for found in self.worst],
-            "worst_allowed": [record(found) for found in self._worst_allowed],
+            "worst_allowed": [record(found) for found in self._details.worst_allowed],
             "remarks": self._remarks(),
-            **(
-                {"parts": {n: part.to_dict() for n, part in self.parts.items()}}
-                if self.parts
-                else {}
-            ),
+            "warnings": list(self.warnings),
         }
+        if self.parts:
+            report["parts"] = {name: part.to_dict() for name, part in self.parts.items()}
+        return report
 
     def plot(self, path: PathLike) -> None:
         """Draws where the differences lie, as PNG, SVG or PDF by the file's name."""
-        from tilecast.golden.verifying.plot import draw
-
         draw(self.parts or {"": self}, path)
 
-    def _lightened(self) -> Comparison:
-        """For keeping thousands. One that found no difference has nothing to draw."""
-        parts = {name: part._lightened() for name, part in self.parts.items()}
-        grid = self._grid if self.different else None
-        return replace(self, parts=parts, _grid=grid, _excerpt=None)
+    def _with(self, **details: Any) -> Comparison:
+        return replace(self, _details=self._details._replace(**details))
 
-    def _summary(self) -> str:
-        """One line, without the verdict."""
-        if self.parts:
-            wrong = [f"{name}: {part._summary()}" for name, part in self.parts.items() if not part]
-            return "; ".join(wrong) or self._parts_headline().removeprefix("PASS: ")
-        summary = self._headline().partition(": ")[2]
+    def _noting(self, note: str) -> Comparison:
+        return self._with(notes=(*self._details.notes, note))
+
+    def _without_excerpts(self) -> Comparison:
+        """A tree keeps thousands of results, and an excerpt may take megabytes."""
+        parts = {name: part._without_excerpts() for name, part in self.parts.items()}
+        return replace(self._with(excerpt=None), parts=parts)
+
+    def _summary(self, aside: str = "") -> str:
+        """The report in one line, without the verdict. `aside` follows its first sentence."""
+        if self.parts and not self.passed:
+            wrong = {name: part for name, part in self.parts.items() if not part}
+            return "; ".join(f"{name}: {part._summary()}" for name, part in wrong.items())
+        summary = (self._parts_headline() if self.parts else self._headline()).partition(": ")[2]
         if self.passed:
-            return summary + "".join(f". {text.removesuffix('.')}" for text in self._let_through())
+            sentences = [summary + aside, *self._let_through(), *self.warnings]
+            return ". ".join(text.removesuffix(".") for text in sentences)
+        if self._details.is_unwritten:
+            return f"{summary}{aside}. {self._details.notes[-1].removesuffix('.')}"
         if self.first:
             summary += f", first at {spell_index(self.first[0].index)}"
-        moves = self._excerpt.moves if self._excerpt else ()
-        return f"{summary}; {moves[0].text}" if moves else summary
+        if (excerpt := self._details.excerpt) and excerpt.moves:
+            summary += f"; {excerpt.moves[0].text}"
+        return summary + aside
 
     def _parts_headline(self) -> str:
         wrong = [name for name, part in self.parts.items() if not part]
         if not wrong:
             return f"PASS: {', '.join(self.parts)} match"
-        has_both = "elements" in wrong and len(wrong) > 1
-        hint = ". A wrong scale changes its whole block, so look at the scales first" * has_both
-        return f"FAIL in {', '.join(wrong)}{hint}"
+        headline = f"FAIL in {', '.join(wrong)}"
+        if "elements" in wrong and len(wrong) > 1:
+            headline += ". A wrong scale changes its whole block, so look at the scales first"
+        return headline
 
     def _headline(self) -> str:
         elements = counted(self.size, f"{self.format} element")
         if len(self.shape) > 1:
             elements += f" ({spell_shape(self.shape)})"
-        verdict = "PASS" if self.passed else "FAIL"
+        if self._details.is_unwritten:
+            return f"FAIL: the output of {elements} holds only zeros"
         if not self.mismatches:
             if not self.passed:
-                return f"{verdict}: {elements} break the rule together"
-            verbs = ("meets the rule", "meet the rule") if self.different else ("matches", "match")
-            return f"{verdict}: {'all ' * (self.size > 1)}{elements} {verbs[self.size > 1]}"
-        portion, ending = share(self.mismatches, self.size), "s" * (self.mismatches == 1)
-        verb = "differ{}" if self.mismatches == self.different else "break{} the rule"
+                return f"FAIL: {elements} break the rule together"
+            if self.size == 1:
+                return f"PASS: {elements} {'meets the rule' if self.different else 'matches'}"
+            return f"PASS: all {elements} {'meet the rule' if self.different else 'match'}"
+        count, portion = f"{self.mismatches:,} of {elements}", share(self.mismatches, self.size)
+        s = "s" if self.mismatches == 1 else ""
         if self.passed:
-            verb, portion = "fall{} outside the tolerance", f"{portion}, and {self._spared:,} may"
-        return f"{verdict}: {self.mismatches:,} of {elements} {verb.format(ending)}, {portion}"
+            spared = self._details.spared
+            return f"PASS: {count} fall{s} outside the tolerance, {portion}, and {spared:,} may"
+        verb = f"differ{s}" if self.mismatches == self.different else f"break{s} the rule"
+        return f"FAIL: {count} {verb}, {portion}"
 
     def _remarks(self) -> list[str]:
-        remarks = [f"Rule: {self.rule}.", *self._notes]
+        details = self._details
+        remarks = [f"Rule: {self.rule}.", *details.notes]
         if allowed := self.different - self.mismatches:
-            most = max(one.ulp or 0 for one in self._worst_allowed)
-            by = f", by at most {most:,} ulp" * bool(most)
+            most = max(one.ulp or 0 for one in details.worst_allowed)
+            by = f", by at most {most:,} ulp" if most else ""
             remarks.append(f"Different but allowed: {counted(allowed, 'element')}{by}.")
         remarks += self._let_through()
-        if self.mismatches > 1 and (where := narrow_slice(self._bounds, self.shape)):
+        if self.mismatches > 1 and (where := narrow_slice(details.extent, self.shape)):
             remarks.append(f"Every mismatch lies in {where}.")
         moved = sum(self.histogram.values())
-        for direction, count in self._directions.items():
-            if count == moved >= _TELLING_COUNT:
+        for direction, count in details.directions.items():
+            if count == moved >= _TELLING_COUNT and not details.is_unwritten:
                 remarks.append(f"All {moved:,} finite differences are {direction}: that is a bias.")
                 break
-        if self.mismatches and self.mismatches == self._failed_kinds[Kind.NAN_BITS]:
+        if self.mismatches and self.mismatches == details.failed_kinds[Kind.NAN_BITS]:
             remarks.append("Only NaN codes differ; --equal-nan (equal_nan=True) accepts that.")
-        if self._excerpt and self._excerpt.hint:
-            remarks.append(self._excerpt.hint)
-        if self._constant is not None and self.size > 1:
-            remarks.append(
-                f"Warning: every golden element is {code_and_value(self._constant, self.format)}, "
-                "so this comparison tests little."
-            )
-        return remarks
+        if details.excerpt and details.excerpt.hint:
+            remarks.append(details.excerpt.hint)
+        return [*remarks, *self.warnings]
 
     def _let_through(self) -> list[str]:
-        """What a standard passes, though no rounding gives it."""
-        if not (self.passed and self._is_standard):
+        """Lists the errors that a standard has passed although no rounding could cause them."""
+        if not (self.passed and self._details.is_standard):
             return []
         counts = {
             "outside the tolerance": self.mismatches,
             "with NaN on one side": self.kinds[Kind.NAN],
             "with infinity on one side": self.kinds[Kind.INFINITY],
-            "of the wrong sign": self._wrong_signs,
+            "of the wrong sign": self._details.wrong_signs,
             "flushed to zero": self.kinds[Kind.FLUSHED],
         }
         listed = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
@@ -217,8 +287,8 @@ class Comparison:
         rows = []
         for kind in reversed(KINDS):
             if count := self.kinds[kind]:
-                allowed = count - self._failed_kinds[kind]
-                remark = "allowed" if allowed == count else f"{allowed:,} allowed" * bool(allowed)
+                allowed = count - self._details.failed_kinds[kind]
+                remark = {0: "", count: "allowed"}.get(allowed, f"{allowed:,} allowed")
                 rows.append((KIND_LABELS[kind], f"{count:>{len(f'{self.different:,}')},}", remark))
         return ["Differences", *table(rows)] if rows else []
 
@@ -239,8 +309,8 @@ class Comparison:
             listed = rows("All", self.first)
         else:
             listed = rows("Worst", self.worst) + rows("First", self.first)
-        if self._is_standard:
-            listed += rows("Allowed", self._worst_allowed)
+        if self._details.is_standard:
+            listed += rows("Allowed", self._details.worst_allowed)
         if not listed:
             return []
         return table([("", "index", "actual", "golden", "difference"), *listed], indent="")

@@ -24,7 +24,11 @@ _AT_ONCE = 1 << 13  # the temporaries of the close calls stay in cache
 def is_close(
     actual: Codes, golden: Codes, ulps: Words, fmt: Format, rtol: float, atol: float
 ) -> Mask:
-    """For finite codes. Doubles settle most, integers the close calls, and fractions the rest."""
+    """Takes finite codes, and their distances in ulp.
+
+    Doubles settle every error that is clearly inside or outside its bound. `_Margin` settles the
+    close calls, and fractions the few that remain.
+    """
     if rtol == 0 and (fmt.is_integer or atol == 0):
         return ulps <= np.uint64(min(int(atol), (1 << 64) - 1))
     with np.errstate(all="ignore"):
@@ -60,9 +64,10 @@ def is_close(
 
 
 class _Margin:
-    """The bound less the error, as a sum of terms modulo 2^64.
+    """The bound minus the error, as a sum of integer terms modulo 2^64.
 
-    The terms are far wider than that, but their high bits are known to cancel.
+    The terms are far wider than that, but in a close call their high bits cancel. Whole dumps can
+    lie exactly on a bound such as atol=1, and fractions alone take over twenty times as long there.
     """
 
     def __init__(self, bound: Doubles) -> None:
@@ -94,14 +99,14 @@ class _Margin:
             self.add(high_product(significands, factor), exponents + power + 64)
 
     def verdicts(self) -> tuple[Mask, Mask]:
-        """Where it is surely not negative, and where the lost bits leave that open."""
+        """Where the error is surely within the bound, and where the lost bits leave that open."""
         margin = self._sum.view(np.int64)
         close = margin >= self._cut_down
         return close, ~close & (margin + self._cut_up > 0)
 
 
 def _parts(values: Doubles) -> tuple[Words, NDArray[np.int64]]:
-    """Of the magnitudes: significands, and their powers of two."""
+    """Splits magnitudes into whole significands and powers of two."""
     bits = values.view(np.int64) & (1 << 63) - 1
     exponents = np.maximum(bits >> 52, 1) - 1
     return (bits - (exponents << 52)).view(np.uint64), exponents - 1074

@@ -1,0 +1,210 @@
+"""`verify`, for one dump or for a tuple of results."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from tilecast._support.atomic import PathLike
+from tilecast._support.pipes import keeping_pipes
+from tilecast.array import Array
+from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileError
+from tilecast.formats import FormatLike, ScaleFormat
+from tilecast.golden.judging.comparing import Settings, compare
+from tilecast.golden.judging.result import Comparison
+from tilecast.golden.judging.rules import Bounds
+from tilecast.golden.operand import Operand, PathOrValues, Scales, get_any_format, is_path
+from tilecast.io.names import beside
+from tilecast.io.options import ReadOptions
+
+ENDS = ("lower", "upper")
+
+
+def verify(
+    actual: PathOrValues,
+    golden: PathOrValues,
+    *,
+    format: FormatLike = None,
+    golden_format: FormatLike = None,
+    max_ulp: int | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    enclosure: tuple[PathOrValues, PathOrValues] | bool | None = None,
+    mismatch_share: float | str | None = None,
+    equal_nan: bool = False,
+    allow_zeros: bool = False,
+    standard: str | None = None,
+    eps: float | None = None,
+    scale_files: tuple[PathLike | None, PathLike | None] | None = None,
+    show: int = 5,
+    **file_options: Any,
+) -> Comparison:
+    """Compares two files or arrays, bit for bit unless a bound is given.
+
+    Returns a `Comparison`, which is true if it passed and prints as a report. Raises an error for
+    what cannot be compared: a missing or empty file, two sizes, or the same data twice. No bound
+    lets a NaN or an infinity stand for anything else.
+
+    Two tuples of results are compared part by part. An option may then be a dict, from the name or
+    position of a part to its value.
+
+    Args:
+        format: The type, if the files do not say it, or if an array holds unsigned codes. For a
+            block format or BlockArrays, the bounds apply to the elements, and the scales must be
+            equal; the result's `parts` are their comparisons.
+        golden_format: The golden's type, if it is wider than the output's. Under a bound, a golden
+            that records its type needs none.
+        max_ulp: The most steps, in value order, that an element may be off.
+        rtol, atol: Each element must have |actual - golden| <= atol + rtol * |golden|.
+        enclosure: The lowest and the highest value of each element, stored as the golden is. True
+            stands for the files `golden.lower.bin` and `golden.upper.bin` beside `golden.bin`.
+        mismatch_share: The share of the elements that may miss the bounds, such as 0.001 or "0.1%".
+        equal_nan: Any NaN matches any other. Without it, their codes must be equal.
+        allow_zeros: An output of only zeros may be right. Without it, such an output fails under
+            every bound if most of the golden is not zero, since it was probably never written.
+        standard: "ascend-cast", "ascend-quantize", "ascend-float" or "pto-resultcmp", in place of
+            the bounds. The last takes `eps`, 0.001 by default.
+        scale_files: Where the block scales of `actual` and `golden` are, if not beside them.
+        show: How many of the first mismatches to keep.
+        file_options: Those of `load`; arrays take `shape` and `valid`. Only the valid region is
+            compared. Block formats also take `axis` and `block_size`.
+    """
+    options = dict(locals())
+    del options["actual"], options["golden"], options["file_options"]
+    if _has_parts(actual) or _has_parts(golden):
+        return _compare_tuples(actual, golden, options | file_options)
+    del options["enclosure"]
+    got, wanted, settings = parse_options(actual, golden, **options, **file_options)
+    return verify_operands(got, wanted, settings._replace(ends=get_ends(enclosure, golden)))
+
+
+def parse_options(
+    actual: PathOrValues,
+    golden: PathOrValues,
+    /,
+    *,
+    format: FormatLike = None,
+    golden_format: FormatLike = None,
+    scale_files: object = None,
+    axis: int | None = None,
+    block_size: int | None = None,
+    show: int = 5,
+    **options: Any,
+) -> tuple[Operand, Operand, Settings]:
+    """Sorts the keywords of `verify` into what describes each side, and how to compare them."""
+    bounds = Bounds(**{name: options.pop(name) for name in Bounds._fields if name in options})
+    fmt, placement = get_any_format(format), ReadOptions.parse(**options)
+    own, other = _get_pair(
+        scale_files or (None, None), "scale_files", "the output's and the golden's"
+    )
+    return (
+        Operand(actual, fmt, placement, Scales(axis, block_size, own), "the actual array"),
+        Operand(golden, fmt, placement, Scales(axis, block_size, other), "the golden"),
+        Settings(bounds, golden_format, show=show),
+    )
+
+
+def verify_operands(actual: Operand, golden: Operand, settings: Settings) -> Comparison:
+    """Compares them, and leaves out scales that lie beside them only if the user gave a type."""
+    is_blocks = actual.block_format or golden.block_format
+    files = [side.source for side in (golden, actual) if side.is_file and not is_blocks]
+    scales = {path: beside(path, "scales") for path in files}
+    scales = {path: found for path, found in scales.items() if os.path.isfile(found)}
+    if scales and actual.format is None:
+        path, found = next(iter(scales.items()))
+        raise FileError(
+            f"{os.fspath(path)} has block scales beside it, in {found}; give the block format "
+            "(format, or --format), or the element type to compare the elements alone"
+        )
+    result = compare(actual, golden, settings)
+    if not scales:
+        return result
+    names = " and ".join(scales.values())
+    return result._noting(f"Not compared: {names}. Give the block format to compare the scales.")
+
+
+def get_ends(enclosure: object, golden: PathOrValues) -> tuple[PathOrValues, ...]:
+    """The lower and the upper end of an enclosure, or nothing if there is none."""
+    if enclosure is None or enclosure is False:
+        return ()
+    if enclosure is not True:
+        return _get_pair(enclosure, "enclosure", "its lower and its upper end")
+    if not is_path(golden):
+        raise ArgumentError("enclosure=True needs a golden file; else give (lower, upper)")
+    return tuple(beside(golden, end) for end in ENDS)
+
+
+def _get_pair(value: object, name: str, meaning: str) -> tuple[Any, ...]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise ArgumentTypeError(f"{name} must be a pair: {meaning}")
+    return tuple(value)
+
+
+def _has_parts(operand: object) -> bool:
+    """Whether it is a tuple of several results, rather than the numbers or rows of one array."""
+    if not isinstance(operand, tuple):
+        return False
+    if hasattr(operand, "_fields") or not all(map(_could_be_a_row, operand)):
+        return True
+    return len({(x.shape, x.dtype) for x in operand if getattr(x, "ndim", 0)}) > 1
+
+
+def _could_be_a_row(item: object) -> bool:
+    return not (item is None or is_path(item) or isinstance(item, Array) or hasattr(item, "parts"))
+
+
+@keeping_pipes()
+def _compare_tuples(actual: Any, golden: Any, options: Mapping[str, Any]) -> Comparison:
+    """An option that is a dict applies to the parts that it names."""
+    names = getattr(golden, "_fields", None) or getattr(actual, "_fields", ())
+    if getattr(actual, "_fields", names) != names:
+        raise ArgumentError(f"the parts are {actual._fields} in the result, {names} in the golden")
+    got, wanted = _parts_by_name(actual, names), _parts_by_name(golden, names)
+    if got.keys() != wanted.keys() or not wanted:
+        raise ArgumentError(
+            f"the result holds the parts {list(got)}, and the golden {list(wanted)}; "
+            "they must be the same, and at least one"
+        )
+    by_part = {
+        option: {_part_name(key, names): x for key, x in value.items()}
+        for option, value in options.items()
+        if isinstance(value, Mapping)
+    }
+    for option, values in by_part.items():
+        if unknown := values.keys() - wanted.keys():
+            raise ArgumentError(f"{option} names no part in {min(unknown)!r}; use {list(wanted)}")
+
+    shared = {option: value for option, value in options.items() if option not in by_part}
+    unbounded = {k: x for k, x in shared.items() if k == "equal_nan" or k not in Bounds._fields}
+    parts = {}
+    for name, part in wanted.items():
+        own = {option: values[name] for option, values in by_part.items() if name in values}
+        try:
+            # One step of a block's scale doubles all its values, so no shared bound applies to it.
+            is_scale = _holds_block_scales((got[name], part), (shared | own).get("format"))
+            parts[name] = verify(got[name], part, **(unbounded if is_scale else shared) | own)
+        except Error as error:
+            raise type(error)(f"in the part {name}: {error}") from None
+    warnings = dict.fromkeys(text for part in parts.values() for text in part.warnings)
+    return replace(min(parts.values(), key=bool), parts=parts, warnings=tuple(warnings))
+
+
+def _holds_block_scales(sides: tuple[Any, Any], format: FormatLike) -> bool:
+    formats = [get_any_format(format)]
+    for side in sides:
+        with suppress(Error):  # it has no type of its own, or the comparison raises this again
+            formats.append(Operand(side).own_format())
+    return any(isinstance(fmt, ScaleFormat) for fmt in formats)
+
+
+def _parts_by_name(operand: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    if not isinstance(operand, tuple | list):
+        raise ArgumentTypeError(
+            f"a tuple of results is compared with another, not with {type(operand).__name__}"
+        )
+    return {_part_name(at, names): part for at, part in enumerate(operand) if part is not None}
+
+
+def _part_name(key: object, names: tuple[str, ...]) -> str:
+    return names[key] if isinstance(key, int) and 0 <= key < len(names) else str(key)
