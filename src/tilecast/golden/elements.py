@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tilecast.array import Array
 from tilecast.formats import BinaryFormat, Codes, FloatFormat, Format
-from tilecast.formats.catalog import U64
+from tilecast.formats.catalog import FP32, FP64, U64
 from tilecast.io.literals import parse_item
 
 Mask = NDArray[np.bool_]
@@ -50,6 +50,14 @@ def _place(codes: Codes, fmt: Format) -> Placed:
         ordinal = fmt.ordinal(codes)
         sort[ordinal == 0] = Sort.ZERO
         return Placed(sort, ordinal)
+    if isinstance(fmt, BinaryFormat) and fmt in (FP32, FP64):  # too wide for a table
+        rank = (codes & codes.dtype.type((1 << fmt.sign_bit) - 1)).astype(np.int64)
+        sort[rank < fmt.normal_rank] = Sort.SUBNORMAL
+        sort[rank == 0] = Sort.ZERO
+        sort[rank > fmt.max_rank] = Sort.INFINITE
+        sort[nan := rank > fmt.max_rank + 1] = Sort.NAN
+        rank[nan] = 0
+        return Placed(sort, rank * (1 - 2 * (codes >> codes.dtype.type(fmt.sign_bit)).astype("i1")))
     nan, invalid = is_nan(codes, fmt), codes & fmt.reserved_bits != 0
     ordinal = fmt.ordinal(np.where(nan | invalid, 0, codes))
     if isinstance(fmt, FloatFormat):

@@ -175,6 +175,8 @@ def _tried_with_zeros(
     """Fails a pass whose dump was probably never written, and warns of a bound that zeros meet."""
     fmt, size = result.format, result.size
     judge, mismatches, nonzero = Judge(rule, fmt, result.golden_format), 0, 0
+    if _zeros_surely_fail(judge, reference, size):
+        return result
     is_all_zero = all(is_zero(got.read(*piece), fmt).all() for piece in _growing_pieces(size))
     for piece in _growing_pieces(size):
         expected = reference.read(*piece)
@@ -190,6 +192,16 @@ def _tried_with_zeros(
         )
         return replace(result, passed=False)._noting(note)._with(is_unwritten=True)
     return replace(result, warnings=(*result.warnings, ZEROS_WOULD_PASS)) if nonzero else result
+
+
+def _zeros_surely_fail(judge: Judge, reference: Reference, size: int) -> bool:
+    """Settles the usual case, a bound that is far below most of the golden, at almost no cost."""
+    missed, spared = 0, judge.rule.spared(size)
+    for start, stop in _growing_pieces(size):
+        missed += judge.sure_mismatches_of_zeros(reference.read(start, stop))
+        if missed > spared or 2 * missed < stop:
+            break
+    return missed > spared
 
 
 def _growing_pieces(size: int) -> Iterator[tuple[int, int]]:

@@ -116,7 +116,8 @@ class Judge:
         at = np.flatnonzero(self._differing(actual, expected))
         if not at.size:
             return None
-        actual, expected = actual[at], expected.take(at)
+        if at.size < actual.size:
+            actual, expected = actual[at], expected.take(at)
         got, wanted = place(actual, self.format), place(expected.nearest, self.format)
         kinds = _KIND_OF_SORTS.take(got.sort * len(Sort) + wanted.sort)
         if expected.given is not expected.nearest:  # the nearest value, which misses a tolerance
@@ -147,6 +148,12 @@ class Judge:
         """Counts those of a dump of zeros. Where one is enough to fail, it may count only one."""
         rule, given = self.rule, expected.given
         zeros = np.zeros_like(expected.nearest)
+        if (
+            not rule.share
+            and rule.eps is None
+            and self.sure_mismatches_of_zeros(expected.take(slice(64)))
+        ):
+            return 1
         if not (rule.is_bitwise or rule.is_enclosed or rule.eps is not None):
             # Under these bounds, zero is close to every golden if it is close to the largest.
             largest = largest_along_rows(Array(given, self.golden_format)).codes
@@ -155,6 +162,18 @@ class Judge:
             if not (count and rule.share):
                 return count
         return int(np.count_nonzero(self.mismatches(zeros, expected)))
+
+    def sure_mismatches_of_zeros(self, expected: Expected) -> int:
+        """A quick lower bound of that count: the goldens that are twice too far from zero."""
+        rule, far = self.rule, np.zeros(expected.given.size, bool)
+        if rule.max_ulp is not None and rule.max_ulp < 1 << 64:
+            steps = np.abs(place(expected.nearest, self.format).ordinal * 0.5)
+            far |= steps > float(rule.max_ulp)
+        if rule.tolerance and rule.tolerance[0] < 0.25:
+            with np.errstate(all="ignore"):
+                values = np.asarray(Array(expected.given, self.golden_format), np.float64)
+                far |= np.abs(values) > 2 * rule.tolerance[1]
+        return int(np.count_nonzero(far))
 
     def passes(self, mismatches: int, size: int) -> bool:
         is_barred = self._unforgivable or self._zeroed > MOST_ZEROED
@@ -207,15 +226,20 @@ class Judge:
         if rule.max_ulp is not None:
             allowed &= ulps <= min(rule.max_ulp, (1 << 64) - 1)
         if rule.tolerance is not None:
-            at = np.flatnonzero(allowed)
-            allowed[at] = self._is_close(actual[at], expected.given[at], ulps[at], *rule.tolerance)
-        allowed |= self._are_alike(actual, expected.nearest)
+            rest = slice(None) if allowed.all() else np.flatnonzero(allowed)
+            allowed[rest] = self._is_close(
+                actual[rest], expected.given[rest], ulps[rest], *rule.tolerance
+            )
+        is_other_nan = kinds == KINDS.index(Kind.NAN_BITS)
+        if rule.equal_nan:
+            allowed |= is_other_nan
+        if rule.equal_zeros:
+            allowed |= kinds == KINDS.index(Kind.ZERO_SIGN)
         if rule.cap is not None:
             at = np.flatnonzero(ulps > CAP_ULP)
             under_cap = self._is_close(actual[at], expected.given[at], ulps[at], 0, rule.cap)
             allowed[at[~under_cap]] = False
             self._unforgivable += int(np.count_nonzero(~under_cap))
-        is_other_nan = kinds == KINDS.index(Kind.NAN_BITS)
         self._unforgivable += int(np.count_nonzero(~finite & ~allowed & ~is_other_nan))
         return allowed
 
