@@ -86,7 +86,7 @@ def test_a_number_that_only_rounds_to_the_golden(kind, right, wrong, values, fmt
 
 def test_the_refusal_names_the_line_and_the_nearest_value():
     Path("x.txt").write_text("1\n2\n100.000000\n")
-    with pytest.raises(tc.FileError, match=r"line 3: '100.000000' .* no E5M2 value.* is 96.0"):
+    with pytest.raises(tc.FileError, match=r"line 3: '100.000000' is not a value of E5M2.* is 96.0"):
         verify("x.txt", tc.convert([1, 2, 96], "e5m2"))
 
 
@@ -103,7 +103,7 @@ def test_every_part_of_a_block_array_is_checked():
         text = Path(name).read_text()
         first, *others = text.split()
         Path(name).write_text(" ".join([repr(float(first) * 1.01), *others]))
-        with pytest.raises(tc.FileError, match="which is no"):
+        with pytest.raises(tc.FileError, match="to the digits written"):
             verify("x.txt", golden)
         Path(name).write_text(text)
 

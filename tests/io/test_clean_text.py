@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilecast as tc
-from tilecast.io.containers.text import clean, reading
+from tilecast.io.containers.text import reading
 
 USUAL = ["1", "2", "0", "-0", "10", "1.5", ".5", "5.", "-2e1", "+1E+1"]
 ODD = [
@@ -44,10 +44,10 @@ def test_both_readers_give_the_same_array_or_message(tmp_path, monkeypatch):
     for text, fmt in cases:
         path.write_bytes(text.encode())
         options = seeded.choice([{}, {}, {"shape": -1}, {"skip_rows": 1}, {"separator": ","}])
-        monkeypatch.setattr(clean, "_PIECE_CHARACTERS", seeded.choice([1, 5, 1000]))
+        monkeypatch.setattr(reading, "_PIECE_CHARACTERS", seeded.choice([1, 5, 1000]))
         quick = outcome(path, fmt, options)
         with monkeypatch.context() as patch:
-            patch.setattr(reading, "read_clean", lambda *_: None)
+            patch.setattr(reading, "_read_clean", lambda *_: None)
             assert outcome(path, fmt, options) == quick, text
 
 

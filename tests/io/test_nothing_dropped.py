@@ -60,12 +60,12 @@ def test_a_line_that_could_be_data_is_no_title_and_no_comment(line):
         ("uint8_t x[]={0x0,0x3c,0x0,0x40};", "fp16", {}, "dump of the bytes"),
         ("0 3c 0 40", "fp16", {"name": "x.hex"}, "dump of the bytes"),
         ("float x[]={1.0f,\n#if 0\n2.0f,\n#endif\n3.0f};", "fp32", {}, "line 2: '#if' decides"),
-        ("float x[]={0x10, 0x200};", "fp32", {}, "declared as float, so its numbers may be values"),
+        ("float x[]={0x10, 0x200};", "fp32", {}, "declared as float, so they may be values"),
         ("y=2.5\n[1.5, 2.5]", "fp32", {}, "line 1: 'y=2.5' may be data"),
         ("x\n3\nf\n", "e2m1", {"name": "x.mem"}, "line 1: 'x' is not a code"),
         ("   x\n  12\n", "s8", {}, "line 1: 'x' is not a number"),
         ("bg00\n3c00\n", "fp16", {}, "line 1: 'bg00' is not a number"),
-        ("@0 3c00\n@4 4000\n", "fp16", {"name": "x.mem"}, "line 2: '@4' is not a code"),
+        ("@0 3c00\n@4 4000\n", "fp16", {"name": "x.mem"}, "line 2: the address @4 would skip"),
         ("count: 7\n1\n2\n", "s8", {}, "line 1: 'count:' is not a number"),
         ("abc,def,3\n1,2,3\n", "s8", {}, "line 1: 'abc' is not a number"),
         ("1.5 #NV\n2.5 #NV\n", "fp32", {}, "line 1: '#NV' is not a number"),
@@ -97,7 +97,7 @@ def test_a_line_that_could_be_data_is_no_title_and_no_comment(line):
         ("tensor([56, 64], dtype=torch.uint8)", "e4m3", {}, "declared as uint8"),
         ("1 2 x = {3, 4}", "fp32", {}, "is not a number"),
         ("array([1.5], dtype=float32) 2.5 (3)", "fp32", {}, "is not a number|no numbers"),
-        ("tensor([1.5, ..., 2.5], device='npu:0')", "fp32", {}, "'...' is not a number"),
+        ("tensor([1.5, ..., 2.5], device='npu:0')", "fp32", {}, "'...' stands for elements"),
         ("1.5 /* 2.5\n3.5 4.5 5.5\n", "fp32", {}, "is not a number"),
         ('"1"2,3.5\n', "fp32", {}, "is not a number"),
     ],
@@ -169,27 +169,23 @@ def test_one_and_two(text, fmt, options):
     assert read(text, fmt, **options).tolist() == [1, 2]
 
 
-@pytest.mark.filterwarnings("ignore:.*but is read as an element")
 @pytest.mark.parametrize("fmt", ["e2m1", "u4", "e4m3", "s8", "fp16", "u16", "fp32", "s32"])
 @pytest.mark.parametrize("notation", ["hex", "codes"])
-@pytest.mark.parametrize("name", ["x.txt", "x.csv"])
+@pytest.mark.parametrize("name", ["x.hex", "x.csv"])
 def test_what_save_wrote_opens_though_it_looks_like_offsets_or_headings(fmt, notation, name):
     bits = tc.get_format(fmt).bits
-    for width, first, step in itertools.product((1, 2, 3, 4), (0, 10, 0xA0), (0, 1, 2, 3, 4)):
+    for width, first, step in itertools.product(
+        (1, 2, 3, 4), (0, 10, 0xA0, 0x1000), (0, 1, 2, 3, 4)
+    ):
         codes = (first + step * np.arange(3 * width).reshape(3, width)) % (1 << bits)
         tc.save(name, tc.from_codes(codes, fmt), text_as=notation)
         assert tc.load(name, fmt, text_as=notation).codes.ravel().tolist() == [*codes.flat]
 
 
-def test_that_gets_a_warning():
-    with pytest.warns(UserWarning, match="offset of a hex dump, but is read as an element"):
-        assert read("0000 0009 0009\n0004 0003 0004", "s16", "x.hex").size == 6
-
-
 def test_one_tensor_of_a_quantized_model_is_not_taken_for_its_weights_silently():
     tensors = {"a.weight": np.ones((2, 2), "i1"), "a.weight_scale": np.ones((2, 1), "f4")}
     safetensors.numpy.save_file(tensors | {"b.weight": np.ones((2, 2), "i1")}, "m.safetensors")
-    with pytest.warns(UserWarning, match="as stored, without 'a.weight_scale'"):
+    with pytest.raises(tc.FileError, match="without its scales, 'a.weight_scale'"):
         tc.load("m.safetensors", tensor="a.weight")
     for name in ("a.weight_scale", "b.weight"):
         assert tc.load("m.safetensors", tensor=name).codes.any()

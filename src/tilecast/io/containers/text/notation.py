@@ -1,23 +1,23 @@
 """Whether the words of a table are values or codes, and which mark is the decimal one."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
 from tilecast.formats import Codes, Format
-from tilecast.io.containers.text.hexdumps import parts_of_codes
+from tilecast.io.containers.text.dumps import wrong_width
+from tilecast.io.containers.text.lines import either
 from tilecast.io.containers.text.table import Table
-from tilecast.io.options import ReadOptions, spell_option
+from tilecast.io.options import spell_option
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _PREFIXED_CODE = re.compile(r"0x[\da-f]+|0b[01]+", _FLAGS)
 _BARE_HEX = re.compile(r"[\da-f]+", _FLAGS)
 _HEX_CODE = re.compile(r"(?:0x)?[\da-f]+(?:_[\da-f]+)*", _FLAGS)  # Verilog groups digits with _
-_DECIMAL_CODE = re.compile(r"\d{1,20}", _FLAGS)
+_DECIMAL_CODE = re.compile(r"(?:-(?=[1-9]))?\d{1,20}", _FLAGS)  # a signed view has negative ones
 _ALSO_DECIMAL = re.compile(r"\d+(?:e\d+)?", _FLAGS)
 _GROUPED = re.compile(
-    r"([+-]?[1-9]\d{0,2}([.,' \xa0\u2009\u202f\u2019])\d{3}(?:\2\d{3})*)((?!\2)[.,]\d*)?", _FLAGS
+    r"([+-]?[1-9]\d{0,2}([.,' \xa0\u2019])\d{3}(?:\2\d{3})*)((?!\2)[.,]\d*)?", _FLAGS
 )
 _SUFFIXED = re.compile(
     r"([+-]?(?:0x[\da-f]+|0b[01]+|\d+))(?:ul{0,2}|ll?u?)"
@@ -26,10 +26,11 @@ _SUFFIXED = re.compile(
 )
 _OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAMES = {".": "point", ",": "comma"}
+_VALUES_OR_HEX = either("text_as", "values", "hex")
 
 
 def without_suffixes(table: Table) -> Table:
-    """C's 0x3c00U and 1e-05f, and Fortran's 1.5D0. 1e5f stays, since it may be a hex code."""
+    """Respells C's 0x3c00U and 1e-05f, and Fortran's 1.5D0. 1e5f stays, as it may be a code."""
 
     def plain(word: str) -> str:
         parts = _SUFFIXED.fullmatch(word)
@@ -38,11 +39,11 @@ def without_suffixes(table: Table) -> Table:
 
     if not re.search("[dfhluDFHLU]", "".join(table.words)):
         return table
-    return replace(table, words=list(map(plain, table.words)))
+    return table._replace(words=list(map(plain, table.words)))
 
 
 def find_notation(table: Table, fmt: Format | None) -> str:
-    """One of the choices of `text_as`."""
+    """Returns "values", "codes" or "hex", as the option `text_as` would say it."""
     words = table.words
     code = next((word for word in words if _PREFIXED_CODE.fullmatch(word)), None)
     if len(set(map(len, words))) == 1 and all(map(_BARE_HEX.fullmatch, words)):
@@ -60,40 +61,34 @@ def find_notation(table: Table, fmt: Format | None) -> str:
 
 
 def _notation_of_fixed_width(table: Table, fmt: Format | None) -> str:
-    """The words are hex digits, equally many, as codes are written."""
+    """Every word has the same number of hex digits, which is how codes are written."""
     words = table.words
     as_wide_as_codes = len(words[0]) in ((2, 4, 8, 16) if fmt is None else (fmt.bits // 4,))
     if len(words[0]) > 2 and all(map(_PREFIXED_CODE.fullmatch, words)):  # 0b01
         if as_wide_as_codes:
-            raise table.error(0, f"may be a binary or a hex code; {_say('codes', 'hex')}")
+            raise table.error(
+                0, f"may be a binary or a hex code; {either('text_as', 'codes', 'hex')}"
+            )
         return "codes"
     only_hex = [n for n, word in enumerate(words) if not _ALSO_DECIMAL.fullmatch(word)]
     if only_hex and as_wide_as_codes:
         second_row = table.row_starts[1] if len(table.row_starts) > 1 else 0
         lettered = all(words[n][0].isalpha() for n in table.cells[:second_row].tolist())
         if lettered and not np.isin(table.cells[second_row:], only_hex).any():
-            raise table.error(0, f"may be a heading or a hex code; {_say('values', 'hex')}")
+            raise table.error(0, f"may be a heading or a hex code; {_VALUES_OR_HEX}")
         return "hex"
+    # Floats that are all whole and equally long, such as 4000 4040, are rarely values.
+    are_long_codes = len(words[0]) >= 4 and fmt is not None and not fmt.is_integer
     for position, word in enumerate(words):
         padded = word[0] == "0" and len(word) > 1
-        if padded or (as_wide_as_codes and ("e" in word.lower() or _is_long_code(word, fmt))):
-            raise table.error(position, f"may be a number or a hex code; {_say('values', 'hex')}")
+        if padded or (as_wide_as_codes and ("e" in word.lower() or are_long_codes)):
+            raise table.error(position, f"may be a number or a hex code; {_VALUES_OR_HEX}")
     return "values"
 
 
-def _is_long_code(word: str, fmt: Format | None) -> bool:
-    """Floats that are all whole and equally long, such as 4000 4040, are rarely values."""
-    return len(word) >= 4 and fmt is not None and not fmt.is_integer
-
-
-def _say(one: str, other: str) -> str:
-    return f"say {spell_option('text_as', one)} or {spell_option('text_as', other)}"
-
-
-def read_codes(table: Table, fmt: Format, notation: str, options: ReadOptions) -> Codes:
+def read_codes(table: Table, fmt: Format, notation: str) -> Codes:
     """The code of each word."""
-    problem = parts_of_codes(table.words, table.cells.size, fmt, notation)
-    if problem and not options.has_whole_shape:
+    if problem := wrong_width(table.file, table.words, table.cells.size, notation):
         raise table.error(0, problem)
     codes = []
     for position, word in enumerate(table.words):
@@ -110,9 +105,9 @@ def read_codes(table: Table, fmt: Format, notation: str, options: ReadOptions) -
                 f"{spell_option('text_as', 'hex')}, or skip a title with "
                 + spell_option("skip_rows"),
             )
-        if code >> fmt.bits:
+        if not -(1 << fmt.bits - 1) <= code < 1 << fmt.bits:
             raise table.error(position, f"is too wide for the {fmt.bits} bits of {fmt}")
-        codes.append(code)
+        codes.append(code % (1 << fmt.bits))
     return np.array(codes, fmt.code_dtype)
 
 
@@ -138,7 +133,7 @@ def plain_numbers(table: Table, decimal: str | None, is_integer: bool) -> list[s
 
 
 def _decimal_mark(table: Table, point_may_group: bool) -> str:
-    """1,234 alone does not tell a decimal mark from one that groups thousands."""
+    """Takes the mark from the words that show it. In 1,234 it may group thousands instead."""
     mark, groups_digits = None, False
     open_words: dict[str, int] = {}
     for position, word in enumerate(table.words):
@@ -156,7 +151,7 @@ def _decimal_mark(table: Table, point_may_group: bool) -> str:
         if doubtful != mark and not groups_digits:
             raise table.error(
                 position,
-                f"may have a decimal {_MARK_NAMES[doubtful]} or one that groups thousands; say "
-                f"{spell_option('decimal', 'point')} or {spell_option('decimal', 'comma')}",
+                f"may have a decimal {_MARK_NAMES[doubtful]} or one that groups thousands; "
+                + either("decimal", "point", "comma"),
             )
     return mark or "."

@@ -1,4 +1,4 @@
-"""Elements as text."""
+"""Writing elements as text."""
 
 from collections.abc import Callable
 from decimal import Context
@@ -10,6 +10,7 @@ from tilecast.array import Array
 from tilecast.formats import Codes, Format
 from tilecast.formats.catalog import FP64
 from tilecast.formats.validation import check_encodings
+from tilecast.io.containers.text.dumps import ONLY_ELEMENTS, has_hex_heading, has_offsets
 from tilecast.io.names import HEX_SUFFIXES
 from tilecast.placement.shapes import Shape
 
@@ -32,10 +33,11 @@ def spell_elements(codes: Codes, fmt: Format, notation: str) -> list[str]:
 def text_sink(
     stream: IO[bytes], fmt: Format, shape: Shape, suffix: str, notation: str | None
 ) -> Callable[[Codes], None]:
-    """A line for each row, or for each element of a vector."""
+    """Returns what writes a line for each row, or for each element of a vector."""
     width = shape[-1] if len(shape) > 1 else 1
     separator = _SEPARATORS.get(suffix, " ")
     notation = _notation(suffix, notation)
+    comment = "//" if suffix in HEX_SUFFIXES else "#"  # as Verilog and np.loadtxt skip them
     written = 0
 
     def write(codes: Codes) -> None:
@@ -47,6 +49,8 @@ def text_sink(
             parts = [separator] * (2 * piece.size)
             parts[::2] = spell_elements(piece, fmt, notation)
             ends = slice(2 * (width - written % width) - 1, None, 2 * width)
+            if not written and notation != "values" and _would_be_refused(parts[::2], width):
+                stream.write(f"{comment} {ONLY_ELEMENTS}\n".encode())
             parts[ends] = "\n" * len(parts[ends])
             stream.write("".join(parts).encode())
             written += piece.size
@@ -54,8 +58,14 @@ def text_sink(
     return write
 
 
+def _would_be_refused(words: list[str], width: int) -> bool:
+    """Whether codes happen to look like offsets or a heading. Three rows are enough to tell."""
+    rows = [words[start : start + width] for start in range(0, min(len(words), 3 * width), width)]
+    return has_offsets(rows) or has_hex_heading(rows)
+
+
 def shortest_word(fmt: Format, suffix: str, notation: str | None) -> int:
-    """No element takes fewer characters."""
+    """The fewest characters that an element can take."""
     if (notation := _notation(suffix, notation)) == "values":
         return len("0" if fmt.is_integer else "0.0")
     return len(spell_elements(np.zeros(1, fmt.code_dtype), fmt, notation)[0])
