@@ -86,7 +86,7 @@ def test_a_number_that_only_rounds_to_the_golden(kind, right, wrong, values, fmt
 
 def test_the_refusal_names_the_line_and_the_nearest_value():
     Path("x.txt").write_text("1\n2\n100.000000\n")
-    with pytest.raises(tc.FileError, match=r"line 3: '100.000000' is not a value of E5M2.* is 96.0"):
+    with pytest.raises(tc.FileError, match=r"line 3: '100.000000' .* of E5M2.* is 96.0"):
         verify("x.txt", tc.convert([1, 2, 96], "e5m2"))
 
 

@@ -23,7 +23,7 @@ _OD_OCTAL = re.compile(
     r"|(?: [01][0-7]{5}| [0-3][0-7]{10}){1,8}\n"
 )
 _ADDRESS = re.compile(r"@(?<!\S@)([\da-f][\da-f_]{0,31})(?!\S)", _FLAGS)
-_OFFSET = re.compile(r"(?:0x)?([\da-f]{2,16}):?", _FLAGS)
+_OFFSET = re.compile(r"(?:0x)?([\da-f]{1,16}):?", _FLAGS)
 _PADDED_OFFSET = re.compile(r"(?:0x)?00[\da-f]{2,}|0\d[\da-f]{5,}", _FLAGS)
 _HEX = re.compile(r"(?:0x)?([\da-f]+)", _FLAGS)
 _LETTERED = re.compile(r"[a-f][\da-f]*", _FLAGS)
@@ -91,21 +91,30 @@ def refuse_offsets(file: TextFile, line: int, rows: list[list[str]]) -> None:
 
 
 def has_offsets(rows: list[list[str]]) -> bool:
-    """Whether the first column is padded unlike the others, or counts their bytes or words."""
+    """Whether the first column is padded unlike the others, or counts as offsets do."""
     first, *others = rows[0]
     if not others or not _OFFSET.fullmatch(first):
         return False
     differs = [len(word) != len(first) for word in others]
     stands_out = all(differs) if first.startswith("0x") else any(differs)
-    if first.endswith(":") or (stands_out and _PADDED_OFFSET.fullmatch(first)):
+    is_padded = _PADDED_OFFSET.fullmatch(first)
+    if first.endswith(":") or (stands_out and is_padded):
         return True
-    offsets = [int(found[1], 16) for row in rows if (found := _OFFSET.fullmatch(row[0]))]
-    steps = [after - before for before, after in pairwise(offsets)]
-    words = [len(row) - 1 for row in rows[:-1]]
+    steps = _steps(rows, 0)
+    if not steps or (len(first) == 1 and not all(differs)):
+        return False
     sizes = [sum(len(word.removeprefix("0x")) // 2 for word in row[1:]) for row in rows[:-1]]
-    if offsets[0] == 0:
-        return bool(steps) and steps in (sizes, words)
-    return len(first) >= 4 and len(others) > 1 and len(steps) > 1 and steps == sizes
+    if int(first, 16) > 0:
+        is_telling = len(first) >= 4 and len(others) > 1 and (len(steps) > 1 or bool(is_padded))
+        return is_telling and steps == sizes
+    # In a ramp of values, the second column counts up just as the first does.
+    is_even = len(steps) > 1 and min(steps) == max(steps) > 0 and steps[:2] != _steps(rows[:3], 1)
+    return is_even or steps in (sizes, [len(row) - 1 for row in rows[:-1]])
+
+
+def _steps(rows: list[list[str]], column: int) -> list[int]:
+    words = (_OFFSET.fullmatch(row[column]) for row in rows if len(row) > column)
+    return [after - before for before, after in pairwise(int(x[1], 16) for x in words if x)]
 
 
 def refuse_hex_heading(file: TextFile, line: int, rows: list[list[str]]) -> None:

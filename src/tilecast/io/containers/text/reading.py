@@ -67,17 +67,19 @@ def text_content(
     text = dumps.without_addresses(file, text)
     dialect = find_dialect(file, text)
     if elements := _read_clean(file, text, dialect, conversion, as_printed):
-        check_declared_type(file, declared, "values")
+        check_declared_type(file, declared.type, "values")
     else:
         table = notation.without_suffixes(read_table(file, text, dialect))
         del text
         text_as = options.text_as or notation.find_notation(table, fmt)
-        check_declared_type(file, declared, text_as)
+        check_declared_type(file, declared.type, text_as)
         if text_as == "values":
             codes, flags = _read_values(table, conversion, as_printed)
         else:
             codes = notation.read_codes(table, _type_of_codes(file), text_as)
             flags = np.zeros(codes.size, np.uint8)
+        if declared.wrong_size:
+            raise declared.wrong_size
         elements = _Elements(codes[table.cells], flags[table.cells], table.shape())
     codes = elements.codes
     return Content(

@@ -9,6 +9,7 @@ import re
 from itertools import accumulate
 from typing import NamedTuple
 
+from tilecast.errors import FileError
 from tilecast.io.containers.text.headings import is_title
 from tilecast.io.containers.text.lines import TextFile, either, is_list, line_at, numbered_lines
 from tilecast.io.options import spell_option
@@ -43,13 +44,14 @@ _LIST_START = re.compile(
 _BRACKETED = re.compile(r"\[[\w ()*+/-]*\]|<[\w :,*]*>|\(\d+\)")
 _NAMES = re.compile(r"(?:(?!nan\b|inf\b)[A-Za-z_][\w.]*(?![\w.])|[\s*&:=()])*", re.IGNORECASE)
 _SIZE = re.compile(r"\[([^\[\]]*)\]|array<[\w :]*,([\w *]*)>")
+_INTEGER = re.compile(r"[\s,{](-?\d{1,30})(?=[\s,}])")
 _VARIABLE = re.compile(r"\b\w+\s*(?:\[[^\[\]]*\]\s*)*[=:]?\s*\Z")
 _C_INTEGER = re.compile(
     r"\b(?:_*(?:u?int|[usi])(4|8|16|32|64)(?:_t)?|(?:(?:un)?signed )?u?(char|short|long|int)"
     r"|(?:un)?signed)\b",
     re.IGNORECASE,
 )
-_C_BITS = {"char": 8, "short": 16}
+_C_BITS = {"char": 8, "short": 16, "int": 32}
 _C_FLOAT = re.compile(r"\b_*(?:half|double|\w*float\w*|fp16|bf16)\b", re.IGNORECASE)
 _PRINTED_INTEGER = re.compile(
     r"(?:\bdtype ?[=:] ?'?(?:\w+\.)?|\bformat=|\bnp\.)((?:u?int|[su])(\d\d?)|[<>|][iu]\d)",
@@ -66,7 +68,12 @@ class DeclaredType(NamedTuple):
     integer_bits: int | None  # None for a float; 64 if the width is not known
 
 
-def without_source_code(file: TextFile, text: str) -> tuple[str, DeclaredType | None]:
+class Declaration(NamedTuple):
+    type: DeclaredType | None
+    wrong_size: FileError | None  # raised last, since a stray word is a better explanation
+
+
+def without_source_code(file: TextFile, text: str) -> tuple[str, Declaration]:
     """Leaves only titles, cells and brackets."""
     head, text = text[:_ENDS], _without_comments(file, text)
     declared = _printed_type(head, 0) or _printed_type(text, len(text) - _ENDS)
@@ -78,7 +85,7 @@ def without_source_code(file: TextFile, text: str) -> tuple[str, DeclaredType | 
         text = f"{items[1]}[{items[2]}]"
 
     start = _LIST_START.search(text, 0, _ENDS)
-    is_c = False
+    is_c, wrong_size = False, None
     if start and _NAMES.fullmatch(_BRACKETED.sub(" ", start[1] or "")):
         above, numbers = text[: start.end()], text[start.end() :]
         if is_list(numbers):
@@ -88,14 +95,18 @@ def without_source_code(file: TextFile, text: str) -> tuple[str, DeclaredType | 
             is_one_list = _check_brackets(file, text, line, has_name=bool(start[1]))
             declared = _type_above(above, line, is_c) or declared
             if is_c:
-                _check_sizes(file, text, line, _c_sizes(above.strip().split("\n")[-1], head))
+                sizes = _c_sizes(above.strip().split("\n")[-1], head)
+                wrong_size = _wrong_size(file, text, line, sizes)
             elif shapes and is_one_list:
-                _check_sizes(file, text, line, list(map(int, re.findall(r"\d+", shapes[0]))))
+                sizes = [int(size) for size in re.findall(r"\d+", shapes[0])]
+                wrong_size = _wrong_size(file, text, line, sizes)
     if is_c and file.options.text_as != "hex":
         text = _plain_literals(file, text)
+        if declared:
+            _refuse_wrapped(file, text, declared)
     elif declared and re.search(r"\d\.", text):  # a title may name the type of other data
         declared = None
-    return text, declared
+    return text, Declaration(declared, wrong_size)
 
 
 def check_declared_type(file: TextFile, declared: DeclaredType | None, notation: str) -> None:
@@ -188,10 +199,11 @@ def _check_brackets(file: TextFile, text: str, line: int, has_name: bool) -> boo
     # Skipped rows may have held an opening bracket.
     if depths[-1] > 0 or (min(depths) < 0 and not file.options.skip_rows):
         raise file.error(line, "the brackets of this list do not match, so it may be cut short")
-    if has_name and depths.count(0) > 1:  # as in "shape: [2, 2]" above an array
+    deepest = {b for a, b, c in zip([0, *depths], depths, depths[1:], strict=False) if a < b > c}
+    if depths.count(0) > 1 and (has_name or len(deepest) > 1):  # a shape above its array, perhaps
         raise file.error(
             line,
-            "this list has a name, and more lists follow it; keep one array in a file, or say "
+            "more lists follow this one, and are not rows like it; keep one array per file, or say "
             f"{spell_option('skip_rows', line)} if the line is a title",
         )
     return depths.count(0) == 1
@@ -215,19 +227,35 @@ def _type_above(above: str, line: int, is_c: bool) -> DeclaredType | None:
 def _c_sizes(declaration: str, head: str) -> list[int | None]:
     """The sizes in x[2][N * 4]. One that is empty is 0, and one that cannot be worked out None."""
     constants = dict(_DEFINE.findall(head))
+
+    def value(factor: str) -> int:
+        return int(constants.get(factor.strip(), factor).strip(" uUlL"), 0)
+
     sizes: list[int | None] = []
     for size in map("".join, _SIZE.findall(declaration)):
-        factors = [
-            constants.get(factor, factor or "0") for factor in re.split(r" ?\* ?", size.strip())
-        ]
-        sizes.append(math.prod(map(int, factors)) if all(map(str.isdecimal, factors)) else None)
+        terms = size.split("+") if size else []
+        try:
+            sizes.append(sum(math.prod(map(value, term.split("*"))) for term in terms))
+        except ValueError:
+            sizes.append(None)
     return sizes
 
 
-def _check_sizes(file: TextFile, text: str, line: int, sizes: list[int | None]) -> None:
-    """C would fill a short list with zeros, but it is as likely to be an incomplete copy."""
-    if not sizes or "..." in text:  # that has a message of its own
+def _refuse_wrapped(file: TextFile, text: str, declared: DeclaredType) -> None:
+    """C wraps a number that its integer type cannot hold, which a wider type would not show."""
+    bits = declared.integer_bits
+    if bits is None or (file.format is not None and file.format.bits <= bits):
         return
+    low = 0 if declared.name.lower().lstrip("_").startswith("u") else -(1 << bits - 1)
+    for word in dict.fromkeys(_INTEGER.findall(text)):
+        if not low <= int(word) < low + (1 << bits):
+            raise file.error(declared.line, f"{word} does not fit the type {declared.name}")
+
+
+def _wrong_size(file: TextFile, text: str, line: int, sizes: list[int | None]) -> FileError | None:
+    """C would fill a short list with zeros, but it is as likely to be an incomplete copy."""
+    if not sizes:
+        return None
     widths = [len(row.replace(",", " ").split()) for _, row in numbered_lines(text)]
     count, known = sum(widths), math.prod(filter(None, sizes))
     fits = count == known if all(sizes) else count % known == 0
@@ -235,14 +263,15 @@ def _check_sizes(file: TextFile, text: str, line: int, sizes: list[int | None]) 
         fits = False
     if len(sizes) > 1 and len(widths) > 1:
         fits &= len(set(widths)) == 1 and widths[0] % (sizes[-1] or 1) == 0
-    if not fits:
-        spelled = "".join(f"[{'?' if size is None else size or ''}]" for size in sizes)
-        rows = f" in {len(widths):,} rows" if len(widths) > 1 else ""
-        raise file.error(
-            line,
-            f"the array is declared with the size {spelled}, but lists {count:,} of its "
-            f"elements{rows}; write out every element, or correct the size",
-        )
+    if fits:
+        return None
+    spelled = "".join(f"[{'?' if size is None else size or ''}]" for size in sizes)
+    rows = f" in {len(widths):,} rows" if len(widths) > 1 else ""
+    return file.error(
+        line,
+        f"the array is declared with the size {spelled}, but lists {count:,} elements{rows}; "
+        "write out every element, or correct the size",
+    )
 
 
 def _plain_literals(file: TextFile, text: str) -> str:
