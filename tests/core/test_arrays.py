@@ -273,7 +273,7 @@ def test_out(make, engine):
         (lambda: tc.from_codes([2**64], "u64"), ValueError, "uint64"),
         (lambda: tc.from_codes([1.0], "e4m3"), TypeError, "must be integers"),
         (lambda: tc.asarray(np.uint8([0x12]).view(ml_dtypes.float4_e2m1fn)), ValueError, "packed"),
-        (lambda: tc.frombuffer(b"12345", "fp32"), ValueError, "5 bytes.*no whole number"),
+        (lambda: tc.frombuffer(b"12345", "fp32"), ValueError, "5 bytes.*not a whole number"),
         (lambda: tc.frombuffer(b"1234", "fp16", (3,)), ValueError, "does not fit the shape"),
         (
             lambda: tc.convert(tc.from_codes([[0, 0], [1, 1]], "tf32"), "s8"),

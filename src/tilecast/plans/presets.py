@@ -1,3 +1,0 @@
-"""`Preset` is in plans/scaling.py."""
-
-from tilecast.plans.scaling import Preset as Preset
