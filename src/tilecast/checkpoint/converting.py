@@ -24,7 +24,7 @@ from tilecast.checkpoint.store.writing import FilePlan, FileWriter, Piece, Stora
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError
 from tilecast.formats import FloatFormat, FormatLike
-from tilecast.formats.catalog import FP32, FP64
+from tilecast.formats.catalog import BF16, FP16, FP32, FP64
 from tilecast.ops.blocks.slabs import Slab
 from tilecast.ops.convert import convert as convert_array
 from tilecast.plans.blocks import BlockConversion
@@ -275,6 +275,10 @@ def _loses_non_finite(weights: Array, elements: Array, plan: Plan) -> bool:
             return False
     elif weights.format == FP64:
         weights = convert_array(weights, FP32)  # as the scaling does
+    fmt, codes = weights.format, weights.codes
+    if fmt in (BF16, FP16, FP32):  # without decoding: each sign's finite codes come first
+        positive = codes.view(f"i{codes.itemsize}").max()
+        return int(positive) > fmt.max_code or int(codes.max()) > fmt.min_code
     return not np.isfinite(weights.to_numpy()).all()
 
 
