@@ -16,21 +16,21 @@ import numpy as np
 from tilecast._support.atomic import (
     PathLike,
     refuse_overwriting,
-    reporting_os_errors,
     write_atomically,
 )
 from tilecast._support.escaping import printable
-from tilecast._support.optional import require
 from tilecast.checkpoint.layouts.layers import is_mask
 from tilecast.checkpoint.layouts.opening import open_model
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
-from tilecast.checkpoint.selection import Patterns, natural_order, select
+from tilecast.checkpoint.selection import Patterns, select
 from tilecast.checkpoint.statistics import Reference, Statistics, for_json
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.control import Flags
-from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.errors import ArgumentTypeError
 from tilecast.formats import FormatLike
+from tilecast.golden.elements import natural_key
+from tilecast.golden.judging.plot import picture_kind
 from tilecast.ops.blocks.slabs import Slab
 from tilecast.placement.shapes import spell_shape
 from tilecast.plans.recipe import Defaults, make_recipes, usual_for_weights
@@ -45,7 +45,6 @@ _FIGURES = (
     "flushed_share",
     "non_finite",
 )
-_KINDS = ("png", "svg", "pdf")
 # Readers who are colour-blind can tell these apart too.
 _COLOURS = {
     "none": "#7f7f7f",
@@ -181,7 +180,9 @@ def report(
             sums[job.tensor.name] = totals
     checkpoint.check_unchanged()
 
-    shapes = {tensor.name: tensor.shape for tensor in sorted(tensors, key=natural_order)}
+    shapes = {
+        tensor.name: tensor.shape for tensor in sorted(tensors, key=lambda x: natural_key(x.name))
+    }
     results = tuple(
         Result(
             recipe.format.name,
@@ -215,16 +216,6 @@ def _as_text(name: str) -> str:
     # Where the decimal mark is a comma, a spreadsheet starts a new cell at each semicolon.
     name = re.sub(r';(?=[ "]*[-=+@])', ";'", printable(name))
     return name if name[:1].isalpha() or name[:1] == "_" else f"'{name}"
-
-
-def picture_kind(path: PathLike) -> str:
-    """Also checks that pictures can be drawn, so that a long run does not fail at its end."""
-    with reporting_os_errors("write", path):
-        kind = os.path.splitext(path)[1][1:].lower()
-    if kind not in _KINDS:
-        raise ArgumentError(f"a plot's name must end in .png, .svg or .pdf; got {os.fspath(path)}")
-    require("matplotlib", "a plot")
-    return kind
 
 
 def _save_plot(report: Report, path: PathLike, title: str) -> None:

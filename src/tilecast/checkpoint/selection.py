@@ -77,12 +77,6 @@ def choose_names(
     return [name for name in names if (not wanted or name in wanted) and name not in unwanted]
 
 
-def natural_order(tensor: Tensor) -> list[tuple[int, str]]:
-    """Layer 2 comes before layer 10."""
-    pieces = re.split(r"([0-9]+)", tensor.name)
-    return [(len(piece) * (place % 2), piece) for place, piece in enumerate(pieces)]
-
-
 def first_and_count(names: Sequence[str]) -> str:
     """Such as "'a.weight' and 3 more tensors", for a message."""
     if len(names) == 1:

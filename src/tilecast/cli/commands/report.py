@@ -5,7 +5,6 @@ from typing import Any
 
 from tilecast._support.atomic import all_or_nothing, refuse_overwriting
 from tilecast.checkpoint import Report, Result, Statistics, report
-from tilecast.checkpoint.reporting import picture_kind
 from tilecast.checkpoint.store.shards import open_checkpoint
 from tilecast.cli.declaring import Argument, Bundle, define, option, switch
 from tilecast.cli.options.blocks import BLOCK_SIZE, SCALE_RULE, SEED
@@ -20,6 +19,7 @@ from tilecast.cli.options.checkpoint import (
 from tilecast.cli.options.numeric import AXIS, JSON, PROFILE, ROUNDING, SATURATE
 from tilecast.cli.output import print_json, print_table
 from tilecast.errors import ArgumentError, FileAccessError
+from tilecast.golden.judging.plot import picture_kind
 from tilecast.placement.shapes import spell_shape
 
 EXAMPLES = """
