@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,8 +22,9 @@ from tilecast.checkpoint.store.shards import (
 )
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileAccessError, FileError
-from tilecast.io.containers.safetensors import NARROW_DTYPES, SCALE_NAME
+from tilecast.io.containers.safetensors import NARROW_DTYPES
 from tilecast.io.names import beside
+from tilecast.io.scales import scale_names
 
 # The keys are the values of quant_method in config.json.
 LAYOUTS = {
@@ -193,21 +194,12 @@ def _refuse_stray_scales(path: str, tensors: list[Tensor]) -> None:
         if not tensor.is_calibration:
             layers.setdefault(tensor.name.rpartition(".")[0], []).append(tensor.name)
     for tensor in filter(_is_narrow, tensors):
-        near = _neighbours(tensor.name, layers)
-        if scales := [name for name in near if SCALE_NAME.search(name.rpartition(".")[2])]:
-            signs = (
-                x
-                for sign, x in _TOOL_OF_NAME.items()
-                if any(sign in y for y in (tensor.name, *near))
-            )
+        layer = tensor.name.rpartition(".")[0]
+        near = [*layers.get(layer, ()), *layers.get(tensor.name, ())]
+        if scales := scale_names(tensor.stored, near):
+            signs = (x for sign, x in _TOOL_OF_NAME.items() if any(sign in y for y in near))
             raise FileError(
                 f"{path} looks quantized with {next(signs, 'an unknown scheme')}: "
                 f"{tensor.name!r} holds {tensor.stored.dtype} and has {scales[0]!r} beside it. "
                 f"tilecast reads {alternatives(LAYOUTS)}, from a folder whose configuration says so"
             )
-
-
-def _neighbours(name: str, layers: Mapping[str, list[str]]) -> list[str]:
-    layer = name.rpartition(".")[0]
-    siblings = [x for x in layers.get(layer, ()) if layer or x.startswith(name.partition("_")[0])]
-    return [other for other in (*siblings, *layers.get(name, ())) if other != name]
