@@ -134,7 +134,7 @@ class TestFalsePassesOfOtherScripts:
     def test_text_that_only_rounds_to_the_golden(self, text, value, fmt):
         Path("output.txt").write_text(f"{text}\n2\n")
         for pair in itertools.permutations(("output.txt", tc.convert([value, 2.0], fmt))):
-            with pytest.raises(tc.FileError, match=r"which is no \w+ value"):
+            with pytest.raises(tc.FileError, match="to the digits written"):
                 verify(*pair)
 
     @pytest.mark.parametrize("spell", [str, "{:g}".format, "{:.18e}".format], ids=["str", "g", "e"])
@@ -303,7 +303,8 @@ def test_only_the_valid_region_counts():
     actual = golden.copy()
     actual[3], actual[:, 5] = -1, -1
     assert run(actual, golden, "s16", "--shape", "4x6", "--valid", "3x5").status == 0
-    assert verify(actual, golden, valid=(3, 5))
+    passed = verify(actual, golden, valid=(3, 5))
+    assert passed and "Not compared: 9 elements outside the valid region" in str(passed)
     outcome = run(actual, golden, "s16", "--shape", "4x6", "--valid", "3x6")
     assert outcome.status == 1
     assert "Every mismatch lies in [:, 5]" in outcome.out

@@ -4,6 +4,7 @@ import enum
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast.array import Array
+from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat, Codes, FloatFormat, Format
 from tilecast.formats.catalog import FP32, FP64, U64
 from tilecast.io.literals import parse_item
@@ -168,6 +170,8 @@ def shortest_decimal(value: Array) -> str:
         return hex(int(value.codes))
     if value.format.is_integer:
         return str(value.item())
-    spellings = (f"{value.item():.{digits}g}" for digits in range(1, 10))
-    text = next(text for text in spellings if parse_item(text, value.format) == value.codes)
+    for digits in range(1, 10):
+        with suppress(ArgumentError):  # too few digits may lie beyond the largest value
+            if parse_item(text := f"{value.item():.{digits}g}", value.format) == value.codes:
+                break
     return repr(float(text)).removesuffix(".0")

@@ -12,7 +12,7 @@ from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.array import Array
 from tilecast.checkpoint.layouts.config import quantization_in, updated
 from tilecast.checkpoint.layouts.opening import LAYOUTS, Contents, open_contents
-from tilecast.checkpoint.selection import Patterns, by_name
+from tilecast.checkpoint.selection import Patterns, choose_names
 from tilecast.checkpoint.store.encoding import Encoding
 from tilecast.checkpoint.store.shards import CONFIG, read_json
 from tilecast.checkpoint.store.tensors import Tensor
@@ -54,8 +54,12 @@ class Pairing(NamedTuple):
             side.check_unchanged()
 
 
-class _File(NamedTuple):
-    name: str
+class _Quantization(NamedTuple):
+    """What a model says about its own quantization, and in which file."""
+
+    layout: str | None
+    file: str
+    settings: Any
 
 
 def pair_up(
@@ -73,8 +77,7 @@ def pair_up(
     own, other = ({x.name: x for x in _tensors(side, with_activations)} for side in sides)
     tensors = sorted(own | other, key=natural_key)
     files = sorted({name for side in sides for name in _file_names(side)}, key=natural_key)
-    candidates: list[Any] = [*map((own | other).get, tensors), *map(_File, files)]
-    chosen = {each.name for each in by_name(candidates, include, exclude)}
+    chosen = set(choose_names([*tensors, *files], include, exclude, "tensor or file"))
     if chosen.isdisjoint(tensors):
         raise ArgumentError("no tensor is selected: all are excluded")
     pairs, unpaired = [], {}
@@ -98,10 +101,9 @@ def compare_files(
     pairing: Pairing, paths: tuple[PathLike, PathLike]
 ) -> tuple[dict[str, str], list[str]]:
     """Says how each file that holds no tensors differs. Also names what need not be equal."""
-    models = [side.checkpoints[""] for side in pairing.sides]
     descriptions = [layout.file for layout in LAYOUTS.values()]
-    if any(model.folder is None for model in models):  # a lone file stands for its tensors alone
-        return {}, pairing.files
+    if any(side.checkpoints[""].folder is None for side in pairing.sides):
+        return {}, pairing.files  # a lone file stands for its tensors alone
     different, ignored = {}, []
     for name in pairing.files:
         found = [(side.files | side.second_copies).get(name) for side in pairing.sides]
@@ -113,12 +115,14 @@ def compare_files(
         elif problem:
             different[name] = problem
 
-    (own_file, own), (other_file, other) = map(_quantization_settings, pairing.sides)
-    if own != other and (own_file in pairing.files or other_file in pairing.files):
-        is_one_layout = models[0].layout == models[1].layout
-        if is_one_layout and set(_activation_settings(own)) != set(_activation_settings(other)):
-            different[own_file] = "quantizes activations or the KV cache in another way"
-        elif CONFIG in (own_file, other_file):
+    for prefix in sorted(pairing.sides[0].checkpoints.keys() & pairing.sides[1].checkpoints.keys()):
+        own, other = (_quantization(side, prefix) for side in pairing.sides)
+        if own == other or not {own.file, other.file} & set(pairing.files):
+            continue
+        activations = [set(_activation_settings(side.settings)) for side in (own, other)]
+        if own.layout == other.layout and activations[0] != activations[1]:
+            different[own.file] = "quantizes activations or the KV cache in another way"
+        elif prefix + CONFIG in (own.file, other.file):
             ignored.append(f"the quantization settings in {CONFIG}")
     return different, [name for name in ignored if name not in different]
 
@@ -214,13 +218,14 @@ def _different_keys(own: Any, other: Any, key: str = "") -> Iterator[str]:
         yield key
 
 
-def _quantization_settings(contents: Contents) -> tuple[str, Any]:
-    """The name of the file that describes the model's quantization, and that description."""
-    model = contents.checkpoints[""]
-    name = LAYOUTS[model.layout].file if model.layout else None
-    if name in contents.files:
-        return name, read_json(contents.files[name])
-    return CONFIG, quantization_in(model.config) if model.layout else None
+def _quantization(contents: Contents, prefix: str) -> _Quantization:
+    model = contents.checkpoints[prefix]
+    if model.layout is None:
+        return _Quantization(None, prefix + CONFIG, None)
+    own_file = LAYOUTS[model.layout].file
+    if own_file and (name := prefix + own_file) in contents.files:
+        return _Quantization(model.layout, name, read_json(contents.files[name]))
+    return _Quantization(model.layout, prefix + CONFIG, quantization_in(model.config))
 
 
 def _activation_settings(settings: Any) -> Iterator[str]:

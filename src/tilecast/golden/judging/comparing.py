@@ -1,5 +1,6 @@
 """Comparing one dump with its golden: opening both, streaming them, and testing the pass itself."""
 
+import math
 import os
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, suppress
@@ -15,7 +16,7 @@ from tilecast.engine.threads import run_pieces
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileError
 from tilecast.formats import Codes, Format, FormatLike, get_format
 from tilecast.formats.blocks import BlockFormat
-from tilecast.golden.elements import code_and_value, is_zero
+from tilecast.golden.elements import code_and_value, counted, is_zero
 from tilecast.golden.judging.judge import Judge, Reference, is_wider
 from tilecast.golden.judging.result import Comparison, Excerpt
 from tilecast.golden.judging.rules import Bounds, Rule, get_rule
@@ -28,6 +29,7 @@ from tilecast.golden.operand import (
     open_pair,
     refuse_same_data,
 )
+from tilecast.io.input_file import InputFile
 from tilecast.io.names import read_name
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.source import ArrayReader
@@ -161,6 +163,10 @@ def _compare_readers(
 
     warnings = constant_warning(lambda *piece: reference.read(*piece).nearest, size, fmt)
     result = replace(tally.result(reference.remarks()), warnings=warnings)
+    if result and (outside := math.prod(got.physical_shape) - size):
+        result = result._noting(
+            f"Not compared: {counted(outside, 'element')} outside the valid region."
+        )
     if result and rule.is_lenient:
         return _tried_with_zeros(result, rule, got, reference)
     if result or not result.worst:
@@ -251,10 +257,11 @@ def _refuse_unread_bytes(operand: Operand, reader: ArrayReader) -> None:
     placement, fmt = operand.placement, reader.format
     if reader.kind != "raw" or placement.offset is None or placement.shape is not None:
         return
-    if read_name(reader.name).shape is not None or not os.path.isfile(reader.name):
+    if read_name(reader.name).shape is not None:
         return
     words = stored_words(arrange(reader.physical_shape, fmt, placement).length, fmt, placement)
-    unread = os.path.getsize(reader.name) - placement.offset - words * fmt.code_dtype.itemsize
+    with InputFile(operand.source) as file:
+        unread = file.size - placement.offset - words * fmt.code_dtype.itemsize
     if unread > 0:
         shape = spell_shape(reader.physical_shape)
         raise FileError(
