@@ -130,6 +130,9 @@ def test_elements_alone_say_that_their_scales_were_not_compared():
     for name in ("output.bin", "golden.bin"):
         tc.save_blocks(name, tc.block_quantize(RIGHT, "mxfp8_e4m3"))
     assert "Not compared: golden.scales" in str(verify("output.bin", "golden.bin", format="e4m3"))
+    for name in ("a.safetensors", "b.safetensors"):
+        safetensors.numpy.save_file({"w": np.int8(RIGHT), "w_scale": RIGHT[0, :1]}, name)
+    assert "Not compared" in str(verify("a.safetensors", "b.safetensors", tensor="w", format="s8"))
 
 
 def test_scales_in_a_tuple_take_no_bound_however_they_are_given():

@@ -79,7 +79,7 @@ class Comparison:
             if 0 < show < len(problems):
                 lines.append(f"  and {len(problems) - show:,} more")
         if self.files and not wrong and not self.unpaired:
-            lines.append("Every tensor matches. To leave a file out, name it with --exclude.")
+            lines.append("Every tensor matches. To leave files out, say --exclude '*.json' or so.")
         if self and (loose := [name for name, x in self.tensors.items() if x.zeros_would_pass]):
             lines.append(
                 f"Warning: zeros would meet this bound in {counted(len(loose), 'tensor')}, such as "

@@ -78,7 +78,10 @@ def compare(actual: Operand, golden: Operand, settings: Settings) -> Comparison:
             check_types(got, ends[-1], may_be_wider)
         is_plain = got.format == wanted.format and not ends
         equal = _equal_stretches(actual, golden, got, wanted) if is_plain else ()
-        return _compare_readers(got, wanted, settings, tuple(ends), equal)
+        result = _compare_readers(got, wanted, settings, tuple(ends), equal)
+    if any(x.placement.tensor and y.missing_scales for x, y in ((actual, got), (golden, wanted))):
+        return result._noting("Not compared: the scales of this tensor.")
+    return result
 
 
 def check_types(got: ArrayReader, wanted: ArrayReader, may_be_wider: bool = False) -> None:
