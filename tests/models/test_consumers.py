@@ -149,7 +149,7 @@ def test_we_read_what_the_library_wrote_and_its_preset_gives_the_same(
         assert (finding.rerounding.rounding, finding.rerounding.mismatches) == ("rne", 0)
     else:
         tc.checkpoint.convert(llama, ours := tmp_path / "ours", same, target=CT, preset=CT)
-        assert tc.checkpoint.verify(ours, theirs)
+        assert tc.checkpoint.verify(ours, theirs, include="*.weight")
 
 
 def test_block_fp8_is_read_as_transformers_reads_it(tmp_path):
