@@ -67,9 +67,12 @@ oldest-slice newest-slice: %-slice: $(VENV)-%/.slice $(VENV)/fingerprints.json
 	$(BESIDE_THIS_HOST) $(VENV)-$*/bin/$(PYTEST) $(SLICE_WITH_ML_DTYPES)
 
 # A plain `pip install .` where CANN's NumPy is already installed, with nothing to protect it.
-cann-slice: $(VENV)/fingerprints.json | $(VENV)-cann/bin/python
+.PHONY: cann-install
+cann-install: | $(VENV)-cann/bin/python
 	$(VENV)-cann/bin/$(PIP) numpy==1.26.4 pytest hypothesis
 	$(VENV)-cann/bin/$(PIP) .
+
+cann-slice: cann-install $(VENV)/fingerprints.json
 	$(BESIDE_THIS_HOST) $(VENV)-cann/bin/$(PYTEST) tests/release/beside_cann.py $(SLICE)
 
 BESIDE_THIS_HOST := TILECAST_OTHER_HOST=$(abspath $(VENV)/fingerprints.json)

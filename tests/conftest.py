@@ -1,10 +1,14 @@
 import gc
+import os
 import sys
 from collections import Counter
 from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
+
+# OpenBLAS's idle threads would spin for 0.1 s in every Python that a test starts.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 pytest.register_assert_rewrite("support")
 
