@@ -48,7 +48,7 @@ END
         --platform manylinux2014_aarch64 --platform manylinux_2_28_aarch64 \
         --platform manylinux_2_27_aarch64 --python-version "${version#python}" \
         --target "$folder/arm64/usr/lib/python3/dist-packages" \
-        --requirement "$folder/requirements.txt" pytest pytest-xdist hypothesis
+        --requirement "$folder/requirements.txt" pytest pytest-xdist hypothesis ml_dtypes
     touch "$folder/ready"
 }
 

@@ -96,3 +96,16 @@ def test_the_other_extras_replace_nothing_either(environment, tmp_path):
     }
     assert {"dask", "matplotlib", "ml_dtypes"} <= planned
     assert not planned & HELD.keys()
+
+
+@pytest.mark.parametrize(("python", "numpy"), [("3.11", "1.24"), ("3.12", "1.26")])
+def test_the_extras_keep_numpy_1_on_later_pythons(python, numpy, tmp_path):
+    finder = ROOT / "tests" / "release" / "find_python.sh"
+    found = run(finder, python, "python", folder=tmp_path).strip()
+    run(found, "-m", "venv", environment := tmp_path / "environment", folder=tmp_path)
+    pip(environment, "install", "--no-compile", f"numpy=={numpy}")
+    report = tmp_path / "report.json"
+    pip(environment, "install", "--dry-run", "--report", report, f"{ROOT}[dask,ml-dtypes,plot]")
+    planned = {x["metadata"]["name"] for x in json.loads(report.read_text())["install"]}
+    assert "matplotlib" in planned
+    assert "numpy" not in planned
