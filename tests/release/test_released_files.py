@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 COUNTS = {"arrays": 130, "blocks": 72, "models": 9}
-LATER_COUNTS = {"later_models": 18, "pickles": 45, "cases": 7}
+LATER_COUNTS = {"later_models": 18, "pickles": 46, "cases": 7}
 
 
 def check_array(name, type_name, says_its_type, options, codes):

@@ -130,6 +130,7 @@ def pickles():
         *(tc.convert(X[:, :5], fmt) for fmt in ("hif8", "bf16", "s4", own_format())),
         *(tc.block_quantize(X, fmt, axis=0) for fmt in ("mxfp4", "nvfp4", "hif4")),
         tc.Rounding.RTZ,
+        tc.ConversionProfile("mine", saturation_keeps_nan=True),
         tc.Flags.OF | tc.Flags.NX,
         tc.Accumulation(block=16, fraction_bits=25),
     ]
