@@ -112,8 +112,8 @@ def test_ties_are_named_as_ties():
 
 
 def test_an_integer_division_gets_no_zero_divisor():
-    a, b = (x.to_numpy().astype(np.int32) for x in generate("s8", operation="div").inputs)
-    golden = generate("s8", operation="div").golden
+    a, b = (x.to_numpy().astype(np.int32) for x in generate("s8", operation="divide").inputs)
+    golden = generate("s8", operation="divide").golden
     assert golden.tolist() == np.trunc(a / b).astype(np.int32).astype(np.int8).tolist()
 
 

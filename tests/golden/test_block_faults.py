@@ -157,7 +157,7 @@ def test_corruption_gets_no_cause(part):
 
 def test_refusals(tmp_path):
     x = np.ones(64, np.float32)
-    with pytest.raises(tc.Error, match="its file or a BlockArray"):
+    with pytest.raises(tc.Error, match="must be a BlockArray of mxfp8_e4m3 or its file"):
         tc.golden.explain(x, bytes(64), format="mxfp8")
     tc.save_blocks(tmp_path / "y.bin", tc.block_quantize(x, "mxfp8"))
     (tmp_path / "y.scales.bin").write_bytes(bytes(7))

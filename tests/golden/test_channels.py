@@ -86,10 +86,10 @@ def test_explain_traces_what_no_cause_gives():
     dump = np.float16(x)
     dump[16:32, 32:64] = dump[:16, 32:64]
     explanation = tc.golden.explain(x, dump)
-    assert not explanation.causes
-    assert "[16:32, 32:64]: a stale or repeated copy of golden[0:16, 32:64]" in str(explanation)
-    late = misplacing.late(tc.convert(x, "fp16", rounding="rtz").codes.view(np.float16), 8).reshape(
-        x.shape
-    )
-    report = str(tc.golden.explain(x, late))
-    assert "under rtz" in report and "shifted 8 elements" in report and "Nothing is left" in report
+    (cause,) = explanation.causes
+    assert cause.names == ("repeat",) and cause.moves[0].where == "in [16:32, 32:64]"
+    assert "a stale or repeated copy of golden[0:16, 32:64]" in str(explanation)
+    truncated = tc.convert(x, "fp16", rounding="rtz").codes.view(np.float16)
+    (cause,) = tc.golden.explain(x, misplacing.late(truncated, 8).reshape(x.shape)).causes
+    assert cause.names[:2] == ("rtz", "shift") and "shifted 8 elements" in cause.text
+    assert cause.options == ("--rounding", "rtz")

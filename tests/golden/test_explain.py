@@ -88,8 +88,8 @@ def test_one_element_outside_the_probe_decides():
     [
         (lambda x, y: np.where(np.arange(64) % 16 == 7, y ^ 0x8000, y), ["0x8000", "7 modulo 16"]),
         (lambda x, y: y + ((x < 0) & (y % 5 == 0)), ["negative inputs", "1 ulp away from zero"]),
-        (lambda x, y: np.where(np.arange(64)[:, None] == 9, 0, y), ["0x0000 = 0", "in [9, :]"]),
-        (lambda x, y: y[::-1], ["wrong places"]),
+        (lambda x, y: np.where(np.arange(64)[:, None] == 9, y ^ 0x100, y), ["0x0100", "in [9, :]"]),
+        (lambda x, y: np.random.default_rng(1).permuted(y), ["wrong places"]),
     ],
 )
 def test_what_the_remaining_elements_share(spoil, traits):
@@ -127,7 +127,7 @@ def test_padding_is_found_without_a_shape():
 
 def test_a_text_dump_is_not_rounded_into_a_match():
     Path("dump.txt").write_text("1.03\n2\n")
-    with pytest.raises(tc.FileError, match="no E4M3 value"):
+    with pytest.raises(tc.FileError, match="not a value of E4M3"):
         explain(np.float32([1, 2]), "dump.txt", format="e4m3")
 
 
@@ -269,7 +269,7 @@ def test_files_that_know_their_type_and_have_awkward_names():
     ("size", "words", "message"),
     [
         (0, TO_BF16, "dump.bin is empty"),
-        (127, TO_BF16, "no whole BF16 elements"),
+        (127, TO_BF16, "not a whole number of BF16 elements"),
         (126, TO_BF16, "holds 126 bytes, but 64 BF16 elements take 128"),
         (256, TO_BF16, "holds 256 bytes, but 64 BF16 elements take 128"),
         (128, "--from fp32", "type of its result"),
@@ -291,6 +291,7 @@ def test_the_input_is_not_its_own_dump():
 
 
 def test_the_manual_lists_every_quirk():
-    listed = set(re.findall(r"`([\w-]+)`", (ROOT / "docs" / "explain.md").read_text()))
-    quirks = {re.sub(r"via-[fb]\w+-", "via-fp16-", cause.name) for cause in CAUSES if cause.step}
-    assert quirks <= listed
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    listed = set(re.findall(r"`(?:scales:)?([\w-]+)[`=]", manual))
+    quirks = {cause.name.partition("=")[0] for cause in CAUSES if not cause.has_options}
+    assert quirks - listed == set()

@@ -131,7 +131,7 @@ def test_an_own_input_is_left_alone():
         ("--from fp32 --to bf16 --op convert --multiplier 2", "goes with quantize"),
         ("--from fp32 --to bf16 --multiplier 2", "S8 or U8"),
         ("--from fp32 --to bf16 --rounding stochastic", "no one golden"),
-        ("--from fp32 --to bf16 --quirk divide", "it has positive-zero"),
+        ("--from fp32 --to bf16 --quirk divide", "there are positive-zero"),
         ("--from fp32 --to bf16 --quirk nan=0x1", "must be a NaN"),
         ("--from fp32 --to bf16 --pad 0x10000", "65535"),
         ("--from fp32 --to bf16 --block-size 32", "block format"),

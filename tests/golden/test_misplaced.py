@@ -178,7 +178,6 @@ def test_the_command_and_the_hint_of_verify():
         "output.bin --golden golden.bin --format fp16",
         "output.bin --golden golden.bin --from fp16",
         "output.bin golden.bin --format fp16",
-        "golden.bin output.bin --format fp16",
         "output.bin same.bin --format fp16",
     ):
         outcome = tilecast("explain", *words.split())

@@ -5,11 +5,13 @@ import itertools
 import numpy as np
 import pytest
 from support import faults
+from support.causes import CAUSES
 from support.edges import edge_codes
 
 import tilecast as tc
-from tilecast.golden.operations.casebooks import CASEBOOKS
-from tilecast.golden.operations.causes import go_together
+from tilecast.golden.causes.cause import agree
+from tilecast.program.elementwise import Conversion, Division
+from tilecast.program.quantization import Quantization
 
 generate = tc.golden.generate
 SETTINGS = {mode: {"rounding": mode} for mode in faults.MODES}
@@ -53,7 +55,8 @@ def case_of(kernel, size):
 def causes_of(kernel, inputs):
     """The quirks that `generate` accepts for it, the modes and saturation."""
     found = {}
-    for cause in CASEBOOKS[kernel[0]].causes:
+    kind = {"convert": Conversion, "quantize": Quantization, "divide": Division}[kernel[0]]
+    for cause in (cause for cause in CAUSES if issubclass(kind, cause.serves)):
         try:
             golden(kernel, inputs, [cause.name])
         except tc.ArgumentError:
@@ -69,7 +72,7 @@ def test_two_causes_act_together_as_in_independent_code(name):
     causes, wrong = causes_of(kernel, inputs), []
     for pair in itertools.combinations(causes, 2):
         is_unmodelled = BY_HAND & {*pair} and ON_RESULTS & {*pair}
-        if not go_together(map(causes.get, pair)) or is_unmodelled or SPARED & {*pair}:
+        if not agree(*map(causes.get, pair)) or is_unmodelled or SPARED & {*pair}:
             continue
         try:
             ours = golden(kernel, inputs, pair).codes

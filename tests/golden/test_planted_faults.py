@@ -14,6 +14,10 @@ from support.command import tilecast
 from support.edges import edge_codes, valid_codes
 
 import tilecast as tc
+from tilecast.program.elementwise import Conversion, Division
+from tilecast.program.fixpipe import Fixpipe
+from tilecast.program.quantization import Quantization
+from tilecast.program.sums import Sum
 
 
 class Kernel(NamedTuple):
@@ -118,19 +122,30 @@ PLAN = {
     Kernel("bf16", None): "rna rtm flush-inputs times-reciprocal",
 }
 PLANTED = [(kernel, names) for kernel, plan in PLAN.items() for names in plan.split()]
+# The causes of products and of blocks are planted in the files named after them.
+OF_ELEMENTS = [
+    cause
+    for cause in CAUSES
+    if any(
+        issubclass(kind, cause.serves)
+        for kind in (Conversion, Division, Quantization, Fixpipe, Sum)
+    )
+]
 # Their own tests follow, or are in test_explain.py.
 TESTED_APART = {"hybrid", "div-ftz-true", "div-ftz-false", "ieee", "keep-subnormals"}
 TESTED_APART |= {"profile-pto", "profile-ocp", "via-fp64", "hif8-long-fractions"}
 TESTED_APART |= {"unfused", "nan-ignore", "nan-propagate"}  # in test_arithmetic_cases.py
 TESTED_APART |= {"root-first", "root-last"}  # in test_rules.py
-TESTED_APART |= {"staged", "no-staged"}  # in test_device_option.py
+TESTED_APART |= {"staged", "no-staged", "ftz", "no-ftz"}  # in test_device_option.py
 # In test_fixpipe_faults.py:
 TESTED_APART |= {"relu", "no-relu", "relu-last", "other-signedness", "low-half", "wraps"}
 TESTED_APART |= {"no-offset", "negated-offset", "8-bit-offset", "no-shift", "shift-one-less"}
 TESTED_APART |= {"no-scale", "rounded-scale", "whole-scale", "one-rounding"}
 TESTED_APART |= {"offset-before-rounding", "clamp-before-offset"}
 # In test_sum_faults.py:
-TESTED_APART |= {cause.name for cause in CAUSES if cause.topics in ("order", "accumulator", "tail")}
+TESTED_APART |= {
+    cause.name for cause in OF_ELEMENTS if cause.replaces in ("order", "accumulator", "tail")
+}
 TESTED_APART |= {cause.name for cause in CAUSES if cause.name.startswith(("to-", "from-"))}
 
 
@@ -141,7 +156,7 @@ def seed_of(*parts):
 def test_the_plan_covers_every_cause():
     planted = {name for _, names in PLANTED for name in names.split("+")}
     assert len(PLANTED) >= 200
-    assert {cause.name for cause in CAUSES} - planted == TESTED_APART
+    assert {cause.name for cause in OF_ELEMENTS} - planted == TESTED_APART
 
 
 @pytest.mark.parametrize("kernel", PLAN, ids=str)

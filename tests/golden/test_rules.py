@@ -60,11 +60,11 @@ def test_what_a_rule_does(rules, changed):
 @pytest.mark.parametrize(
     ("quirks", "message"),
     [
-        ("tie=rna", "'tie' is no region; there are all, negative"),
-        ("=rna", "'' is no region"),
-        ("exponent-from:x=zero", "is no region"),
-        ("ties=", "is no action"),
-        ("ties=up", "is no action"),
+        ("tie=rna", "'tie' is not a region; there are all, negative"),
+        ("=rna", "'' is not a region"),
+        ("exponent-from:x=zero", "is not a region"),
+        ("ties=", "is not an action"),
+        ("ties=up", "is not an action"),
         ("ties=up:one", "whole number of steps"),
         ("ties=0x100", "from 0x0 to 0xff"),
         ("ties=payload", "payload does not apply; here there are keep, CODE"),

@@ -13,8 +13,8 @@ from support.recordings import SETS, check_fit
 from support.units import unit_product
 
 import tilecast as tc
-from tilecast.golden.products.fit import fit
-from tilecast.golden.products.product import Product
+from tilecast.golden.unit_fit.fit import fit
+from tilecast.program.products import Product
 
 
 @cache
@@ -30,7 +30,7 @@ def test_it_is_recovered(block, bits):
     unit |= {"rounding": rng.choice(["rtz", "rne"]), "alignment": rng.choice(["rtz", "rtz", "rne"])}
     unit |= {"c": rng.choice(["block", "after", "last"])}
     dump = tc.asarray(unit_product(*(x.to_numpy() for x in probe()), **unit))
-    found = fit(Product(*probe(), dump.format, {}), dump)
+    found = fit(Product.of(probe(), dump.format, {}), dump)
     assert found is not None, unit
     assert block in found.values("block") and bits in found.values("fraction_bits"), unit
     if block > 1:  # a lone product has too few bits to lose any

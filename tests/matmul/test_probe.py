@@ -7,8 +7,8 @@ from support.recordings import check_fit
 from support.units import unit_product
 
 import tilecast as tc
-from tilecast.golden.products import fit as fitting
-from tilecast.golden.products.product import Product
+from tilecast.golden.unit_fit import fit as fitting
+from tilecast.program.products import Product
 
 
 def values(x):
@@ -49,7 +49,7 @@ def test_one_run_makes_later_goldens_exact(tmp_path, monkeypatch):
 
 def fitted(inputs, dump):
     dump = tc.asarray(dump)
-    return fitting.fit(Product(*inputs, dump.format, {}), dump)
+    return fitting.fit(Product.of(inputs, dump.format, {}), dump)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,8 @@ def test_a_probe_of_each_type_leaves_nothing_open(source, least_exponent, unit):
             values(a), values(b), c.to_numpy(), least_exponent=least_exponent, **unit
         )
     found = fitted(inputs, dump)
-    assert found.product.settings == {"accumulation": tc.Accumulation(**unit)}
+    assert found.product["accumulation"] == tc.Accumulation(**unit)
+    assert found.product["accumulator"] is None
     assert sum(family.units.size for family in found.families) == 1
 
 

@@ -1,5 +1,5 @@
 """Every cause that `explain` knows, of any operation."""
 
-from tilecast.golden.operations.casebooks import CASEBOOKS
+from tilecast.golden.causes.catalog import listed_causes
 
-CAUSES = [cause for book in CASEBOOKS.values() for cause in book.causes]
+CAUSES = listed_causes()

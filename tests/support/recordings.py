@@ -5,8 +5,8 @@ import pytest
 
 import tilecast as tc
 from support.shared import VECTORS
-from tilecast.golden.products import fit as fitting
-from tilecast.golden.products.product import Product
+from tilecast.golden.unit_fit import fit as fitting
+from tilecast.program.products import Product
 
 CHIPS = {
     "V100": ["fp16"],
@@ -42,7 +42,7 @@ def check_fit(chip, name, result, monkeypatch):
         ]
         for half in (slice(1000), slice(1000, None))
     )
-    product = Product(*seen[:3], seen[3].format, {})
+    product = Product.of(seen[:3], seen[3].format, {})
     found = fitting.fit(product, seen[3])
     assert chip.lower() in found.presets
 

@@ -29,8 +29,8 @@ from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.control import Flags
 from tilecast.errors import ArgumentTypeError
 from tilecast.formats import FormatLike
-from tilecast.golden.elements import natural_key
 from tilecast.golden.judging.plot import picture_kind
+from tilecast.golden.wording import natural_key
 from tilecast.ops.blocks.slabs import Slab
 from tilecast.placement.shapes import spell_shape
 from tilecast.plans.recipe import Defaults, make_recipes, usual_for_weights

@@ -4,16 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tilecast.golden.explaining.api import explain
-    from tilecast.golden.explaining.findings import Finding
-    from tilecast.golden.explaining.result import Explanation
-    from tilecast.golden.generating.api import generate
-    from tilecast.golden.generating.case import Case
+    from tilecast.golden.case import Case
+    from tilecast.golden.explaining import explain
+    from tilecast.golden.generating import generate
     from tilecast.golden.judging.result import Comparison, Mismatch
     from tilecast.golden.judging.tree import CaseResult, TreeComparison, verify_tree
     from tilecast.golden.judging.verify import verify
     from tilecast.golden.locating import locate
     from tilecast.golden.moves.result import Move, Whereabouts
+    from tilecast.golden.report import Explanation, Finding
 
 __all__ = [
     "Case",
@@ -34,17 +33,17 @@ __all__ = [
 
 # Loaded on first use, so that `verify` starts without the other two.
 _MODULE_OF = {
-    "Case": "generating.case",
+    "Case": "case",
     "CaseResult": "judging.tree",
     "Comparison": "judging.result",
-    "Explanation": "explaining.result",
-    "Finding": "explaining.findings",
+    "Explanation": "report",
+    "Finding": "report",
     "Mismatch": "judging.result",
     "Move": "moves.result",
     "TreeComparison": "judging.tree",
     "Whereabouts": "moves.result",
-    "explain": "explaining.api",
-    "generate": "generating.api",
+    "explain": "explaining",
+    "generate": "generating",
     "locate": "locating",
     "verify": "judging.verify",
     "verify_tree": "judging.tree",

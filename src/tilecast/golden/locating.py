@@ -1,7 +1,6 @@
 """Tracing a dump's values to their places in its golden."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,10 @@ import numpy as np
 from tilecast._support.pipes import keeping_pipes
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import FormatLike, get_format
+from tilecast.golden.judging.comparing import check_types
 from tilecast.golden.moves.result import Whereabouts
 from tilecast.golden.moves.search import MOST_ELEMENTS, find_moves
-from tilecast.golden.operands import PathOrValues, is_path, open_operand, refuse_file_options
-from tilecast.golden.verifying.distinct import Side, refuse_the_same, sides
-from tilecast.golden.verifying.opening import check_types, open_both
+from tilecast.golden.operand import Operand, PathOrValues, open_pair, refuse_same_data
 from tilecast.io.options import ReadOptions
 from tilecast.io.source import ArrayReader
 from tilecast.placement.shapes import check_valid
@@ -33,18 +31,25 @@ def locate(
             region are never wrong, but values may have come from there.
     """
     options = ReadOptions.parse(**file_options)
-    return locate_sides(*sides(actual, golden, options, options), format)
+    return trace(actual, golden, format, options, options)
 
 
 @keeping_pipes()
-def locate_sides(actual: Side, golden: Side, format: FormatLike) -> Whereabouts:
-    refuse_the_same(actual, golden)
-    if not (is_path(actual.operand) or is_path(golden.operand)):
-        refuse_file_options(actual.options)
-    valid = golden.options.valid
-    actual, golden = (replace(x, options=replace(x.options, valid=None)) for x in (actual, golden))
+def trace(
+    actual: PathOrValues,
+    golden: PathOrValues,
+    format: FormatLike,
+    of_actual: ReadOptions,
+    of_golden: ReadOptions,
+) -> Whereabouts:
+    """As `locate`, with file options for each of the two."""
+    fmt, valid = None if format is None else get_format(format), of_golden.valid
     with ExitStack() as files:
-        got, wanted = _open(actual, golden, format, files)
+        got, wanted = _open(
+            Operand(actual, fmt, of_actual, role="actual").placed(valid=None),
+            Operand(golden, fmt, of_golden, role="golden").placed(valid=None),
+            files,
+        )
         check_types(got, wanted)
         if (size := max(got.size, wanted.size)) > MOST_ELEMENTS:
             raise ArgumentError(
@@ -63,22 +68,16 @@ def locate_sides(actual: Side, golden: Side, format: FormatLike) -> Whereabouts:
     return find_moves(dump, codes, wanted.format, shape, matters)
 
 
-def _open(
-    actual: Side, golden: Side, format: FormatLike, files: ExitStack
-) -> tuple[ArrayReader, ArrayReader]:
+def _open(actual: Operand, golden: Operand, files: ExitStack) -> tuple[ArrayReader, ArrayReader]:
     """A dump that does not fit the shape is read as it is, since its length may be the fault."""
-    fmt = None if format is None else get_format(format)
+    refuse_same_data(actual, golden)
     try:
-        return open_both(actual, golden, fmt, None, files)
+        return open_pair(actual, golden, files)
     except (FileError, ArgumentError) as error:
-        flat = replace(actual.options, shape=(-1,))
+        if not (actual.is_file or golden.is_file or actual.placement.shape):
+            raise
         try:
-            wanted = files.enter_context(
-                open_operand(golden.operand, golden.role, fmt, golden.options, as_printed=True)
-            )
-            got = open_operand(
-                actual.operand, actual.role, fmt, flat, wanted.format, as_printed=True
-            )
+            wanted = files.enter_context(golden.open())
+            return files.enter_context(actual.placed(shape=(-1,)).open(wanted.format)), wanted
         except (FileError, ArgumentError):
             raise error from None
-        return files.enter_context(got), wanted

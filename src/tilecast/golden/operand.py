@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -56,6 +56,16 @@ class Scales(NamedTuple):
     block_size: int | None = None
     file: PathLike | None = None  # if they are not beside the elements
     placement: WriteOptions = WriteOptions()  # their layout and fractal
+
+
+class Frame(NamedTuple):
+    """The name of an input's or a golden's file, its physical shape, and its valid region."""
+
+    name: str
+    shape: Shape
+    valid: Shape
+    storage: Mapping[str, Any] = {}  # file options that apply to it alone
+    scale_storage: Mapping[str, Any] = {}
 
 
 _PLAIN, _USUAL_SCALES = ReadOptions(), Scales()

@@ -1,164 +1,254 @@
-"""What `generate` or `explain` was asked to compute, and the job that it stands for."""
+"""What `generate` or `explain` was asked to compute, and the program that computes it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilecast._support.arguments import alternatives, get_switch, get_whole_number, plain_name
+from tilecast._support.arguments import alternatives, choose, get_whole_number, plain_name
+from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
-from tilecast.ascend.records import refuse_idle_options
-from tilecast.control import ASCEND, SpecialRounding
+from tilecast.control import SpecialRounding
 from tilecast.errors import ArgumentError
-from tilecast.formats import Codes, Format, FormatLike, get_format
-from tilecast.formats.blocks import find_block_format
-from tilecast.golden.job import Casebook, Job
-from tilecast.golden.operations.casebooks import CASEBOOKS, get_casebook
-from tilecast.golden.operations.channels import with_channel_causes
-from tilecast.golden.operations.quirks import with_quirks
-from tilecast.golden.summing import sum_job, summed_axis, summed_shape
+from tilecast.formats import Codes, FormatLike, get_format
+from tilecast.formats.blocks import BlockFormat, find_block_format
+from tilecast.formats.catalog import FP32
+from tilecast.golden.causes.catalog import with_quirks
+from tilecast.golden.matrices import PLACEMENTS, load_matrices, product_frames
+from tilecast.golden.operand import Frame, Operand, PathOrValues, load_inputs
 from tilecast.io.channels import Channels
-from tilecast.ops.matmul.api import MATMUL
-from tilecast.ops.operation import Operation
+from tilecast.io.options import ReadOptions, spell_option
+from tilecast.ops.blocks import BlockArray
+from tilecast.ops.sums import SUM
 from tilecast.placement.shapes import Shape
+from tilecast.program.blocks import BLOCK_OPTIONS, BlockProgram
+from tilecast.program.devices import DEVICE_SETTINGS, RECORDS, Records, is_off
+from tilecast.program.elementwise import Arithmetic, Conversion, Division, Elementwise
+from tilecast.program.fixpipe import Fixpipe
+from tilecast.program.products import Product
+from tilecast.program.quantization import Quantization
+from tilecast.program.steps import Program
+from tilecast.program.sums import Sum, summed_axis, summed_shape
 
-# The two operands of a product seldom lie alike: B is often stored by columns.
-PLACEMENTS = tuple(f"{x}_{y}" for x in ("b", "scale", "b_scale") for y in ("layout", "fractal"))
-GENERATING_PRODUCTS = ("probe", "start", "kept_bits")
-PRODUCT_SETTINGS = (*(x.name for x in MATMUL.options), *PLACEMENTS, *GENERATING_PRODUCTS)
+_MATMUL = RECORDS["matmul"]
+OF_GENERATED_PRODUCTS = ("probe", "start", "kept_bits")  # settings that choose the inputs
+OF_SCALE_FILES = ("scale_file", "scale_layout", "scale_fractal")
+_KINDS: dict[str, type[Elementwise]] = {
+    "convert": Conversion,
+    "quantize": Quantization,
+    "divide": Division,
+    "fixpipe": Fixpipe,
+}
+_ORDINALS = ("the input", "the second input", "the third input")
+
+
+class Setup(NamedTuple):
+    """A program, with the way in which its inputs and its result lie in memory."""
+
+    program: Program
+    inputs: tuple[Any, ...]  # the valid region of each
+    frames: tuple[Frame, ...]  # one for each input, and then one for the result
+    pad: int  # the code outside the result's valid region
 
 
 @dataclass(frozen=True)
 class Request:
     operation: str | None
+    source: Any  # the type of the inputs; for a product perhaps two
     format: FormatLike
     settings: Mapping[str, Any]  # options and parameters, as they were given
-    quirks: tuple[str, ...]
+    quirks: tuple[str, ...] = ()
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    pad: int = 0
 
     @classmethod
     def of(
-        cls, operation: str | None, format: FormatLike, quirks: Iterable[str], **settings: Any
+        cls,
+        operation: str | None,
+        source: Any,
+        format: FormatLike,
+        settings: Mapping[str, Any],
+        quirks: Iterable[str],
+        reading: ReadOptions,
+        pad: int,
     ) -> "Request":
         given = {name: value for name, value in settings.items() if value is not None}
-        return cls(operation, format, given, (quirks,) if isinstance(quirks, str) else (*quirks,))
+        names = (quirks,) if isinstance(quirks, str) else tuple(quirks)
+        return cls(operation, source, format, given, names, reading, pad)
 
     @property
     def is_product(self) -> bool:
-        """Its operands differ in shape and type and may have scales, so `products/` serves it."""
-        return isinstance(self.operation, str) and plain_name(self.operation) == MATMUL.name
+        return isinstance(self.operation, str) and plain_name(self.operation) == _MATMUL.name
+
+    @property
+    def block_format(self) -> BlockFormat | None:
+        return None if self.is_product else find_block_format(self.format)
+
+    @property
+    def is_sum(self) -> bool:
+        return not (self.is_product or self.block_format) and self.records().general is SUM
 
     @property
     def takes_axis(self) -> bool:
-        """As an option of its own, and not to place parameters per channel."""
-        return bool(self.is_product or find_block_format(self.format) or self.casebook().reduces)
+        """Whether `axis` is an option of its own, and does not place parameters per channel."""
+        return bool(self.is_product or self.block_format or self.is_sum)
 
-    def casebook(self, inputs: int | None = None) -> Casebook:
-        """Of the operation that is named, or else of the first to take these inputs and options."""
-        # To say that a switch is off asks nothing of an operation that lacks it.
-        asked = [name for name, value in self.settings.items() if not _is_off(name, value)]
+    @property
+    def input_count(self) -> int:
+        return 1 if self.block_format else len(self.records().general.operands)
 
-        def misfit(book: Casebook) -> tuple[bool, int]:
-            strays = sum(name not in book.setting_names for name in asked)
-            return inputs not in (None, 1, len(book.roles)), strays
+    def records(self, inputs: int | None = None) -> Records:
+        """The operation that is named, or else the first that takes these inputs and options."""
+        asked = [name for name, value in self.settings.items() if not is_off(name, value)]
 
-        named = self.operation is not None
-        book = get_casebook(self.operation) if named else min(CASEBOOKS.values(), key=misfit)
-        operation = book.name
-        for name in (name for name in asked if name not in book.setting_names):
-            owners = [key for key, other in CASEBOOKS.items() if name in other.setting_names]
-            owners += [MATMUL.name] * (name in PRODUCT_SETTINGS)
-            if not owners:
+        def misfit(records: Records) -> tuple[bool, int]:
+            strays = sum(name not in _setting_names(records) for name in asked)
+            return inputs not in (None, 1, len(records.general.operands)), strays
+
+        if self.operation is None:
+            records = min((x for x in RECORDS.values() if x is not _MATMUL), key=misfit)
+        else:
+            records = choose(self.operation, RECORDS, "operation")
+        for name in (name for name in asked if name not in _setting_names(records)):
+            owners = [x.name for x in RECORDS.values() if name in _setting_names(x)]
+            if not owners or name == "block_size":
                 raise ArgumentError(
-                    f"{name} is no option of {operation}; block options need a block format"
+                    f"{name} is not an option of {records.name}; block options need a block format"
                 )
-            raise ArgumentError(f"{name} goes with {alternatives(owners)}, not with {operation}")
-        if inputs not in (None, len(book.roles)):
-            needed = ("one input", "two inputs", "three inputs")[len(book.roles) - 1]
-            raise ArgumentError(f"{operation} takes {needed}, not {inputs}")
-        return book
+            raise ArgumentError(f"{name} goes with {alternatives(owners)}, not with {records.name}")
+        if inputs not in (None, count := len(records.general.operands)):
+            needed = ("one input", "two inputs", "three inputs")[count - 1]
+            raise ArgumentError(f"{records.name} takes {needed}, not {inputs}")
+        return records
 
-    def job(self, inputs: Sequence[Array], physical: Shape) -> Job:
-        """`inputs` hold the valid region; parameters may also be those of the physical shape."""
-        book, x = self.casebook(len(inputs)), inputs[0]
-        if book.reduces:
-            return with_quirks(sum_job(book, self.settings, self.format, x), self.quirks)
-        operation = self._record(book)
+    def refuse_stray_settings(self, of_caller: Sequence[str]) -> None:
+        """For a product or a block format. `of_caller` are the settings that the caller reads."""
+        if self.is_product:
+            known = {*_setting_names(_MATMUL)} - {*OF_GENERATED_PRODUCTS} | {*of_caller}
+            for name in (x for x, value in self.settings.items() if value is not False):
+                if name == "device" and name not in known:
+                    raise ArgumentError(
+                        "tilecast has no model of how a device's Cube accumulates; generate a "
+                        "probe (--probe) to find the accumulation, and give that for the device"
+                    )
+                if name not in known:
+                    raise ArgumentError(f"{spell_option(name)} is not an option of matmul here")
+        elif fmt := self.block_format:
+            for name, value in {**self.settings, "operation": self.operation or "convert"}.items():
+                is_implied = (name, value) in (("operation", "convert"), ("saturate", True))
+                if name not in (*BLOCK_OPTIONS, *of_caller) and not is_implied:
+                    raise ArgumentError(f"{fmt} takes {', '.join(BLOCK_OPTIONS)}, but not {name}")
+
+    @keeping_pipes()
+    def load(self, inputs: Sequence[PathOrValues]) -> tuple[list[Any], list[Shape]]:
+        """The valid region of each input, and their physical shapes."""
+        if self.is_product:
+            return load_matrices(inputs, self.source, self.settings, self.reading)
+        if self.block_format and (self.pad or len(inputs) > 1):
+            raise ArgumentError("a block format takes one input, and no pad")
+        if not self.block_format:
+            self.records(len(inputs) or None)
+        fmt = None if self.source is None else get_format(self.source)
+        operands = [
+            Operand(x, fmt, self.reading, role=role, is_input=True)
+            for x, role in zip(inputs, _ORDINALS, strict=False)
+        ]
+        arrays, shape = load_inputs(operands)
+        return arrays, [shape]
+
+    def setup(self, inputs: Sequence[Any], physical: Sequence[Shape]) -> Setup:
+        """The arguments are what `load` returns."""
+        shape, region = physical[0], inputs[0].shape
+        result = Frame("golden", shape, region)
+        if self.is_product:
+            program = Program((self._product(inputs),))
+            *frames, result = product_frames(inputs, physical, self.settings)
+        else:
+            names = ["input"] if len(inputs) == 1 else [f"input_{x}" for x in "xyz"[: len(inputs)]]
+            frames = [Frame(name, shape, region) for name in names]
+            if self.block_format:
+                program = BlockProgram.of(inputs[0], self.block_format, self.settings)
+            elif self.is_sum:
+                step = Sum.of(self.records(len(inputs)), inputs[0], self.format, self.settings)
+                result = Frame("golden", summed_shape(shape, self.summed_axis(shape)), step.shape)
+                program = Program((step,))
+            else:
+                program = Program((self._elementwise(inputs, shape),))
+                inputs = program.last.inputs
+        fmt = program.last.destination
+        pad = get_whole_number(self.pad, f"the pad, a code of {fmt},", 0, (1 << fmt.bits) - 1)
+        return Setup(with_quirks(program, self.quirks), tuple(inputs), (*frames, result), pad)
+
+    def summed_axis(self, shape: Shape) -> int:
+        return summed_axis(self.records(), self.settings, shape)
+
+    def _product(self, inputs: Sequence[Any]) -> Product:
+        if not any(isinstance(x, BlockArray) for x in inputs):
+            for name in (x for x in self.settings if x == "block_size" or "scale" in x):
+                raise ArgumentError(f"{spell_option(name)} goes with operands of a block format")
+        destination = FP32 if self.format is None else get_format(self.format)
+        product = Product.of(inputs, destination, self.settings)
+        product.dots(np.arange(1)).compute()  # which refuses what does not go together
+        return product
+
+    def _elementwise(self, inputs: Sequence[Array], physical: Shape) -> Elementwise:
+        """A parameter may have the shape of the valid region, or the physical shape."""
+        records, x, given = self.records(len(inputs)), inputs[0], self.settings
+        operation = records.record(given)
         if operation.takes_format and self.format is None:
-            raise ArgumentError(f"{book.name} needs the type of its result (format, or --to)")
-        settings = {
-            option.name: option.parse(self.settings.get(option.name, option.default))
-            for option in (*book.general_options, *operation.options)
-        }
-        settings |= {
-            x.name: x.implied_by in self.settings for x in operation.options if x.implied_by
-        }
+            raise ArgumentError(f"{records.name} needs the type of its result (format, or --to)")
+        options = (*records.general_options, *operation.options)
+        settings = {o.name: o.parse(given.get(o.name, o.default)) for o in options}
+        settings |= {o.name: o.implied_by in given for o in operation.options if o.implied_by}
         if settings.get("rounding") is SpecialRounding.STOCHASTIC:
             raise ArgumentError("stochastic rounding has no one golden; use another mode")
-        options = [settings[option.name] for option in operation.options]
-        plan = operation.prepare(x.format, self.format, *options).plan
+        values = [settings[option.name] for option in operation.options]
+        plan = operation.prepare(x.format, self.format, *values).plan
         operation.check_shape(plan, x.shape)
-        # A device may also overrule what was given.
-        is_general = operation is book.operation
+        # The plan has the defaults. A device may also overrule what was given.
+        is_on_device = operation is not records.general
         for name in (option.name for option in operation.options):
-            if settings[name] is None or not is_general:
+            if settings[name] is None or is_on_device:
                 settings[name] = getattr(plan, name, settings[name])
-        if "profile" in settings and not is_general:
-            settings["profile"] = ASCEND
+        for option in records.general_options:
+            if is_on_device and option.name in DEVICE_SETTINGS:
+                settings[option.name] = option.parse(DEVICE_SETTINGS[option.name])
 
-        if self.format is not None and (asked := get_format(self.format)) != plan.destination:
-            raise ArgumentError(f"{book.name} of {x.format} gives {plan.destination}, not {asked}")
+        fmt = plan.destination
+        if self.format is not None and (asked := get_format(self.format)) != fmt:
+            raise ArgumentError(f"{records.name} of {x.format} gives {fmt}, not {asked}")
         for other in (other.format for other in inputs if other.format != x.format):
-            raise ArgumentError(f"{book.name} takes one type, not {x.format} and {other}")
-        operands = tuple(
-            Array(_spread(operand.codes, x.shape, role), x.format)
-            for operand, role in zip(inputs, book.roles, strict=True)
-        )
-        stored = {}
+            raise ArgumentError(f"{records.name} takes one type, not {x.format} and {other}")
+        channels = {}
         for parameter in operation.parameters:
-            given, fmt = (
-                self.settings.get(parameter.name, parameter.default),
-                parameter.format(plan),
+            name, held_in = parameter.name, parameter.format(plan)
+            value = given.get(name, parameter.default)
+            if isinstance(value, Channels):
+                value = value.load(parameter, plan, x.shape)
+            codes = np.asarray(parameter.codes(value, plan), held_in.code_dtype)
+            settings[name] = Array(
+                _in_region(codes, x.shape, physical, name.replace("_", " ")), held_in
             )
-            if isinstance(given, Channels):
-                given = given.load(parameter, plan, x.shape)
-            stored[parameter.name] = codes = np.asarray(
-                parameter.codes(given, plan), fmt.code_dtype
-            )
-            role = parameter.name.replace("_", " ")
-            settings[parameter.name] = Array(_in_region(codes, x.shape, physical, role), fmt)
-        job = with_channel_causes(Job(book, operands, plan.destination, settings), stored)
-        return with_quirks(job, self.quirks)
+            if codes.size > 1 and np.ptp(codes):
+                channels[name] = codes
 
-    def summed_axis(self, shape: Shape) -> int | None:
-        book = self.casebook()
-        return summed_axis(book, self.settings, shape) if book.reduces else None
-
-    def result_shape(self, shape: Shape) -> Shape:
-        axis = self.summed_axis(shape)
-        return shape if axis is None else summed_shape(shape, axis)
-
-    def _record(self, book: Casebook) -> Operation:
-        """The general record or the device's, which must have each option that was given."""
-        given = {name: x for name, x in self.settings.items() if not _is_off(name, x)}
-        if book.on_device is None or not ("device" in given or book.device_only):
-            for option in book.options[len(book.general_options) :]:
-                if option.name in given:
-                    raise ArgumentError(f"{option.name} needs a device (device, or --device)")
-            return book.operation
-        refuse_idle_options(book.operation, book.on_device, self.settings)
-        return book.on_device
+        kind = _KINDS.get(records.general.name, Arithmetic)
+        if kind is Fixpipe:
+            settings |= Fixpipe.hidden_settings(fmt)
+        step = kind((x,), fmt, settings, records=records, channels=channels, whole_shape=x.shape)
+        operands = zip(inputs, step.roles, strict=True)
+        return step.with_values(
+            tuple(Array(_spread(each.codes, x.shape, role), x.format) for each, role in operands)
+        )
 
 
-def get_pad(code: int, fmt: Format) -> int:
-    return get_whole_number(code, f"the pad, a code of {fmt},", 0, (1 << fmt.bits) - 1)
-
-
-def _is_off(name: str, value: Any) -> bool:
-    options = (option for book in CASEBOOKS.values() for option in book.options)
-    is_switch = any(option.name == name and option.metavar is None for option in options)
-    return not get_switch(value, name) if is_switch else isinstance(value, str) and value == "none"
+def _setting_names(records: Records) -> list[str]:
+    names = [x.name for x in records.options] + [x.name for x in records.general.parameters]
+    if records is _MATMUL:
+        return [*names, *PLACEMENTS, *OF_GENERATED_PRODUCTS, "block_size"]
+    return [*names, "axis"] if records.general is SUM else names
 
 
 def _in_region(values: Codes, region: Shape, physical: Shape, role: str) -> Codes:

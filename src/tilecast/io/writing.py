@@ -11,7 +11,6 @@ from typing import IO, cast
 import numpy as np
 
 from tilecast._support.atomic import PathLike, claim_space, reporting_os_errors, write_atomically
-from tilecast._support.atomic import refuse_overwriting as refuse_overwriting
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Codes, Format
 from tilecast.formats.storage import byte_count, swap_nibbles, to_device_bytes

@@ -19,11 +19,12 @@ from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import Format
 from tilecast.formats.catalog import FP32, U8
-from tilecast.golden.elements import Mask, natural_key
 from tilecast.golden.judging.judge import Expected, Judge
 from tilecast.golden.judging.rules import Rule
+from tilecast.golden.wording import natural_key
 from tilecast.placement.shapes import spell_shape
 from tilecast.plans.scaling import describe_scaling
+from tilecast.program.elements import Mask
 
 SAME_VALUES = Rule(equal_nan=True, equal_zeros=True)
 

@@ -19,11 +19,12 @@ from tilecast.checkpoint.statistics import Reference, Statistics, for_json
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64, fits_fp32
-from tilecast.golden.elements import counted, is_zero
 from tilecast.golden.judging.judge import Expected, Judge, is_wider
 from tilecast.golden.judging.pairing import not_compared
 from tilecast.golden.judging.rules import Bounds, Rule, get_rule
+from tilecast.golden.wording import counted
 from tilecast.ops.blocks.slabs import Slab
+from tilecast.program.elements import is_zero
 
 
 @dataclass(frozen=True)

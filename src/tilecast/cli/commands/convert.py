@@ -39,7 +39,6 @@ from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader
 from tilecast.io.streaming import Streamed, piece_converter
 from tilecast.io.writing import open_sink
-from tilecast.ops.convert import CONVERT
 from tilecast.plans.ascend.device import get_device
 from tilecast.plans.conversion import TEXT_TO_FP64, Conversion, resolve_conversion
 
@@ -238,11 +237,11 @@ def _between_elements(request: _Request) -> None:
 
 
 def _on_device(request: _Request, device_name: str) -> None:
-    from tilecast.ascend.records import device_record
+    from tilecast.program.devices import RECORDS
 
     refuse_given([SEED], "goes with stochastic rounding, which no device has")
     destination = _element_type(request.to)
-    record = device_record(CONVERT, {"profile": request.profile})
+    record = RECORDS["convert"].record({"profile": request.profile, "device": device_name})
     options = [getattr(request, keyword.name) for keyword in record.options]
     with open_source(request.input, request.source, request.reading) as source:
         plan = record.prepare(source.format, destination, *options).plan

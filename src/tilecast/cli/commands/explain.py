@@ -6,17 +6,14 @@ from typing import Any
 from tilecast._support.escaping import printable
 from tilecast.cli import checkpoints
 from tilecast.cli.declaring import Argument, allow_only, define, option, refuse_given
-from tilecast.cli.misplaced import locate
-from tilecast.cli.options import affine, products
-from tilecast.cli.options import blocks as block_options
+from tilecast.cli.options import affine, blocks
 from tilecast.cli.options import golden as shared
-from tilecast.cli.options.files import READING, file_options
+from tilecast.cli.options.files import READING, file_options, overlay
 from tilecast.cli.options.numeric import FROM, JSON
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
-from tilecast.golden.explaining.api import diagnose
-from tilecast.golden.request import Request
-from tilecast.io.options import ReadOptions, WriteOptions
+from tilecast.golden.explaining import diagnose
+from tilecast.io.options import ReadOptions
 
 EXAMPLES = """
 tilecast explain x.bin output.bin --from fp32 --to bf16
@@ -40,22 +37,12 @@ _OF_OUTPUT = file_options("dump", ReadOptions, "out", of="the output", without=[
     Argument("files", "INPUT... OUTPUT", "What the kernel read, and what it wrote.", nargs=-1),
     options={
         "Options": [JSON],
-        "Given inputs and an output: the operation": [
-            FROM,
-            shared.TO,
-            shared.OPERATION,
-            shared.NUMERICS,
-            shared.QUIRKS,
-            shared.PAD,
-        ],
+        "Given inputs and an output: the operation": [FROM, *shared.OPERATION],
         "The operation's parameters": [affine.PARAMETERS],
         "The operation's blocks and matrices": [
-            block_options.BLOCK_SIZE,
-            block_options.SCALE_RULE,
-            block_options.TENSOR_SCALE,
-            block_options.scale_file_option("out-", "The output's"),
-            block_options.SCALE_PLACEMENT,
-            products.RIGHT_OPERAND,
+            *shared.BLOCKS,
+            blocks.scale_file_option("out-", "The output's"),
+            shared.RIGHT_OPERAND,
         ],
         "Given an output and its golden": _GOLDEN,
         "Given a model and a quantized one": [checkpoints.SELECTION],
@@ -66,25 +53,13 @@ _OF_OUTPUT = file_options("dump", ReadOptions, "out", of="the output", without=[
 )
 def command(
     files: Sequence[str],
-    source: str | None,
-    to: str | None,
-    operation: str | None,
-    numerics: dict[str, Any],
-    given: affine.Affine,
-    block_size: int | None,
-    scale_rule: str | None,
-    tensor_scale: str | None,
-    scale_file: WriteOptions,
-    right: dict[str, Any],
-    quirks: tuple[str, ...],
-    pad: str,
     json: bool,
-    reading: ReadOptions,
     dump: ReadOptions,
     out_scale_file: str | None,
     golden: str | None,
     format: str | None,
     selection: dict[str, Any],
+    **operation: Any,
 ) -> int:
     """Find out why a device's output of an operation differs.
 
@@ -108,23 +83,28 @@ def command(
             [*_GOLDEN, FROM, shared.TO, JSON, READING, _OF_OUTPUT],
             "describes an operation; with a golden, explain takes one output and no input",
         )
-        return locate(files, golden, [format, source, to], reading, dump, json)
+        types = {format, operation["source"], operation["to"]} - {None}
+        if len(files) != 1 or len(types) > 1:
+            raise ArgumentError(
+                "with a golden, explain takes one output, one --format and no input"
+            )
+        from tilecast.golden.locating import trace
+
+        reading, fmt = operation["reading"], next(iter(types), None)
+        return _printed(trace(files[0], golden, fmt, overlay(reading, dump), reading), json)
     if format is not None:
         raise ArgumentError("--format goes with --golden; an operation takes --from and --to")
 
     if len(files) < 2:
         raise ArgumentError("explain takes each input of the operation, and then its output")
-    settings = numerics | given.parameters | right | products.scale_settings(scale_file)
-    settings |= {"block_size": block_size, "scale_rule": scale_rule, "scale_file": out_scale_file}
-    if tensor_scale is not None:
-        settings["tensor_scale"] = affine.read_multiplier(tensor_scale)
-    settings |= given.axis_of(Request.of(operation, to, (), **settings))
-    request = Request.of(operation, to, quirks, **settings)
-    explanation = diagnose(
-        list(files[:-1]), files[-1], source, request, shared.read_pad(pad), reading, dump
-    )
+    request = shared.read_request({"scale_file": out_scale_file}, **operation)
+    return _printed(diagnose(request, files[:-1], files[-1], dump), json)
+
+
+def _printed(result: Any, json: bool) -> int:
+    """Prints the report, and returns the exit status."""
     if json:
-        print_json(explanation.to_dict())
+        print_json(result.to_dict())
     else:
-        print("\n".join(map(printable, str(explanation).split("\n"))))
-    return 0 if explanation else 1
+        print("\n".join(map(printable, str(result).split("\n"))))
+    return 0 if result else 1

@@ -3,23 +3,21 @@
 from dataclasses import replace
 from typing import Any
 
+from tilecast._support.atomic import refuse_overwriting
 from tilecast._support.escaping import printable
-from tilecast.cli.declaring import Argument, define, option
-from tilecast.cli.options import affine, products
-from tilecast.cli.options import blocks as block_options
+from tilecast.cli.declaring import Argument, define, option, switch
+from tilecast.cli.options import affine
 from tilecast.cli.options import golden as shared
 from tilecast.cli.options.files import READING, file_options
 from tilecast.cli.options.numeric import JSON
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError
-from tilecast.formats.blocks import find_block_format
-from tilecast.golden.explaining.dumps import STORAGE_OPTIONS
-from tilecast.golden.explaining.findings import label
-from tilecast.golden.generating.api import make_case
-from tilecast.golden.generating.case import Frame, case_paths, frames_of, write_case
+from tilecast.golden.case import Case, case_paths, write_case
+from tilecast.golden.causes.cause import label
+from tilecast.golden.generating import make_case
+from tilecast.golden.operand import STORAGE_OPTIONS, Frame
 from tilecast.golden.request import Request
-from tilecast.io.options import ReadOptions, WriteOptions
-from tilecast.io.writing import refuse_overwriting
+from tilecast.io.options import WriteOptions
 from tilecast.placement.shapes import spell_shape
 
 EXAMPLES = """
@@ -49,24 +47,25 @@ tilecast generate case/ --input x.bin --from fp32 --to bf16 --quirk flush-result
         ],
         "The operation": [
             option("--from", "TYPE", "The input's type.", name="source"),
-            shared.TO,
-            shared.OPERATION,
-            shared.NUMERICS,
-            shared.QUIRKS,
-            shared.PAD,
+            *shared.OPERATION,
         ],
         "The operation's parameters": [affine.PARAMETERS],
-        "Block formats": [
-            block_options.BLOCK_SIZE,
-            block_options.SCALE_RULE,
-            block_options.TENSOR_SCALE,
-            block_options.SCALE_PLACEMENT,
-        ],
+        "Block formats": shared.BLOCKS,
         "Matrix products": [
-            products.PROBE,
-            products.START,
-            products.KEPT_BITS,
-            products.RIGHT_OPERAND,
+            switch("--probe", "Inputs from whose product explain finds how a matrix unit adds."),
+            option(
+                "--start",
+                "WHAT",
+                "Let a product's sums start from input_c.bin, in FP32: a matrix, or a bias.",
+            ),
+            option(
+                "--kept-bits",
+                "N",
+                "The fraction bits that a matrix unit keeps at least. By default 13 for generated "
+                "inputs, and 23 for the enclosure of your own.",
+                type=int,
+            ),
+            shared.RIGHT_OPERAND,
         ],
         "The input files": [READING],
         "The golden's file": [
@@ -79,80 +78,63 @@ def command(
     folder: str,
     seed: int,
     inputs: tuple[str, ...],
-    source: str | None,
-    to: str | None,
-    operation: str | None,
     probe: bool,
     start: str | None,
     kept_bits: int | None,
-    numerics: dict[str, Any],
-    given: affine.Affine,
-    block_size: int | None,
-    scale_rule: str | None,
-    tensor_scale: str | None,
-    scale_file: WriteOptions,
-    right: dict[str, Any],
-    quirks: tuple[str, ...],
-    pad: str,
     json: bool,
-    reading: ReadOptions,
     writing: WriteOptions,
+    **operation: Any,
 ) -> None:
     """Write inputs that find bugs, and their golden: input.bin and golden.bin.
 
     The inputs are ties and their neighbours, the ends of the range, subnormals, zeros, infinities
     and NaNs, the most telling first. The shape is 32x32 unless given. Two operands are input_x.bin
-    and input_y.bin, and a block format has its scales in golden.scales.bin. --layout and its
-    kin describe the input, and --out-layout the golden.
+    and input_y.bin, and a block format has its scales in golden.scales.bin. Options such as
+    --layout describe the input, and options such as --out-layout describe the golden.
 
     The shape of --op matmul is MxKxN, and its input_a.bin and input_b.bin are such that no order of
     addition rounds. With --input it also writes the enclosure that verify --enclosure checks.
     """
-    settings = numerics | given.parameters | {"block_size": block_size, "scale_rule": scale_rule}
-    if tensor_scale is not None:
-        settings["tensor_scale"] = affine.read_multiplier(tensor_scale)
-    settings |= right | {"probe": probe or None, "start": start, "kept_bits": kept_bits}
-    if is_product := Request.of(operation, to, ()).is_product:
-        settings |= products.scale_settings(scale_file)
-    elif scale_file != WriteOptions() and not find_block_format(to):
-        raise ArgumentError("--scale-layout and --scale-fractal go with a block format")
-    settings |= given.axis_of(Request.of(operation, to, (), **settings))
-    request = Request.of(operation, to, quirks, **settings)
-
-    input_options = None
-    if not inputs:
-        for name, value in vars(reading).items():
-            if value is not None and name not in (*STORAGE_OPTIONS, "valid"):
-                raise ArgumentError(
-                    f"--{name.replace('_', '-')} describes a file given with --input"
-                )
-        input_options = WriteOptions(**{name: getattr(reading, name) for name in STORAGE_OPTIONS})
-        if is_product:  # MxKxN is the shape of no file
-            input_options = replace(input_options, shape=None)
-    case = make_case(source, request, reading, seed, list(inputs) or None, shared.read_pad(pad))
-    read = [*inputs, *given.files]
+    settings = {"probe": probe or None, "start": start, "kept_bits": kept_bits}
+    request = shared.read_request(settings, **operation)
+    of_inputs = None if inputs else _storage_of_inputs(request)
+    case = make_case(request, seed, inputs or None)
     for path in case_paths(case, folder, with_inputs=not inputs):
-        refuse_overwriting(path, read)
-    files = [str(path) for path in write_case(case, folder, input_options, writing, scale_file)]
+        refuse_overwriting(path, [*inputs, *operation["given"].files])
+    files = [str(x) for x in write_case(case, folder, of_inputs, writing, operation["scale_file"])]
 
-    frames, blind_spots = frames_of(case), case.blind_spots
     if json:
         facts = {"from": case.input.format.name, "format": case.golden.format.name}
         facts |= {"reference": case._reference}
-        shapes = {"shape": frames[-1].shape, "valid": case.valid, "seed": None if inputs else seed}
-        print_json({"files": files, **facts, **shapes, "blind_spots": blind_spots})
+        shapes = {
+            "shape": case._frames[-1].shape,
+            "valid": case.valid,
+            "seed": None if inputs else seed,
+        }
+        print_json({"files": files, **facts, **shapes, "blind_spots": case.blind_spots})
         return
-    *operands, result = map(_described, frames, (*case.inputs, case.golden))
-    what = f"{operands[0]} to {case.golden.format}"
-    if case._frames:
-        what = f"{' and '.join(operands)} to {result}"
-    print(
-        printable(f"{', '.join(files)}: {what}, {case._reference}{f', seed {seed}' * (not inputs)}")
-    )
-    if blind_spots:
+    summary = f"{', '.join(files)}: {_types_and_shapes(case, request)}, {case._reference}"
+    print(printable(summary if inputs else f"{summary}, seed {seed}"))
+    if blind_spots := case.blind_spots:
         print(f"This case cannot show: {', '.join(map(label, blind_spots))}.")
 
 
+def _storage_of_inputs(request: Request) -> WriteOptions:
+    """How generated inputs are to be written."""
+    for name, value in vars(request.reading).items():
+        if value is not None and name not in (*STORAGE_OPTIONS, "valid"):
+            raise ArgumentError(f"--{name.replace('_', '-')} describes a file given with --input")
+    options = WriteOptions(**{name: getattr(request.reading, name) for name in STORAGE_OPTIONS})
+    return replace(options, shape=None) if request.is_product else options  # no file is MxKxN
+
+
+def _types_and_shapes(case: Case, request: Request) -> str:
+    *operands, result = map(_described, case._frames, (*case.inputs, case.golden))
+    if request.is_product or request.is_sum:
+        return f"{' and '.join(operands)} to {result}"
+    return f"{operands[0]} to {case.golden.format}"
+
+
 def _described(frame: Frame, values: Any) -> str:
-    valid = f" ({spell_shape(frame.valid)} valid)" * (frame.valid != frame.shape)
+    valid = "" if frame.valid == frame.shape else f" ({spell_shape(frame.valid)} valid)"
     return f"{spell_shape(frame.shape)}{valid} {values.format}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tilecast.array import Array
 from tilecast.cli.declaring import Argument, Bundle, option
@@ -18,9 +18,6 @@ from tilecast.io.source import ArrayReader, array_source
 from tilecast.ops.creation import from_codes
 from tilecast.ops.operation import Operation
 from tilecast.ops.quantize import QUANTIZE, multiplier_codes
-
-if TYPE_CHECKING:
-    from tilecast.golden.request import Request
 
 INPUT = Argument("input", "INPUT", "A raw, npy, safetensors or text file.")
 OUTPUT = Argument("output", "OUTPUT", "The file to write; its suffix gives its kind.")
@@ -42,13 +39,6 @@ class Affine(NamedTuple):
     @property
     def files(self) -> list[str]:
         return [given.path for given in self.parameters.values() if isinstance(given, Channels)]
-
-    def axis_of(self, request: "Request") -> dict[str, int]:
-        """The keyword `axis` for the request, if it takes one and --axis was given."""
-        if self.axis is not None and request.takes_axis:
-            return {"axis": self.axis}
-        self.refuse_idle_axis("a block format, a sum, ")
-        return {}
 
     def refuse_idle_axis(self, also: str = "") -> None:
         if self.axis is not None and not self.files:
@@ -121,9 +111,9 @@ def write_affine(
     given.refuse_idle_axis()
     lacks_multiplier = operation is QUANTIZE and "multiplier" not in given.parameters
     if options["device"] is not None:
-        from tilecast.ascend.records import device_record
+        from tilecast.program.devices import RECORDS
 
-        operation = device_record(operation, options)
+        operation = RECORDS[operation.name].record(options)
     values = [options[option.name] for option in operation.options]
     plan = operation.prepare(source.format, format, *values).plan
     details: dict[str, object] = {"input": source.name, "from": source.format.name}

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tilecast._support.wide import Words, high_product
 from tilecast.array import Array
 from tilecast.formats import Codes, Format
-from tilecast.golden.elements import Mask
+from tilecast.program.elements import Mask
 
 Doubles = NDArray[np.float64]
 

@@ -16,7 +16,6 @@ from tilecast.engine.threads import run_pieces
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileError
 from tilecast.formats import Codes, Format, FormatLike, get_format
 from tilecast.formats.blocks import BlockFormat
-from tilecast.golden.elements import code_and_value, counted, is_zero
 from tilecast.golden.judging.judge import Judge, Reference, is_wider
 from tilecast.golden.judging.result import Comparison, Excerpt
 from tilecast.golden.judging.rules import Bounds, Rule, get_rule
@@ -29,12 +28,14 @@ from tilecast.golden.operand import (
     open_pair,
     refuse_same_data,
 )
+from tilecast.golden.wording import code_and_value, counted
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import read_name
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.source import ArrayReader
 from tilecast.placement.geometry import arrange, stored_words
 from tilecast.placement.shapes import spell_shape
+from tilecast.program.elements import is_zero
 
 ZEROS_WOULD_PASS = "Warning: an output of only zeros would meet this bound, so it tests nothing."
 

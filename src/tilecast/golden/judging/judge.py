@@ -12,25 +12,24 @@ from tilecast.array import Array
 from tilecast.control import Flags
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, FloatFormat, Format
-from tilecast.golden.elements import (
+from tilecast.golden.judging.closeness import is_close
+from tilecast.golden.judging.rules import CAP_ULP, MOST_ZEROED, Rule, result_cmp
+from tilecast.golden.operand import error_about
+from tilecast.golden.wording import counted, spell
+from tilecast.io.source import ArrayReader
+from tilecast.ops.convert import convert
+from tilecast.ops.operands import exactly
+from tilecast.placement.shapes import Shape, spell_index
+from tilecast.program.elements import (
     Mask,
     Placed,
     Sort,
-    counted,
     distance,
     is_nan,
     is_zero,
     largest_along_rows,
     place,
-    spell,
 )
-from tilecast.golden.judging.closeness import is_close
-from tilecast.golden.judging.rules import CAP_ULP, MOST_ZEROED, Rule, result_cmp
-from tilecast.golden.operand import error_about
-from tilecast.io.source import ArrayReader
-from tilecast.ops.convert import convert
-from tilecast.ops.operands import exactly
-from tilecast.placement.shapes import Shape, spell_index
 
 PIECE = 1 << 16  # the temporaries of so many differences stay in cache
 _EDGE = 1 << 15  # how many values at each end of a type's range `is_wider` tries

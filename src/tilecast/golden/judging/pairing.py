@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.errors import ArgumentError, FileError
 from tilecast.formats.blocks import HIF4, NVFP4
-from tilecast.golden.elements import natural_key
+from tilecast.golden.wording import natural_key
 from tilecast.io.names import FOREIGN_KINDS, kind_of_name, suffix_of
 
 # The tile tests of pto-isa also have golden_output.bin, and output_z.bin for a lone output.

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from tilecast._support.atomic import PathLike, reporting_os_errors, write_atomically
 from tilecast._support.optional import require
 from tilecast.errors import ArgumentError
-from tilecast.golden.elements import Mask
 from tilecast.golden.judging.judge import KIND_LABELS, KINDS
+from tilecast.program.elements import Mask
 
 if TYPE_CHECKING:
     from tilecast.golden.judging.result import Comparison

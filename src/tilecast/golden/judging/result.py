@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilecast._support.atomic import PathLike
 from tilecast.formats import Codes, Format
-from tilecast.golden.elements import (
+from tilecast.golden.judging.judge import KIND_LABELS, KINDS, Kind
+from tilecast.golden.judging.plot import Grid, draw
+from tilecast.golden.wording import (
     code_and_value,
     counted,
     narrow_slice,
@@ -18,8 +20,6 @@ from tilecast.golden.elements import (
     spell_index,
     table,
 )
-from tilecast.golden.judging.judge import KIND_LABELS, KINDS, Kind
-from tilecast.golden.judging.plot import Grid, draw
 from tilecast.io.source import ArrayReader
 from tilecast.placement.shapes import Shape, spell_shape
 

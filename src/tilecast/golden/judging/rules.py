@@ -12,8 +12,8 @@ from tilecast._support.arguments import choose, get_switch, get_whole_number
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format, catalog
-from tilecast.golden.elements import Mask
 from tilecast.ops.convert import convert
+from tilecast.program.elements import Mask
 
 RESULT_CMP = "pto-resultcmp"
 STANDARDS = ("ascend-cast", "ascend-quantize", "ascend-float", RESULT_CMP)

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast.formats import Codes
-from tilecast.golden.elements import Mask
 from tilecast.golden.judging.judge import BOTH_FINITE, KINDS, PIECE, Differences, Expected, Judge
 from tilecast.golden.judging.plot import Grid
 from tilecast.golden.judging.result import Comparison, Details, Mismatch
+from tilecast.program.elements import Mask
 
 _BUCKET_ENDS = np.array([0, *(1 << power for power in range(64))], np.uint64)
 

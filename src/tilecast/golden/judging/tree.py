@@ -11,13 +11,13 @@ from tilecast._support.escaping import printable
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileError
 from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import U8, U16, U32, U64
-from tilecast.golden.elements import counted
 from tilecast.golden.judging.comparing import Settings, compare, constant_warning
 from tilecast.golden.judging.pairing import Pair, Root, Selection, not_compared, pair_files
 from tilecast.golden.judging.result import Comparison
 from tilecast.golden.judging.rules import Bounds, get_rule
 from tilecast.golden.judging.verify import get_ends, parse_options
 from tilecast.golden.operand import Operand, Scales
+from tilecast.golden.wording import counted
 from tilecast.io.names import beside, kind_of_name, read_name, type_of_case
 from tilecast.io.options import ReadOptions
 

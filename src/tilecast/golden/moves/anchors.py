@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilecast.golden.moves.maps import Map, rows
-from tilecast.golden.moves.scene import Hashes, Indices, Pool, Scene, hash_windows, slots
+from tilecast.golden.moves.pair import DumpAndGolden, Hashes, SourceCodes, hash_windows, slots
+from tilecast.program.elements import Indices
 
 _LONGEST_WINDOW = 32
 _TABLE_BITS = 18
@@ -14,14 +15,14 @@ _SLACK = 2  # elements by which a run may seem longer than it is
 _LONGEST_ROW = 1 << 16
 
 
-def window_length(golden: Pool, scene: Scene) -> int:
-    """So many codes are rarely found twice."""
+def window_length(golden: SourceCodes, pair: DumpAndGolden) -> int:
+    """The length from which a run of codes is rarely found twice in the golden."""
     telling = golden.surprise[golden.surprise > 0.25]
     bits = float(telling.mean()) if telling.size else 1
-    if bits >= scene.address_bits - 0.5:
+    if bits >= pair.address_bits - 0.5:
         return 1
     length = 2
-    while length < _LONGEST_WINDOW and length * bits < scene.address_bits + 2:
+    while length < _LONGEST_WINDOW and length * bits < pair.address_bits + 2:
         length *= 2
     return length
 
@@ -29,8 +30,10 @@ def window_length(golden: Pool, scene: Scene) -> int:
 class Anchors:
     """Positions in the dump, each with a step to a place in the pool that has the same window."""
 
-    def __init__(self, scene: Scene, pool: Pool, length: int, at: Indices, sought: Hashes) -> None:
-        self._scene, self._pool = scene, pool
+    def __init__(
+        self, pair: DumpAndGolden, pool: SourceCodes, length: int, at: Indices, sought: Hashes
+    ) -> None:
+        self._pair, self._pool = pair, pool
         hashes, size = hash_windows(pool.codes, length), pool.codes.size
         is_sought = np.zeros(1 << _TABLE_BITS, bool)
         is_sought[slots(sought, _TABLE_BITS)] = True
@@ -51,8 +54,8 @@ class Anchors:
         self._is_backed = votes[which] >= max(2, votes.max(initial=0) // 8)
 
     def strides(self) -> Iterator[Map]:
-        """From the run that each common shift gives, and the run that follows it."""
-        bits = 2 * self._scene.address_bits
+        """The row strides that each common shift's run and the run after it suggest."""
+        bits = 2 * self._pair.address_bits
         for step in self.shifts:
             among = self._at[self._steps == step]
             start, stop = self._run(int(among[among.size // 2]), step)
@@ -70,7 +73,7 @@ class Anchors:
                             yield rows(pitch, own, first + off, other, 1.5 * bits)
 
     def _run(self, at: int, step: int) -> tuple[int, int]:
-        dump, codes = self._scene.dump, self._pool.codes
+        dump, codes = self._pair.dump, self._pool.codes
         low = max(at - _LONGEST_ROW, -step, 0)
         high = min(at + _LONGEST_ROW, codes.size - step, dump.size)
         misses = low + np.flatnonzero(dump[low:high] != codes[low + step : high + step])

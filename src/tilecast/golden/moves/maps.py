@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast.formats.catalog import U8
-from tilecast.golden.elements import counted
-from tilecast.golden.moves.scene import Indices, Scene
+from tilecast.golden.layouts import arrangements, divisors
+from tilecast.golden.moves.pair import DumpAndGolden
+from tilecast.golden.wording import counted
 from tilecast.placement.geometry import Geometry, arrange, stored_positions
-from tilecast.placement.layouts import Layout, fractal_shape
+from tilecast.placement.layouts import Layout
 from tilecast.placement.options import Placement
 from tilecast.placement.shapes import Shape, spell_shape
+from tilecast.program.elements import Indices
 
 _LISTED_BITS = 12  # to choose one of `usual_maps`
 _NEAR = 8  # elements by which a shift or a pitch is often off
@@ -32,20 +34,20 @@ class Map(NamedTuple):
     options: tuple[str, ...] = ()  # with which `verify` reads such a dump
 
 
-def shift(step: int, scene: Scene) -> Map:
+def shift(step: int, pair: DumpAndGolden) -> Map:
     """`step` leads from the dump to the golden. The text waits for the region."""
-    bits = 4 + min(2 * math.log2(abs(step) + 1), scene.address_bits + 1)
+    bits = 4 + min(2 * math.log2(abs(step) + 1), pair.address_bits + 1)
     return Map("shift", "", lambda at: at + step, bits)
 
 
-def rotations(step: int, scene: Scene) -> Iterator[Map]:
+def rotations(step: int, pair: DumpAndGolden) -> Iterator[Map]:
     """Shifts in which what leaves at one end comes back at the other."""
-    for length, what in ((scene.golden.size, "the whole"), (scene.columns, "each row")):
+    for length, what in ((pair.golden.size, "the whole"), (pair.columns, "each row")):
         if length and step % length and abs(step) < length:
             by = (step + length // 2) % length - length // 2
             text = f"{what} is rotated {counted(abs(by), 'element')} toward its "
             source = partial(_rotated, step=step, length=length)
-            bits = shift(by, scene).bits + _LISTED_BITS
+            bits = shift(by, pair).bits + _LISTED_BITS
             yield Map("rotation", text + ("start" if by > 0 else "end"), source, bits)
 
 
@@ -69,37 +71,32 @@ def rows(pitch: int, own: int, start: int, step: int, bits: float) -> Map:
     return Map("stride", text, source, bits, pitch, options)
 
 
-def usual_maps(scene: Scene) -> list[Map]:
+def usual_maps(pair: DumpAndGolden) -> list[Map]:
     """Those that can be listed without a look at the data."""
-    columns, size = scene.columns, scene.golden.size
+    columns, size = pair.columns, pair.golden.size
     steps = {*range(_NEAR + 1), columns}
-    maps = [shift(step, scene) for step in sorted(steps | {-step for step in steps})]
-    maps += [*_swaps(scene), *_repeats(scene)]
+    maps = [shift(step, pair) for step in sorted(steps | {-step for step in steps})]
+    maps += [*_swaps(pair), *_repeats(pair)]
     if columns:
-        maps += [*_layouts(scene, scene.shape, _LISTED_BITS - 4), *_within_rows(scene)]
-        maps += _other_axes(scene.shape)
+        maps += [*_layouts(pair, pair.shape, _LISTED_BITS - 4), *_within_rows(pair)]
+        maps += _other_axes(pair.shape)
         pitches = {*range(columns - _NEAR, columns + _NEAR + 1), columns // 2, 2 * columns}
         for pitch in sorted(x for x in pitches if 0 < x != columns):
             maps.append(rows(pitch, columns, 0, 0, _LISTED_BITS))
             maps.append(rows(columns, pitch, 0, 0, _LISTED_BITS))
         maps.append(rows(columns, -columns, 0, size - columns, _LISTED_BITS))
-    for width in _divisors(size):
-        if (size // width, width) != scene.shape:
-            maps += _layouts(scene, (size // width, width), _LISTED_BITS + 2)
+    for width in divisors(size):
+        if (size // width, width) != pair.shape:
+            maps += _layouts(pair, (size // width, width), _LISTED_BITS + 2)
     return maps
-
-
-def _divisors(size: int) -> list[int]:
-    small = [x for x in range(2, math.isqrt(size) + 1) if size % x == 0]
-    return sorted({*small, *(size // x for x in small)})
 
 
 def _powers(limit: int) -> list[int]:
     return [1 << power for power in range((limit - 1).bit_length())]
 
 
-def _swaps(scene: Scene) -> Iterator[Map]:
-    size, bits = scene.golden.size, scene.format.bits
+def _swaps(pair: DumpAndGolden) -> Iterator[Map]:
+    size, bits = pair.golden.size, pair.format.bits
     yield Map("reversal", "the whole is in reverse order", lambda at: size - 1 - at)
     for run in _powers(size):
         source = partial(np.bitwise_xor, run)
@@ -122,15 +119,15 @@ def _thinned(at: Indices, by: int) -> Indices:
     return at // by
 
 
-def _repeats(scene: Scene) -> Iterator[Map]:
+def _repeats(pair: DumpAndGolden) -> Iterator[Map]:
     """The first tile, in place of the others."""
-    columns = scene.columns or scene.golden.size
-    count = scene.golden.size // columns
+    columns = pair.columns or pair.golden.size
+    count = pair.golden.size // columns
 
     def source(at: Indices, height: int, width: int) -> Indices:
         return at // columns % height * columns + at % columns % width
 
-    sides = ({*_powers(x), *_divisors(x)[-_MOST_DIVISORS:], x} for x in (count, columns))
+    sides = ({*_powers(x), *divisors(x)[-_MOST_DIVISORS:], x} for x in (count, columns))
     for height, width in itertools.product(*map(sorted, sides)):
         if width == columns:
             what = "the first row" if height == 1 else f"the first {height:,} rows"
@@ -142,30 +139,23 @@ def _repeats(scene: Scene) -> Iterator[Map]:
         yield Map("repeat", f"{what}, again and again".replace(" 1 ", " "), tiled)
 
 
-def _layouts(scene: Scene, shape: Shape, bits: float) -> Iterator[Map]:
-    is_given, fmt = shape == scene.shape, scene.format
+def _layouts(pair: DumpAndGolden, shape: Shape, bits: float) -> Iterator[Map]:
+    is_given, fmt = shape == pair.shape, pair.format
     as_shape = "" if is_given else f", as {spell_shape(shape)}"
-    for layout in (Layout.DN, Layout.NZ, Layout.ZN, Layout.ZZ, Layout.NZT):
-        usual = fractal_shape(layout, fmt.bits)
-        for sides in dict.fromkeys([usual, (16, 16)] if layout.has_fractals else [usual]):
-            if not is_given and (shape[0] % sides[0] or shape[1] % sides[1]):
-                continue
-            fractal = None if sides == usual else sides
-            geometry = arrange(shape, fmt, Placement(layout=layout, fractal=fractal))
-            options: tuple[str, ...] = (
-                "--shape",
-                spell_shape(shape),
-                "--out-layout",
-                layout.lower(),
-            )
-            options += ("--out-fractal", "16x16") if fractal else ()
-            name = f"the {layout} layout{' with 16x16 fractals' * bool(fractal)}"
-            text = "transposed (DN)" if layout is Layout.DN else f"stored in {name}"
-            source = partial(_elements_at, geometry)
-            yield Map("layout", text + as_shape, source, bits + bool(fractal), options=options)
-            if is_given and geometry.length == scene.golden.size:
-                text = f"the golden's order was taken for {name}, and undone"
-                yield Map("layout", text, partial(_stored_at, geometry), bits + 2)
+    for _, text, layout, sides, is_usual in arrangements(fmt):
+        if layout is Layout.ND or (not is_given and (shape[0] % sides[0] or shape[1] % sides[1])):
+            continue
+        geometry = arrange(
+            shape, fmt, Placement(layout=layout, fractal=None if is_usual else sides)
+        )
+        options: tuple[str, ...] = "--shape", spell_shape(shape), "--out-layout", layout.lower()
+        if not is_usual:
+            options += ("--out-fractal", spell_shape(sides))
+        source = partial(_elements_at, geometry)
+        yield Map("layout", text + as_shape, source, bits + (not is_usual), options=options)
+        if is_given and geometry.length == pair.golden.size:
+            undone = f"the golden was taken to be {text}, and that was undone"
+            yield Map("layout", undone, partial(_stored_at, geometry), bits + 2)
 
 
 def _elements_at(geometry: Geometry, stored: Indices) -> Indices:
@@ -198,9 +188,9 @@ def _other_axes(shape: Shape) -> Iterator[Map]:
             yield Map("layout", f"the axes are in the order {order}", _transposed(shape, order))
 
 
-def _within_rows(scene: Scene) -> Iterator[Map]:
-    columns = scene.columns
-    count = scene.golden.size // columns
+def _within_rows(pair: DumpAndGolden) -> Iterator[Map]:
+    columns = pair.columns
+    count = pair.golden.size // columns
     text = "each row is in reverse order"
     yield Map("reversal", text, lambda at: at + columns - 1 - 2 * (at % columns))
     if columns % 2 == 0:

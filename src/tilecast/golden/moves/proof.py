@@ -1,7 +1,8 @@
-"""Weighing a map against chance.
+"""Deciding whether a map's agreement with a dump could be chance.
 
-The bits of its agreements must pay for naming the map, each region, and each element in them that
-does not agree, and then leave a margin. Chance leaves n bits over at most once in 2^n dumps.
+Each element that agrees gains bits. From those are taken the bits that name the map, each of its
+regions, and each element in them that does not agree. Chance leaves n bits over at most once in
+2^n dumps, and a move is reported only if it leaves `MARGIN_BITS`.
 """
 
 import math
@@ -10,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast.formats import Codes
-from tilecast.golden.elements import Mask
 from tilecast.golden.moves.maps import Map
+from tilecast.golden.moves.pair import Bits, DumpAndGolden, SourceCodes
 from tilecast.golden.moves.regions import Region, heaviest, periods
-from tilecast.golden.moves.scene import Bits, Indices, Pool, Scene
+from tilecast.golden.sampling import choice_bits
+from tilecast.program.elements import Indices, Mask
 
 MARGIN_BITS = 16
 FILL = "fill"
@@ -24,7 +26,7 @@ _RIGHT_MISS, _WRONG_MISS, _TAKEN = -4, -1.5, -1e4
 
 class Proof(NamedTuple):
     map: Map
-    pool: Pool
+    pool: SourceCodes
     bits: float  # what is left of the evidence when all is paid
     regions: tuple[Region, ...]  # none if the elements are scattered
     positions: Indices  # the wrong elements that it explains
@@ -43,27 +45,27 @@ class _Trial(NamedTuple):
     surprise: Bits
 
 
-def prove(scene: Scene, pool: Pool, map: Map, unexplained: Mask) -> Proof | None:
-    trial = _apply(scene, pool, map, unexplained)
-    evidence = np.minimum(trial.surprise, scene.most_bits) * trial.gained
+def prove(pair: DumpAndGolden, pool: SourceCodes, map: Map, unexplained: Mask) -> Proof | None:
+    trial = _apply(pair, pool, map, unexplained)
+    evidence = np.minimum(trial.surprise, pair.most_bits) * trial.gained
     price = map.bits + MARGIN_BITS
     if map.name != FILL and evidence.sum(dtype=np.float64) <= price:
         return None
-    unaccounted = trial.miss & (unexplained | ~scene.wrong)
-    regions, bits, covered = _find_regions(scene, map, trial, evidence, unaccounted)
+    unaccounted = trial.miss & (unexplained | ~pair.wrong)
+    regions, bits, covered = _find_regions(pair, map, trial, evidence, unaccounted)
 
     gained = np.count_nonzero(trial.gained)
     if map.name != FILL and 3 * gained >= np.count_nonzero(unexplained):
         misses = int(np.count_nonzero(unaccounted))
         naming = _choosing(misses, misses + int(np.count_nonzero(trial.hit)))
         scattered = float(evidence.sum(dtype=np.float64)) - naming - price
-        if scattered > bits and _is_varied(scene.dump[trial.gained]):
+        if scattered > bits and _is_varied(pair.dump[trial.gained]):
             regions, bits, covered = [], scattered + price, np.ones_like(covered)
     positions = np.flatnonzero(trial.gained & covered)
     if bits <= price or not _is_what_it_says(map, trial, positions):
         return None
     sources = trial.sources[trial.hit]
-    gives_all = bool((np.bincount(sources, minlength=scene.golden.size) > 0).all())
+    gives_all = bool((np.bincount(sources, minlength=pair.golden.size) > 0).all())
     misses = int(np.count_nonzero(trial.miss & covered)) if regions else 0
     return Proof(
         map,
@@ -77,47 +79,47 @@ def prove(scene: Scene, pool: Pool, map: Map, unexplained: Mask) -> Proof | None
     )
 
 
-def _apply(scene: Scene, pool: Pool, map: Map, unexplained: Mask) -> _Trial:
-    sources = map.source(np.arange(scene.dump.size))
+def _apply(pair: DumpAndGolden, pool: SourceCodes, map: Map, unexplained: Mask) -> _Trial:
+    sources = map.source(np.arange(pair.dump.size))
     has_source = (sources >= 0) & (sources < pool.codes.size)
-    hit = has_source & (pool.codes.take(sources, mode="clip") == scene.dump)
+    hit = has_source & (pool.codes.take(sources, mode="clip") == pair.dump)
     miss = has_source & ~hit if map.name == "layout" else ~hit  # a layout has padding
-    if scene.valid is not None:
-        miss &= scene.valid
+    if pair.valid is not None:
+        miss &= pair.valid
     return _Trial(sources, hit, miss, hit & unexplained, pool.surprise.take(sources, mode="clip"))
 
 
 def _find_regions(
-    scene: Scene, map: Map, trial: _Trial, evidence: Bits, unaccounted: Mask
+    pair: DumpAndGolden, map: Map, trial: _Trial, evidence: Bits, unaccounted: Mask
 ) -> tuple[list[Region], float, Mask]:
-    """Also the bits that they leave, and their elements."""
-    size, is_fill = scene.dump.size, map.name == FILL
+    """The regions in which the map holds, the bits that they leave over, and their elements."""
+    size, is_fill = pair.dump.size, map.name == FILL
     weights = (np.float32(1) if is_fill else np.minimum(trial.surprise / 2, 1)) * trial.gained
-    weights += trial.miss * np.where(scene.wrong, np.float32(_WRONG_MISS), np.float32(_RIGHT_MISS))
+    weights += trial.miss * np.where(pair.wrong, np.float32(_WRONG_MISS), np.float32(_RIGHT_MISS))
     if is_fill:  # what was never written has no holes
         weights[trial.miss] = _TAKEN / 100
-    known = [x for x in (scene.dump_columns, map.pitch) if 1 < x < size]
+    known = [x for x in (pair.dump_columns, map.pitch) if 1 < x < size]
     widths = dict.fromkeys([*known, *sorted(periods(weights))])
     regions: list[Region] = []
     total, covered = 0.0, np.zeros(size, bool)
-    agrees = ~trial.miss & (trial.gained | ~trial.hit | ~scene.wrong)  # and is no other move's
+    agrees = ~trial.miss & (trial.gained | ~trial.hit | ~pair.wrong)  # and is no other move's
     while len(regions) < _MOST_REGIONS and weights.max() > 0:
-        region = heaviest(weights, agrees, widths, scene.dump_columns)
+        region = heaviest(weights, agrees, widths, pair.dump_columns)
         at = region.positions(size)
         hits, misses = (int(np.count_nonzero(x[at])) for x in (trial.hit, unaccounted))
         if is_fill:
             chance = (np.count_nonzero(trial.hit) - hits + 1) / (size - at.size + 2)
-            most = np.minimum(scene.most_bits[at], scene.roughness(at))
+            most = np.minimum(pair.most_bits[at], pair.roughness(at))
             each = np.minimum(most, -math.log2(chance)) * trial.gained[at]
         else:
             each = evidence[at]
         bits = float(each.sum(dtype=np.float64)) - _choosing(misses, hits + misses)
         if at.size < size:
-            bits -= (2 if region.is_run else 3) * scene.address_bits
+            bits -= (2 if region.is_run else 3) * pair.address_bits
         if bits <= MARGIN_BITS / 2:
             break
         weights[at], agrees[at] = _TAKEN, False
-        if is_fill or _is_varied(scene.dump[at][trial.gained[at]]):
+        if is_fill or _is_varied(pair.dump[at][trial.gained[at]]):
             regions.append(region)
             total += bits
             covered[at] = True
@@ -133,12 +135,11 @@ def _is_varied(codes: Codes) -> bool:
 
 def _choosing(count: int, among: int) -> float:
     """The bits that name `count` elements, and their number."""
-    ways = math.lgamma(among + 1) - math.lgamma(count + 1) - math.lgamma(among - count + 1)
-    return ways / math.log(2) + 2 * math.log2(count + 1)
+    return choice_bits(among, count) + 2 * math.log2(count + 1)
 
 
 def _is_what_it_says(map: Map, trial: _Trial, positions: Indices) -> bool:
-    """One run of any map is a shift, and any two shifts fit some stride."""
+    """Whether the data needs this map: a single run fits a shift, and two runs fit any stride."""
     if map.name in ("shift", FILL):
         return True
     if map.name == "rotation":

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast.golden.elements import Mask
-from tilecast.golden.moves.scene import Bits, Indices
+from tilecast.golden.moves.pair import Bits
+from tilecast.program.elements import Indices, Mask
 
 
 class Region(NamedTuple):
@@ -31,7 +31,10 @@ class Region(NamedTuple):
         return len(self.rows) == 1 or len(self.columns) == self.width
 
     def spell(self, columns: int, size: int, step: int = 0) -> str | None:
-        """Moved by `step`, in an array with so many columns, or 0. None if it is no box there."""
+        """The region as an index, after moving it by `step`. None if it is then not a box.
+
+        `columns` is 0 for a flat array.
+        """
         first, count, length = self.first + step, len(self.rows), len(self.columns)
         if self.is_run:
             return spell_run(first, min(first + count * length, size), columns, size)
@@ -56,13 +59,9 @@ def spell_run(start: int, stop: int, columns: int, size: int) -> str:
 
 
 def _slice(start: int, stop: int, size: int) -> str:
-    return (
-        ":"
-        if (start, stop) == (0, size)
-        else f"{start}"
-        if stop == start + 1
-        else f"{start}:{stop}"
-    )
+    if (start, stop) == (0, size):
+        return ":"
+    return f"{start}" if stop == start + 1 else f"{start}:{stop}"
 
 
 def heaviest(weights: Bits, agrees: Mask, widths: Iterable[int], columns: int) -> Region:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast.formats import Format
-from tilecast.golden.elements import counted, table
+from tilecast.golden.wording import counted, table
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,10 @@ class Move:
     def count(self) -> int:
         return self.positions.size
 
+    def to_dict(self) -> dict[str, Any]:
+        shown = ("name", "text", "where", "count", "example", "options")
+        return {name: getattr(self, name) for name in shown}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Whereabouts:
@@ -39,6 +43,8 @@ class Whereabouts:
     left: int  # different elements that no move explains
     _shortfall: int
     _notes: tuple[str, ...]
+    _left_at: NDArray[np.intp]
+    _is_complete: bool  # the moves explain every element that they have a source for
 
     @property
     def matches(self) -> bool:
@@ -56,13 +62,12 @@ class Whereabouts:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        shown = ("name", "text", "where", "count", "example", "options")
         return {
             "matches": self.matches,
             "format": self.format.name,
             "size": self.size,
             "different": self.different,
-            "moves": [{name: getattr(move, name) for name in shown} for move in self.moves],
+            "moves": [move.to_dict() for move in self.moves],
             "left": self.left,
             "notes": [self._headline(), *self._notes],
         }
@@ -71,7 +76,7 @@ class Whereabouts:
         elements = counted(self.size, f"{self.format} element")
         if self.matches:
             return f"The dump matches the golden in every bit of its {elements}."
-        text = f"{self.different:,} of {elements} differ{'s' * (self.different == 1)}."
+        text = f"{self.different:,} of {elements} {'differs' if self.different == 1 else 'differ'}."
         if self._shortfall:
             how = "shorter" if self._shortfall > 0 else "longer"
             text += (

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast.formats import Codes, Format
-from tilecast.golden.elements import Mask
 from tilecast.golden.moves.anchors import Anchors, window_length
 from tilecast.golden.moves.maps import Map, rotations, shift, usual_maps
+from tilecast.golden.moves.pair import Bits, DumpAndGolden, SourceCodes, hash_windows
 from tilecast.golden.moves.proof import FILL, MARGIN_BITS, Proof, prove
-from tilecast.golden.moves.result import Move, Whereabouts
-from tilecast.golden.moves.scene import Bits, Indices, Pool, Scene, hash_windows
+from tilecast.golden.moves.result import Whereabouts
 from tilecast.golden.moves.wording import describe, describe_rest
+from tilecast.golden.sampling import spread
 from tilecast.placement.shapes import Shape
+from tilecast.program.elements import Indices, Mask
 
 MOST_ELEMENTS = 1 << 24
 _SAMPLE = 512  # elements on which every map is tried
@@ -23,7 +24,7 @@ _MOST_TRIALS = 4  # maps that are tried on all elements, for each move
 
 class _Candidate(NamedTuple):
     score: float
-    pool: Pool
+    pool: SourceCodes
     map: Map
 
 
@@ -35,37 +36,44 @@ def find_moves(
     valid: Mask | None = None,
     most_moves: int = 12,
 ) -> Whereabouts:
-    """Both are flat. `shape` is the golden's, and `valid` marks what matters of the dump."""
-    scene = Scene(dump, golden, fmt, shape, valid)
-    unexplained, moves = scene.wrong.copy(), list[Move]()
-    search = _Search(scene) if unexplained.any() else None
-    while search and len(moves) < most_moves and unexplained.any():
+    """Traces a flat dump to a flat golden, whose own shape is `shape`.
+
+    `valid` marks the elements of the dump that matter.
+    """
+    pair = DumpAndGolden(dump, golden, fmt, shape, valid)
+    unexplained, proofs = pair.wrong.copy(), list[Proof]()
+    search = _Search(pair) if unexplained.any() else None
+    while search and len(proofs) < most_moves and unexplained.any():
         if (proof := search.best_proof(unexplained)) is None:
             break
-        moves.append(describe(scene, proof))
+        proofs.append(proof)
         unexplained[proof.positions] = False
-    moves.sort(key=lambda move: move.name == FILL)  # often only what another move left empty
+    proofs.sort(key=lambda x: x.map.name == FILL)  # a fill is often only what a move left empty
+    moves = tuple(describe(pair, proof) for proof in proofs)
     left = np.flatnonzero(unexplained)
-    different = int(np.count_nonzero(scene.wrong))
+    different = int(np.count_nonzero(pair.wrong))
     size = dump.size if valid is None else int(np.count_nonzero(valid))
-    notes = describe_rest(scene, left, bool(moves))
-    return Whereabouts(
-        fmt, size, different, tuple(moves), left.size, golden.size - dump.size, notes
-    )
+    notes = describe_rest(pair, left, bool(moves))
+    is_complete = not left.size or _without_source(proofs, left, different)
+    shortfall = golden.size - dump.size
+    return Whereabouts(fmt, size, different, moves, left.size, shortfall, notes, left, is_complete)
 
 
-def spread(at: Indices, count: int) -> Indices:
-    """Drawn, since even steps could fall in with the rows."""
-    if at.size <= count:
-        return at
-    return at[np.unique(np.random.default_rng(0).integers(0, at.size, count))]
+def _without_source(proofs: list[Proof], left: Indices, wrong: int) -> bool:
+    """Whether a move of most of the dump has nothing to put into the elements that are left."""
+    for proof in proofs:
+        if proof.map.name != FILL and 2 * proof.positions.size > wrong:
+            sources = proof.map.source(left)
+            if ((sources < 0) | (sources >= proof.pool.codes.size)).all():
+                return True
+    return False
 
 
 class _Search:
-    def __init__(self, scene: Scene) -> None:
-        self._scene, self._pools, self._usual = scene, list(scene.pools()), usual_maps(scene)
-        self._length = window_length(self._pools[0], scene)
-        self._windows = hash_windows(scene.dump, self._length)
+    def __init__(self, pair: DumpAndGolden) -> None:
+        self._pair, self._pools, self._usual = pair, list(pair.pools()), usual_maps(pair)
+        self._length = window_length(self._pools[0], pair)
+        self._windows = hash_windows(pair.dump, self._length)
 
     def best_proof(self, unexplained: Mask) -> Proof | None:
         at = np.flatnonzero(unexplained)
@@ -76,7 +84,7 @@ class _Search:
                 break
             if best and map.name == best.map.name == "shift":  # it would explain other elements
                 continue
-            proof = prove(self._scene, pool, map, unexplained)
+            proof = prove(self._pair, pool, map, unexplained)
             if proof and (best is None or proof.bits > best.bits):
                 best, bar = proof, max(bar, 0.9 * score)
                 if proof.positions.size == at.size and not proof.misses:
@@ -86,32 +94,32 @@ class _Search:
         return best
 
     def _add_pool(self, proof: Proof) -> None:
-        """Other faults then move data within that layout."""
-        origins = proof.map.source(np.arange(self._scene.dump.size))
+        """Adds the golden in this layout, since other faults then move data within it."""
+        origins = proof.map.source(np.arange(self._pair.dump.size))
         codes = proof.pool.codes.take(origins, mode="clip")
-        self._pools.append(Pool(codes, swap=proof.pool.swap, origins=origins))
+        self._pools.append(SourceCodes(codes, swap=proof.pool.swap, origins=origins))
 
     def _candidates(self, at: Indices) -> tuple[list[_Candidate], list[_Candidate]]:
-        """Those that do best on a sample, and shifts of regions so small that it may miss them."""
-        scene, sample = self._scene, spread(at, _SAMPLE)
-        held, most = scene.dump[sample], scene.error_bits(sample)
+        """The maps that do best on a sample, and shifts of regions that it may be missing."""
+        pair, sample = self._pair, spread(at, _SAMPLE)
+        held, most = pair.dump[sample], pair.error_bits(sample)
         starts = np.union1d(at[:_ANCHORS], spread(at, _ANCHORS))
         if self._length > 1:  # a run of one code is found everywhere
-            last = scene.dump.take(starts + self._length - 1, mode="clip")
-            second = scene.dump.take(starts + 1, mode="clip")
-            starts = starts[(scene.dump[starts] != last) | (last != second)]
+            last = pair.dump.take(starts + self._length - 1, mode="clip")
+            second = pair.dump.take(starts + 1, mode="clip")
+            starts = starts[(pair.dump[starts] != last) | (last != second)]
         usual = [map.source(sample) for map in self._usual]
         scored, voted = list(self._fills(held, most)), []
         for pool in self._pools:
-            anchors = Anchors(scene, pool, self._length, starts, self._windows[starts])
-            found = [shift(step, scene) for step in anchors.shifts]
+            anchors = Anchors(pair, pool, self._length, starts, self._windows[starts])
+            found = [shift(step, pair) for step in anchors.shifts]
             votes = anchors.shifts.values()
             voted += [
                 _Candidate(x, pool, map) for x, map in zip(votes, found, strict=True) if x > 2
             ]
             sources = [map.source(sample) for map in found]
             if not pool.byte_offset and pool.origins is None:
-                more = [x for step in anchors.shifts for x in rotations(step, scene)]
+                more = [x for step in anchors.shifts for x in rotations(step, pair)]
                 more += anchors.strides()
                 sources += [map.source(sample) for map in more] + usual
                 found += more + self._usual
@@ -121,7 +129,7 @@ class _Search:
         return likely, sorted(voted, key=lambda one: -one.score)[:_MOST_TRIALS]
 
     def _score(
-        self, pool: Pool, maps: list[Map], sources: Indices, held: Codes, most: Bits
+        self, pool: SourceCodes, maps: list[Map], sources: Indices, held: Codes, most: Bits
     ) -> Iterator[_Candidate]:
         hits = (sources >= 0) & (sources < pool.codes.size)
         hits &= pool.codes.take(sources, mode="clip") == held
@@ -139,6 +147,6 @@ class _Search:
         codes, counts = np.unique(held, return_counts=True)
         for position in np.argsort(-counts, kind="stable")[:2].tolist():
             if counts[position] >= 3:
-                score = np.minimum(most[held == codes[position]], self._scene.address_bits).sum()
+                score = np.minimum(most[held == codes[position]], self._pair.address_bits).sum()
                 fill = Map(FILL, "", np.zeros_like, 4)
-                yield _Candidate(float(score), Pool(codes[position : position + 1]), fill)
+                yield _Candidate(float(score), SourceCodes(codes[position : position + 1]), fill)

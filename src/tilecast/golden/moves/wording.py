@@ -2,40 +2,43 @@
 
 import numpy as np
 
-from tilecast.golden.elements import Sort, code_and_value, counted, distance, narrow_slice, place
+from tilecast.golden.moves.pair import DumpAndGolden
 from tilecast.golden.moves.proof import FILL, Proof
 from tilecast.golden.moves.regions import spell_run
 from tilecast.golden.moves.result import Move
-from tilecast.golden.moves.scene import Indices, Scene
+from tilecast.golden.wording import code_and_value, counted, narrow_slice
+from tilecast.program.elements import Indices, Sort, distance, place
+from tilecast.program.steps import with_details
 
 _LISTED_REGIONS = 4
 _ROUNDING_ULP = 2
 _TELLING_CODES = 8  # fewer may be in another order, or foreign to the golden, by chance
 
 
-def describe(scene: Scene, proof: Proof) -> Move:
+def describe(pair: DumpAndGolden, proof: Proof) -> Move:
     pool, positions, sources = proof.pool, proof.positions, proof.sources
-    name, text, where = proof.map.name, proof.map.text, _where(scene, proof)
+    name, text, where = proof.map.name, proof.map.text, _where(pair, proof)
     if name == FILL:
-        text = f"all hold {code_and_value(int(pool.codes[0]), scene.format)}, as if never written"
+        text = f"all hold {code_and_value(int(pool.codes[0]), pair.format)}, as if never written"
         return Move(name, text, where, "", (), positions, None)
     if name == "shift":
-        name, text = _shift(scene, proof)
+        name, text = _shift(pair, proof)
     if pool.swap:
         name, text = name or "bytes", f"{text + ', and ' if text else ''}each comes {pool.swap}"
     if pool.origins is not None:
         sources, text = pool.origins[sources], f"within that layout, {text}"
-    errors = scene.dump[positions] - scene.in_place[positions]
-    if (errors == errors[0]).all() and positions[-1] < scene.golden.size:
+    errors = pair.dump[positions] - pair.in_place[positions]
+    if (errors == errors[0]).all() and positions[-1] < pair.golden.size:
         error = int(errors[:1].view(f"i{errors.itemsize}")[0])
         text += f"; on this data, that equals adding {error} to each code"
-    example = f"dump{_index(positions[0], scene.dump_columns)} is "
-    example += f"from byte {pool.byte_offset} of " * bool(pool.byte_offset)
-    example += f"golden{_index(sources[0], scene.columns)}"
+    example = f"dump{_index(positions[0], pair.dump_columns)} is "
+    if pool.byte_offset:
+        example += f"from byte {pool.byte_offset} of "
+    example += f"golden{_index(sources[0], pair.columns)}"
     is_readable = proof.gives_all and not (pool.swap or pool.byte_offset or proof.misses)
-    options = proof.map.options if is_readable and scene.valid is None else ()
+    options = proof.map.options if is_readable and pair.valid is None else ()
     is_plain = not (proof.regions or pool.swap or pool.byte_offset) and pool.origins is None
-    reach = proof.map.source(np.arange(scene.dump.size)) if is_plain else None
+    reach = proof.map.source(np.arange(pair.dump.size)) if is_plain else None
     return Move(name, text, where, example, options, positions, sources, reach)
 
 
@@ -43,35 +46,37 @@ def _index(position: int, columns: int) -> str:
     return "[{}, {}]".format(*divmod(position, columns)) if columns else f"[{position}]"
 
 
-def _where(scene: Scene, proof: Proof) -> str:
-    size, regions = scene.dump.size, proof.regions
+def _where(pair: DumpAndGolden, proof: Proof) -> str:
+    size, regions = pair.dump.size, proof.regions
     if not regions:
         return "scattered"
-    spelled = [str(x.spell(scene.dump_columns, size)) for x in regions[:_LISTED_REGIONS]]
+    spelled = [str(x.spell(pair.dump_columns, size)) for x in regions[:_LISTED_REGIONS]]
     where = "throughout" if spelled in (["[:]"], ["[:, :]"]) else f"in {', '.join(spelled)}"
     if more := len(regions) - len(spelled):
         where += f" and {counted(more, 'other region')}"
-    return where + f" (but for {proof.misses:,} there)" * bool(proof.misses)
+    return f"{where} (but for {proof.misses:,} there)" if proof.misses else where
 
 
-def _shift(scene: Scene, proof: Proof) -> tuple[str, str]:
+def _shift(pair: DumpAndGolden, proof: Proof) -> tuple[str, str]:
     pool, step = proof.pool, int(proof.sources[0] - proof.positions[0])
-    bits = step * scene.format.bits + 8 * pool.byte_offset
+    bits = step * pair.format.bits + 8 * pool.byte_offset
     if not bits:
         return "", ""
     amount = counted(abs(bits) // 8, "byte")
     if pool.byte_offset:
         amount += ", which cuts through elements,"
     else:
-        rows = divmod(abs(step), scene.dump_columns) if scene.dump_columns else (0, 1)
-        sizes = [counted(rows[0], "row")] * (not rows[1]) + [amount] * (bits % 8 == 0)
-        amount = counted(abs(step), "element") + f" ({', '.join(sizes)})" * bool(sizes)
+        rows = divmod(abs(step), pair.dump_columns) if pair.dump_columns else (0, 1)
+        sizes = [] if rows[1] else [counted(rows[0], "row")]
+        if bits % 8 == 0:
+            sizes.append(amount)
+        amount = with_details(counted(abs(step), "element"), sizes)
     source = None
     if len(proof.regions) == 1 and pool.origins is None and not pool.byte_offset:
-        source = proof.regions[0].spell(scene.columns, scene.golden.size, step)
+        source = proof.regions[0].spell(pair.columns, pair.golden.size, step)
     named = f"golden{source}" if source and " " not in source.replace(", ", "") else None
-    within = proof.sources[proof.sources < scene.dump.size]
-    is_also_in_place = np.count_nonzero(scene.dump[within] == pool.codes[within])
+    within = proof.sources[proof.sources < pair.dump.size]
+    is_also_in_place = np.count_nonzero(pair.dump[within] == pool.codes[within])
     if not pool.byte_offset and 10 * is_also_in_place >= 9 * proof.sources.size:
         what = f"a stale or repeated copy of {named or 'the data'}"
         return "repeat", f"{what}, which lies {amount} {'later' if bits > 0 else 'earlier'}"
@@ -79,20 +84,20 @@ def _shift(scene: Scene, proof: Proof) -> tuple[str, str]:
     return "shift", f"{named}, {text}" if named else text
 
 
-def describe_rest(scene: Scene, left: Indices, has_moves: bool) -> tuple[str, ...]:
+def describe_rest(pair: DumpAndGolden, left: Indices, has_moves: bool) -> tuple[str, ...]:
     if not left.size:
         return ("Nothing is left.",) if has_moves else ()
     if has_moves:
         text = f"{counted(left.size, 'element')} {'is' if left.size == 1 else 'are'} left"
-        text += f", in {where}" if (where := _bounds(scene, left)) else ""
+        text += f", in {where}" if (where := _bounds(pair, left)) else ""
     else:
         text = "No misplacement explains any of them better than chance would"
-        text += f"; they lie in {where}" if (where := _bounds(scene, left)) else ""
-    return (f"{text}.", *filter(None, [_trait(scene, left)]))
+        text += f"; they lie in {where}" if (where := _bounds(pair, left)) else ""
+    return (f"{text}.", *filter(None, [_trait(pair, left)]))
 
 
-def _bounds(scene: Scene, at: Indices) -> str:
-    columns, size = scene.dump_columns, scene.dump.size
+def _bounds(pair: DumpAndGolden, at: Indices) -> str:
+    columns, size = pair.dump_columns, pair.dump.size
     if not columns:
         is_narrow = 2 * (at[-1] - at[0]) < size
         return spell_run(int(at[0]), int(at[-1]) + 1, 0, size) if is_narrow else ""
@@ -100,13 +105,13 @@ def _bounds(scene: Scene, at: Indices) -> str:
     return narrow_slice(bounds, (size // columns, columns))
 
 
-def _trait(scene: Scene, at: Indices) -> str:
-    held, fmt = scene.dump[at], scene.format
+def _trait(pair: DumpAndGolden, at: Indices) -> str:
+    held, fmt = pair.dump[at], pair.format
     if (held == held[0]).all():
         return f"{'It holds' if at.size == 1 else 'All hold'} {code_and_value(int(held[0]), fmt)}."
     is_varied = np.unique(held[:4096]).size >= _TELLING_CODES
-    if at[-1] < scene.golden.size:
-        wanted = scene.golden[at]
+    if at[-1] < pair.golden.size:
+        wanted = pair.golden[at]
         got, own = place(held, fmt), place(wanted, fmt)
         is_finite = max(got.sort.max(), own.sort.max()) < Sort.INFINITE
         if is_finite and (ulps := int(distance(got.ordinal, own.ordinal).max())) <= _ROUNDING_ULP:
@@ -114,7 +119,7 @@ def _trait(scene: Scene, at: Indices) -> str:
         if is_varied and np.array_equal(np.sort(held), np.sort(wanted)):
             return "They are the golden's own values, in an order that is not known here."
     if is_varied:
-        known, held = np.sort(scene.golden), np.sort(held)
+        known, held = np.sort(pair.golden), np.sort(held)
         if not (known.take(np.searchsorted(known, held), mode="clip") == held).any():
             return "None of their codes occurs in the golden."
     return ""

@@ -1,1 +1,0 @@
-"""`explain`: finding out why a dump differs."""

@@ -1,1 +1,0 @@
-"""`generate`: a test case of hard inputs and their golden."""

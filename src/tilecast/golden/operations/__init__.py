@@ -1,1 +1,0 @@
-"""What is known about each operation: its hard inputs, and how kernels get it wrong."""

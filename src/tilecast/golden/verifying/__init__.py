@@ -1,1 +1,0 @@
-"""`verify`: comparing a dump with its golden."""

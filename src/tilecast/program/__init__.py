@@ -1,0 +1,1 @@
+"""A computation as a list of steps, which `generate` runs and `explain` edits."""
