@@ -50,12 +50,12 @@ _ENTRIES: tuple[Cause | Family, ...] = (
     *rounding.CLAMPS,
     *rounding.OTHER_MODES,
 )
+_RANKED = [(n, replace(x, rank=n) if isinstance(x, Cause) else x) for n, x in enumerate(_ENTRIES)]
+_FITTED = [(rank, x) for rank, x in _RANKED if isinstance(x, Family) and x.fitted]
 
 
-@cache
-def _entries_for(kind: type) -> list[tuple[int, Cause | Family]]:
-    ranked = ((rank, x) for rank, x in enumerate(_ENTRIES) if issubclass(kind, x.serves))
-    return [(rank, replace(x, rank=rank) if isinstance(x, Cause) else x) for rank, x in ranked]
+def _entries_for(step: Step) -> Iterator[tuple[int, Cause | Family]]:
+    return ((rank, entry) for rank, entry in _RANKED if isinstance(step, entry.serves))
 
 
 def listed_causes() -> list[Cause]:
@@ -65,7 +65,7 @@ def listed_causes() -> list[Cause]:
 
 def known_causes(step: Step, with_fitted: bool = True) -> Iterator[Cause]:
     """The causes of a step of this kind, whether or not they apply to its types and settings."""
-    for rank, entry in _entries_for(step.__class__):
+    for rank, entry in _entries_for(step):
         if isinstance(entry, Cause):
             yield entry
         elif with_fitted or entry.fitted is None:
@@ -81,8 +81,8 @@ def fitted_causes(step: Step, dump: Array) -> list[Cause]:
     """The causes whose amounts this dump suggests."""
     fitted = (
         replace(cause, rank=rank)
-        for rank, entry in _entries_for(step.__class__)
-        if isinstance(entry, Family) and entry.fitted
+        for rank, entry in _FITTED
+        if isinstance(step, entry.serves) and entry.fitted
         for cause in entry.fitted(step, dump)
     )
     return _possible(step, fitted)
