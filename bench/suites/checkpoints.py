@@ -9,8 +9,8 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from bench.harness import MI, peak_memory_mib, report
-from tilecast.io.containers.safetensors import Entry, encode_header, read_header
 from tilecast.io.input_file import InputFile
+from tilecast.io.safetensors import Entry, encode_header, read_header
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LIMIT_MIB = 512

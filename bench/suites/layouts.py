@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 import tilecast as tc
 from bench.harness import milliseconds, race, report
 from bench.suites.checkpoints import MODEL, measure, write_tenfold
-from tilecast.io.containers.safetensors import Entry, encode_header, read_header
+from tilecast.io.safetensors import Entry, encode_header, read_header
 
 AT_MOST = 1.5
 WEIGHTS = "model.safetensors"

@@ -18,12 +18,10 @@ from tilecast.engine.runs import gather
 from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError
 from tilecast.formats import Codes, Decomposition, Format, IntegerFormat, catalog
 from tilecast.formats.dtypes import library_dtype, to_torch
-from tilecast.formats.storage import byte_count, to_device_bytes
-from tilecast.formats.validation import check_encodings
+from tilecast.formats.storage import byte_count, check_encodings, to_device_bytes
 from tilecast.kernels.convert import conversion_kernel
 from tilecast.placement.buffers import place
-from tilecast.placement.layouts import LayoutLike
-from tilecast.placement.options import Placement
+from tilecast.placement.layouts import LayoutLike, Placement
 from tilecast.placement.shapes import ShapeLike
 from tilecast.plans.conversion import resolve_conversion
 

@@ -8,7 +8,7 @@ from support.edges import edge_codes
 from support.judge import assert_equals_exact
 
 import tilecast as tc
-from tilecast.exact.stochastic import splitmix64
+from tilecast.exact.conversion import splitmix64
 
 DESTINATIONS = [fmt for fmt in tc.FORMATS if fmt.name != "E8M0"]
 

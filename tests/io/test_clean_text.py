@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilecast as tc
-from tilecast.io.containers.text import reading
+from tilecast.io.text import reading
 
 USUAL = ["1", "2", "0", "-0", "10", "1.5", ".5", "5.", "-2e1", "+1E+1"]
 ODD = [

@@ -5,7 +5,7 @@ from support.shared import vector_rows
 
 import tilecast as tc
 from tilecast.placement.geometry import arrange
-from tilecast.placement.options import Placement
+from tilecast.placement.layouts import Placement
 
 LAYOUTS = ["ND", "DN", "NZ", "ZN", "ZZ", "NZT"]
 

@@ -9,7 +9,7 @@ import safetensors.numpy
 from support.files import random_array
 
 import tilecast as tc
-from tilecast.io.containers.safetensors import Entry, encode_header, read_header
+from tilecast.io.safetensors import Entry, encode_header, read_header
 
 
 @pytest.fixture

@@ -9,11 +9,10 @@ from support.blocks import blocks_of, edge_blocks
 from support.edges import edge_codes
 
 import tilecast as tc
-from tilecast.exact.conversion import convert_value
+from tilecast.exact.conversion import convert_value, draw, round_stochastically
 from tilecast.exact.scaled import quantize_group, value_of
-from tilecast.exact.stochastic import draw, round_stochastically
 from tilecast.exact.values import decode
-from tilecast.kernels.blocks.dequantize import dequantize_kernel
+from tilecast.kernels.blocks.common import dequantize_kernel
 from tilecast.kernels.blocks.quantize import block_kernel
 from tilecast.kernels.convert import conversion_kernel
 from tilecast.plans.blocks import SCALE_RULES, resolve_block_conversion

@@ -13,8 +13,7 @@ from tilecast.ascend.routines import DEVICE
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, FormatLike
 from tilecast.formats.catalog import FP32, S16, S32, U64
-from tilecast.kernels.ascend.fixpipe import fixpipe_kernel
-from tilecast.kernels.ascend.quant_param import MULTIPLIER_MASK, UNUSED_BITS
+from tilecast.kernels.ascend.fixpipe import MULTIPLIER_MASK, UNUSED_BITS, fixpipe_kernel
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import as_words, first_wrong
 from tilecast.ops.operation import Operation

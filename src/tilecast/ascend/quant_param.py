@@ -18,7 +18,7 @@ from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, FormatLike, get_format
 from tilecast.formats.catalog import FP32, S64, U64
 from tilecast.formats.dtypes import is_tensor
-from tilecast.kernels.ascend import quant_param as word
+from tilecast.kernels.ascend import fixpipe
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply
 from tilecast.ops.operands import first_wrong, typed_operand
@@ -57,7 +57,7 @@ class _Packing:
                 _refuse_nonfinite(self.offset, "offset")
         scale = np.broadcast_to(stored_codes(self.scale), self.words.shape)
         offset = 0 if self.offset is None else stored_codes(self.offset).reshape(-1)
-        apply(word.packing_kernel(self.round_mode), [scale, offset], U64, out=self.words)
+        apply(fixpipe.packing_kernel(self.round_mode), [scale, offset], U64, out=self.words)
 
 
 def trans_quant_param(
@@ -153,8 +153,8 @@ def trans_quant_param_v1(
     padded[0, : scales.size] = scales.codes
     if offsets is not None:
         padded[1, : offsets.size] = offsets.codes
-    words = apply(word.packing_kernel(None), list(padded), U64).codes
-    words[scales.size :] ^= 1 << word.SIGNED_POSITION  # V1 sets it only beside a scale
+    words = apply(fixpipe.packing_kernel(None), list(padded), U64).codes
+    words[scales.size :] ^= 1 << fixpipe.SIGNED_POSITION  # V1 sets it only beside a scale
     return words
 
 
@@ -164,13 +164,15 @@ def unpack_quant_param(words: Values) -> QuantParam:
     if array.format not in (U64, S64):
         raise ArgumentTypeError(f"words must be uint64 or int64, not {array.format}")
     bits = array.codes.reshape(-1)  # NumPy 1 takes a single uint64 with a Python int for floats
-    field = (bits >> word.OFFSET_POSITION).astype(np.int16) & 0x1FF
-    shift = ((bits >> word.SHIFT_POSITION & 0xF) + 1) * (bits >> word.SHIFT_ENABLE_POSITION & 1)
-    used = (2 << word.SIGNED_POSITION) - (1 << word.UNUSED_BITS)
+    field = (bits >> fixpipe.OFFSET_POSITION).astype(np.int16) & 0x1FF
+    shift = ((bits >> fixpipe.SHIFT_POSITION & 0xF) + 1) * (
+        bits >> fixpipe.SHIFT_ENABLE_POSITION & 1
+    )
+    used = (2 << fixpipe.SIGNED_POSITION) - (1 << fixpipe.UNUSED_BITS)
     fields = QuantParam(
-        scale=np.asarray(bits & word.MULTIPLIER_MASK, np.uint32).view(np.float32),
+        scale=np.asarray(bits & fixpipe.MULTIPLIER_MASK, np.uint32).view(np.float32),
         offset=(field ^ 0x100) - 0x100,
-        signed=np.asarray(bits >> word.SIGNED_POSITION & 1, bool),
+        signed=np.asarray(bits >> fixpipe.SIGNED_POSITION & 1, bool),
         shift=np.asarray(shift, np.uint8),
         unused=bits & ~np.uint64(used),
     )

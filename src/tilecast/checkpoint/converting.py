@@ -25,7 +25,7 @@ from tilecast.control import Flags
 from tilecast.errors import ArgumentError
 from tilecast.formats import FloatFormat, FormatLike
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64
-from tilecast.ops.blocks.slabs import Slab
+from tilecast.ops.blocks.blocking import Slab
 from tilecast.ops.convert import convert as convert_array
 from tilecast.plans.blocks import BlockConversion
 from tilecast.plans.conversion import Conversion

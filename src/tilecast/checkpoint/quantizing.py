@@ -15,10 +15,10 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
 from tilecast.formats.blocks import NVFP4
 from tilecast.formats.catalog import FP32
-from tilecast.kernels.core.thresholds import seed_from
+from tilecast.kernels.core.rounding import seed_from
 from tilecast.ops.arithmetic import divide
 from tilecast.ops.blocks.array import BlockArray
-from tilecast.ops.blocks.slabs import Slab, cut
+from tilecast.ops.blocks.blocking import Slab, cut
 from tilecast.ops.blocks.tensor_scale import largest_finite
 from tilecast.ops.operands import exactly
 from tilecast.ops.scaled import apply_recipe, extents_of

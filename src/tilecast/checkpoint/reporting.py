@@ -31,7 +31,7 @@ from tilecast.errors import ArgumentTypeError
 from tilecast.formats import FormatLike
 from tilecast.golden.judging.plot import picture_kind
 from tilecast.golden.wording import natural_key
-from tilecast.ops.blocks.slabs import Slab
+from tilecast.ops.blocks.blocking import Slab
 from tilecast.placement.shapes import spell_shape
 from tilecast.plans.recipe import Defaults, make_recipes, usual_for_weights
 from tilecast.plans.scaling import describe_scaling

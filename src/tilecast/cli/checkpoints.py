@@ -8,7 +8,7 @@ from typing import Any
 from tilecast.cli.declaring import Bundle, given_flags
 from tilecast.cli.options.checkpoint import EXCLUDE, INCLUDE, SCHEDULER, share_done
 from tilecast.cli.output import print_json
-from tilecast.io.containers.safetensors import read_header
+from tilecast.io.safetensors import read_header
 
 _SUFFIX, _INDEX = ".safetensors", ".safetensors.index.json"
 

@@ -10,8 +10,7 @@ from tilecast._support.arguments import get_switch
 from tilecast.control import PTO, Flags, Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact.floats import code_of, to_float
-from tilecast.exact.rounding import round_magnitude
-from tilecast.exact.values import UNDERFLOW, Kind, Result, Value, decode, finite
+from tilecast.exact.values import UNDERFLOW, Kind, Result, Value, decode, finite, round_magnitude
 from tilecast.formats import FloatFormat, Format, FormatLike
 from tilecast.formats.base import one_code
 from tilecast.plans.arithmetic import NanRule, arithmetic_format, get_nan_rule

@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from tilecast.control import PTO, Flags, Rounding, RoundingLike, SpecialRounding, get_seed
 from tilecast.exact.arithmetic import product
-from tilecast.exact.conversion import convert, convert_value, to_scale
+from tilecast.exact.conversion import convert, convert_value, draw, round_stochastically, to_scale
 from tilecast.exact.floats import rounded_to, to_float
-from tilecast.exact.rounding import round_to_integer
-from tilecast.exact.stochastic import draw, round_stochastically
 from tilecast.exact.values import (
     UNDERFLOW,
     Kind,
@@ -19,6 +17,7 @@ from tilecast.exact.values import (
     finite,
     floor_log2,
     power_of_two,
+    round_to_integer,
 )
 from tilecast.formats import FloatFormat, FormatLike, get_format
 from tilecast.formats.blocks import BlockFormat, BlockFormatLike, Family, get_block_format

@@ -5,9 +5,6 @@ from fractions import Fraction
 from tilecast._support.arguments import get_whole_number
 from tilecast.control import Flags, Profile, Rounding, RoundingLike, SpecialRounding, get_seed
 from tilecast.exact.floats import code_of, fractional_rank, overflow, to_float
-from tilecast.exact.integers import fit, to_integer
-from tilecast.exact.rounding import round_to_integer
-from tilecast.exact.stochastic import draw, round_stochastically
 from tilecast.exact.values import (
     OVERFLOW,
     UNDERFLOW,
@@ -17,6 +14,7 @@ from tilecast.exact.values import (
     decode,
     floor_log2,
     power_of_two,
+    round_to_integer,
 )
 from tilecast.formats import FloatFormat, Format, FormatLike, IntegerFormat, ScaleFormat
 from tilecast.formats.catalog import FP32, HIF8
@@ -133,3 +131,69 @@ def to_scale(value: Value, fmt: ScaleFormat, mode: Rounding, saturate: bool) -> 
     position = binades * (1 << fmt.fraction_bits)
     code = round_to_integer(position, mode)
     return Result(code, Flags.NONE if code == position else Flags.NX)
+
+
+# Stochastic rounding: away from zero where the lost fraction exceeds a random one.
+
+
+_WORD = 1 << 64
+
+
+def splitmix64(seed: int, index: int) -> int:
+    """Output `index`, counted from 0, of the generator by Steele, Lea and Flood."""
+    z = (seed + (index + 1) * 0x9E3779B97F4A7C15) % _WORD
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % _WORD
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % _WORD
+    return z ^ z >> 31
+
+
+def draw(seed: int, index: int) -> Fraction:
+    return Fraction(splitmix64(seed, index) >> 33, 1 << 31)
+
+
+def round_stochastically(value: Value, conversion: Conversion, chance: Fraction) -> Result:
+    fmt, saturate, profile = conversion.destination, conversion.saturate, conversion.profile
+    if isinstance(fmt, IntegerFormat):
+        if conversion.source.is_integer:
+            return Result(fit(int(value.signed), fmt, saturate))
+        whole, lost = divmod(value.magnitude, 1)
+        value = value._replace(magnitude=Fraction(whole + (lost > chance)))
+        code, flags = to_integer(value, fmt, Rounding.RTZ, saturate, profile)
+        return Result(code, flags | Flags.NX if lost else flags)
+
+    assert isinstance(fmt, FloatFormat)
+    if value.kind is not Kind.FINITE:
+        return to_float(value, fmt, Rounding.RNE, saturate, profile)
+    rank, lost = divmod(fractional_rank(value.magnitude, fmt), 1)
+    rank += lost > chance
+    if rank > fmt.max_rank:
+        return overflow(value.negative, fmt, stop_at_largest=saturate)
+    tiny = fmt.descriptor.has_subnormal and rank < fmt.normal_rank
+    inexact = UNDERFLOW if tiny else Flags.NX
+    return Result(code_of(rank, value.negative, fmt), inexact if lost else Flags.NONE)
+
+
+# Conversion to an integer type.
+
+
+def fit(number: int, fmt: IntegerFormat, saturate: bool) -> int:
+    """The code of `number`, clamped or else cut to the low bits."""
+    if saturate:
+        number = min(max(number, fmt.min), fmt.max)
+    return number % (1 << fmt.bits)
+
+
+def to_integer(
+    value: Value, fmt: IntegerFormat, mode: Rounding, saturate: bool, profile: Profile
+) -> Result:
+    if value.kind is Kind.FINITE:
+        rounded = round_to_integer(value.signed, mode)
+        code = fit(rounded, fmt, saturate)
+        if not fmt.min <= rounded <= fmt.max:
+            return Result(code, OVERFLOW)
+        return Result(code, Flags.NONE if value.magnitude.denominator == 1 else Flags.NX)
+    if not (saturate or profile.integer_specials_always_saturate):
+        return Result(fmt.min_code if fmt.signed else fmt.max_code, Flags.NV)
+    if value.is_nan:
+        return Result(0, Flags.NV)
+    return Result(fmt.min_code if value.negative else fmt.max_code, OVERFLOW)

@@ -8,7 +8,6 @@ from bisect import bisect_right
 from fractions import Fraction
 
 from tilecast.control import PTO, Flags, Profile, Rounding
-from tilecast.exact.rounding import round_magnitude
 from tilecast.exact.values import (
     OVERFLOW,
     UNDERFLOW,
@@ -18,6 +17,7 @@ from tilecast.exact.values import (
     decode,
     floor_log2,
     power_of_two,
+    round_magnitude,
 )
 from tilecast.formats import BinaryFormat, FloatFormat
 from tilecast.formats.catalog import E4M3, HIF8

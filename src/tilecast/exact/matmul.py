@@ -9,8 +9,16 @@ from tilecast.control import PTO, Rounding, RoundingLike
 from tilecast.errors import ArgumentError
 from tilecast.exact.arithmetic import is_zero, product, total
 from tilecast.exact.floats import beyond, rounded_to, to_float
-from tilecast.exact.rounding import round_to_integer
-from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode, finite, floor_log2
+from tilecast.exact.values import (
+    OVERFLOW,
+    Kind,
+    Result,
+    Value,
+    decode,
+    finite,
+    floor_log2,
+    round_to_integer,
+)
 from tilecast.exact.values import power_of_two as two_to
 from tilecast.formats import FloatFormat, FormatLike, get_format
 from tilecast.formats.catalog import E8M0

@@ -8,10 +8,9 @@ from fractions import Fraction
 from tilecast._support.arguments import choose, get_switch, get_whole_number
 from tilecast.control import Flags, Rounding, RoundingLike, get_rounding, parse_rounding
 from tilecast.errors import ArgumentError
+from tilecast.exact.conversion import fit
 from tilecast.exact.floats import product_to_float
-from tilecast.exact.integers import fit
-from tilecast.exact.rounding import round_to_integer
-from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode
+from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode, round_to_integer
 from tilecast.formats import FloatFormat, FormatLike, IntegerFormat, get_format
 from tilecast.formats.catalog import S16, TF32
 from tilecast.plans.prequant import PREQUANT_MODES, RELU_NAMES, PreQuantMode

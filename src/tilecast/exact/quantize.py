@@ -8,10 +8,9 @@ from fractions import Fraction
 from tilecast._support.arguments import get_switch
 from tilecast.control import Flags, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
+from tilecast.exact.conversion import fit
 from tilecast.exact.floats import product_to_float
-from tilecast.exact.integers import fit
-from tilecast.exact.rounding import round_to_integer
-from tilecast.exact.values import OVERFLOW, Kind, Result, decode, finite
+from tilecast.exact.values import OVERFLOW, Kind, Result, decode, finite, round_to_integer
 from tilecast.formats import FormatLike, IntegerFormat, get_format
 from tilecast.formats.catalog import FP32, S8, U8
 

@@ -11,10 +11,8 @@ from typing import NamedTuple
 
 from tilecast.control import PTO, Rounding, SpecialRounding
 from tilecast.exact.arithmetic import product, ratio, total
-from tilecast.exact.conversion import convert_value
+from tilecast.exact.conversion import convert_value, draw, fit, round_stochastically
 from tilecast.exact.floats import rounded_to, to_float
-from tilecast.exact.integers import fit
-from tilecast.exact.stochastic import draw, round_stochastically
 from tilecast.exact.values import OVERFLOW, Kind, Result, Value, decode, finite
 from tilecast.formats import BinaryFormat, IntegerFormat
 from tilecast.formats.catalog import FP32, S16

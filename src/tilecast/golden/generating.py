@@ -16,10 +16,10 @@ from tilecast.formats import BinaryFormat, FormatLike, get_format
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64
 from tilecast.golden.case import Case, padded
 from tilecast.golden.inputs.blocks import block_inputs
+from tilecast.golden.inputs.codes import Random
 from tilecast.golden.inputs.edges import with_edges
 from tilecast.golden.inputs.probe import probe_inputs
 from tilecast.golden.inputs.products import Inputs, exact_inputs
-from tilecast.golden.inputs.streams import Random
 from tilecast.golden.matrices import Shapes, get_sources, shapes_of
 from tilecast.golden.operand import PathOrValues
 from tilecast.golden.request import OF_GENERATED_PRODUCTS, Request, Setup

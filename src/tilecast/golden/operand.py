@@ -19,8 +19,7 @@ from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileError
 from tilecast.formats import Codes, Format, get_format
 from tilecast.formats.blocks import BlockFormat, find_block_format
 from tilecast.formats.dtypes import carries
-from tilecast.formats.storage import pack_nibbles
-from tilecast.formats.validation import check_encodings
+from tilecast.formats.storage import check_encodings, pack_nibbles
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import read_name
 from tilecast.io.options import ReadOptions, WriteOptions, spell_option

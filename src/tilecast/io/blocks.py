@@ -20,17 +20,16 @@ from tilecast.exact.text import parse_value
 from tilecast.formats import Codes, Format
 from tilecast.formats.blocks import BlockFormat, BlockFormatLike, Family, get_block_format
 from tilecast.formats.catalog import FP32, FP64
-from tilecast.io.containers.safetensors import DEFAULT_TENSOR, read_header
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import beside
 from tilecast.io.options import ReadOptions, WriteOptions, spell_option
 from tilecast.io.reading import agrees_with_header, kind_of, open_source
+from tilecast.io.safetensors import DEFAULT_TENSOR, read_header
 from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink
 from tilecast.ops.blocks import BlockArray
-from tilecast.ops.blocks.blocking import Blocking, get_axis
+from tilecast.ops.blocks.blocking import Blocking, Slab, get_axis
 from tilecast.ops.blocks.quantize import quantize_slab
-from tilecast.ops.blocks.slabs import Slab
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale, tensor_scale_of
 from tilecast.ops.creation import from_codes
 from tilecast.placement.geometry import Geometry, arrange, in_pairs

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilecast._support.arguments import choose
-from tilecast.placement.options import Placement, parse_count
-from tilecast.placement.options import spell_option as spell_option
+from tilecast.placement.layouts import Placement, parse_count
+from tilecast.placement.layouts import spell_option as spell_option
 from tilecast.placement.shapes import parse_shape
 
 _CHOICES = {

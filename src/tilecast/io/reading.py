@@ -15,8 +15,8 @@ from tilecast.control import Flags
 from tilecast.errors import ArgumentError, EncodingError, FileError
 from tilecast.formats import Codes, Format, FormatLike, get_format
 from tilecast.formats.dtypes import without_sign_extension
-from tilecast.io.containers import npy
-from tilecast.io.containers.content import (
+from tilecast.io import npy
+from tilecast.io.content import (
     Content,
     choose_tensor,
     is_excerpt,
@@ -24,10 +24,10 @@ from tilecast.io.containers.content import (
     raw_content,
     tensor_content,
 )
-from tilecast.io.containers.safetensors import read_header
 from tilecast.io.input_file import InputFile, nibbles
 from tilecast.io.names import C_SUFFIXES, foreign_kind, kind_of_name, read_name, suffix_of
 from tilecast.io.options import ReadOptions, spell_option
+from tilecast.io.safetensors import read_header
 from tilecast.io.scales import scales_of_file, scales_of_tensor
 from tilecast.io.source import ArrayReader
 from tilecast.placement.geometry import Geometry, Reader, arrange, close_axis, stored_words
@@ -135,7 +135,7 @@ def open_source(
             content = tensor_content(file, header, fmt, tensor)
             scales = scales_of_tensor(file.name, header, tensor) if check_scales else None
         else:
-            from tilecast.io.containers.text.reading import text_content
+            from tilecast.io.text.reading import text_content
 
             content = text_content(file, fmt, options, fallback, text_conversion, as_printed)
         if kind != "raw":

@@ -12,14 +12,14 @@ from tilecast.errors import FileError
 from tilecast.formats import Format
 from tilecast.formats.blocks import BLOCK_FORMATS
 from tilecast.formats.dtypes import carries
-from tilecast.io.containers.safetensors import (
+from tilecast.io.names import beside
+from tilecast.io.safetensors import (
     NARROW_DTYPES,
     SCALE_NAME,
     Header,
     StoredTensor,
     read_header,
 )
-from tilecast.io.names import beside
 
 _PACKED_WEIGHT = re.compile(r"weight|W_q|qdata|codes")  # which may be packed into wide integers
 _NOT_A_WEIGHT = re.compile(rf"{SCALE_NAME.pattern}|zero|offset|bias|mask", re.I)

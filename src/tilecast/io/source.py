@@ -11,7 +11,7 @@ from tilecast.control import Flags
 from tilecast.engine.runs import gather
 from tilecast.errors import FileError
 from tilecast.formats import Codes, Format
-from tilecast.formats.validation import invalid_encoding
+from tilecast.formats.storage import invalid_encoding
 from tilecast.ops.creation import Values, asarray
 from tilecast.placement.geometry import Reader, broadcast
 from tilecast.placement.shapes import Shape, spell_index

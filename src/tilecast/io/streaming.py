@@ -13,8 +13,8 @@ from tilecast.control import Flags, get_seed
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format
 from tilecast.formats.blocks import BlockFormat
-from tilecast.io.containers.safetensors import DEFAULT_TENSOR
 from tilecast.io.options import WriteOptions
+from tilecast.io.safetensors import DEFAULT_TENSOR
 from tilecast.io.source import ArrayReader
 from tilecast.io.writing import open_sink
 from tilecast.ops.convert import convert_at

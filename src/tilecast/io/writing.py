@@ -14,7 +14,7 @@ from tilecast._support.atomic import PathLike, claim_space, reporting_os_errors,
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Codes, Format
 from tilecast.formats.storage import byte_count, swap_nibbles, to_device_bytes
-from tilecast.io.containers import npy, safetensors
+from tilecast.io import npy, safetensors
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import FOREIGN_KINDS, kind_of_name, suffix_of
 from tilecast.io.options import WriteOptions
@@ -122,7 +122,7 @@ def _settle(path: str, options: WriteOptions) -> WriteOptions:
 def _least_bytes(path: str, fmt: Format, count: int, options: WriteOptions) -> int:
     """A lower bound on the size of the file."""
     if options.kind == "text":
-        from tilecast.io.containers.text.writing import shortest_word
+        from tilecast.io.text.writing import shortest_word
 
         return count * (shortest_word(fmt, suffix_of(path), options.text_as) + 1)
     return stored_words(count, fmt, options) * fmt.code_dtype.itemsize
@@ -197,7 +197,7 @@ def _encoder(
 ) -> Sink:
     """Returns the sink for the elements in their stored order, after writing any npy header."""
     if options.kind == "text":
-        from tilecast.io.containers.text.writing import text_sink
+        from tilecast.io.text.writing import text_sink
 
         return text_sink(stream, fmt, shape, suffix_of(path), options.text_as)
     count = math.prod(shape)

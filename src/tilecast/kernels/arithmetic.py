@@ -13,8 +13,8 @@ from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
 from tilecast.kernels.core import arithmetic
 from tilecast.kernels.core.integers import round_to_whole
+from tilecast.kernels.core.number import unpack_integer
 from tilecast.kernels.core.significands import whole_quotient
-from tilecast.kernels.core.unpack import unpack_integer
 from tilecast.kernels.float_routes import Instruction, arithmetic_route, fused, plainly
 from tilecast.plans.arithmetic import Arithmetic, NanRule
 

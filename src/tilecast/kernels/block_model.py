@@ -31,10 +31,9 @@ from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
 from tilecast.kernels.core import arithmetic, wide
 from tilecast.kernels.core.floats import encode, pack_float, round_float
-from tilecast.kernels.core.number import Number
+from tilecast.kernels.core.number import Number, from_magnitude, unpack
 from tilecast.kernels.core.rounding import round_off, split
 from tilecast.kernels.core.significands import LIMB_BITS, long_product
-from tilecast.kernels.core.unpack import from_magnitude, unpack
 from tilecast.kernels.float_routes import CPU_MODES
 from tilecast.plans.accumulation import Place
 from tilecast.plans.matmul import BlockRule

@@ -9,9 +9,13 @@ from tilecast.formats.catalog import FP64
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.core.floats import pack_e8m0, pack_exponent_field, pack_float, pack_scale
 from tilecast.kernels.core.integers import fit_integer, pack_integer
-from tilecast.kernels.core.rounding import Threshold
-from tilecast.kernels.core.thresholds import RANDOM_PORTS, hybrid_threshold, random_threshold
-from tilecast.kernels.core.unpack import unpack, unpack_integer
+from tilecast.kernels.core.number import unpack, unpack_integer
+from tilecast.kernels.core.rounding import (
+    RANDOM_PORTS,
+    Threshold,
+    hybrid_threshold,
+    random_threshold,
+)
 from tilecast.kernels.float_routes import conversion_route
 from tilecast.kernels.narrowing import narrowing_kernel
 from tilecast.plans.conversion import Conversion

@@ -15,7 +15,7 @@ from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
 from tilecast.kernels.core.arithmetic import lane_bits, operand
 from tilecast.kernels.core.floats import pack_float
-from tilecast.kernels.core.unpack import unpack
+from tilecast.kernels.core.number import unpack
 from tilecast.kernels.core.unrounded import product, product_plus
 from tilecast.kernels.core.wide import digit_of, from_digits, kind_of
 

@@ -14,12 +14,11 @@ from tilecast.formats.catalog import BF16, FP16, FP32
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import port
 from tilecast.kernels.core.floats import pack_float
-from tilecast.kernels.core.number import OVERFLOW, Number, shift_sticky
+from tilecast.kernels.core.number import OVERFLOW, Number, shift_sticky, unpack, unpack_integer
 from tilecast.kernels.core.rounding import shift_and_round
-from tilecast.kernels.core.unpack import unpack, unpack_integer
 from tilecast.kernels.float_routes import CPU_MODES
-from tilecast.kernels.pto.product_encoder import pack_product
-from tilecast.plans.quantization import Quantization
+from tilecast.kernels.postprocess import pack_product
+from tilecast.plans.conversion import Quantization
 
 _FAR = 1 << 13  # in quarters: beyond the reach of any zero point
 _NEAR_EXPONENT = 10  # up to this sum of exponents, a product stays below twice `_FAR`

@@ -18,9 +18,8 @@ from tilecast.kernels.convert import convert_lanes, port
 from tilecast.kernels.core.arithmetic import add, divide, multiply
 from tilecast.kernels.core.floats import pack_float
 from tilecast.kernels.core.integers import pack_integer
-from tilecast.kernels.core.number import OVERFLOW
-from tilecast.kernels.core.thresholds import RANDOM_PORTS, random_threshold
-from tilecast.kernels.core.unpack import unpack, unpack_integer
+from tilecast.kernels.core.number import OVERFLOW, unpack, unpack_integer
+from tilecast.kernels.core.rounding import RANDOM_PORTS, random_threshold
 from tilecast.kernels.core.unrounded import product
 from tilecast.plans.conversion import Conversion
 from tilecast.plans.scaling import Preset, ScaledConversion

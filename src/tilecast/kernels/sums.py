@@ -10,7 +10,7 @@ from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import convert_lanes, port
 from tilecast.kernels.core import arithmetic, unrounded
 from tilecast.kernels.core.floats import pack_float
-from tilecast.kernels.core.unpack import unpack
+from tilecast.kernels.core.number import unpack
 from tilecast.kernels.core.wide import WideSum
 from tilecast.kernels.float_routes import CPU_MODES, IEEE_FLAGS
 from tilecast.plans.sums import Adder

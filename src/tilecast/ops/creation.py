@@ -20,11 +20,9 @@ from tilecast.formats.dtypes import (
     view_codes,
     without_sign_extension,
 )
-from tilecast.formats.storage import byte_count, from_device_bytes
-from tilecast.formats.validation import check_width
+from tilecast.formats.storage import byte_count, check_width, from_device_bytes
 from tilecast.placement.buffers import recover
-from tilecast.placement.layouts import LayoutLike
-from tilecast.placement.options import Placement
+from tilecast.placement.layouts import LayoutLike, Placement
 from tilecast.placement.shapes import ShapeLike, parse_shape
 
 # An Array, a NumPy, ml_dtypes or en_dtypes array, a CPU torch tensor, a number, or lists of them.

@@ -11,7 +11,7 @@ from tilecast.engine import Counter, Kernel, Operand, run
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format
 from tilecast.formats.dtypes import carries, format_of_dtype, from_torch, is_tensor, view_codes
-from tilecast.formats.validation import check_encodings
+from tilecast.formats.storage import check_encodings
 
 
 def valid_codes(array: Array) -> Codes:

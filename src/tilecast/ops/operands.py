@@ -13,7 +13,7 @@ from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format
 from tilecast.formats.base import integer_array
 from tilecast.formats.catalog import FP32, S32
-from tilecast.formats.validation import describe_index, first_index
+from tilecast.formats.storage import describe_index, first_index
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 

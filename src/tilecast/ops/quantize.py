@@ -17,7 +17,7 @@ from tilecast.ops.creation import Values
 from tilecast.ops.operands import first_wrong, read_parameter, whole_numbers
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import ROUNDING, SATURATE, Parameter
-from tilecast.plans.quantization import resolve_dequantization, resolve_quantization
+from tilecast.plans.conversion import resolve_dequantization, resolve_quantization
 
 _AFFINE = (
     Parameter(

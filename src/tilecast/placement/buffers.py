@@ -6,10 +6,15 @@ from dataclasses import replace
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
 from tilecast.formats.dtypes import without_sign_extension
-from tilecast.formats.storage import Bytes, from_device_bytes, swap_nibbles, to_device_bytes
-from tilecast.formats.validation import check_width
+from tilecast.formats.storage import (
+    Bytes,
+    check_width,
+    from_device_bytes,
+    swap_nibbles,
+    to_device_bytes,
+)
 from tilecast.placement.geometry import arrange, arrange_array, close_axis, stored_words
-from tilecast.placement.options import Placement
+from tilecast.placement.layouts import Placement
 from tilecast.placement.shapes import check_valid, spell_shape
 
 

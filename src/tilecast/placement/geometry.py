@@ -18,8 +18,14 @@ from numpy.typing import NDArray
 from tilecast._support.boxes import boxes, parts
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
-from tilecast.placement.layouts import Layout, fractal_shape, matrix_strides, stored_shape
-from tilecast.placement.options import Placement, spell_option
+from tilecast.placement.layouts import (
+    Layout,
+    Placement,
+    fractal_shape,
+    matrix_strides,
+    spell_option,
+    stored_shape,
+)
 from tilecast.placement.shapes import MAX_ELEMENTS, Shape, check_valid, spell_shape
 
 # Gives the elements from `start` to `stop` of a sequence, as a flat array.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.formats.validation import describe_index
+from tilecast.formats.storage import describe_index
 
 Shape = tuple[int, ...]
 ShapeLike = int | str | Sequence[int]

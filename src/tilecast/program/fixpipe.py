@@ -10,7 +10,7 @@ from tilecast.array import Array
 from tilecast.control import Rounding
 from tilecast.formats import FloatFormat, Format
 from tilecast.formats.catalog import FP32, FP64, HIF8, S8, S16, S32, U8
-from tilecast.kernels.ascend.quant_param import MULTIPLIER_MASK
+from tilecast.kernels.ascend.fixpipe import MULTIPLIER_MASK
 from tilecast.ops.arithmetic import add, multiply
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray

@@ -17,8 +17,7 @@ from tilecast.formats.blocks import MICRO_SPANS
 from tilecast.formats.catalog import FP64
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.convert import convert
-from tilecast.ops.matmul.api import MATMUL, matmul
-from tilecast.ops.matmul.enclosure import matmul_enclosure
+from tilecast.ops.matmul.api import MATMUL, matmul, matmul_enclosure
 from tilecast.placement.shapes import Shape
 from tilecast.plans.accumulation import Ideal
 from tilecast.plans.matmul import BlockRule, Matmul, resolve_matmul

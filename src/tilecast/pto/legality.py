@@ -13,13 +13,13 @@ from tilecast.control import Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
-from tilecast.formats.validation import check_encodings
+from tilecast.formats.storage import check_encodings
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import read_parameter
 from tilecast.ops.quantize import multiplier_codes, zero_point_codes
 from tilecast.placement.layouts import Layout
 from tilecast.placement.shapes import spell_shape
-from tilecast.plans.quantization import quantized_format
+from tilecast.plans.conversion import quantized_format
 from tilecast.pto.faults import TileLegality, UndefinedElementError, as_fault
 from tilecast.pto.fields import decode_rounding, is_integer, read_field
 from tilecast.pto.info import GRANULE, MAX_CAPACITY, Location, TileInfo

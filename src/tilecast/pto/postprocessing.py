@@ -11,7 +11,7 @@ from tilecast.engine import Operand
 from tilecast.errors import ArgumentTypeError
 from tilecast.formats import Codes
 from tilecast.formats.catalog import FP32, S32, U64
-from tilecast.kernels.pto.postprocess import COPY_KERNEL, SHIFT_KERNEL, scaling_kernel
+from tilecast.kernels.postprocess import COPY_KERNEL, SHIFT_KERNEL, scaling_kernel
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import apply, valid_codes
 from tilecast.ops.operands import as_words, exactly, is_untyped

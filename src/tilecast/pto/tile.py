@@ -14,8 +14,7 @@ from tilecast.formats.storage import to_device_bytes
 from tilecast.ops.creation import Values, asarray, from_codes, frombuffer
 from tilecast.ops.operands import exactly
 from tilecast.placement.geometry import Geometry, arrange, stored_positions
-from tilecast.placement.layouts import Layout, LayoutLike, fractal_shape
-from tilecast.placement.options import Placement
+from tilecast.placement.layouts import Layout, LayoutLike, Placement, fractal_shape
 from tilecast.placement.shapes import ShapeLike, spell_shape
 from tilecast.pto.faults import TileLegality, UndefinedElementError
 from tilecast.pto.fields import whole_number

@@ -9,7 +9,7 @@ from tilecast.formats.catalog import FP32
 from tilecast.formats.dtypes import format_of_dtype
 from tilecast.kernels import scaled
 from tilecast.kernels.blocks import nvfp4
-from tilecast.kernels.blocks.dequantize import dequantize_kernel
+from tilecast.kernels.blocks.common import dequantize_kernel
 from tilecast.kernels.blocks.quantize import block_kernel, spans_of
 from tilecast.kernels.convert import conversion_kernel
 from tilecast.ops.arithmetic import DIVIDE

@@ -20,7 +20,7 @@ from tilecast.errors import Error
 from tilecast.formats import Format
 from tilecast.formats.blocks import NVFP4, BlockFormat
 from tilecast.formats.catalog import FP32, FP64, S4X2, S8
-from tilecast.ops.blocks.slabs import Slab
+from tilecast.ops.blocks.blocking import Slab
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray
 from tilecast.ops.operands import in_fp32

@@ -23,7 +23,7 @@ from tilecast.golden.judging.judge import Expected, Judge, is_wider
 from tilecast.golden.judging.pairing import not_compared
 from tilecast.golden.judging.rules import Bounds, Rule, get_rule
 from tilecast.golden.wording import counted
-from tilecast.ops.blocks.slabs import Slab
+from tilecast.ops.blocks.blocking import Slab
 from tilecast.program.elements import is_zero
 
 

@@ -22,8 +22,8 @@ from tilecast.checkpoint.store.shards import (
 )
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileAccessError, FileError
-from tilecast.io.containers.safetensors import NARROW_DTYPES
 from tilecast.io.names import beside
+from tilecast.io.safetensors import NARROW_DTYPES
 from tilecast.io.scales import scale_names
 
 # The keys are the values of quant_method in config.json.

@@ -15,8 +15,8 @@ from tilecast.formats import Format
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32, S32, S64
 from tilecast.formats.storage import byte_count
-from tilecast.io.containers.safetensors import Entry, describe
-from tilecast.ops.blocks.slabs import Shape, Slab
+from tilecast.io.safetensors import Entry, describe
+from tilecast.ops.blocks.blocking import Shape, Slab
 from tilecast.placement.shapes import spell_shape
 from tilecast.plans.scaling import Scaling
 

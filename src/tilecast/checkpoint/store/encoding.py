@@ -15,10 +15,10 @@ from tilecast.formats import Codes, Format
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import FP32, FP64, HF32, TF32
 from tilecast.formats.storage import Bytes, from_device_bytes, to_device_bytes
-from tilecast.io.containers.safetensors import describe
+from tilecast.io.safetensors import describe
 from tilecast.ops.arithmetic import divide
 from tilecast.ops.blocks import BlockArray
-from tilecast.ops.blocks.slabs import Shape, Slab
+from tilecast.ops.blocks.blocking import Shape, Slab
 from tilecast.ops.convert import convert
 from tilecast.ops.operands import exactly, in_fp32
 from tilecast.ops.scaled import Scales, dequantize_scaled

@@ -20,7 +20,7 @@ from tilecast.formats.catalog import FP32
 from tilecast.formats.custom import define_format
 from tilecast.formats.names import find_format
 from tilecast.formats.storage import byte_count
-from tilecast.io.containers import safetensors
+from tilecast.io import safetensors
 from tilecast.placement.shapes import parse_shape, spell_shape
 from tilecast.plans.blocks import get_block_size
 from tilecast.plans.scaling import SCALE_FORMATS, Scaling, can_be_scaled, can_have_zero_point

@@ -12,8 +12,8 @@ from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.checkpoint.store.manifest import read_tensors
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileError
-from tilecast.io.containers.safetensors import read_header
 from tilecast.io.input_file import InputFile
+from tilecast.io.safetensors import read_header
 
 SUFFIX = ".safetensors"
 INDEX_SUFFIX = ".safetensors.index.json"

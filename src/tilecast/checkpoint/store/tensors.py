@@ -11,10 +11,10 @@ from tilecast.array import Array
 from tilecast.checkpoint.store.encoding import Encoding, Packing, Parts
 from tilecast.errors import ArgumentError, EncodingError, FileError
 from tilecast.formats import BinaryFormat, FloatFormat, Format
-from tilecast.formats.validation import check_encodings
-from tilecast.io.containers.safetensors import StoredTensor
+from tilecast.formats.storage import check_encodings
 from tilecast.io.input_file import InputFile, nibbles
-from tilecast.ops.blocks.slabs import Slab
+from tilecast.io.safetensors import StoredTensor
+from tilecast.ops.blocks.blocking import Slab
 from tilecast.plans.scaling import Scaling
 
 

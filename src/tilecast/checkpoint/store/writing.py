@@ -14,9 +14,9 @@ from tilecast.checkpoint.store.shards import Shard
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import ArgumentError
 from tilecast.formats.storage import Bytes, byte_count, to_device_bytes
-from tilecast.io.containers import safetensors
-from tilecast.io.containers.safetensors import Entry
-from tilecast.ops.blocks.slabs import Slab
+from tilecast.io import safetensors
+from tilecast.io.safetensors import Entry
+from tilecast.ops.blocks.blocking import Slab
 
 _COPIED_BYTES = 4 << 20
 

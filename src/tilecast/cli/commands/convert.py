@@ -33,9 +33,9 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format
 from tilecast.formats.blocks import ACCEPTED_BLOCK_FORMATS, BlockFormat, find_block_format
 from tilecast.formats.catalog import FP64
-from tilecast.io.containers.safetensors import DEFAULT_TENSOR, read_header
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
+from tilecast.io.safetensors import DEFAULT_TENSOR, read_header
 from tilecast.io.source import ArrayReader
 from tilecast.io.streaming import Streamed, piece_converter
 from tilecast.io.writing import open_sink

@@ -13,12 +13,12 @@ from tilecast.cli.options.numeric import JSON
 from tilecast.cli.output import print_json, print_long_json, print_table
 from tilecast.errors import ArgumentError
 from tilecast.formats.catalog import FP64
-from tilecast.io.containers.safetensors import Header, read_header
-from tilecast.io.containers.text.writing import spell_elements
 from tilecast.io.names import kind_of_name
 from tilecast.io.options import ReadOptions
 from tilecast.io.reading import open_source
+from tilecast.io.safetensors import Header, read_header
 from tilecast.io.source import ArrayReader
+from tilecast.io.text.writing import spell_elements
 from tilecast.placement.shapes import spell_shape
 from tilecast.plans.conversion import resolve_conversion
 

@@ -15,8 +15,8 @@ from tilecast.array import Array
 from tilecast.cli.declaring import Bundle, option
 from tilecast.cli.output import print_json, progress
 from tilecast.errors import FileError
-from tilecast.io.containers.safetensors import DEFAULT_TENSOR
 from tilecast.io.options import ReadOptions, WriteOptions
+from tilecast.io.safetensors import DEFAULT_TENSOR
 from tilecast.io.source import ArrayReader
 from tilecast.io.streaming import Streamed, common_shape, stream
 from tilecast.placement.shapes import spell_shape

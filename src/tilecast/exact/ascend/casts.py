@@ -6,8 +6,15 @@ from tilecast.control import ASCEND, Flags, Rounding, RoundingLike, get_rounding
 from tilecast.exact import arithmetic
 from tilecast.exact.ascend.register import Register
 from tilecast.exact.conversion import convert
-from tilecast.exact.rounding import round_magnitude
-from tilecast.exact.values import OVERFLOW, UNDERFLOW, Kind, Result, decode, power_of_two
+from tilecast.exact.values import (
+    OVERFLOW,
+    UNDERFLOW,
+    Kind,
+    Result,
+    decode,
+    power_of_two,
+    round_magnitude,
+)
 from tilecast.formats import BinaryFormat, Format, FormatLike, get_format
 from tilecast.formats.catalog import (
     E4M3,

@@ -9,9 +9,8 @@ from collections.abc import Callable, Sequence
 from tilecast.control import ASCEND, Flags, Rounding
 from tilecast.errors import ArgumentError
 from tilecast.exact import arithmetic, functions
-from tilecast.exact.conversion import convert
+from tilecast.exact.conversion import convert, fit
 from tilecast.exact.floats import to_float
-from tilecast.exact.integers import fit
 from tilecast.exact.sums import summed
 from tilecast.exact.values import Result, Value, decode, power_of_two
 from tilecast.formats import BinaryFormat, Format, FormatLike, IntegerFormat, get_format

@@ -5,8 +5,7 @@ from fractions import Fraction
 from tilecast._support.arguments import get_whole_number
 from tilecast.control import Flags, Rounding
 from tilecast.exact.ascend.register import Register
-from tilecast.exact.rounding import round_to_integer
-from tilecast.exact.values import OVERFLOW, Kind, Result, decode
+from tilecast.exact.values import OVERFLOW, Kind, Result, decode, round_to_integer
 from tilecast.formats import FormatLike, get_format
 from tilecast.formats.catalog import FP32, HIF8, S16, S32
 from tilecast.plans.ascend.device import Device, get_device

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache
 
 from tilecast.array import Array
 from tilecast.errors import ArgumentError

@@ -8,7 +8,7 @@ import numpy as np
 from tilecast.array import Array
 from tilecast.formats.catalog import U64
 from tilecast.golden.causes.cause import Cause, Test
-from tilecast.kernels.ascend.quant_param import MULTIPLIER_MASK
+from tilecast.kernels.ascend.fixpipe import MULTIPLIER_MASK
 from tilecast.program.fixpipe import OFFSET, ONE, SHIFT_ON, SIGNED, Fixpipe
 
 

@@ -9,8 +9,7 @@ import numpy as np
 from tilecast.array import Array
 from tilecast.formats import BinaryFormat, Codes, FloatFormat, catalog
 from tilecast.formats.blocks import BlockFormat, Family
-from tilecast.golden.inputs.points import BESIDE, codes_near, grid_points
-from tilecast.golden.inputs.streams import Integers, Random
+from tilecast.golden.inputs.codes import BESIDE, Integers, Random, codes_near, grid_points
 from tilecast.ops.convert import convert
 from tilecast.placement.shapes import Shape
 

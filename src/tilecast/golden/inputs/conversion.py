@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from tilecast.array import Array
 from tilecast.formats import BinaryFormat, Codes, FloatFormat, Format, ScaleFormat, catalog
-from tilecast.golden.inputs.points import BESIDE, codes_near, grid_points, special_codes
-from tilecast.golden.inputs.streams import (
+from tilecast.golden.inputs.codes import (
     BATCH,
+    BESIDE,
     Integers,
     Random,
+    codes_near,
+    grid_points,
     interleaved,
+    special_codes,
     take,
     with_repeats,
     without_repeats,

@@ -9,11 +9,10 @@ from tilecast.array import Array
 from tilecast.formats import Codes
 from tilecast.golden.causes.catalog import causes_for
 from tilecast.golden.causes.cause import Cause
-from tilecast.golden.inputs.arithmetic import exp_inputs, found_inputs
+from tilecast.golden.inputs.arithmetic import division_inputs, exp_inputs, found_inputs
+from tilecast.golden.inputs.codes import Random
 from tilecast.golden.inputs.conversion import conversion_inputs
-from tilecast.golden.inputs.division import division_inputs
 from tilecast.golden.inputs.quantization import fixpipe_inputs, quantization_inputs
-from tilecast.golden.inputs.streams import Random
 from tilecast.golden.inputs.sums import sum_inputs
 from tilecast.program.elements import differs
 from tilecast.program.elementwise import Arithmetic, Division, Elementwise

@@ -15,8 +15,8 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat, FloatFormat, Format
 from tilecast.formats.blocks import BlockFormat, Family
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
+from tilecast.golden.inputs.codes import Integers, Random
 from tilecast.golden.inputs.products import Inputs
-from tilecast.golden.inputs.streams import Integers, Random
 from tilecast.golden.matrices import Shapes
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.convert import convert

@@ -14,7 +14,7 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import FloatFormat, Format
 from tilecast.formats.blocks import MICRO_SPANS, BlockFormat, Family
 from tilecast.formats.catalog import E8M0, FP16, FP32
-from tilecast.golden.inputs.streams import Integers, Random
+from tilecast.golden.inputs.codes import Integers, Random
 from tilecast.golden.matrices import Shapes
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.convert import convert

@@ -12,9 +12,18 @@ from tilecast._support.floors import bit_lengths
 from tilecast.array import Array
 from tilecast.formats import Codes, Format
 from tilecast.formats.catalog import FP32, S8, S16, U8
+from tilecast.golden.inputs.codes import (
+    BATCH,
+    BESIDE,
+    Integers,
+    Random,
+    codes_near,
+    interleaved,
+    special_codes,
+    take,
+    with_repeats,
+)
 from tilecast.golden.inputs.conversion import conversion_inputs
-from tilecast.golden.inputs.points import BESIDE, codes_near, special_codes
-from tilecast.golden.inputs.streams import BATCH, Integers, Random, interleaved, take, with_repeats
 from tilecast.ops.arithmetic import divide
 from tilecast.ops.convert import convert
 from tilecast.program.elements import RNE, is_negative

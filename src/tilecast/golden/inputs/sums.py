@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilecast.formats import Codes, FloatFormat
-from tilecast.golden.inputs.streams import Random
+from tilecast.golden.inputs.codes import Random
 from tilecast.ops.convert import convert
 from tilecast.program.sums import Sum
 

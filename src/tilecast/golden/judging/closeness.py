@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast._support.wide import Words, high_product
+from tilecast._support.floors import Words, high_product
 from tilecast.array import Array
 from tilecast.formats import Codes, Format
 from tilecast.program.elements import Mask

@@ -14,8 +14,7 @@ from tilecast.golden.layouts import arrangements, divisors
 from tilecast.golden.moves.pair import DumpAndGolden
 from tilecast.golden.wording import counted
 from tilecast.placement.geometry import Geometry, arrange, stored_positions
-from tilecast.placement.layouts import Layout
-from tilecast.placement.options import Placement
+from tilecast.placement.layouts import Layout, Placement
 from tilecast.placement.shapes import Shape, spell_shape
 from tilecast.program.elements import Indices
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from tilecast.golden.moves.pair import DumpAndGolden
-from tilecast.golden.moves.proof import FILL, Proof
-from tilecast.golden.moves.regions import spell_run
+from tilecast.golden.moves.proof import FILL, Proof, spell_run
 from tilecast.golden.moves.result import Move
 from tilecast.golden.wording import code_and_value, counted, narrow_slice
 from tilecast.program.elements import Indices, Sort, distance, place

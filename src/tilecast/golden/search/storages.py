@@ -18,8 +18,7 @@ from tilecast.golden.layouts import arrangements, divisors
 from tilecast.golden.search.account import Account, Departure
 from tilecast.io.options import WriteOptions
 from tilecast.placement.geometry import Geometry, arrange, stored_positions
-from tilecast.placement.layouts import Layout, fractal_shape
-from tilecast.placement.options import Placement
+from tilecast.placement.layouts import Layout, Placement, fractal_shape
 from tilecast.placement.shapes import Shape, spell_shape
 from tilecast.program.elements import Indices, Mask
 

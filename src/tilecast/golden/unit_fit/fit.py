@@ -13,7 +13,7 @@ from tilecast.errors import Error
 from tilecast.formats import BinaryFormat, Format
 from tilecast.formats.catalog import FP16, FP32
 from tilecast.golden.causes.products import as_read
-from tilecast.golden.inputs.streams import Random, distinct, interleaved
+from tilecast.golden.inputs.codes import Random, distinct, interleaved
 from tilecast.golden.unit_fit.units import FIELDS, MODES, PLACES, Terms, Units, results
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tilecast.array import Array
 from tilecast.control import Rounding
-from tilecast.exact.rounding import round_to_integer
+from tilecast.exact.values import round_to_integer
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import E8M0
 from tilecast.ops.convert import convert

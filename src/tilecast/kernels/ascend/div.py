@@ -14,12 +14,10 @@ from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import FP16
 from tilecast.kernels.arithmetic import DIVIDE, arithmetic_kernel
 from tilecast.kernels.convert import port
-from tilecast.kernels.core.arithmetic import divide
+from tilecast.kernels.core.arithmetic import divide, divide_or
 from tilecast.kernels.core.floats import pack_float
-from tilecast.kernels.core.normal import divide_or
-from tilecast.kernels.core.number import UNDERFLOW, Number
+from tilecast.kernels.core.number import UNDERFLOW, Number, unpack
 from tilecast.kernels.core.rounding import round_off
-from tilecast.kernels.core.unpack import unpack
 from tilecast.kernels.core.unrounded import ratio
 from tilecast.plans.arithmetic import Arithmetic
 from tilecast.plans.ascend.device import Device

@@ -17,9 +17,8 @@ from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.arithmetic import ROUND
 from tilecast.kernels.convert import conversion_kernel, convert_lanes, lane_bits, port
 from tilecast.kernels.core import arithmetic
-from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW
+from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW, unpack_integer
 from tilecast.kernels.core.rounding import shift_and_round
-from tilecast.kernels.core.unpack import unpack_integer
 from tilecast.kernels.float_routes import IEEE_FLAGS, conversion_route
 from tilecast.plans.arithmetic import Arithmetic
 from tilecast.plans.ascend.routine import Instruction, Routine, Step

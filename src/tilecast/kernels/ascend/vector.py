@@ -17,7 +17,7 @@ from tilecast.kernels import arithmetic as general
 from tilecast.kernels.ascend.div import DivPath, reg_div_kernel
 from tilecast.kernels.convert import port
 from tilecast.kernels.core import arithmetic
-from tilecast.kernels.core.unpack import unpack_integer
+from tilecast.kernels.core.number import unpack_integer
 from tilecast.kernels.functions import (
     FUNCTIONS,
     IN_DOUBLES,

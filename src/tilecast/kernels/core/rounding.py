@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from tilecast.control import Rounding
-from tilecast.engine import Lanes, Mask, where
-from tilecast.kernels.core.number import shift_sticky
+from tilecast.engine import Lanes, Mask, Port, where
+from tilecast.formats import Format
+from tilecast.kernels.core.number import Number, shift_sticky
 
 
 @dataclass(frozen=True)
@@ -85,3 +86,38 @@ def stops_at_largest(negative: Mask, mode: Mode) -> Mask:
         case Rounding.RTP:
             return negative
     return Mask(negative.backend, None, negative.bits, mode in (Rounding.RTZ, Rounding.RTO))
+
+
+# The modes that look at more than the value, as thresholds for the shared rounding step.
+
+
+RANDOM_PORTS = (Port(64), Port(64))  # the seed, and each element's index
+
+_GAMMA = 0x9E3779B97F4A7C15
+_RANDOM_BITS = 31
+
+
+def random_threshold(seed: Lanes, index: Lanes, bits: int) -> Threshold:
+    """Stochastic rounding: away from zero where the lost fraction exceeds a random one.
+
+    Element i takes the top 31 bits of output i of SplitMix64(seed). That generator is a hash of a
+    counter, so a result does not depend on how the work is cut into pieces and threads.
+    """
+    state = index * _GAMMA + (seed + _GAMMA)
+    state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9
+    state = (state ^ state >> 27) * 0x94D049BB133111EB  # the last step spares the top 31 bits
+    draw = (state >> (64 - _RANDOM_BITS)).resize(bits)
+    return Threshold(draw << (bits - _RANDOM_BITS) | 1)
+
+
+def seed_from(seed: int, index: int) -> int:
+    """Returns the seed whose random sequence is that of `seed`, from output `index` on."""
+    return (seed + index * _GAMMA) % (1 << 64)
+
+
+def hybrid_threshold(codes: Lanes, number: Number, source: Format) -> Threshold:
+    """Ascend's HYBRID rounding to HiF8, for FP32 or FP16 codes in 32-bit lanes."""
+    exponent = number.normalized().exponent
+    from_input = codes << 18 if source.bits == 32 else (codes << 1 | 1) << 30
+    level = where(abs(exponent) < 4, 1 << 31, from_input)
+    return Threshold(where((exponent < -23) | (number.significand == 0), -1, level))

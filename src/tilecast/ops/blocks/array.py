@@ -18,7 +18,7 @@ from tilecast.formats.blocks import (
     get_block_format,
 )
 from tilecast.formats.names import find_format
-from tilecast.kernels.blocks.dequantize import dequantize_kernel
+from tilecast.kernels.blocks.common import dequantize_kernel
 from tilecast.ops.blocks.blocking import Blocking, Plane, get_axis, run_on_blocks
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale
 from tilecast.ops.creation import Values, asarray, from_codes

@@ -14,18 +14,23 @@ from tilecast.formats import Codes
 from tilecast.formats.blocks import MICRO_SPANS, BlockFormatLike, Family
 from tilecast.formats.catalog import FP64
 from tilecast.kernels.blocks import nvfp4
-from tilecast.kernels.blocks.mx_narrowing import UNUSUAL, MxNarrowing, mx_narrowing
-from tilecast.kernels.blocks.quantize import block_kernel, spans_of
-from tilecast.kernels.core.thresholds import seed_from
+from tilecast.kernels.blocks.quantize import (
+    UNUSUAL,
+    MxNarrowing,
+    block_kernel,
+    mx_narrowing,
+    spans_of,
+)
+from tilecast.kernels.core.rounding import seed_from
 from tilecast.ops.blocks.array import BlockArray
 from tilecast.ops.blocks.blocking import (
     Blocking,
     Plane,
+    Slab,
     get_axis,
     largest_magnitudes,
     run_on_blocks,
 )
-from tilecast.ops.blocks.slabs import Slab
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale, tensor_scale_of
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray

@@ -1,6 +1,5 @@
 """Matrix products of floats and of block arrays."""
 
-from tilecast.ops.matmul.api import matmul
-from tilecast.ops.matmul.enclosure import matmul_enclosure
+from tilecast.ops.matmul.api import matmul, matmul_enclosure
 
 __all__ = ["matmul", "matmul_enclosure"]

@@ -10,9 +10,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from tilecast.errors import FileError
-from tilecast.io.containers.text.headings import is_title
-from tilecast.io.containers.text.lines import TextFile, either, is_list, line_at, numbered_lines
 from tilecast.io.options import spell_option
+from tilecast.io.text.headings import is_title
+from tilecast.io.text.lines import TextFile, either, is_list, line_at, numbered_lines
 
 _ENDS = 4000  # characters at either end of the text, in which a declaration or a dtype may stand
 # A mark may touch a number. After other words it is part of a path or an address.

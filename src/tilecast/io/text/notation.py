@@ -5,10 +5,10 @@ import re
 import numpy as np
 
 from tilecast.formats import Codes, Format
-from tilecast.io.containers.text.dumps import wrong_width
-from tilecast.io.containers.text.lines import either
-from tilecast.io.containers.text.table import Table
 from tilecast.io.options import spell_option
+from tilecast.io.text.dumps import wrong_width
+from tilecast.io.text.lines import either
+from tilecast.io.text.table import Table
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _PREFIXED_CODE = re.compile(r"0x[\da-f]+|0b[01]+", _FLAGS)

@@ -7,7 +7,7 @@ from tilecast.errors import ArgumentError, FileError
 from tilecast.formats import Codes, Format, get_format
 from tilecast.formats.catalog import U8
 from tilecast.formats.dtypes import carries
-from tilecast.io.containers import npy, safetensors
+from tilecast.io import npy, safetensors
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import read_name
 from tilecast.io.options import ReadOptions, spell_option

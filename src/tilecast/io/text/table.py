@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast.errors import FileError
-from tilecast.io.containers.text.dumps import refuse_hex_heading, refuse_offsets
-from tilecast.io.containers.text.headings import EMPTY_CELL, NUMBER, Row, find_column, skip_headings
-from tilecast.io.containers.text.lines import TextFile, is_list, numbered_lines
 from tilecast.io.options import spell_option
+from tilecast.io.text.dumps import refuse_hex_heading, refuse_offsets
+from tilecast.io.text.headings import EMPTY_CELL, NUMBER, Row, find_column, skip_headings
+from tilecast.io.text.lines import TextFile, is_list, numbered_lines
 from tilecast.placement.shapes import Shape
 
 _SAMPLE = 1000  # lines, and words of each

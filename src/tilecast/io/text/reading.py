@@ -13,16 +13,16 @@ from tilecast.exact.text import parse_value
 from tilecast.formats import Codes, Format, ScaleFormat
 from tilecast.formats.catalog import FP64
 from tilecast.formats.storage import Bytes
-from tilecast.io.containers.content import HOW_TO_GIVE_A_TYPE, Content, format_from_name
-from tilecast.io.containers.text import decimals, dumps, notation
-from tilecast.io.containers.text.decimals import BadWord, Integers, Truths
-from tilecast.io.containers.text.lines import TextFile, read_text
-from tilecast.io.containers.text.source_code import check_declared_type, without_source_code
-from tilecast.io.containers.text.table import Dialect, Table, find_dialect, read_table
-from tilecast.io.containers.text.writing import spell_elements
+from tilecast.io.content import HOW_TO_GIVE_A_TYPE, Content, format_from_name
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import HEX_SUFFIXES, read_name, suffix_of
 from tilecast.io.options import ReadOptions, spell_option
+from tilecast.io.text import decimals, dumps, notation
+from tilecast.io.text.decimals import BadWord, Integers, Truths
+from tilecast.io.text.lines import TextFile, read_text
+from tilecast.io.text.source_code import check_declared_type, without_source_code
+from tilecast.io.text.table import Dialect, Table, find_dialect, read_table
+from tilecast.io.text.writing import spell_elements
 from tilecast.placement.shapes import Shape
 from tilecast.plans.conversion import Conversion, resolve_conversion
 

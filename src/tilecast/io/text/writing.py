@@ -9,9 +9,9 @@ import numpy as np
 from tilecast.array import Array
 from tilecast.formats import Codes, Format
 from tilecast.formats.catalog import FP64
-from tilecast.formats.validation import check_encodings
-from tilecast.io.containers.text.dumps import ONLY_ELEMENTS, has_hex_heading, has_offsets
+from tilecast.formats.storage import check_encodings
 from tilecast.io.names import HEX_SUFFIXES
+from tilecast.io.text.dumps import ONLY_ELEMENTS, has_hex_heading, has_offsets
 from tilecast.placement.shapes import Shape
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

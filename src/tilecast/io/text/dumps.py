@@ -7,8 +7,8 @@ are read. The others are recognized so that they can be refused.
 import re
 from itertools import pairwise
 
-from tilecast.io.containers.text.lines import TextFile, either, line_at
 from tilecast.io.options import spell_option
+from tilecast.io.text.lines import TextFile, either, line_at
 
 # `save` writes this comment above a table that would be refused here.
 ONLY_ELEMENTS = "Every word below is an element."

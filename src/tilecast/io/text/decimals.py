@@ -21,8 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast._support.floors import bit_lengths
-from tilecast._support.wide import Words, high_product
+from tilecast._support.floors import Words, bit_lengths, high_product
 from tilecast.array import Array
 from tilecast.control import Flags, Rounding
 from tilecast.errors import ArgumentError

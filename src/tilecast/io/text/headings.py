@@ -8,8 +8,8 @@ import re
 from typing import NamedTuple
 
 from tilecast.errors import FileError
-from tilecast.io.containers.text.lines import TextFile, either
 from tilecast.io.options import spell_option
+from tilecast.io.text.lines import TextFile, either
 
 _ROWS_BELOW = 16
 _INDEX_HEADINGS = ("index", "idx", "id", "row", "unnamed: 0", "#", "addr", "address", "offset")

@@ -1,1 +1,0 @@
-"""The kinds of file: each holds a sequence of words, and may say what they are."""

@@ -1,1 +1,0 @@
-"""Kernels that only the PTO specification has."""
