@@ -36,7 +36,9 @@ def test_worked_values(length, order, code):
 def test_each_order_equals_numpy_additions(order, monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "numpy")
     rng = np.random.default_rng(len(order))
-    lengths = [1, 2, 7, 35, 64] + [65, 128, 200, 461, 900] * ("row" in order or "bin" in order)
+    lengths = [1, 2, 7, 35, 64]
+    if any(word in order for word in ("row", "binary", "lane")):
+        lengths += [65, 128, 200, 461, 900]
     for turn, length in enumerate([128, 256, 512, 1024] if "special" in order else lengths):
         dtype = np.float16 if turn % 3 == 2 else np.float32
         x = rng.standard_normal((length, 6)).astype(dtype)
@@ -54,6 +56,7 @@ def test_each_order_equals_numpy_additions(order, monkeypatch):
         ("f4", "sequential"),
         ("f4", "950-row"),
         ("f4", "a2-row"),
+        ("f4", "lane-by-lane"),
         ("f2", "950-column"),
         ("f8", "pairwise"),
     ],
@@ -74,7 +77,7 @@ def test_long_passes_keep_each_sums_flags(monkeypatch):
     x[7, 70], x[9, :2] = 2**-9, 6e4
     expected = np.zeros(500, np.uint8)
     expected[[7, 9]] = NX, OF | NX
-    for order in ("950-row", "a2-row"):
+    for order in ("950-row", "a2-row", "lane-by-lane"):
         result = tc.sum(x, order=order, element_flags=True)
         np.testing.assert_array_equal(result.element_flags, expected)
         assert result.codes[0] == tc.convert(133, "fp16").codes
@@ -89,10 +92,10 @@ def check_against_twin(x, axis, format=None, **options):
     assert (summed.tobytes(), summed.flags) == (result.tobytes(), result.flags)
 
 
-@pytest.mark.parametrize("seed", range(27))
+@pytest.mark.parametrize("seed", range(30))
 def test_any_types_and_modes_equal_the_twin(seed, monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "numpy")
-    rng, order = random.Random(seed), [x for x in ORDERS if x != "a2-special"][seed % 9]
+    rng, order = random.Random(seed), [x for x in ORDERS if x != "a2-special"][seed % 10]
     floats = ["fp64", "fp32", "tf32", "fp16", "bf16", "e4m3", "e5m2fnuz", "hif8"]
     source, accumulator = rng.choice([*floats, "e2m1"]), rng.choice(floats)
     shape = (2, rng.choice([1, 2, 3, 5, 12, 21]), 3)

@@ -79,6 +79,13 @@ def test_the_usual_case_tells_the_devices_orders_apart(source):
     assert len({tc.sum(x, order=order).tobytes() for order in orders}) == len(orders)
 
 
+def test_an_order_can_also_be_given_as_a_quirk():
+    case = tc.golden.generate("fp32", operation="sum", shape=(8, 200), quirks=["lane-by-lane"])
+    assert case.golden.tobytes() == tc.sum(case.input, order="lane-by-lane").tobytes()
+    causes = tc.golden.explain(case.input, case.golden, operation="sum").causes
+    assert causes[0].options == ("--order", "lane-by-lane")
+
+
 def test_every_other_order_and_accumulator_is_named():
     x = tc.golden.generate("fp32", operation="sum", shape=(8, 256)).input
     orders = ["sequential", "exact", "950-column", "a2-column", "950-binary", "a2-binary"]

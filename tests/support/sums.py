@@ -51,6 +51,14 @@ def _row_950(x):
     )
 
 
+def _lane_by_lane(x):
+    register = np.zeros((256 // x.itemsize, *x.shape[1:]), x.dtype)
+    for at in range(0, len(x), len(register)):
+        vector = x[at : at + len(register)]
+        register[: len(vector)] += vector
+    return _pairwise(register)
+
+
 def _row_a2(x):
     lanes = 256 // x.itemsize
     count, remain = divmod(len(x), lanes)
@@ -80,6 +88,7 @@ def _column_950(x):
 IN_NUMPY = {
     "sequential": _sequential,
     "pairwise": _pairwise,
+    "lane-by-lane": _lane_by_lane,
     "950-row": _row_950,
     "950-column": _column_950,
     "950-binary": lambda x: _binary(x, False) if len(x) > 1 else _sequential(x),

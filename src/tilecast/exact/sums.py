@@ -1,6 +1,6 @@
 """The sum of a list of codes, in each order.
 
-The devices' orders are from hw-native-sys/pto-isa, include/pto/npu. Each rule names its file.
+The devices' orders are from hw-native-sys/pto-isa, include/pto/npu. Each rule names its source.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -81,6 +81,8 @@ def _in_order(terms: list[int], add: Add, plan: Summation) -> int:
     match plan.order:
         case Order.PAIRWISE:  # a term that has no neighbour waits for the next round
             return _tree(terms, add, 1 << max(len(terms) - 1, 1).bit_length(), _neutral(plan))
+        case Order.LANE_BY_LANE:  # fitted to a dump of Ascend C's SoftMax on a 310B
+            return _tree([reduce(add, terms[lane::lanes], 0) for lane in range(lanes)], add, lanes)
         case Order.ROW_950:  # a5/TRowReduce.hpp
             return reduce(add, (_tree(run, add, lanes) for run in _cut(terms, lanes)), 0)
         case Order.ROW_A2:

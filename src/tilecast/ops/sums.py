@@ -96,8 +96,9 @@ def sum(
     Args:
         axis: None sums all elements, taken in C order.
         order: "sequential" is PTO's, from +0 by rising index. "pairwise" is a balanced tree of
-            neighbours. "exact" rounds only the true sum. The orders of `ascend.row_sum` and
-            `ascend.col_sum` have names too, such as "950-row".
+            neighbours. "exact" rounds only the true sum. "lane-by-lane" adds vectors of 256 bytes
+            in turn and then their lanes as a tree, as Ascend C's SoftMax does. The orders of
+            `ascend.row_sum` and `ascend.col_sum` have names too, such as "950-row".
         accumulator: The type that each term and each addition is rounded to. By default it is
             that of x, or `format` if that is at least as wide or the order is "exact".
         format: The result's type, by default that of x.
@@ -270,6 +271,8 @@ def add_up(passes: Passes, terms: Terms, order: Order, lanes: int) -> Terms:
         case Order.PAIRWISE:
             width = max(1 << (terms.length - 1).bit_length(), 2)
             return passes.trees(terms, width, passes.adder.identity)
+        case Order.LANE_BY_LANE:
+            return passes.trees(_sums_of_lanes(passes, terms, lanes), lanes)
         case Order.ROW_950:
             return _vector_by_vector(passes, terms, lanes)
         case Order.COLUMN_950 | Order.COLUMN_A2:
@@ -285,6 +288,14 @@ def add_up(passes: Passes, terms: Terms, order: Order, lanes: int) -> Terms:
     blocks = passes.trees(terms, _BLOCK**2 if terms.length >= 512 else _BLOCK)
     block = _paired_down(passes, blocks.in_vectors(_BLOCK))
     return passes.trees(block.in_lanes(_BLOCK), _BLOCK)
+
+
+def _sums_of_lanes(passes: Passes, terms: Terms, lanes: int) -> Terms:
+    whole, tail = terms.split(lanes)
+    total = passes.chain(whole.in_vectors(lanes), 0) if whole.length else None
+    if total is None or tail.length:
+        total = passes.chain(passes.padded(tail, lanes).in_vectors(lanes), total or 0)
+    return total.in_lanes(lanes)
 
 
 def _vector_by_vector(passes: Passes, terms: Terms, lanes: int) -> Terms:

@@ -17,11 +17,12 @@ _MOST_EXACT_TERMS = 1 << 30
 
 
 class Order(StrEnum):
-    """The orders in exact/sums.py. All but the first three are from PTO's tile library."""
+    """The orders in exact/sums.py. Those that name a chip are from PTO's tile library."""
 
     SEQUENTIAL = "sequential"
     PAIRWISE = "pairwise"
     EXACT = "exact"
+    LANE_BY_LANE = "lane-by-lane"
     ROW_950 = "950-row"
     COLUMN_950 = "950-column"
     BINARY_950 = "950-binary"

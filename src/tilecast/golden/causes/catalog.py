@@ -141,8 +141,8 @@ def _find_quirk(name: str, program: Program) -> tuple[str, Cause]:
     steps = [program.bound(x.name) for x in program.steps if x.quirk_prefix == prefix]
     for step in steps:
         for cause in (x for x in known_causes(step) if x.name == name and x.applies(step)):
-            # A change to a parameter may always be given as a quirk.
-            if step.parameters or cause.apply(step).quirks:
+            # A change to a parameter, or to the order of a sum, may always be given as a quirk.
+            if step.parameters or cause.replaces == "order" or cause.apply(step).quirks:
                 return step.name, cause
     quirks = [
         cause.name

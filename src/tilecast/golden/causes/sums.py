@@ -9,7 +9,6 @@ from tilecast.array import Array
 from tilecast.formats import Codes
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64
 from tilecast.golden.causes.cause import Cause, Edit, option
-from tilecast.ops.sums import sum
 from tilecast.plans.sums import SPECIAL_SHAPES, Order
 from tilecast.program.sums import Sum
 
@@ -17,6 +16,7 @@ _ORDERS = {
     Order.SEQUENTIAL: "the terms are added one by one, from +0, as PTO specifies",
     Order.PAIRWISE: "the terms are added in a balanced tree of neighbours",
     Order.EXACT: "only the true sum is rounded",
+    Order.LANE_BY_LANE: "the vectors are added one by one, and then the lanes in a tree",
     Order.ROW_950: "it has the order of the 950's TROWSUM",
     Order.ROW_A2: "it has the order of A2/A3's TROWSUM",
     Order.SPECIAL_A2: "it has the order of A2/A3's TROWSUM for a special shape",
@@ -58,14 +58,6 @@ def _tail(step: Sum) -> int:
     return int(step.length % lanes if step.length > lanes else 0)
 
 
-def _lane_by_lane(step: Sum) -> Sum:
-    lanes, fmt = step.plan.vector_lanes, step["accumulator"]
-    vectors = Array(_filled(step.x.codes, lanes).reshape(*step.shape, -1, lanes), step.source)
-    options = {"rounding": step.rounding, "saturate": step["saturate"]}
-    sums = sum(vectors, -2, accumulator=fmt, format=fmt, **options)
-    return step.but(x=sums, order=Order.PAIRWISE)
-
-
 # fmt: off
 OPTIONS = (
     *(_order(order, text) for order, text in _ORDERS.items()),
@@ -81,7 +73,5 @@ QUIRKS = (
           edit=_rearranged(lambda step: step.x.codes[..., ::-1], order=Order.SEQUENTIAL)),
     Cause("halves", "the upper half is added to the lower, again and again", "order", Sum, _rounds,
           edit=_rearranged(_bit_reversed, order=Order.PAIRWISE)),
-    Cause("lane-by-lane", "the vectors are added one by one, and then the lanes in a tree",
-          "order", Sum, _rounds, edit=_lane_by_lane),
 )
 # fmt: on
