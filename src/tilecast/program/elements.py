@@ -14,6 +14,7 @@ from tilecast.formats import BinaryFormat, Codes, FloatFormat, Format
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64, U64
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray
+from tilecast.program.memo import remembered
 
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
@@ -183,7 +184,7 @@ def largest_along_rows(rows: Array) -> Array:
 
 
 def rounded(fmt: Format, values: Array, mode: Rounding = RNE) -> Array:
-    return values if values.format == fmt else convert(values, fmt, rounding=mode)
+    return values if values.format == fmt else remembered(convert, values, fmt, rounding=mode)
 
 
 def number(value: float, fmt: Format) -> Array:

@@ -15,6 +15,7 @@ from tilecast.errors import ArgumentError, Error
 from tilecast.formats import Codes, Format
 from tilecast.formats.catalog import BF16, FP32, FP64
 from tilecast.ops.convert import convert
+from tilecast.ops.operation import Operation
 from tilecast.placement.shapes import Shape
 from tilecast.plans.ascend.device import Device
 from tilecast.program.calls import Call
@@ -29,6 +30,7 @@ from tilecast.program.elements import (
     rounded,
     shortest_decimal,
 )
+from tilecast.program.memo import remembered
 from tilecast.program.steps import with_details
 
 AnyElementwise = TypeVar("AnyElementwise", bound="Elementwise")
@@ -64,8 +66,9 @@ class Elementwise(Call):
         # A cause may go through types that the device's instruction lacks, and so by other means.
         is_general = not (self.is_on_device and self.is_offered())
         operation = self.records.general if is_general else self.operation
-        options = [self[option.name] for option in operation.options]
-        return operation(self.inputs, self.destination, options, [*self.parameters.values()])
+        options = tuple(self[option.name] for option in operation.options)
+        arrays = (*self.inputs, *self.parameters.values())
+        return remembered(_call, operation, self.destination, options, *arrays)
 
     def select(self: AnyElementwise, at: Indices | slice) -> AnyElementwise:
         def pick(x: Array) -> Array:
@@ -94,6 +97,11 @@ class Elementwise(Call):
         return with_details(words[0], [*words[1:], *(quirk.name for quirk in self.quirks)])
 
 
+def _call(operation: Operation, fmt: Format, options: tuple[Any, ...], *arrays: Array) -> Array:
+    count = len(operation.operands)
+    return operation(arrays[:count], fmt, options, arrays[count:])
+
+
 class Conversion(Elementwise):
     @property
     def command(self) -> str | None:
@@ -114,7 +122,8 @@ class Conversion(Elementwise):
         return hop != self.destination and self.loses_bits_in(hop)
 
     def held_in(self, hop: Format, rounding: Any = RNE, saturate: bool = False) -> Array:
-        return convert(self.x, hop, rounding=rounding, saturate=saturate, profile=self["profile"])
+        options = {"rounding": rounding, "saturate": saturate, "profile": self["profile"]}
+        return remembered(convert, self.x, hop, **options)
 
     def finish(self, value: Array) -> Array:
         if value.format == BF16 and not self.has_plain_mode:  # HYBRID takes no BF16

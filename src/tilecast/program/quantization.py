@@ -13,6 +13,7 @@ from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray
 from tilecast.program.elements import RNE, RTO, Mask, differs, lowest_bit, rounded
 from tilecast.program.elementwise import Elementwise
+from tilecast.program.memo import remembered
 
 ONE = Array(np.array(0x3F800000, np.uint32), FP32)
 # Quirks that come after a hop, and decide what a kernel has added by the time of the hop.
@@ -56,7 +57,9 @@ class Quantization(Elementwise):
 
     def product(self, fmt: Format = FP32, mode: Rounding = RNE) -> Array:
         """x * multiplier, computed in this type."""
-        return multiply(rounded(fmt, self.x, mode), rounded(fmt, self["multiplier"]), rounding=mode)
+        return remembered(
+            multiply, rounded(fmt, self.x, mode), rounded(fmt, self["multiplier"]), rounding=mode
+        )
 
     def from_product(self, product: Array) -> Array:
         """The result, if x * multiplier were `product`."""
@@ -93,4 +96,4 @@ def plus(values: Array, offsets: Codes, mode: Rounding = RNE) -> Array:
     """Adds whole numbers in the type of `values`."""
     if not offsets.any():
         return values
-    return add(values, rounded(values.format, asarray(offsets)), rounding=mode)
+    return remembered(add, values, rounded(values.format, asarray(offsets)), rounding=mode)
