@@ -8,6 +8,7 @@ import tilecast as tc
 from proof import (
     arithmetic,
     device_routes,
+    estimates,
     fp32,
     functions,
     narrowing,
@@ -31,6 +32,7 @@ def sweeps() -> dict[str, Sweep]:
         **{f"arithmetic {name}": x for name, x in arithmetic_sweeps()},
         **dict(route_sweeps()),
         **dict(function_sweeps()),
+        **dict(estimate_sweeps()),
         **{f"narrowing {name}": x for name, x in narrowing_sweeps() if name not in conversions},
         **conversions,
     }
@@ -105,6 +107,12 @@ def function_sweeps() -> Named:
             yield name, Sweep(run, partial(try_operation, *run.args[:2], run.args[2:]))
         else:
             yield name, Sweep(run, partial(run, stride=1 << 30))
+
+
+def estimate_sweeps() -> Named:
+    trials = estimates.sweeps(stride=2049)
+    for name, run in estimates.sweeps().items():
+        yield name, Sweep(run, trials[name], (f"tilecast.exact.ascend:{run.args[0]}",))
 
 
 def _judges(operation: str) -> tuple[str, ...]:

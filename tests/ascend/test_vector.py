@@ -44,6 +44,8 @@ EVERY_FP16 = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
         ("sqrt", "00776672", A2, "1FF7402B"),
         ("sqrt", "00776672", {"ftz": False}, "1FF7402B"),
         ("sqrt", "007FFFFF", {"ftz": False}, "00000000"),
+        ("sqrt", "007FFFFF", {"high_precision": True}, "1FFFFFFF"),
+        ("sqrt", "03FF", {"high_precision": True}, "0000"),
         ("log", "03FF", {"ftz": False}, "FC00"),
         ("exp", "C2B40000", {}, "00000000"),
         ("reciprocal", "8036A794", {}, "FF800000"),
@@ -120,7 +122,9 @@ def check(name, fmt, **options):
 @pytest.mark.parametrize("name", [*FUNCTIONS, *BINARY, "multiply_add"])
 def test_kernels_equal_their_twins(name, monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "numpy")
-    modes = [{"ftz": True}, {"ftz": False}] if name in FUNCTIONS else [{}]
+    modes = [{}]
+    if name in FUNCTIONS:
+        modes = [{"ftz": True}, {"ftz": False}, {"high_precision": True}]
     for device, mode in itertools.product(("950", "a2"), modes):
         for fmt, saturate in (("fp32", False), ("fp16", False), ("fp16", True)):
             check(name, fmt, device=device, saturate=saturate, **mode)
@@ -154,4 +158,53 @@ def test_types_that_a_device_lacks_are_refused():
 
 @pytest.mark.parametrize("name", ["div", "divide"])
 def test_the_bound_of_a_division(name):
-    assert (ascend.max_ulp(name), ascend.max_ulp(name, "a2")) == (1, None)
+    assert [ascend.max_ulp(name, device) for device in ("950", "a3", "310b")] == [1, 1, 1]
+
+
+def test_the_310b_has_bounds_but_is_not_a_device_of_its_own():
+    assert (ascend.max_ulp("exp", "Ascend310B"), ascend.max_ulp("log", "310b")) == (1, None)
+    with pytest.raises(tc.ArgumentError, match="310B is not modelled as a device of its own"):
+        ascend.exp([1.0], device="310b")
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_the_950_computes_in_64_bits(dtype):
+    a, b = (patterns("u64", seed, 128).codes.view(dtype).reshape(2, 64) for seed in (0, 1))
+    for name in BINARY:
+        assert getattr(ascend, name)(a, b).tolist() == getattr(np, name)(a, b).tolist()
+        check(name, dtype)
+    assert ascend.row_sum(a).tolist() == a.sum(1).tolist()
+    with pytest.raises(tc.ArgumentError, match="only the first 64 columns, and x has 128"):
+        ascend.row_sum(a.ravel())
+    with pytest.raises(tc.ArgumentError, match="cannot saturate"):
+        ascend.add(a, b, saturate=True)
+    with pytest.raises(tc.ArgumentTypeError, match="on the A2/A3, row_sum takes"):
+        ascend.row_sum(a, device="a2")
+
+
+def _refined_root(x, sqrt_error, div_error):
+    """The steps of the library's high-precision root, with its Sqrt and its Div so many ulp off."""
+
+    def moved(y, steps):
+        return (y.view(np.int32) + np.int32(steps)).view(np.float32)
+
+    def fma(*operands):
+        return tc.fma(*operands).to_numpy()
+
+    scale = np.where(x < 1, np.float32(2**12), np.float32(1))
+    x = x * scale * scale
+    inverse = moved(1 / moved(np.sqrt(x), sqrt_error), div_error)
+    inverse = fma(fma(inverse * x, -inverse, np.ones_like(x)), inverse / 2, inverse)
+    root = inverse * x
+    return fma(inverse / 2, fma(root, -root, x), root) / scale
+
+
+def test_the_high_precision_root_is_what_the_librarys_steps_give():
+    codes = np.append(np.random.default_rng(0).integers(1, 0x7F800000, 2000), [1, 0x7FFFFF])
+    x = codes.astype(np.uint32).view(np.float32)
+    root = ascend.sqrt(x, high_precision=True)
+    for errors in itertools.product((-1, 0, 1), repeat=2):
+        assert root.tobytes() == _refined_root(x, *errors).tobytes()
+    assert ascend.rsqrt(x, high_precision=True).tobytes() == (1 / np.sqrt(x)).tobytes()
+    with pytest.raises(tc.ArgumentError, match="cannot be combined with ftz"):
+        ascend.sqrt(x, high_precision=True, ftz=True)

@@ -56,6 +56,7 @@ def row_sum(
 
     Args:
         x: A tile's valid region, or a stack of them: FP32, FP16, S32 or S16. Integers wrap.
+            The 950 also takes S64 and U64, in rows of up to 64 columns.
         device: "950", "a2" or "a3".
         special_shapes: A2/A3 has orders of their own for FP32 tiles of 64x128, 32x256, 16x512 and
             8x1024. Pass False unless the result's tile is column-major, and the source's shape
@@ -82,7 +83,7 @@ def col_sum(
     """TCOLSUM: the sums along the last axis but one. Other arguments are as for `row_sum`.
 
     Args:
-        x: As for `row_sum`. The 950 also takes BF16, and every integer of 8 bits or more.
+        x: As for `row_sum`. On the 950 also BF16, and every integer of 8 bits or more.
         binary: The kernel's isBinary.
         post_update: False for the 950's NO_POST_UPDATE versions, which are sequential from +0.
     """

@@ -8,6 +8,7 @@ from tilecast._support.arguments import get_switch
 from tilecast.array import Array
 from tilecast.ascend.casts import MODE, cast_operand
 from tilecast.ascend.routines import DEVICE, affine_record
+from tilecast.ascend.vector import HIGH_PRECISION
 from tilecast.control import RoundingLike
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike, get_format
@@ -18,7 +19,7 @@ from tilecast.ops.arithmetic import DIVIDE
 from tilecast.ops.creation import Values
 from tilecast.ops.operands import typed_operand
 from tilecast.ops.operation import Operation
-from tilecast.ops.options import Option, switch
+from tilecast.ops.options import Option
 from tilecast.plans.ascend.affine import resolve_tdequant, resolve_tquant
 from tilecast.plans.ascend.routine import Cast
 from tilecast.plans.ascend.tcvt import resolve_tcvt
@@ -58,12 +59,9 @@ TCVT = Operation(
 )
 TQUANT = affine_record("tquant", (DEVICE,), resolve_tquant, takes_format=True)
 TDEQUANT = affine_record("tdequant", (DEVICE,), resolve_tdequant, takes_format=False)
-_HIGH_PRECISION = switch(
-    "high_precision", False, "With --device: TDIV's HIGH_PRECISION.", "high precision", "default"
-)
 TDIV = replace(
     DIVIDE,
-    options=(_HIGH_PRECISION, DEVICE),
+    options=(HIGH_PRECISION, DEVICE),
     resolve=TileDivision,
     kernel=tdiv_kernel,
     exact="tilecast.exact.ascend:tdiv",

@@ -1,7 +1,7 @@
 """The vector unit's arithmetic.
 
-Additions and products are modelled bit for bit. The functions, such as `sqrt` and `exp`, are
-modelled as correctly rounded, and the device may differ from that by `max_ulp`.
+Additions, products and the estimates are modelled bit for bit. The functions, such as `sqrt` and
+`exp`, are modelled as correctly rounded, and the device may differ from that by `max_ulp`.
 """
 
 from functools import partial
@@ -16,8 +16,9 @@ from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.operands import is_untyped
 from tilecast.ops.operation import Operation
-from tilecast.ops.options import DEVICE, SATURATE, Option
-from tilecast.plans.ascend.vector import FUNCTIONS, INSTRUCTIONS, resolve_instruction
+from tilecast.ops.options import DEVICE, SATURATE, Option, switch
+from tilecast.plans.ascend.device import Device, is_310b
+from tilecast.plans.ascend.vector import ESTIMATED, FUNCTIONS, INSTRUCTIONS, resolve_instruction
 
 FTZ = Option(
     "ftz",
@@ -26,6 +27,23 @@ FTZ = Option(
     "Flush subnormals to zero, as the 950 does by default.",
     describe=lambda ftz: "flushing" if ftz else "gradual",
 )
+HIGH_PRECISION = switch(
+    "high_precision",
+    False,
+    "With --device: the tile library's algorithm HIGH_PRECISION.",
+    "high precision",
+    "default",
+)
+ESTIMATE = switch(
+    "estimate",
+    False,
+    "With --device a2 or a3: the instruction Reciprocal or Rsqrt, which gives only 8 bits.",
+    "estimate",
+    "no estimate",
+)
+# The largest errors in published outputs of devices for which the vendor documents no bound.
+_SEEN_ON_A3 = {"reciprocal": 1}
+_SEEN_ON_310B = {"reciprocal": 1, "exp": 1, "add": 0, "subtract": 0, "multiply": 0}
 
 
 def _multiply_add_operands(a: Values, b: Values, c: Values) -> list[Array]:
@@ -37,7 +55,11 @@ def _multiply_add_operands(a: Values, b: Values, c: Values) -> list[Array]:
 
 
 def _record(name: str, *operands: str) -> Operation:
-    options = (FTZ, SATURATE, DEVICE) if name in FUNCTIONS else (SATURATE, DEVICE)
+    options: tuple[Option, ...] = (SATURATE, DEVICE)
+    if name in ESTIMATED:
+        options = (ESTIMATE, *options)
+    if name in FUNCTIONS:
+        options = (FTZ, HIGH_PRECISION, *options)
     resolve, exact = partial(resolve_instruction, name), f"tilecast.exact.ascend:{name}"
     read = _multiply_add_operands if len(operands) == 3 else read_operands
     return Operation(name, operands, options, resolve, vector_kernel, exact, read=read)
@@ -67,12 +89,12 @@ def add(
 ) -> Array:
     """Add: a + b, rounded to nearest even, with subnormals kept. The operands broadcast.
 
-    They are FP32, FP16, S32 or S16, and on the 950 also BF16 or another integer of up to 32 bits.
+    They are FP32, FP16, S32 or S16, and on the 950 also BF16 or another integer of 8 to 64 bits.
     Python numbers take the other operand's type, or FP32. The flags are tilecast's own.
 
     Args:
         saturate: Clamp an infinite FP16 result, and make a NaN +0; other floats ignore it. On the
-            950, integers are clamped instead of wrapping.
+            950, integers of up to 32 bits are clamped instead of wrapping.
         device: "950", "a2" or "a3".
         element_flags: Also return the flags of each element.
         out: Where to write, as for `tilecast.convert`.
@@ -154,6 +176,7 @@ def sqrt(
     x: Values,
     *,
     ftz: bool | None = None,
+    high_precision: bool = False,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
@@ -166,74 +189,97 @@ def sqrt(
     Args:
         ftz: Flush subnormal operands and results. The 950 does by default, and False is its algo
             PRECISION_1ULP_FTZ_FALSE. What A2/A3 does is unknown; by default they are kept.
+        high_precision: The tile library's algorithm HIGH_PRECISION, which only the 950 obeys. It
+            is `ftz=False`, except that an FP32 square root is also corrected to the last bit.
     """
-    return SQRT.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
+    return SQRT.prepared.enter(x, None, ftz, high_precision, saturate, device, element_flags, out)
 
 
 def rsqrt(
     x: Values,
     *,
     ftz: bool | None = None,
+    high_precision: bool = False,
+    estimate: bool = False,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """1 / sqrt(x), computed as `sqrt` and then `reciprocal`. The arguments are as for `sqrt`.
+    """1 / sqrt(x), computed as `sqrt` and then `reciprocal`. The other arguments are as for `sqrt`.
 
-    On A2/A3 this models TRSQRT with a scratch tile, and not the Rsqrt instruction.
+    On A2/A3 those two steps are TRSQRT with a scratch tile.
+
+    Args:
+        estimate: Give the 8-bit estimate of A2/A3's instruction Rsqrt, which is also TRSQRT with
+            no scratch tile. It is up to 3.3e-3 from the true value.
     """
-    return RSQRT.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
+    return RSQRT.prepared.enter(
+        x, None, ftz, high_precision, estimate, saturate, device, element_flags, out
+    )
 
 
 def reciprocal(
     x: Values,
     *,
     ftz: bool | None = None,
+    high_precision: bool = False,
+    estimate: bool = False,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
-    """1 / x by a division, as in TRECIP. The arguments are as for `sqrt`.
+    """1 / x by a division, as in TRECIP. The other arguments are as for `sqrt`.
 
-    This does not model the Reciprocal instruction of A2/A3, which is far coarser.
+    Args:
+        estimate: Give the 8-bit estimate of A2/A3's instruction Reciprocal, which is up to 2.9e-3
+            from the true value.
     """
-    return RECIPROCAL.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
+    return RECIPROCAL.prepared.enter(
+        x, None, ftz, high_precision, estimate, saturate, device, element_flags, out
+    )
 
 
 def exp(
     x: Values,
     *,
     ftz: bool | None = None,
+    high_precision: bool = False,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
     """Exp: e to the power x. The arguments are as for `sqrt`."""
-    return EXP.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
+    return EXP.prepared.enter(x, None, ftz, high_precision, saturate, device, element_flags, out)
 
 
 def log(
     x: Values,
     *,
     ftz: bool | None = None,
+    high_precision: bool = False,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
 ) -> Array:
     """Ln: the natural logarithm. The arguments are as for `sqrt`."""
-    return LOG.prepared.enter(x, None, ftz, saturate, device, element_flags, out)
+    return LOG.prepared.enter(x, None, ftz, high_precision, saturate, device, element_flags, out)
 
 
 def max_ulp(operation: str, device: str = "950") -> int | None:
     """By how many ulps the device may differ from the function of this name, for `verify`.
 
-    The vendor documents 1 ulp for each instruction of the 950. None means that no bound is known.
+    The vendor documents 1 ulp for each instruction of the 950. For A2/A3 and for "310b" it
+    documents nothing, and the bound is what published outputs show: 1 ulp for a division on an A3
+    and a 310B, and for exp on a 310B. None means that no bound is known.
     """
     # The reciprocal is a division, so the two have the same bound.
     names = {name: name for name in INSTRUCTIONS} | dict.fromkeys(("div", "divide"), "reciprocal")
     name = choose(operation, names, "vector operation")
-    return resolve_instruction(name, FP32, False, DEVICE.parse(device)).max_ulp
+    if is_310b(device):
+        return _SEEN_ON_310B.get(name)
+    plan = resolve_instruction(name, FP32, False, DEVICE.parse(device))
+    return _SEEN_ON_A3.get(name, plan.max_ulp) if plan.device is Device.A2_A3 else plan.max_ulp

@@ -3,8 +3,12 @@
 Each takes codes and their format, and then the options of its namesake in `tilecast.ascend`.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import cache, partial
+from typing import Any
 
 from tilecast.control import ASCEND, Flags, Rounding
 from tilecast.errors import ArgumentError
@@ -12,7 +16,7 @@ from tilecast.exact import arithmetic, functions
 from tilecast.exact.conversion import convert, fit
 from tilecast.exact.floats import to_float
 from tilecast.exact.sums import summed
-from tilecast.exact.values import Result, Value, decode, power_of_two
+from tilecast.exact.values import UNDERFLOW, Kind, Result, Value, decode, floor_log2, power_of_two
 from tilecast.formats import BinaryFormat, Format, FormatLike, IntegerFormat, get_format
 from tilecast.formats.catalog import FP16, FP32, FP64
 from tilecast.plans.ascend.device import Device, get_device
@@ -24,9 +28,10 @@ class _Unit:
     """Runs instructions one after the other, and keeps the flags of all."""
 
     def __init__(
-        self, name: str, format: FormatLike, saturate: bool, device: str, ftz: bool | None = None
+        self, name: str, format: FormatLike, saturate: bool, device: str, **options: Any
     ) -> None:
-        self.plan = resolve_instruction(name, get_format(format), saturate, get_device(device), ftz)
+        source = get_format(format)
+        self.plan = resolve_instruction(name, source, saturate, get_device(device), **options)
         self.format, self.flags = self.plan.source, Flags.NONE
 
     def run(self, rule: Callable[..., Result], *codes: int, **options: object) -> int:
@@ -88,6 +93,8 @@ def multiply_add(
 
 
 def _sqrt(unit: _Unit, x: int) -> int:
+    if unit.plan.refines_root:
+        return unit.run(functions.sqrt, x)
     if not unit.takes_as_subnormal(x):
         return unit.core(functions.sqrt, x)
     power = 24 if unit.format == FP32 else 12
@@ -123,17 +130,50 @@ def _reciprocal(unit: _Unit, x: int) -> int:
     )
 
 
+def _estimate(name: str, x: int, fmt: BinaryFormat, flush_subnormals: bool) -> Result:
+    """A2/A3's Reciprocal or Rsqrt: the function at the middle of a cell, rounded to 9 bits.
+
+    Each binade is cut into 256 equal cells for the reciprocal, and into 128 for the root.
+    """
+    degree, cells = (1, 256) if name == "reciprocal" else (2, 128)
+    value = decode(arithmetic.flushed(x, fmt) if flush_subnormals else x, fmt)
+    is_ordinary = value.kind is Kind.FINITE and value.magnitude != 0
+    if not is_ordinary or (value.negative and name == "rsqrt"):
+        true_function = functions.reciprocal if name == "reciprocal" else functions.rsqrt
+        return true_function(x, fmt, flush_subnormals=flush_subnormals)
+
+    binade = floor_log2(value.magnitude)
+    width, exponent = power_of_two(binade) / cells, binade // degree
+    middle = (value.magnitude // width + Fraction(1, 2)) * width
+    estimate = _in_512ths(middle / power_of_two(degree * exponent), degree)
+    result = Value(value.negative, estimate / power_of_two(exponent))
+    code, flags = to_float(result, fmt, Rounding.RNE, False, ASCEND)
+    if (flushed := arithmetic.flushed(code, fmt)) != code:
+        return Result(flushed if flush_subnormals else code, UNDERFLOW)
+    return Result(code, flags | Flags.NX)  # an estimate is never the true value
+
+
+@cache
+def _in_512ths(middle: Fraction, degree: int) -> Fraction:
+    """Returns the multiple of 1/512 that is nearest to middle ** (-1 / degree)."""
+    n = next(n for n in itertools.count(256) if Fraction(2 * n + 1, 1024) ** degree * middle > 1)
+    return Fraction(n, 512)
+
+
 def _function(name: str, steps: Callable[[_Unit, int], int]) -> Callable[..., Result]:
     def rule(
         x: int,
         format: FormatLike,
         *,
         ftz: bool | None = None,
+        high_precision: bool = False,
+        estimate: bool = False,
         saturate: bool = False,
         device: str = "950",
     ) -> Result:
-        unit = _Unit(name, format, saturate, device, ftz)
-        return unit.result(steps(unit, x))
+        options = {"ftz": ftz, "high_precision": high_precision, "estimate": estimate}
+        unit = _Unit(name, format, saturate, device, **options)
+        return unit.result(unit.core(partial(_estimate, name), x) if estimate else steps(unit, x))
 
     return rule
 

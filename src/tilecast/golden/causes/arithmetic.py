@@ -1,6 +1,7 @@
 """Causes that round more often: a hop through another type, or one operation done as two."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from tilecast.ops.arithmetic import add, multiply
 from tilecast.ops.convert import convert
 from tilecast.ops.functions import RECIPROCAL, SQRT
 from tilecast.ops.operation import Operation
+from tilecast.plans.ascend.device import Device
+from tilecast.plans.ascend.vector import ESTIMATED
 from tilecast.program.elements import HOPS, RNE, RTZ, flushed, rounded
 from tilecast.program.elementwise import Arithmetic, Conversion, Division
 from tilecast.program.fixpipe import Fixpipe
@@ -90,6 +93,18 @@ def _in_two_steps(first: Operation, second: Operation) -> Compute:
     return compute
 
 
+def _may_be_estimated(step: Arithmetic) -> bool:
+    is_offered = step.records.name in ESTIMATED and step.source in (FP32, FP16)
+    return is_offered and not step.settings.get("estimate")
+
+
+def _estimated(step: Arithmetic) -> Arithmetic:
+    """The same call on A2/A3. It is a quirk of a step that has no device."""
+    kept = {"ftz": step["flush_subnormals"], "high_precision": False, "saturate": False}
+    settings = {**kept, **step.settings, "estimate": True, "device": Device.A2_A3}
+    return replace(step, settings=settings)
+
+
 def _is(operation: str) -> Test:
     return lambda step: step.records.name == operation and not step.source.is_integer
 
@@ -105,6 +120,8 @@ CAUSES = (
           _is("divide"), _times_reciprocal, excludes=_PLAIN_CAST),
     Cause("unfused", "the product is rounded before it is added", "operands", Arithmetic,
           _is("fma"), _unfused, excludes=_PLAIN_CAST),
+    Cause("estimate", "it uses the 8-bit estimate of A2/A3's Reciprocal or Rsqrt", "operands hop",
+          Arithmetic, _may_be_estimated, edit=_estimated, has_options=True, excludes=_PLAIN_CAST),
     Cause("root-first", "it divides 1 by the rounded root", "operands", Arithmetic,
           _is("rsqrt"), _in_two_steps(SQRT, RECIPROCAL), excludes=_PLAIN_CAST),
     Cause("root-last", "it takes the root of a rounded 1 / x", "operands", Arithmetic,

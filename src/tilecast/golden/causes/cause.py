@@ -129,7 +129,7 @@ def option(
 
 
 def _options_state(step: Step, edited: Step) -> bool:
-    changed = {name for name, value in edited.settings.items() if value is not step[name]}
+    changed = {name for name, x in edited.settings.items() if x is not step.settings.get(name)}
     return changed <= step.stated.keys()
 
 

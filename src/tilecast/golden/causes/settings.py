@@ -5,6 +5,7 @@ from tilecast.control import ASCEND, OCP, PROFILES, Rounding, SpecialRounding
 from tilecast.formats import Format, catalog
 from tilecast.formats.catalog import FP16, FP32, HIF8
 from tilecast.golden.causes.cause import Cause, Test, option
+from tilecast.plans.ascend.device import Device
 from tilecast.program.calls import Call
 from tilecast.program.elementwise import Arithmetic, Conversion, Division, Elementwise
 from tilecast.program.fixpipe import Fixpipe
@@ -78,6 +79,11 @@ def _is_ieee(step: Arithmetic) -> bool:
     return step.is_in_floats and step.algo is None
 
 
+def _may_refine_root(step: Arithmetic) -> bool:
+    is_root = step.records.name in ("sqrt", "rsqrt")
+    return is_root and step.source == FP32 and step["device"] is Device.ASCEND_950
+
+
 def _algo(name: str, algo: str, text: str) -> Cause:
     # fmt: off
     return option(name, text, "algo flush-in flush-out hop", Division,
@@ -121,6 +127,13 @@ CAUSES = (
     option("ftz", "the device flushes subnormal inputs and results", "flush-in flush-out",
            Arithmetic, ftz=True, stands_for=("flush-inputs", "flush-results")),
     option("no-ftz", "the device keeps subnormals", "flush-in flush-out", Arithmetic, ftz=False),
+    option("high-precision", "the root is corrected to the last bit", "flush-in flush-out",
+           Arithmetic, _may_refine_root, high_precision=True, ftz=False),
+    option("no-high-precision", "the root is not corrected", "flush-in flush-out", Arithmetic,
+           lambda step: step["high_precision"] and _may_refine_root(step),
+           high_precision=False, ftz=True),
+    option("no-estimate", "it divides, and does not use the 8-bit estimate", "operands",
+           Arithmetic, estimate=False),
     option("nan-propagate", "a NaN operand gives a NaN", "nan-rule", Arithmetic, _is_ieee,
            nan="propagate"),
     option("nan-ignore", "a single NaN operand is ignored", "nan-rule", Arithmetic, _is_ieee,

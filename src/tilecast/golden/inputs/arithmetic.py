@@ -25,6 +25,8 @@ from tilecast.program.elements import differs
 from tilecast.program.elementwise import Arithmetic, Division
 
 _WITNESSES = 24  # of each cause
+# The special values show these causes, so no inputs are sought for them.
+_SHOWN_ANYWAY = ("estimate", "high-precision")
 _LISTED_BITS = 16  # operands of so few bits in all have every combination listed
 
 
@@ -74,7 +76,8 @@ def _under_each_cause(step: Arithmetic, pool: Codes) -> list[Array]:
     inputs = tuple(Array(column, step.source) for column in pool.T.copy())
     plain = step.select(np.arange(len(pool)) % step.size).but(**defaults)
     plain = replace(plain, inputs=inputs, quirks=())
-    return [plain.result, *(cause.apply(plain).result for cause in causes_for(plain))]
+    causes = (cause for cause in causes_for(plain) if cause.name not in _SHOWN_ANYWAY)
+    return [plain.result, *(cause.apply(plain).result for cause in causes)]
 
 
 def _telling(results: list[Array]) -> list[int]:

@@ -15,6 +15,7 @@ from tilecast.formats.catalog import FP16, FP32
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels import arithmetic as general
 from tilecast.kernels.ascend.div import DivPath, reg_div_kernel
+from tilecast.kernels.ascend.estimates import ESTIMATES
 from tilecast.kernels.convert import port
 from tilecast.kernels.core import arithmetic
 from tilecast.kernels.core.number import unpack_integer
@@ -52,6 +53,8 @@ class Register(NamedTuple):
 def vector_kernel(plan: VectorInstruction) -> Kernel:
     fmt, rule = plan.source, _RULES.get(plan.name)
     ports = [port(fmt)] * (rule.operands if rule else 1), [port(fmt)]
+    if plan.estimate:
+        return Kernel(partial(_function, plan, ESTIMATES), *ports)
     if rule is None:
         route = flagless_route(partial(_function, plan, FUNCTIONS | IN_DOUBLES))
         return Kernel(partial(_function, plan, FUNCTIONS), *ports, float_route=route)
@@ -93,7 +96,8 @@ def _unfused(plan: VectorInstruction, a: Lanes, b: Lanes, c: Lanes) -> Register:
 def _function(plan: VectorInstruction, forms: Mapping[str, Function], codes: Lanes) -> Register:
     """One of the functions, with any wrapper. `forms` holds the cores, by their names."""
     fmt, x = _format(plan), Register(codes.resize(32), codes.resize(32).like(0))
-    flushing = Arithmetic(fmt, flush_subnormals=plan.ftz or plan.is_wrapped)
+    is_wrapped = plan.is_wrapped and not plan.refines_root
+    flushing = Arithmetic(fmt, flush_subnormals=plan.ftz or is_wrapped)
 
     def core(name: str, x: Register) -> Register:
         codes, flags = function_lanes(forms[name], flushing, x.codes)
@@ -102,10 +106,12 @@ def _function(plan: VectorInstruction, forms: Mapping[str, Function], codes: Lan
     def scaled(x: Register, power: int) -> Register:
         return _then(plan, x, arithmetic.multiply, fmt.bias + power << fmt.fraction_bits)
 
+    if plan.estimate:
+        return core(plan.name, x)
     if plan.name == "reciprocal":
         return _reciprocal(plan, x)
     name = "sqrt" if plan.name == "rsqrt" else plan.name
-    if not plan.is_wrapped:
+    if not is_wrapped:
         y = core(name, x)
     elif name == "exp":
         plain = core(name, x)

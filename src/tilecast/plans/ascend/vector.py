@@ -13,9 +13,10 @@ from tilecast.formats.catalog import BF16, FP16, FP32, S8, S16, S32, S64, U8, U1
 from tilecast.plans.ascend.device import Device
 
 FUNCTIONS = ("sqrt", "rsqrt", "reciprocal", "exp", "log")
+ESTIMATED = ("reciprocal", "rsqrt")
 _FLOATS = FP32, FP16
 _TYPES_A2 = *_FLOATS, S32, S16
-_TYPES_950 = *_TYPES_A2, BF16, U32, U16, S8, U8
+_TYPES_950 = *_TYPES_A2, BF16, U32, U16, S8, U8, S64, U64
 # For each instruction, on A2/A3 and on the 950.
 _TYPES: dict[str, tuple[Sequence[Format], Sequence[Format]]] = {
     **dict.fromkeys(("add", "subtract", "maximum", "minimum"), (_TYPES_A2, _TYPES_950)),
@@ -33,6 +34,8 @@ class VectorInstruction:
     device: Device
     saturate: bool  # False for a type that ignores saturation
     ftz: bool
+    high_precision: bool = False  # the tile library's algorithm of that name, on the 950
+    estimate: bool = False
 
     @property
     def destination(self) -> Format:
@@ -44,9 +47,18 @@ class VectorInstruction:
         return self.name in FUNCTIONS and self.device is Device.ASCEND_950 and not self.ftz
 
     @property
+    def refines_root(self) -> bool:
+        """Whether software corrects the square root: pto-isa, a5/custom/TSqrtHp.hpp.
+
+        The root then comes out correctly rounded, even if the Sqrt and the Div that it starts
+        from are each 1 ulp off. The division in TRSQRT is corrected too.
+        """
+        return self.high_precision and self.source == FP32 and self.name in ("sqrt", "rsqrt")
+
+    @property
     def max_ulp(self) -> int | None:
         """How far the device may be from our result, if each instruction is within 1 ulp."""
-        if self.name not in FUNCTIONS:
+        if self.name not in FUNCTIONS or self.estimate or self.refines_root:
             return 0
         if self.device is Device.A2_A3:
             return None
@@ -54,15 +66,32 @@ class VectorInstruction:
 
 
 def resolve_instruction(
-    name: str, source: Format, saturate: bool, device: Device, ftz: bool | None = None
+    name: str,
+    source: Format,
+    saturate: bool,
+    device: Device,
+    ftz: bool | None = None,
+    high_precision: bool = False,
+    estimate: bool = False,
 ) -> VectorInstruction:
     on_950 = device is Device.ASCEND_950
     check_type(name, source, _TYPES[name][on_950], device)
     if saturate and source.is_integer and not on_950:
         raise ArgumentError(f"integers always wrap on {device}; only the 950 can saturate them")
+    if saturate and source.bits == 64:
+        raise ArgumentError(f"the 950 computes {source} in two halves, and cannot saturate it")
+    if estimate and name not in ESTIMATED:
+        raise ArgumentError(f"only reciprocal and rsqrt have an estimate, and {name} does not")
+    if estimate and on_950:
+        raise ArgumentError(
+            f"the 950 computes {name} by a division; for the estimate, choose the device a2 or a3"
+        )
+    high_precision = high_precision and on_950  # the library ignores it on A2/A3
+    if high_precision and ftz:
+        raise ArgumentError("high precision keeps subnormals, so it cannot be combined with ftz")
     saturate = saturate and (source == FP16 or source.is_integer)
-    flushes = name in FUNCTIONS and (on_950 if ftz is None else ftz)
-    return VectorInstruction(name, source, device, saturate, flushes)
+    flushes = name in FUNCTIONS and (on_950 and not high_precision if ftz is None else ftz)
+    return VectorInstruction(name, source, device, saturate, flushes, high_precision, estimate)
 
 
 def check_type(name: str, source: Format, accepted: Sequence[Format], device: Device) -> None:
