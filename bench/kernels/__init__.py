@@ -1,0 +1,1 @@
+"""How well `tc.golden.expect` tells faulty kernels from legal ones, and what that costs."""

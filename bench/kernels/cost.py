@@ -1,0 +1,84 @@
+"""The time and the memory of `expect` and `judge` together, against the plain golden's."""
+
+import multiprocessing
+import os
+import re
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import tilecast as tc
+from bench.harness import MI, Table, one_thread, verdict
+from bench.kernels import torch_goldens
+from bench.kernels.cases import Case, Golden, as_tensor
+from bench.kernels.catalog import KERNELS, Draw, decoder_layer_inputs
+
+_LAYER_TOKENS = (128, 256, 512)
+_SHORTEST_TARGETED_SECONDS = 0.002
+
+
+def report(names: list[str]) -> None:
+    subjects = [(name, library) for name in names for library in ("torch", "NumPy")]
+    subjects += [(tokens, "torch") for tokens in _LAYER_TOKENS]
+    subjects = [subject for subject in subjects if _golden(*subject)]
+    seconds = _in_new_process(_seconds, subjects)
+    # glibc then gives freed arrays back at once, so that the resident memory is what is in use.
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
+    peaks = _in_new_process(_peaks, subjects)
+    headings = "Golden, ms", "Time, as a ratio", "Target", "Golden, MiB", "Memory, as a ratio"
+    table = Table("Cost", "Kernel:", *headings, "Target")
+    for (name, library), (plain, ours), (low, high) in zip(subjects, seconds, peaks, strict=True):
+        label = name if name in KERNELS else f"decoder layer, {name} tokens"
+        target = verdict(ours / plain, at_most=8) if plain >= _SHORTEST_TARGETED_SECONDS else ""
+        memory = low / MI, high / low, verdict(high / low, at_most=10)
+        table.row(f"{label}, {library}", 1e3 * plain, ours / plain, target, *memory)
+
+
+def _in_new_process(measure, subjects):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return list(process.map(measure, subjects))
+
+
+def _golden(name: str | int, library: str) -> Golden | None:
+    if name in KERNELS:
+        return Case(KERNELS[name], "normal", 0).golden(library)
+    inputs = decoder_layer_inputs(Draw("normal", 0), name)
+    return Golden(library, torch_goldens.decoder_layer, tuple(map(as_tensor, inputs)))
+
+
+def _contenders(golden: Golden):
+    results = golden.run()
+    dump = results if len(results) > 1 else results[0]
+    return golden.run, lambda: tc.golden.expect(golden.function, golden.inputs).judge(dump)
+
+
+def _seconds(subject) -> list[float]:
+    """The median CPU time of each contender on one thread. They take turns, after a warm-up."""
+    with one_thread():
+        contenders = _contenders(_golden(*subject))
+        rounds = [[_cpu_seconds(contender) for contender in contenders] for _ in range(6)]
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def _cpu_seconds(contender) -> float:
+    start = time.process_time()
+    contender()
+    return time.process_time() - start
+
+
+def _peaks(subject) -> list[int]:
+    """The bytes of the inputs, plus the most that each contender adds to the resident memory."""
+    golden, peaks = _golden(*subject), []
+    with one_thread():
+        for contender in _contenders(golden):
+            contender()
+            Path("/proc/self/clear_refs").write_text("5")  # which resets Linux's record of the peak
+            before = _peak_bytes()
+            contender()
+            peaks.append(sum(x.nbytes for x in golden.inputs) + _peak_bytes() - before)
+    return peaks
+
+
+def _peak_bytes() -> int:
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
