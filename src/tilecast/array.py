@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,8 +15,8 @@ from tilecast._support.floors import NUMPY_1
 from tilecast.control import Flags
 from tilecast.engine import run
 from tilecast.engine.runs import gather
-from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError
-from tilecast.formats import Codes, Decomposition, Format, IntegerFormat, catalog
+from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError, as_argument_errors
+from tilecast.formats import Codes, Decomposition, Format, FormatLike, IntegerFormat, catalog
 from tilecast.formats.dtypes import library_dtype, to_torch
 from tilecast.formats.storage import byte_count, check_encodings, to_device_bytes
 from tilecast.kernels.convert import conversion_kernel
@@ -25,14 +25,62 @@ from tilecast.placement.layouts import LayoutLike, Placement
 from tilecast.placement.shapes import ShapeLike
 from tilecast.plans.conversion import resolve_conversion
 
+if TYPE_CHECKING:
+    from tilecast.ops import numpy_functions, operators
+else:
+
+    class _LateImport:
+        """Stands in for a module of `ops`, which imports this one, until its first use."""
+
+        def __init__(self, name: str) -> None:
+            self._name = name
+
+        def __getattr__(self, attribute: str) -> Any:
+            globals()[self._name] = module = importlib.import_module(f"tilecast.ops.{self._name}")
+            return getattr(module, attribute)
+
+    numpy_functions, operators = _LateImport("numpy_functions"), _LateImport("operators")
+
 _WRITE_CHUNK = 1 << 20
+_NUMPY_FLOATS = (catalog.FP64, catalog.FP32, catalog.TF32, catalog.HF32, catalog.FP16)
+_DLPACK_CPU = (1, 0)
+# Beside a float Array these need no check, and go straight to the operation. Array joins below.
+_SIMPLE_OPERANDS: set[type] = {float, int}
+
+Axes = int | tuple[int, ...] | None
+Operator = Callable[["Array", Any], Any]
+
+
+def _operator(symbol: Callable[[Any, Any], Any]) -> tuple[Operator, Operator, Operator]:
+    """Makes the methods for `a + b`, `b + a` and `a += b`, or for those of another operator."""
+    simple = set() if symbol in (operator.matmul, operator.pow) else _SIMPLE_OPERANDS
+
+    def forward(self: Array, other: Any) -> Any:
+        if type(other) in simple and type(self._format) is not IntegerFormat:
+            return operators.ARITHMETIC[symbol].enter(self, other, None, "rne", False, False, None)
+        return operators.operate(symbol, self, other)
+
+    def reflected(self: Array, other: Any) -> Any:
+        if type(other) in simple and type(self._format) is not IntegerFormat:
+            return operators.ARITHMETIC[symbol].enter(other, self, None, "rne", False, False, None)
+        return operators.operate(symbol, other, self)
+
+    def in_place(self: Array, other: Any) -> Any:
+        if not self._codes.ndim:  # it stands for a NumPy scalar, which never changes
+            return forward(self, other)
+        if type(other) in simple and type(self._format) is not IntegerFormat:
+            return operators.ARITHMETIC[symbol].enter(self, other, None, "rne", False, False, self)
+        return operators.operate(symbol, self, other, out=self)
+
+    return forward, reflected, in_place
 
 
 class Array:
     """An array of codes with their format, as `asarray`, `from_codes` and every operation return.
 
     `to_numpy()` and `tolist()` give the values, and `codes` gives the bits. Views share memory, as
-    in NumPy.
+    in NumPy. The operators are `tilecast.add` and its kin, so each rounds once, to the format of
+    its operands. Only `@` gives FP32, as `tilecast.matmul` does.
     """
 
     __slots__ = ("_codes", "_element_flags", "_flags", "_format")
@@ -91,7 +139,9 @@ class Array:
 
     def __len__(self) -> int:
         if self.ndim == 0:
-            raise ArgumentTypeError("a 0-d Array has no length")
+            raise ArgumentTypeError(
+                "a 0-d Array has no length; item() gives its number, and to_torch() gives a tensor"
+            )
         return len(self._codes)
 
     def __iter__(self) -> Iterator[Array]:
@@ -107,6 +157,10 @@ class Array:
         each = np.asarray(self._element_flags[index])
         return Array(codes, self._format, int(np.bitwise_or.reduce(each, axis=None)), each)
 
+    def __setitem__(self, index: Any, values: Any) -> None:
+        """Stores values, rounded to nearest even. One that the format would lose is refused."""
+        operators.assign(self, index, values)
+
     def reshape(self, *shape: Any) -> Array:
         return self._rearranged("reshape", *shape)
 
@@ -119,6 +173,38 @@ class Array:
 
     def copy(self) -> Array:
         return self._rearranged("copy")
+
+    def flatten(self) -> Array:
+        return self._rearranged("flatten")
+
+    def ravel(self) -> Array:
+        return self._rearranged("ravel")
+
+    def squeeze(self, axis: Axes = None) -> Array:
+        return self._rearranged("squeeze", axis)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Array:
+        return self._rearranged("swapaxes", axis1, axis2)
+
+    def astype(self, format: FormatLike, **options: Any) -> Array:
+        """A copy in another format. This is `tilecast.convert`, and takes its options."""
+        return operators.convert(self, format, **options)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        """The largest element, of all or along axes. A NaN gives NaN, and +0 is above -0."""
+        return operators.select(np.max, self, axis=axis, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+        """The smallest element, of all or along axes. A NaN gives NaN, and -0 is below +0."""
+        return operators.select(np.min, self, nan_is_lowest=True, axis=axis, keepdims=keepdims)
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False, **options: Any) -> Array:
+        """The sum, of all elements or along axes. This is `tilecast.sum`, and takes its options.
+
+        So each addition of floats rounds to this format, unless you give an `accumulator`.
+        Integers are summed in 64 bits, as in NumPy, unless you give a `format`.
+        """
+        return operators.total(self, axis, keepdims, **options)
 
     def classify(self) -> Any:
         return self._format.classify(self._codes)
@@ -201,6 +287,44 @@ class Array:
             raise ArgumentError(f"the values of {self._format} codes cannot be read without a copy")
         return np.asarray(values, dtype) if copy is None else np.array(values, dtype, copy=copy)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return numpy_functions.call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, _types: Any, arguments: Any, options: Any) -> Any:
+        return numpy_functions.call_function(function, arguments, options)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Lends the memory to another library. A format that NumPy lacks is lent through torch."""
+        if self._format.bits == 4:
+            raise ArgumentTypeError(
+                f"{self._format} elements are not packed in memory, as DLPack needs; use "
+                "to_torch(), or to_numpy() for the values"
+            )
+        in_numpy = self._format.is_integer or self._format in _NUMPY_FLOATS
+        return (self.to_ml_dtypes() if in_numpy else self.to_torch()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def __bytes__(self) -> bytes:
+        return self.tobytes()
+
+    __add__, __radd__, __iadd__ = _operator(operator.add)
+    __sub__, __rsub__, __isub__ = _operator(operator.sub)
+    __mul__, __rmul__, __imul__ = _operator(operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _operator(operator.truediv)
+    __matmul__, __rmatmul__, __imatmul__ = _operator(operator.matmul)
+    __pow__, __rpow__, __ipow__ = _operator(operator.pow)
+
+    def __neg__(self) -> Array:
+        return operators.negative(self)
+
+    def __pos__(self) -> Array:
+        return self.copy()
+
+    def __abs__(self) -> Array:
+        return operators.absolute(self)
+
     def __float__(self) -> float:
         return float(self.item())
 
@@ -255,7 +379,7 @@ class Array:
 
     def _compare(self, comparison: Callable[[Any, Any], Any], other: object) -> Any:
         mine, theirs = self.to_numpy(), other.to_numpy() if isinstance(other, Array) else other
-        with _as_argument_errors():
+        with as_argument_errors():
             # NumPy 1.24 finds arrays of unlike shapes unequal, and compares U64 with S64 in floats.
             if isinstance(theirs, np.ndarray | list | tuple):
                 np.broadcast_shapes(mine.shape, np.shape(theirs))
@@ -264,7 +388,7 @@ class Array:
             return comparison(mine, theirs)
 
     def _rearranged(self, method: str, *arguments: Any) -> Array:
-        with _as_argument_errors():
+        with as_argument_errors():
             codes = getattr(self._codes, method)(*arguments)
         each = self._element_flags
         each = None if each is None else getattr(each, method)(*arguments)
@@ -281,14 +405,7 @@ class Array:
         return codes
 
 
-@contextmanager
-def _as_argument_errors() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ArgumentError(str(error)) from None
-    except TypeError as error:
-        raise ArgumentTypeError(str(error)) from None
+_SIMPLE_OPERANDS.add(Array)
 
 
 def stored_codes(array: Array) -> Codes:

@@ -37,6 +37,19 @@ class MissingDependencyError(Error, ImportError):
 
 
 @contextmanager
+def as_argument_errors() -> Iterator[None]:
+    """Turns NumPy's complaints about arguments into ours."""
+    try:
+        yield
+    except Error:
+        raise
+    except ValueError as error:
+        raise ArgumentError(str(error)) from None
+    except TypeError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+@contextmanager
 def naming(subject: str) -> Iterator[None]:
     """Says which option or file a bad argument came from."""
     try:

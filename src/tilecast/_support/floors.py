@@ -1,12 +1,16 @@
 """Substitutes for what Python 3.10 and NumPy 1.24 lack. Ascend's software needs those versions."""
 
 import enum
+import importlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 NUMPY_1 = np.__version__.startswith("1.")
+normalize_axis_tuple = importlib.import_module(
+    "numpy.core.numeric" if NUMPY_1 else "numpy.lib.array_utils"
+).normalize_axis_tuple
 _POWERS = np.uint64(1) << np.arange(64, dtype=np.uint64)
 
 

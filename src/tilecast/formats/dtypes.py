@@ -1,6 +1,5 @@
 """The dtypes of NumPy, ml_dtypes, en_dtypes and torch that hold our formats."""
 
-import sys
 from functools import lru_cache
 from types import ModuleType
 from typing import Any
@@ -12,6 +11,8 @@ from tilecast.errors import ArgumentError, ArgumentTypeError, Error
 from tilecast.formats import catalog
 from tilecast.formats.base import Codes, Format
 from tilecast.formats.names import find_format, other_names
+from tilecast.formats.sharing import is_tensor as is_tensor
+from tilecast.formats.sharing import lend
 from tilecast.formats.storage import pack_nibbles, unpack_nibbles
 
 ACCEPTED_DTYPES = (
@@ -36,11 +37,6 @@ def format_of_dtype(dtype: Any) -> Format:
     if fmt is None or unpacked_by_torch:
         raise ArgumentTypeError(f"unsupported dtype {dtype}; tilecast takes {ACCEPTED_DTYPES}")
     return fmt
-
-
-def is_tensor(values: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(values, torch.Tensor)
 
 
 def view_codes(values: Codes, fmt: Format) -> Codes:
@@ -92,7 +88,10 @@ def to_torch(codes: Codes, fmt: Format) -> Any:
         codes = pack_nibbles(codes)
     if not (codes.flags.writeable and codes.flags.aligned) or min(codes.strides, default=0) < 0:
         codes = codes.copy()
-    return torch.from_numpy(codes.view(f"i{codes.itemsize}")).view(getattr(torch, names[0]))
+    memory = codes.view(f"i{codes.itemsize}")
+    tensor = torch.from_numpy(memory).view(getattr(torch, names[0]))
+    lend(memory, tensor)
+    return tensor
 
 
 def from_torch(tensor: Any) -> tuple[Codes, Format]:

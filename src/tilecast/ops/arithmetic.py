@@ -12,7 +12,7 @@ from tilecast.errors import ArgumentError
 from tilecast.formats.catalog import FP32
 from tilecast.kernels import arithmetic as kernels
 from tilecast.ops.creation import Values, asarray
-from tilecast.ops.operands import is_untyped, same_format
+from tilecast.ops.operands import is_number, is_untyped, same_format
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import FLUSH_SUBNORMALS, NAN, ROUNDING, Option
 from tilecast.plans.arithmetic import Arithmetic, arithmetic_format
@@ -21,11 +21,25 @@ from tilecast.plans.arithmetic import Arithmetic, arithmetic_format
 def read_operands(**operands: Values) -> list[Array]:
     """Returns the operands as Arrays.
 
-    Python numbers take the format of the arrays among them, or else FP32.
+    Python and NumPy numbers take the format of the arrays among them. Python numbers alone are
+    FP32.
     """
+    if any(isinstance(x, np.generic) for x in operands.values()) and not all(
+        is_number(x) or is_untyped(x) for x in operands.values()
+    ):
+        operands = _with_plain_numbers(operands)
     arrays = {name: asarray(x) for name, x in operands.items() if not is_untyped(x)}
     formats = [arithmetic_format(array.format) for array in arrays.values()]
     return same_format(operands | arrays, formats or [FP32])
+
+
+def _with_plain_numbers(operands: dict[str, Values]) -> dict[str, Values]:
+    """Turns NumPy scalars into Python numbers, unless they have the arrays' format already."""
+    arrays = [asarray(x) for x in operands.values() if not (is_number(x) or is_untyped(x))]
+    return {
+        name: asarray(x).item() if is_number(x) and asarray(x).format != arrays[0].format else x
+        for name, x in operands.items()
+    }
 
 
 def _record(
@@ -80,8 +94,8 @@ def add(
     """a + b, rounded once, with its flags. Every NaN result is the canonical one. Integers wrap.
 
     The operands broadcast, and have one format: a float type with a NaN, or an integer type.
-    Python numbers are rounded to nearest even in the other operand's format, or in FP32 if that
-    has none either; one that would overflow is refused.
+    A Python or NumPy number is rounded to nearest even in the other operand's format, and is
+    refused if it would overflow or become zero. Python numbers alone are FP32.
 
     Args:
         rounding: A `Rounding` or its name. It has no effect on integers.

@@ -1,6 +1,5 @@
 """What element-wise operations share: broadcasting, `out=`, and the resulting Array."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from tilecast.engine import Counter, Kernel, Operand, run
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format
 from tilecast.formats.dtypes import carries, format_of_dtype, from_torch, is_tensor, view_codes
+from tilecast.formats.sharing import announce_write
 from tilecast.formats.storage import check_encodings
 
 
@@ -106,20 +106,8 @@ def _writable_codes(out: Any, fmt: Format, shape: tuple[int, ...]) -> Codes:
     repeats = any(step == 0 and size > 1 for step, size in zip(codes.strides, shape, strict=True))
     if not codes.flags.writeable or (repeats and codes.size):
         raise ArgumentError("out is read-only or broadcast; pass an array that can be written")
-    _tell_autograd(codes)
+    announce_write(codes)
     return codes
-
-
-def _tell_autograd(codes: Codes) -> None:
-    """Raises the version of the tensor, if any, whose memory is about to be written.
-
-    A backward pass that needs the old values then fails, as after torch's own in-place operations.
-    """
-    owner: Any = codes.base
-    while owner is not None and not is_tensor(owner):
-        owner = getattr(owner, "base", None)
-    if owner is not None and not owner.is_inference():  # an inference tensor has no version
-        sys.modules["torch"].autograd.graph.increment_version(owner)
 
 
 def _apart_from(output: Codes, operand: Operand) -> Operand:

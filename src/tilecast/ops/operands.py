@@ -25,6 +25,11 @@ def is_untyped(values: Values) -> bool:
     return isinstance(values, int | float | range) and not isinstance(values, np.generic)
 
 
+def is_number(value: object) -> bool:
+    """Whether this is one Python or NumPy number, which takes the format of an Array beside it."""
+    return isinstance(value, int | float | np.generic)
+
+
 def typed_operand(values: Values, name: str, accepted: Sequence[Format]) -> Array:
     """Returns an Array of an accepted format. Python numbers take the first of those formats.
 
@@ -56,22 +61,41 @@ def same_format(operands: Mapping[str, Values], accepted: Sequence[Format]) -> l
     formats = [array.format for array in typed.values()] or [accepted[0]]
     if any(fmt != formats[0] for fmt in formats):
         found = " and ".join(f"{name} is {array.format}" for name, array in typed.items())
-        raise ArgumentTypeError(f"{found}; convert them to one format, with tilecast.convert")
+        raise ArgumentTypeError(
+            f"{found}; convert them to one format, with astype or tilecast.convert"
+        )
     return [
-        typed[name] if name in typed else _within_range(values, name, formats[0])
+        typed[name] if name in typed else stored_as(values, formats[0], name)
         for name, values in operands.items()
     ]
 
 
-def _within_range(numbers: Values, name: str, fmt: Format) -> Array:
-    """Refuses a number that overflows `fmt`.
+def stored_as(values: Values, fmt: Format, name: str) -> Array:
+    """Rounds values that must take the format of an Array, and refuses any that would be lost.
 
-    Otherwise an FP16 array divided by 1e5 would be all zeros, with no flag.
+    Otherwise an FP16 array divided by 1e5, or multiplied by 1e-10, would be all zeros with no flag.
     """
-    array = typed_operand(numbers, name, (fmt,))
-    if Flags.OF in array.flags:
-        raise ArgumentError(f"{name} holds a number beyond {fmt}, whose largest is {fmt.max:g}")
-    return array
+    array = asarray(values)
+    if array.format == fmt:
+        return array
+    if fmt.is_integer:
+        return exactly(array, fmt, f"{name} must hold whole numbers from {fmt.min} to {fmt.max}")
+    stored = convert(array, fmt, element_flags=not is_number(values))
+    advice = "compute in a wider format, or round it yourself with tilecast.convert"
+    if Flags.OF in stored.flags:
+        raise ArgumentError(
+            f"{name} holds a number beyond {fmt}, whose largest is {fmt.max:g}; {advice}"
+        )
+    if is_number(values) and Flags.NX in stored.flags and not stored.decompose().significand:
+        raise ArgumentError(
+            f"{name} is {values}, which is too small for {fmt}, whose smallest is "
+            f"{fmt.smallest_positive:g}; {advice}"
+        )
+    if fmt.canonical_nan is None or not fmt.descriptor.has_zero:
+        changed = array.format.is_nan(array.codes) != fmt.is_nan(stored.codes)
+        if found := first_wrong(array, np.asarray(changed)):
+            raise ArgumentError(f"{name} holds {found}, and {fmt} has no such value")
+    return stored
 
 
 def read_parameter(values: Values, name: str) -> Array:

@@ -197,9 +197,12 @@ def _require_writable(target: Word, job: Word, plan: Word) -> None:
 
 
 def _require_plain_memory(target: Word) -> None:
-    """Declines memory whose owner is not an array or a buffer: a tensor must hear of the write."""
+    """Declines memory that a tensor may share, since the tensor must hear of the write.
+
+    Its owner is then neither an array nor a buffer, or is an array with a weak reference to it.
+    """
     f = target.function
-    owner = f.variable(target[Field.BASE])
+    owner = f.variable(target)
     with f.loop(lambda: owner[0]):
         # Both functions return a C int, so only the low bits of their results count.
         is_array = python(f, "PyType_IsSubtype", owner[0][Field.TYPE], id(np.ndarray)) & 1
@@ -207,6 +210,7 @@ def _require_plain_memory(target: Word) -> None:
             _decline((python(f, "PyObject_CheckBuffer", owner[0]) & 1).equals(0))
             owner[0] = 0
         with f.when(is_array):
+            _decline(owner[0][np.ndarray.__weakrefoffset__ // WORD_BYTES].differs(0))
             owner[0] = owner[0][Field.BASE]
 
 
