@@ -172,7 +172,7 @@ def test_the_function_has_the_arguments_of_its_record():
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"a": np.ones((2, 3), np.int8)}, "a holds S8, and matmul takes floats"),
+        ({"a": np.ones((2, 3), np.int8)}, "b holds FP.., but in a product of integers"),
         ({"c": np.ones(4, np.int32)}, "c holds S32"),
         ({"c": "h100"}, "pass that as accumulation="),
         ({"a": [[1e39, 0, 0]]}, "a holds a number beyond FP32"),

@@ -1,5 +1,6 @@
 """One element of a matrix product: a row times a column."""
 
+import operator
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import reduce
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from tilecast.control import PTO, Rounding, RoundingLike
 from tilecast.errors import ArgumentError
 from tilecast.exact.arithmetic import is_zero, product, total
+from tilecast.exact.conversion import convert_value
 from tilecast.exact.floats import beyond, rounded_to, to_float
 from tilecast.exact.values import (
     OVERFLOW,
@@ -21,9 +23,15 @@ from tilecast.exact.values import (
 )
 from tilecast.exact.values import power_of_two as two_to
 from tilecast.formats import FloatFormat, FormatLike, get_format
-from tilecast.formats.catalog import E8M0
+from tilecast.formats.catalog import E8M0, FP32, S32
 from tilecast.plans.accumulation import Ideal, Place, float_format
-from tilecast.plans.matmul import BlockRule, Matmul, resolve_matmul
+from tilecast.plans.matmul import (
+    BlockRule,
+    Matmul,
+    has_integers,
+    resolve_integer_matmul,
+    resolve_matmul,
+)
 
 _ZERO = Value(False)
 
@@ -40,9 +48,9 @@ def matmul(
     b_format: FormatLike | None = None,
     c: int = 0,
     accumulation: Any = "exact",
-    format: FormatLike = "fp32",
+    format: FormatLike = None,
     *,
-    c_format: FormatLike = "fp32",
+    c_format: FormatLike = None,
     a_scales: Sequence[int] | None = None,
     b_scales: Sequence[int] | None = None,
     accumulator: FormatLike | None = None,
@@ -51,19 +59,33 @@ def matmul(
     rounding: RoundingLike = None,
     saturate: bool = False,
 ) -> Result:
-    """c plus the products of the codes `a` and `b`. MX scales are one E8M0 code for each code."""
+    """c plus the products of the codes `a` and `b`. MX scales are one E8M0 code for each code.
+
+    `format` and `c_format` are FP32 by default, or S32 in a product of integers.
+    """
     sources = get_format(a_format), get_format(a_format if b_format is None else b_format)
     options = accumulation, accumulator, operand_format, operand_rounding, rounding, saturate
-    plan = resolve_matmul(sources, format, *options)
     if any(codes is not None and len(codes) != len(a) for codes in (b, a_scales, b_scales)):
         raise ArgumentError(f"a has {len(a)} codes, and b and any scales must have as many")
+    if has_integers(*sources):
+        formats = *sources, S32 if c_format is None else get_format(c_format)
+        last = resolve_integer_matmul(formats, format, *options)
+        left, right = (
+            [decode(x, fmt).signed for x in codes]
+            for codes, fmt in zip((a, b), sources, strict=True)
+        )
+        whole = sum(map(operator.mul, left, right), decode(c, formats[2]).signed)
+        return convert_value(finite(whole), last)
+
+    plan = resolve_matmul(sources, format, *options)
     row = _operands(a, float_format(sources[0], "a_format"), a_scales, plan)
     column = _operands(b, float_format(sources[1], "b_format"), b_scales, plan)
     terms = [
         _Term(product(x.value, y.value), x.exponent + y.exponent)
         for x, y in zip(row, column, strict=True)
     ]
-    start, kept_in = decode(c, float_format(c_format, "c_format")), plan.accumulator
+    start = decode(c, FP32 if c_format is None else float_format(c_format, "c_format"))
+    kept_in = plan.accumulator
 
     if plan.rule is Ideal.EXACT:
         value = _exact_sum([start, *(term.value for term in terms)], plan.rounding)

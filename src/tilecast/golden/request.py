@@ -130,8 +130,9 @@ class Request:
             for name in (x for x, value in self.settings.items() if value is not False):
                 if name == "device" and name not in known:
                     raise ArgumentError(
-                        "tilecast has no model of how a device's Cube accumulates; generate a "
-                        "probe (--probe) to find the accumulation, and give that for the device"
+                        "matmul takes no device, but an accumulation: a2-cube for FP32 and "
+                        "950-cube for BF16 are the vendor's models; for other types, generate a "
+                        "probe (--probe) to find how the device's Cube accumulates"
                     )
                 if name not in known:
                     raise ArgumentError(f"{spell_option(name)} is not an option of matmul here")

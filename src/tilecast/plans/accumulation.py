@@ -1,7 +1,9 @@
 """How a matrix unit adds its products: the block model, and the chips that follow it.
 
 Source: Khattak and Mikaitis, "Accurate Models of NVIDIA Tensor Cores" (doi 10.1145/3830409), and
-the results that they recorded on each chip. Nobody has published such a rule for Ascend's Cube.
+the results that they recorded on each chip. The models of Ascend's Cube are those of the vendor's
+own goldens, in hw-native-sys/pypto-lib: hc_pre.py of deepseek_v4_flash_mtp for A2/A3, and
+qkv_proj_rope.py of deepseek_v4_pro for the 950.
 """
 
 from dataclasses import MISSING, dataclass, fields
@@ -116,9 +118,10 @@ class Chip(NamedTuple):
     name: str
     blocks: dict[FloatFormat, int]  # by the operands' type
     fraction_bits: int
-    floors: tuple[int | None, int]  # with an FP32 and with an FP16 accumulator
+    floors: tuple[int | None, int | None] = None, None  # with an FP32 and with an FP16 accumulator
     # With these accumulators, the recordings show that FP8 operands go through the FP16 unit.
     fp8_as_fp16: tuple[FloatFormat, ...] = ()
+    cube_of: str = ""  # the Ascend device, if this is the vendor's model of its Cube
 
     def __str__(self) -> str:
         return self.name
@@ -139,11 +142,28 @@ CHIPS = {
         Chip("ada", _AMPERE | {E4M3: 16, E5M2: 16}, 24, (-132, -20)),
         Chip("h100", _HOPPER, 25, (-133, -21), (FP16,)),
         Chip("b200", _HOPPER, 25, (-133, -21), (FP16, FP32)),
+        # The vendor sums each block in FP64, so these keep as many bits as a block model can.
+        Chip("a2-cube", {FP32: 4}, MOST_FRACTION_BITS, cube_of="A2/A3"),
+        Chip("950-cube", {BF16: 16}, MOST_FRACTION_BITS, cube_of="the 950"),
     )
 }
 
 
+def _cube_preset(chip: Chip, operands: FormatLike, accumulator: FormatLike) -> Accumulation:
+    ((modelled, block),) = chip.blocks.items()
+    given, kept_in = find_block_format(operands) or get_format(operands), get_format(accumulator)
+    if (given, kept_in) != (modelled, FP32):
+        raise ArgumentError(
+            f"{chip} is the vendor's model for {modelled} operands summed in FP32, and says "
+            f"nothing of {given} summed in {kept_in}; to find how your device adds those, run the "
+            "probe that `tilecast generate --op matmul --probe` writes"
+        )
+    return Accumulation(block, chip.fraction_bits, Rounding.RNE)
+
+
 def _preset(chip: Chip, operands: FormatLike, accumulator: FormatLike) -> Accumulation:
+    if chip.cube_of:
+        return _cube_preset(chip, operands, accumulator)
     if blocks := find_block_format(operands):
         raise ArgumentError(
             f"no recording confirms how the {chip} multiplies {blocks}; state a rule, such as "

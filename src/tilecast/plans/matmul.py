@@ -6,9 +6,16 @@ from typing import Any
 from tilecast._support.arguments import alternatives, get_switch
 from tilecast.control import Rounding, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.formats import BinaryFormat, FloatFormat, Format, FormatLike, get_format
+from tilecast.formats import (
+    BinaryFormat,
+    FloatFormat,
+    Format,
+    FormatLike,
+    IntegerFormat,
+    get_format,
+)
 from tilecast.formats.blocks import BlockFormat
-from tilecast.formats.catalog import BF16, FP16, FP32, FP64, TF32
+from tilecast.formats.catalog import BF16, FP16, FP32, FP64, S32, S64, TF32
 from tilecast.plans.accumulation import (
     Accumulation,
     Chip,
@@ -18,10 +25,12 @@ from tilecast.plans.accumulation import (
     float_format,
     get_accumulation,
 )
+from tilecast.plans.conversion import Conversion, resolve_conversion
 
 Source = Format | BlockFormat
 
 _CHAIN_ACCUMULATORS = (FP32, FP16, BF16, FP64)
+_WIDEST_INTEGERS = 16, 16, 32  # the bits of a, b and c, so that S64 holds the exact sum
 
 
 @dataclass(frozen=True)
@@ -72,10 +81,12 @@ def resolve_matmul(
     for name, held in zip("ab", sources, strict=True):
         if not isinstance(held, FloatFormat | BlockFormat):
             raise ArgumentTypeError(
-                f"{name} holds {held}, and matmul takes floats; convert it with "
-                "tilecast.convert, or see tilecast.ascend.quant_matmul for integers"
+                f"{name} holds {held}, and matmul takes floats here; convert it with "
+                "tilecast.convert. A product of integers is exact, so it needs no enclosure and no "
+                "generated case: compute it with tilecast.matmul, and compare with verify"
             )
-    destination, unit = float_format(format, "format"), get_accumulation(accumulation)
+    destination = FP32 if format is None else float_format(format, "format")
+    unit = get_accumulation(accumulation)
     casts, operand_mode = [], get_rounding(operand_rounding)
     if operand_format is not None:
         rounded_to = float_format(operand_format, "operand_format")
@@ -96,6 +107,37 @@ def resolve_matmul(
             casts.append((unit.operands, Rounding.RNE))
     final = get_rounding(rounding), get_switch(saturate, "saturate")
     return Matmul(tuple(casts), rule, kept_in, destination, *final)
+
+
+def has_integers(*sources: Source) -> bool:
+    return any(isinstance(held, IntegerFormat) for held in sources)
+
+
+def resolve_integer_matmul(
+    sources: tuple[Source, Source, Source],
+    format: FormatLike,
+    accumulation: Any,
+    accumulator: FormatLike,
+    operand_format: FormatLike,
+    operand_rounding: RoundingLike,
+    rounding: RoundingLike,
+    saturate: bool,
+) -> Conversion:
+    """Checks the types of a, b and c, and returns the conversion of the exact sum."""
+    for name, held, widest in zip("abc", sources, _WIDEST_INTEGERS, strict=True):
+        if not isinstance(held, IntegerFormat) or held.bits > widest:
+            raise ArgumentTypeError(
+                f"{name} holds {held}, but in a product of integers it must hold integers of up "
+                f"to {widest} bits; convert the operands with tilecast.convert"
+            )
+    is_exact = get_accumulation(accumulation) is Ideal.EXACT
+    if not is_exact or accumulator is not None or operand_format is not None:
+        raise ArgumentError(
+            "integers are multiplied and added exactly; leave out accumulation, accumulator and "
+            "operand_format"
+        )
+    destination = S32 if format is None else get_format(format)
+    return resolve_conversion(S64, destination, get_rounding(rounding), saturate)
 
 
 def _ideal_accumulator(ideal: Ideal, given: FormatLike | None) -> BinaryFormat:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilecast.array import Array
 from tilecast.ascend.accumulators import FIXPIPE
@@ -25,12 +24,12 @@ from tilecast.ops.blocks import BlockArray
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray
 from tilecast.ops.matmul import matmul
+from tilecast.ops.matmul.integers import integer_product
 from tilecast.ops.operands import first_wrong, in_fp32
 from tilecast.plans.ascend.device import Device
 from tilecast.plans.ascend.routine import Instruction
 
 _MX_FORMATS = {fmt.element: fmt for fmt in (MXFP8_E4M3, MXFP8_E5M2, MXFP4)}
-_EXACT_IN_FP32 = 1 << 24
 _TIMES, _PLUS = Instruction.MULTIPLY, Instruction.ADD
 
 
@@ -58,8 +57,7 @@ class Pipeline:
                 "element_flags": self.element_flags,
             }
             return self.noted(matmul(a, b, bias, self.accumulation, accumulator=kept_in, **options))
-        start = None if bias is None else bias.to_numpy()
-        total = _integer_product(a.to_numpy(), b.to_numpy(), a.format.bits, start)
+        total = integer_product(a, b, bias)
         if total.dtype == np.int32:
             return asarray(total)
         # The vendor's Mmad.md says that integer sums saturate, but not at which step.
@@ -194,39 +192,3 @@ def _refuse_unsigned(words: Codes) -> None:
             f"the scale {found} has bit 46 clear, which asks for a U8 result; "
             "S8 needs it set, as trans_quant_param does"
         )
-
-
-def _integer_product(
-    a: NDArray[np.int8], b: NDArray[np.int8], bits: int, bias: NDArray[np.int32] | None
-) -> NDArray[Any]:
-    """`a @ b + bias` for signed integers of `bits`: int32, or int64 if int32 might not hold it.
-
-    The inner axis is cut so that no partial sum, in whatever order BLAS forms it, passes 2**24.
-    FP32 then never rounds, and the host's rounding mode has nothing to act on.
-    """
-    largest_term, length = 1 << 2 * (bits - 1), a.shape[-1]
-    bound = largest_term * length
-    if bias is not None and bias.size:
-        bound += max(-int(bias.min()), int(bias.max()))
-    dtype = np.int32 if bound < 1 << 31 else np.int64
-    step = _EXACT_IN_FP32 // largest_term
-
-    def part(start: int) -> NDArray[Any]:
-        left, right = a[..., start : start + step], b[..., start : start + step, :]
-        with np.errstate(all="ignore"):  # some BLAS builds raise flags in lanes that they discard
-            product: NDArray[Any] = _matmul(left.astype(np.float32), right.astype(np.float32))
-        return product.astype(dtype)
-
-    total = part(0)
-    for start in range(step, length, step):
-        total += part(start)
-    if bias is not None:
-        total += bias
-    return total
-
-
-def _matmul(left: NDArray[np.float32], right: NDArray[np.float32]) -> Any:
-    """Multiplies a batch that shares its right matrix as one tall matrix, which is faster."""
-    if right.ndim == 2 and left.ndim > 2 and left.size:
-        return (left.reshape(-1, left.shape[-1]) @ right).reshape(*left.shape[:-1], len(right.T))
-    return left @ right

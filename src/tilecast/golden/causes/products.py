@@ -209,7 +209,10 @@ def _options() -> Iterator[Cause]:
             )
 
     units: dict[Any, str] = {Ideal.PTO: "in PTO's chain of fused multiply-adds"}
-    for unit, how in (units | {chip: f"as on the {chip}" for chip in CHIPS.values()}).items():
+    for chip in CHIPS.values():
+        of_vendor = f"as in the vendor's model of the Cube of {chip.cube_of}"
+        units[chip] = of_vendor if chip.cube_of else f"as on the {chip}"
+    for unit, how in units.items():
         text = f"products are added {how}"
         yield unit_cause(str(unit), f"{text}, in {FP32}", unit, FP32)
         when = always if unit is Ideal.PTO else lambda step: step.destination == FP16

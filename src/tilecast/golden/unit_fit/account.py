@@ -12,13 +12,15 @@ from tilecast.golden.causes.products import UNIT, as_read, unit_cause
 from tilecast.golden.unit_fit.fit import BLOCKS, FRACTION_BITS, LONGEST_K, Fit, fit
 from tilecast.golden.unit_fit.units import MODES, PLACES
 from tilecast.golden.wording import counted
-from tilecast.plans.accumulation import Place
+from tilecast.plans.accumulation import CHIPS, Place
 from tilecast.plans.matmul import BlockRule
 from tilecast.program.elements import bits_apart
 from tilecast.program.products import Product, values_of
 
 # Some of half a million units would give fewer rounded elements than this by chance.
 _LEAST_EVIDENCE = 32
+# These units lie outside the range of the fit, so a fitted unit does not stand for them.
+_UNFITTED = ("pto", *(name for name, chip in CHIPS.items() if chip.cube_of))
 _PROBE = "`tilecast generate --op matmul --probe` writes inputs that show how a unit accumulates."
 _PLACES = {
     Place.BLOCK: "the running sum, which starts as c, is a term of each block",
@@ -50,8 +52,8 @@ def with_fitted_unit(
             if fitted := fit(base, dump):
                 unit, accumulator = fitted.product["accumulation"], fitted.product.plan.accumulator
                 cause = unit_cause(UNIT, _describe(fitted), unit, accumulator)
-                chains = [x for x in found if any(each.name.startswith("pto") for each in x)]
-                return [*chains, (*causes, cause)], _open_questions(fitted)
+                kept = [x for x in found if any(each.name.startswith(_UNFITTED) for each in x)]
+                return [*kept, (*causes, cause)], _open_questions(fitted)
             note = _PROBE if found else _searched(product)
     return found, [note] if found else [note, _enclosure_note(product, dump, nearest)]
 

@@ -10,7 +10,7 @@ from tilecast._support.arguments import get_switch, get_whole_number
 from tilecast.array import Array
 from tilecast.control import Rounding, RoundingLike
 from tilecast.formats import BinaryFormat, Codes, FormatLike, get_format
-from tilecast.formats.catalog import E8M0, FP64
+from tilecast.formats.catalog import E8M0, FP64, S32
 from tilecast.ops.arithmetic import add, fma, multiply, subtract
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
@@ -26,12 +26,20 @@ from tilecast.ops.matmul.factors import (
     read_operand,
     tiles,
 )
+from tilecast.ops.matmul.integers import integer_product
 from tilecast.ops.matmul.slices import ExactProduct
+from tilecast.ops.operands import is_untyped, same_format
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import ROUNDING, SATURATE, Option
 from tilecast.ops.sums import ACCUMULATOR
 from tilecast.plans.accumulation import Accumulation, Ideal, get_accumulation
-from tilecast.plans.matmul import BlockRule, Matmul, resolve_matmul
+from tilecast.plans.matmul import (
+    BlockRule,
+    Matmul,
+    has_integers,
+    resolve_integer_matmul,
+    resolve_matmul,
+)
 
 
 def _format_or_none(format: FormatLike | None) -> FormatLike | None:
@@ -42,8 +50,8 @@ ACCUMULATION = Option(
     "accumulation",
     get_accumulation,
     "exact",
-    "How products are added: exact, pto, v100, a100, ada, h100, b200, or a block model such as "
-    "block=16,fraction_bits=25.",
+    "How products are added: exact, pto, v100, a100, ada, h100, b200, a2-cube, 950-cube, or a "
+    "block model such as block=16,fraction_bits=25.",
     "RULE",
 )
 OPERAND_FORMAT = Option(
@@ -100,7 +108,7 @@ def matmul(
     b: Values,
     c: Values = None,
     accumulation: str | Accumulation = "exact",
-    format: FormatLike = "fp32",
+    format: FormatLike = None,
     *,
     accumulator: FormatLike | None = None,
     operand_format: FormatLike | None = None,
@@ -113,14 +121,18 @@ def matmul(
     """c + a @ b, with the products added as `accumulation` says.
 
     `a` and `b` are arrays of any float types, or block arrays, with shapes as for `numpy.matmul`.
-    Python numbers are FP32. The flags are those of the last rounding, to `format`.
+    Python numbers are FP32. Both may instead hold integers of up to 16 bits, whose exact sum is
+    converted to `format`. The flags are those of the last rounding, to `format`.
 
     Args:
-        c: Floats that start the sums, and broadcast to the result. By default +0.
+        c: Starts the sums, and broadcasts to the result. By default +0. It holds floats, or for a
+            product of integers, integers of up to 32 bits.
         accumulation: "exact" is the true sum, rounded once. "pto" is the specification's chain of
             fused multiply-adds. "v100", "a100", "ada", "h100" and "b200" are NVIDIA's tensor
             cores, and an `Accumulation` describes any other unit that works as they do.
-        format: The result's float type.
+            "a2-cube" (for FP32) and "950-cube" (for BF16) are the vendor's own models of Ascend's
+            Cube, which no published output of a device confirms.
+        format: The result's type: by default FP32, or S32 for a product of integers.
         accumulator: The type of the running sum: FP32, except that a block model keeps an FP16
             result in FP16 throughout, as an mma instruction does. Pass "fp32" for a final cast.
         operand_format: Round `a` and `b` to this type first, in the mode `operand_rounding`.
@@ -132,8 +144,28 @@ def matmul(
     options = accumulation, accumulator, operand_format, operand_rounding, rounding, saturate
     left, right = read_operand(a, "a"), read_operand(b, "b")
     sources: Any = left.format, right.format
-    plan = MATMUL.prepare(sources, format, *options).plan
-    return _compute(plan, (left, right, c), get_switch(element_flags, "element_flags"), out)
+    each = get_switch(element_flags, "element_flags")
+    if has_integers(*sources):
+        return _of_integers(left, right, c, format, options, each, out)
+    return _compute(MATMUL.prepare(sources, format, *options).plan, (left, right, c), each, out)
+
+
+def _of_integers(
+    a: Any, b: Any, c: Values, format: FormatLike, options: Sequence[Any], each: bool, out: Any
+) -> Array:
+    start = None
+    if c is not None:
+        start = same_format({"c": c}, [S32])[0] if is_untyped(c) else asarray(c)
+    sources = a.format, b.format, S32 if start is None else start.format
+    last = resolve_integer_matmul(sources, format, *options)
+    return convert(
+        integer_product(a, b, start),
+        last.destination,
+        rounding=last.rounding,
+        saturate=last.saturate,
+        element_flags=each,
+        out=out,
+    )
 
 
 # Bounds on a product that hold for any order of addition. docs/compute.md derives them.

@@ -121,16 +121,20 @@ def product_shape(left: Shape, right: Shape) -> Shape:
     return batch + left[-2:-1] + right[1:][-1:]
 
 
+def check_start_shape(start: Shape, shape: Shape) -> None:
+    pairs = zip(start[::-1], shape[::-1], strict=False)
+    if len(start) > len(shape) or any(own not in (1, wanted) for own, wanted in pairs):
+        raise ArgumentError(
+            f"c has the shape {start}, which does not broadcast to the product's {shape}"
+        )
+
+
 def as_matrices(a: Factor, b: Factor, c: Factor) -> Operands:
     left, right = a.codes.shape, b.codes.shape
     shape, batch = product_shape(left, right), np.broadcast_shapes(left[:-2], right[:-2])
     (m,), k, (n,) = left[-2:-1] or (1,), left[-1], right[1:][-1:] or (1,)
-    try:
-        c = c.rearranged(lambda x: np.broadcast_to(x, shape))
-    except ValueError:
-        raise ArgumentError(
-            f"c has the shape {c.codes.shape}, which does not broadcast to the product's {shape}"
-        ) from None
+    check_start_shape(c.codes.shape, shape)
+    c = c.rearranged(lambda x: np.broadcast_to(x, shape))
     if len(right) <= 2:  # a batch that shares b is one tall product
         batch, m = (), int(np.prod(left[:-1]))
         a = a.rearranged(lambda x: x.reshape(m, k))
