@@ -16,7 +16,6 @@ _ORDERS = {
     Order.SEQUENTIAL: "the terms are added one by one, from +0, as PTO specifies",
     Order.PAIRWISE: "the terms are added in a balanced tree of neighbours",
     Order.EXACT: "only the true sum is rounded",
-    Order.LANE_BY_LANE: "the vectors are added one by one, and then the lanes in a tree",
     Order.ROW_950: "it has the order of the 950's TROWSUM",
     Order.ROW_A2: "it has the order of A2/A3's TROWSUM",
     Order.SPECIAL_A2: "it has the order of A2/A3's TROWSUM for a special shape",
@@ -73,5 +72,6 @@ QUIRKS = (
           edit=_rearranged(lambda step: step.x.codes[..., ::-1], order=Order.SEQUENTIAL)),
     Cause("halves", "the upper half is added to the lower, again and again", "order", Sum, _rounds,
           edit=_rearranged(_bit_reversed, order=Order.PAIRWISE)),
+    _order(Order.LANE_BY_LANE, "the vectors are added one by one, and then the lanes in a tree"),
 )
 # fmt: on
