@@ -154,7 +154,9 @@ class TestFalsePassesOfOtherScripts:
         with pytest.raises(tc.FileError, match="block scales beside it"):
             verify("output.safetensors", "golden.safetensors")
         assert not verify("output.safetensors", "golden.safetensors", format="mxfp4")
-        assert verify("output.safetensors", "golden.safetensors", format="e2m1")
+        with pytest.raises(tc.FileError, match="the elements match, but"):
+            verify("output.safetensors", "golden.safetensors", format="e2m1")
+        assert verify("output.safetensors", "golden.safetensors", format="e2m1", elements_only=True)
         with pytest.raises(tc.ArgumentError, match="blocks of 32"):
             verify("golden.safetensors", golden, block_size=16)
 

@@ -126,13 +126,40 @@ def test_a_named_golden_brings_its_zero_points_and_leaves_out_the_rest():
     assert not verify_tree(".", golden_name="golden.bin", format="fp32", atol=2)
 
 
-def test_elements_alone_say_that_their_scales_were_not_compared():
+@pytest.mark.parametrize(
+    ("blocks", "elements", "part"), [("mxfp8", "e4m3", "scales"), ("nvfp4", "e2m1", "tensor_scale")]
+)
+def test_elements_pass_only_with_equal_scales(blocks, elements, part):
+    command = ["verify", "output.bin", "golden.bin", "--format", elements]
     for name in ("output.bin", "golden.bin"):
-        tc.save_blocks(name, tc.block_quantize(RIGHT, "mxfp8_e4m3"))
-    assert "Not compared: golden.scales" in str(verify("output.bin", "golden.bin", format="e4m3"))
-    for name in ("a.safetensors", "b.safetensors"):
-        safetensors.numpy.save_file({"w": np.int8(RIGHT), "w_scale": RIGHT[0, :1]}, name)
-    assert "Not compared" in str(verify("a.safetensors", "b.safetensors", tensor="w", format="s8"))
+        tc.save_blocks(name, tc.block_quantize(RIGHT, blocks))
+    assert tilecast(*command).status == 0
+    tc.save_blocks("output.bin", tc.block_quantize(4 * RIGHT, blocks))
+    with pytest.raises(tc.FileError, match=f"output.{part}.bin differs from golden.{part}.bin"):
+        verify("output.bin", "golden.bin", format=elements)
+    os.remove("output.scales.bin")
+    outcome = tilecast(*command)
+    assert outcome.status == 2 and "only one side has scales" in outcome.err
+    outcome = tilecast(*command, "--elements-only")
+    assert outcome.status == 0 and "golden.scales.bin" in outcome.out.partition("Not compared")[2]
+
+
+def test_scales_that_a_tuple_lists_are_compared_there():
+    for factor in (4, 1):
+        tc.save_blocks("golden.bin", tc.block_quantize(RIGHT, "mxfp8"))
+        tc.save_blocks("y.bin", tc.block_quantize(factor * RIGHT, "mxfp8"), scale_file="s.bin")
+        sides = ("y.bin", "s.bin"), ("golden.bin", "golden.scales.bin")
+        assert verify(*sides, format={0: "e4m3", 1: "e8m0"}).passed == (factor == 1)
+
+
+def test_one_quantized_weight_does_not_pass_without_its_scales():
+    for name, scale in (("a.safetensors", 1), ("b.safetensors", 500)):
+        safetensors.numpy.save_file({"w": np.int8(RIGHT), "w_scale": np.float32([scale])}, name)
+    sides, options = ("a.safetensors", "b.safetensors"), {"tensor": "w", "format": "s8"}
+    with pytest.raises(tc.FileError, match="also has scales"):
+        verify(*sides, **options)
+    result = verify(*sides, **options, elements_only=True)
+    assert result and "Not compared" in str(result)
 
 
 def test_scales_in_a_tuple_take_no_bound_however_they_are_given():

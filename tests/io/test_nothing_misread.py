@@ -282,3 +282,45 @@ def test_a_converted_tensor_keeps_its_name_and_replaces_the_output():
             tilecast("convert", f"{name}.safetensors", "y.safetensors", "--to", "fp16").status == 0
         )
         assert list(load_file("y.safetensors")) == [name]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "convert x.npy golden.bin --to e4m3",
+        "convert x.npy golden.bin --to mxfp8 --scale-file other.bin",
+        "convert w.npy golden.bin --from mxfp8 --to e4m3",
+        "quantize x.npy golden.bin --to s8 --multiplier 3",
+        "generate . --from fp32 --to e4m3",
+    ],
+)
+def test_a_command_does_not_leave_old_scales_beside_new_elements(command):
+    np.save("x.npy", 4 * X)
+    for name in ("golden.bin", "w.npy"):
+        tc.save_blocks(name, tc.block_quantize(X, "mxfp8"))
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    outcome = tilecast(*command.split())
+    assert outcome.status == 2 and "golden.scales.bin" in outcome.err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    Path("golden.scales.bin").unlink()
+    assert tilecast(*command.split()).status == 0
+
+
+def test_the_parts_of_a_block_array_can_be_written_one_by_one_and_again():
+    for values in (X, 4 * X):
+        blocks = tc.block_quantize(values, "mxfp8")
+        tc.save("a.scales.bin", blocks.scales)
+        tc.save("a.bin", blocks.elements)
+        for part, fmt in (("", "e4m3"), (".scales", "e8m0")):
+            copy = f"convert a{part}.bin b{part}.bin --from {fmt} --to {fmt}"
+            assert tilecast(*copy.split()).status == 0
+        assert tc.golden.verify("b.bin", blocks)
+
+
+def test_multipliers_beside_the_output_are_not_stale_scales():
+    np.save("x.npy", X[:4])
+    np.save("q.scales.npy", 8 * ONES)
+    command = "quantize x.npy q.npy --to s8 --multiplier-file q.scales.npy --axis 0"
+    for _ in range(2):
+        assert tilecast(*command.split()).status == 0
+    assert np.array_equal(np.load("q.npy"), np.rint(8 * X[:4]))

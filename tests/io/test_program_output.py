@@ -40,6 +40,7 @@ def xxd_i(data, declared=True):
         ("float x[1][2]={{1,2},};", "fp32", {}),
         ("#define N 1\nstatic const float\n  x[N * 2] =\n{1, 2};", "fp32", {}),
         ("float x[SIZE]={1,2};", "fp32", {}),
+        ("static constexpr std::size_t N = 2;\nconst float x[N] = {1, 2};", "fp32", {}),
         ("A long run\nfloat u8[]={1,2};", "fp32", {}),
         ("long double x[]={1,2};", "fp64", {}),
         ("int x[]={1,2};", "fp32", {"text_as": "values"}),
@@ -92,6 +93,7 @@ def test_the_signed_view_of_a_tensor_is_read_as_codes():
         ("Title\nfloat x[4] =\n{1,2};", "fp32", {}, r"line 2: .* size \[4\]"),
         ("#define N 2\nfloat x[N*2]={1,2};", "fp32", {}, r"line 2: .* size \[4\]"),
         ("float x[2]={1, TODO, 2};", "fp32", {}, "'TODO' is not a number"),
+        ("const int N = 4;\nfloat x[N]={1,2};", "fp32", {}, r"line 2: .* size \[4\]"),
         ("float x[4U]={1,2};", "fp32", {}, r"size \[4\]"),
         ("float x[N]={0};", "fp32", {}, "but lists 1"),
         ("std::array<float, 4> x{1,2};", "fp32", {}, r"size \[4\]"),
@@ -195,6 +197,12 @@ def test_a_real_dump_tool_gives_the_right_codes_or_a_refusal(command):
                 assert array.tobytes() == data, (name, fmt, text)
                 was_read = True
     assert was_read or not command.startswith(("xxd -i", "od -An -v -tx2"))
+
+
+@pytest.mark.parametrize("rows", [[[0, 0], [0, 0], [0, 0]], [[0, 2], [0, 4]], [[0, 1], [1, 7]]])
+def test_codes_of_one_digit_are_not_offsets(rows):
+    text = "".join(f"{a:#x} {b:#x}\n" for a, b in rows)
+    assert read(text, "e2m1").codes.tolist() == rows
 
 
 def test_save_marks_codes_that_look_like_offsets():

@@ -20,13 +20,20 @@ pytestmark = pytest.mark.skipif(
 )
 
 COUNTS = {"arrays": 130, "blocks": 72, "models": 9}
-LATER_COUNTS = {"later_models": 18, "pickles": 46, "cases": 7}
+LATER_COUNTS = {"doubtful_tables": 2, "later_models": 18, "pickles": 46, "cases": 7}
 
 
 def check_array(name, type_name, says_its_type, options, codes):
     fmt = stored.own_format() if type_name == "E3M4" else tc.get_format(type_name)
     loaded = tc.load(name, None if says_its_type else fmt, **options)
     assert (loaded.format, loaded.codes.tolist()) == (fmt, codes), name
+
+
+def check_doubtful_table(name, codes):
+    """It could also be another tool's text, so it opens with the option that the error names."""
+    with pytest.raises(tc.FileError, match="give the whole shape="):
+        tc.load(name, "u8")
+    assert tc.load(name, "u8", shape=np.shape(codes)).tolist() == codes
 
 
 def check_blocks(name, fmt, shape, axis, parts):
@@ -50,6 +57,7 @@ def check_case(name, inputs, options):
 
 CHECKS = {
     "arrays": check_array,
+    "doubtful_tables": check_doubtful_table,
     "blocks": check_blocks,
     "models": check_model,
     "later_models": check_model,

@@ -64,6 +64,13 @@ def arrays():
             yield name, fmt.name, says_its_type, options, y.codes.tolist()
 
 
+def doubtful_tables():
+    """Codes that look like the offsets of a hex dump, or like a heading."""
+    for name, codes in (("offsets", [[0, 9], [1, 8]]), ("heading", [[0xC0, 0xC1], [3, 4]])):
+        tc.save(name := f"{name}.hex", np.uint8(codes))
+        yield name, codes
+
+
 def blocks():
     for fmt in tc.BLOCK_FORMATS:
         for axis in (0, 1):
@@ -187,7 +194,7 @@ if __name__ == "__main__":
     os.chdir(folder)
     writers = [arrays, blocks, models]
     if release != "65f4441":
-        writers += [later_models, pickles, cases]
+        writers += [doubtful_tables, later_models, pickles, cases]
         if find_spec("torch"):
             writers.append(torch_pickles)
     Path("notes.json").write_text(json.dumps({x.__name__: list(x()) for x in writers}))

@@ -20,7 +20,7 @@ from tilecast.golden.operand import Frame
 from tilecast.golden.request import Request
 from tilecast.io.blocks import open_block_sink, part_paths
 from tilecast.io.options import WriteOptions
-from tilecast.io.writing import open_sink
+from tilecast.io.writing import open_sink, refuse_stale_scales
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.blocking import Blocking
 from tilecast.placement.shapes import Shape
@@ -128,6 +128,7 @@ def write_case(
             usual = golden_options if is_golden else input_options or _PLAIN
             options = replace(usual, shape=usual.shape or frame.shape, **frame.storage)
             if isinstance(x, Array):
+                refuse_stale_scales(path)
                 pad = case._request.pad if is_golden else 0
                 sink = open_sink(
                     path, x.format, frame.shape, replace(options, valid=frame.valid), pad

@@ -26,7 +26,7 @@ from tilecast.io.options import ReadOptions, WriteOptions, spell_option
 from tilecast.io.reading import agrees_with_header, kind_of, open_source
 from tilecast.io.safetensors import DEFAULT_TENSOR, read_header
 from tilecast.io.source import ArrayReader
-from tilecast.io.writing import open_sink
+from tilecast.io.writing import open_sink, refuse_stale_scales
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.blocking import Blocking, Slab, get_axis
 from tilecast.ops.blocks.quantize import quantize_slab
@@ -115,6 +115,8 @@ def open_block_sink(
     physical = blocking.shape if options.shape is None else options.shape
     check_valid(blocking.shape, physical)
     paths, shapes = part_paths(path, fmt, scale_file), blocking.part_shapes(fmt)
+    if os.path.realpath(paths["scales"]) != os.path.realpath(beside(path, "scales")):
+        refuse_stale_scales(path, options.tensor)
     with all_or_nothing(), ExitStack() as files:
         sinks = {}
         for name, part_format in fmt.part_formats.items():

@@ -80,3 +80,11 @@ def _open_seekable(path: str) -> Seekable:
     if not stat.S_ISFIFO(status.st_mode):
         raise FileAccessError(f"cannot read {path}: that is neither a file nor a pipe")
     return open_pipe(path, status)
+
+
+def have_equal_bytes(first: str, second: str) -> bool:
+    import filecmp
+
+    filecmp.clear_cache()  # which goes by the size and the time of a file
+    with reporting_os_errors(f"compare {first} with", second):
+        return filecmp.cmp(first, second, shallow=False)

@@ -11,6 +11,8 @@ from tilecast.placement.shapes import Shape, parse_shape
 
 HEX_SUFFIXES = (".hex", ".mem")  # bare hex codes, as Verilog reads them
 C_SUFFIXES = (".h", ".hpp", ".c", ".cc", ".cpp", ".inc")  # read as text, but not written as it
+# The parts of a block array that lie in files beside its elements.
+BLOCK_PARTS = sorted({part for fmt in BLOCK_FORMATS for part in fmt.part_formats} - {"elements"})
 _KINDS = {
     ".bin": "raw",
     ".raw": "raw",
@@ -44,7 +46,6 @@ _DOUBTFUL_TYPE = re.compile(
     r"half|single|double|float|int|to|float8_e4m3|fnuz|[siu](?:4|8|16|32|64)"
 )
 _DIMENSION = re.compile(r"s(?:16|32|64)")
-_PARTS = {f".{part}" for fmt in BLOCK_FORMATS for part in fmt.part_formats} - {".elements"}
 _LONGEST_TYPE_NAME = 3  # words, as in float4_e2m1fn_x2
 
 
@@ -78,7 +79,8 @@ def foreign_kind(path: str, start: bytes) -> str | None:
 def read_name(path: str) -> NameFacts:
     """Reads names like golden_0_bfloat16__shape_2x8x128.bin. Folders do not count."""
     name = os.path.basename(path).lower()
-    if suffix_of(os.path.splitext(name)[0]) in _PARTS:  # w_e4m3.scales.bin does not hold E4M3
+    part = suffix_of(os.path.splitext(name)[0])[1:]
+    if part in BLOCK_PARTS:  # w_e4m3.scales.bin does not hold E4M3
         return NameFacts(None, [], None, None)
     words = _WORD.findall(name)
     types = _type_names(words)

@@ -16,7 +16,7 @@ from tilecast.formats.blocks import BlockFormat
 from tilecast.io.options import WriteOptions
 from tilecast.io.safetensors import DEFAULT_TENSOR
 from tilecast.io.source import ArrayReader
-from tilecast.io.writing import open_sink
+from tilecast.io.writing import open_sink, refuse_stale_scales
 from tilecast.ops.convert import convert_at
 from tilecast.placement.shapes import Shape, spell_shape
 from tilecast.plans.conversion import Conversion
@@ -66,6 +66,8 @@ def stream(
     for source in sources:
         if source.format != fmt:  # a copy in the stored type cannot be taken for the values
             source.refuse_missing_scales()
+    if not any(source.missing_scales for source in sources):  # else its scales are copied apart
+        refuse_stale_scales(output, options.tensor)
     operands = [source.checked().broadcast_to(shape) for source in sources]
     length = _piece_length([fmt, *(source.format for source in sources)])
 

@@ -11,12 +11,13 @@ from typing import IO, cast
 import numpy as np
 
 from tilecast._support.atomic import PathLike, claim_space, reporting_os_errors, write_atomically
+from tilecast._support.pipes import noted_inputs
 from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import Codes, Format
 from tilecast.formats.storage import byte_count, swap_nibbles, to_device_bytes
 from tilecast.io import npy, safetensors
 from tilecast.io.input_file import InputFile
-from tilecast.io.names import FOREIGN_KINDS, kind_of_name, suffix_of
+from tilecast.io.names import FOREIGN_KINDS, beside, kind_of_name, suffix_of
 from tilecast.io.options import WriteOptions
 from tilecast.io.source import PIECE_ELEMENTS, array_source
 from tilecast.ops.creation import Values, asarray
@@ -108,6 +109,27 @@ def open_sink(
         yield write
         if written != math.prod(valid):
             raise ArgumentError(f"{written:,} elements are not the shape {spell_shape(valid)}")
+
+
+def refuse_stale_scales(path: PathLike, tensor: str | None = None) -> None:
+    """Refuses to replace the elements of a block array by an output that leaves its old scales.
+
+    A later read would apply them to the new elements. They are not removed, since the user may
+    have just written them. Scales that the command has read, as its multipliers, are not stale.
+    """
+    with reporting_os_errors("write", path):
+        scales = beside(path, "scales")
+    if not (os.path.isfile(path) and os.path.isfile(scales)):
+        return
+    if os.path.realpath(scales) in map(os.path.realpath, noted_inputs()):
+        return
+    is_one_of_several = tensor is not None and kind_of_name(scales) == "safetensors"
+    if is_one_of_several and tensor not in safetensors.read_header(scales).tensors:
+        return
+    raise FileError(
+        f"{os.fspath(path)} has scales in {scales}, which would not belong to the new elements; "
+        "remove the old array's files first, or write to another file"
+    )
 
 
 def _settle(path: str, options: WriteOptions) -> WriteOptions:

@@ -38,7 +38,7 @@ from tilecast.io.reading import open_source
 from tilecast.io.safetensors import DEFAULT_TENSOR, read_header
 from tilecast.io.source import ArrayReader
 from tilecast.io.streaming import Streamed, piece_converter
-from tilecast.io.writing import open_sink
+from tilecast.io.writing import open_sink, refuse_stale_scales
 from tilecast.plans.ascend.device import get_device
 from tilecast.plans.conversion import TEXT_TO_FP64, Conversion, resolve_conversion
 
@@ -337,6 +337,7 @@ def _from_blocks(request: _Request, fmt: BlockFormat) -> None:
     ) as source:
         elements = source.parts["elements"]
         refuse_empty(elements)
+        refuse_stale_scales(request.output, request.writing.tensor)
         writing = replace(request.writing, valid=elements.shape)
         with (
             open_sink(request.output, destination, elements.physical_shape, writing) as write,

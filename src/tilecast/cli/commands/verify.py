@@ -106,6 +106,7 @@ _FOR_CHECKPOINTS = Bundle("selection", [INCLUDE, SCHEDULER])
             scale_file_option("out-", "The output's"),
             scale_file_option("golden-", "The golden's"),
             SCALE_PLACEMENT,
+            switch("--elements-only", "With the elements' own format: leave their scales out."),
         ],
         "A tree of cases": [
             option("--golden-name", "FILE", "The name of the one golden in each case."),
@@ -145,6 +146,7 @@ def command(
     out_scale_file: str | None,
     golden_scale_file: str | None,
     scale_file: WriteOptions,
+    elements_only: bool,
     golden_name: str | None,
     out_name: str | None,
     exclude: tuple[str, ...],
@@ -186,7 +188,7 @@ def command(
         golden, fmt, overlay(reading, of_golden), scales._replace(file=golden_scale_file)
     )
     bounds = Bounds(max_ulp, rtol, atol, equal_nan, standard, mismatch_share, eps, allow_zeros)
-    settings = Settings(bounds, golden_format, show=show)
+    settings = Settings(bounds, golden_format, show=show, elements_only=elements_only)
     if are_folders:
         from tilecast.golden.judging.pairing import Selection
         from tilecast.golden.judging.tree import Tree

@@ -30,7 +30,7 @@ from tilecast.golden.operand import (
 )
 from tilecast.golden.wording import code_and_value, counted
 from tilecast.io.input_file import InputFile
-from tilecast.io.names import read_name
+from tilecast.io.names import beside, read_name
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.source import ArrayReader
 from tilecast.placement.geometry import arrange, stored_words
@@ -38,6 +38,7 @@ from tilecast.placement.shapes import spell_shape
 from tilecast.program.elements import is_zero
 
 ZEROS_WOULD_PASS = "Warning: an output of only zeros would meet this bound, so it tests nothing."
+ELEMENTS_ONLY_ADVICE = "or say --elements-only (elements_only=True) to leave the scales out"
 
 _PIECE_BYTES = 1 << 20
 _STRETCH_BYTES = 1 << 23  # two files are checked for equal bytes in stretches of this length
@@ -50,6 +51,7 @@ class Settings(NamedTuple):
     golden_format: FormatLike = None  # if the user says that it is wider than the dump's
     ends: tuple[PathOrValues, ...] = ()  # of the enclosure
     show: int = 5
+    elements_only: bool = False  # their scales need not be compared
     advance: Callable[[float], None] = lambda _share: None  # is told each share that is done
 
 
@@ -80,9 +82,21 @@ def compare(actual: Operand, golden: Operand, settings: Settings) -> Comparison:
         is_plain = got.format == wanted.format and not ends
         equal = _equal_stretches(actual, golden, got, wanted) if is_plain else ()
         result = _compare_readers(got, wanted, settings, tuple(ends), equal)
-    if any(x.placement.tensor and y.missing_scales for x, y in ((actual, got), (golden, wanted))):
-        return result._noting("Not compared: the scales of this tensor.")
-    return result
+    scaled = [x for x in (got, wanted) if x.missing_scales and not _has_scale_file(x)]
+    if not (result and scaled):
+        return result
+    if not settings.elements_only:
+        raise FileError(
+            f"the elements match, but the tensor {scaled[0].tensor!r} of {scaled[0].name} also has "
+            "scales; to compare its values, verify the two models with --include, "
+            + ELEMENTS_ONLY_ADVICE
+        )
+    return result._noting("Not compared: the scales of this tensor.")
+
+
+def _has_scale_file(reader: ArrayReader) -> bool:
+    """The callers of `compare` account for such a file, but not for scales in a checkpoint."""
+    return os.path.isfile(beside(reader.name, "scales"))
 
 
 def check_types(got: ArrayReader, wanted: ArrayReader, may_be_wider: bool = False) -> None:

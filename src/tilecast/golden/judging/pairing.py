@@ -1,6 +1,5 @@
 """Pairing the files in a tree of case folders, and accounting for every file that is left over."""
 
-import filecmp
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,14 +9,13 @@ from typing import NamedTuple
 
 from tilecast._support.atomic import PathLike, reporting_os_errors
 from tilecast.errors import ArgumentError, FileError
-from tilecast.formats.blocks import HIF4, NVFP4
 from tilecast.golden.wording import natural_key
-from tilecast.io.names import FOREIGN_KINDS, kind_of_name, suffix_of
+from tilecast.io.input_file import have_equal_bytes
+from tilecast.io.names import BLOCK_PARTS, FOREIGN_KINDS, kind_of_name, suffix_of
 
 # The tile tests of pto-isa also have golden_output.bin, and output_z.bin for a lone output.
 _GOLDEN = re.compile(r"golden(?:_out(?:put)?(?![a-z]))?", re.IGNORECASE)
 _LONE_OUTPUTS = ("output", "output_z")
-_BLOCK_PARTS = (HIF4.part_formats | NVFP4.part_formats).keys() - {"elements"}
 _SCALE_TAIL = re.compile(r"\.\w+|[_-]\w*(scal|zero_?point|offset)\w*", re.IGNORECASE)
 _ENCLOSURE_END = re.compile(r"(.*)\.(?:lower|upper)(\.\w+)")
 
@@ -161,7 +159,7 @@ class _Folder:
     def pairs(self) -> Iterator[Pair]:
         outputs = [output for output, _ in self.partners]
         for output, golden in self.partners:
-            is_part = suffix_of(_stem(golden))[1:] in _BLOCK_PARTS
+            is_part = suffix_of(_stem(golden))[1:] in BLOCK_PARTS
             yield Pair(
                 output if outputs.count(output) == 1 else f"{output} against {golden}",
                 _join(self.outputs.path, self.path, output),
@@ -201,9 +199,7 @@ class _Folder:
         paths = [_join(root.path, self.path, name) for root in (self.outputs, self.goldens)]
         if self.is_one_tree or not all(map(os.path.isfile, paths)):
             return False
-        with reporting_os_errors("read", paths[0]):
-            filecmp.clear_cache()
-            return filecmp.cmp(paths[0], paths[1], shallow=False)
+        return have_equal_bytes(*paths)
 
 
 def not_compared(paths: Sequence[str]) -> str:

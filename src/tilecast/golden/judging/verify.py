@@ -11,11 +11,12 @@ from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileError
 from tilecast.formats import FormatLike, ScaleFormat
-from tilecast.golden.judging.comparing import Settings, compare
+from tilecast.golden.judging.comparing import ELEMENTS_ONLY_ADVICE, Settings, compare
 from tilecast.golden.judging.result import Comparison
 from tilecast.golden.judging.rules import Bounds
 from tilecast.golden.operand import Operand, PathOrValues, Scales, get_any_format, is_path
-from tilecast.io.names import beside
+from tilecast.io.input_file import have_equal_bytes
+from tilecast.io.names import BLOCK_PARTS, beside
 from tilecast.io.options import ReadOptions
 
 ENDS = ("lower", "upper")
@@ -37,6 +38,7 @@ def verify(
     standard: str | None = None,
     eps: float | None = None,
     scale_files: tuple[PathLike | None, PathLike | None] | None = None,
+    elements_only: bool = False,
     show: int = 5,
     **file_options: Any,
 ) -> Comparison:
@@ -66,6 +68,8 @@ def verify(
         standard: "ascend-cast", "ascend-quantize", "ascend-float" or "pto-resultcmp", in place of
             the bounds. The last takes `eps`, 0.001 by default.
         scale_files: Where the block scales of `actual` and `golden` are, if not beside them.
+        elements_only: Leaves out the scales of elements that are given by their own format. Without
+            it, such elements pass only if the files of their scales are equal.
         show: How many of the first mismatches to keep.
         file_options: Those of `load`; arrays take `shape` and `valid`. Only the valid region is
             compared. Block formats also take `axis` and `block_size`.
@@ -89,6 +93,7 @@ def parse_options(
     scale_files: object = None,
     axis: int | None = None,
     block_size: int | None = None,
+    elements_only: bool = False,
     show: int = 5,
     **options: Any,
 ) -> tuple[Operand, Operand, Settings]:
@@ -101,27 +106,46 @@ def parse_options(
     return (
         Operand(actual, fmt, placement, Scales(axis, block_size, own), "the actual array"),
         Operand(golden, fmt, placement, Scales(axis, block_size, other), "the golden"),
-        Settings(bounds, golden_format, show=show),
+        Settings(bounds, golden_format, show=show, elements_only=elements_only),
     )
 
 
 def verify_operands(actual: Operand, golden: Operand, settings: Settings) -> Comparison:
-    """Compares them, and leaves out scales that lie beside them only if the user gave a type."""
-    is_blocks = actual.block_format or golden.block_format
-    files = [side.source for side in (golden, actual) if side.is_file and not is_blocks]
-    scales = {path: beside(path, "scales") for path in files}
-    scales = {path: found for path, found in scales.items() if os.path.isfile(found)}
-    if scales and actual.format is None:
-        path, found = next(iter(scales.items()))
+    """Compares them. Elements pass only if the scales that lie beside them are equal too."""
+    if actual.block_format or golden.block_format:
+        return compare(actual, golden, settings)
+    own, other = _parts_beside(actual.source), _parts_beside(golden.source)
+    found = [*other.values(), *own.values()]
+    if found and actual.format is None:
         raise FileError(
-            f"{os.fspath(path)} has block scales beside it, in {found}; give the block format "
-            "(format, or --format), or the element type to compare the elements alone"
+            f"{(golden if other else actual).name} has block scales beside it, in {found[0]}; give "
+            "the block format (format, or --format)"
         )
     result = compare(actual, golden, settings)
-    if not scales:
+    if not (result and found):
         return result
-    names = " and ".join(scales.values())
-    return result._noting(f"Not compared: {names}. Give the block format to compare the scales.")
+    if settings.elements_only:
+        return result._noting(f"Not compared with these elements: {', '.join(found)}.")
+    for part in other | own:
+        if part not in own or part not in other:
+            problem = f"only one side has {part}, in {(other | own)[part]}"
+        elif not have_equal_bytes(own[part], other[part]):
+            problem = f"{own[part]} differs from {other[part]}"
+        else:
+            continue
+        raise FileError(
+            f"the elements match, but {problem}; give the block format to compare every part, "
+            + ELEMENTS_ONLY_ADVICE
+        )
+    return result
+
+
+def _parts_beside(source: PathOrValues) -> dict[str, str]:
+    """The files that hold the scales of a file's elements, and their other parts, by name."""
+    if not is_path(source) or not os.path.isfile(beside(source, "scales")):
+        return {}
+    paths = {part: beside(source, part) for part in BLOCK_PARTS}
+    return {part: path for part, path in paths.items() if os.path.isfile(path)}
 
 
 def get_ends(enclosure: object, golden: PathOrValues) -> tuple[PathOrValues, ...]:
@@ -177,9 +201,13 @@ def _compare_tuples(actual: Any, golden: Any, options: Mapping[str, Any]) -> Com
 
     shared = {option: value for option, value in options.items() if option not in by_part}
     unbounded = {k: x for k, x in shared.items() if k == "equal_nan" or k not in Bounds._fields}
+    listed = {os.fspath(x) for x in (*got.values(), *wanted.values()) if is_path(x)}
     parts = {}
     for name, part in wanted.items():
         own = {option: values[name] for option, values in by_part.items() if name in values}
+        scales = {path for side in (got[name], part) for path in _parts_beside(side).values()}
+        if scales and scales <= listed:  # they are compared as parts of their own
+            own["elements_only"] = True
         try:
             # One step of a block's scale doubles all its values, so no shared bound applies to it.
             is_scale = _holds_block_scales((got[name], part), (shared | own).get("format"))

@@ -101,7 +101,7 @@ def has_offsets(rows: list[list[str]]) -> bool:
     if first.endswith(":") or (stands_out and is_padded):
         return True
     steps = _steps(rows, 0)
-    if not steps or (len(first) == 1 and not all(differs)):
+    if not any(steps) or (len(first.removeprefix("0x")) == 1 and not all(differs)):
         return False
     sizes = [sum(len(word.removeprefix("0x")) // 2 for word in row[1:]) for row in rows[:-1]]
     if int(first, 16) > 0:
@@ -122,7 +122,7 @@ def refuse_hex_heading(file: TextFile, line: int, rows: list[list[str]]) -> None
         raise file.error(
             line,
             f"{rows[0][0]!r:.60} may be a heading or a hex code; "
-            + either("skip_rows", line, line - 1),
+            f"{either('skip_rows', line, line - 1)}; {_IF_ELEMENTS}",
         )
 
 

@@ -24,6 +24,10 @@ _PROSE = re.compile(r" +(?!nan|inf)[^\W\d]", re.IGNORECASE)
 _PLAIN_COMMENT = re.compile(r"^#+ *[a-zA-Z][a-z]", re.MULTILINE)
 _CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*(?:if|ifdef|ifndef|elif|else)\b", re.MULTILINE)
 _DEFINE = re.compile(r"#\s*define\s+(\w+)\s+\(?(\d{1,18})[uUlL]*\)?[ \t]*(?:$|/[/*])", re.MULTILINE)
+_CONSTANT = re.compile(
+    r"^[ \t]*(?:(?:static|inline) +)*const(?:expr)? [\w: ]{1,40} (\w+) *= *(\d{1,18})[uUlL]*;",
+    re.MULTILINE,
+)
 
 # These describe an array and hold none of its values.
 _KEYWORD = (
@@ -84,6 +88,10 @@ def without_source_code(file: TextFile, text: str) -> tuple[str, Declaration]:
     if items := _TUPLE.fullmatch(text):
         text = f"{items[1]}[{items[2]}]"
 
+    constants = dict(_DEFINE.findall(head))
+    if (brace := text.find("{", 0, _ENDS)) >= 0:
+        constants |= _CONSTANT.findall(text, 0, brace)
+        text = _CONSTANT.sub("", text[:brace]) + text[brace:]
     start = _LIST_START.search(text, 0, _ENDS)
     is_c, wrong_size = False, None
     if start and _NAMES.fullmatch(_BRACKETED.sub(" ", start[1] or "")):
@@ -95,7 +103,7 @@ def without_source_code(file: TextFile, text: str) -> tuple[str, Declaration]:
             is_one_list = _check_brackets(file, text, line, has_name=bool(start[1]))
             declared = _type_above(above, line, is_c) or declared
             if is_c:
-                sizes = _c_sizes(above.strip().split("\n")[-1], head)
+                sizes = _c_sizes(above.strip().split("\n")[-1], constants)
                 wrong_size = _wrong_size(file, text, line, sizes)
             elif shapes and is_one_list:
                 sizes = [int(size) for size in re.findall(r"\d+", shapes[0])]
@@ -224,9 +232,8 @@ def _type_above(above: str, line: int, is_c: bool) -> DeclaredType | None:
     return None
 
 
-def _c_sizes(declaration: str, head: str) -> list[int | None]:
+def _c_sizes(declaration: str, constants: dict[str, str]) -> list[int | None]:
     """The sizes in x[2][N * 4]. One that is empty is 0, and one that cannot be worked out None."""
-    constants = dict(_DEFINE.findall(head))
 
     def value(factor: str) -> int:
         return int(constants.get(factor.strip(), factor).strip(" uUlL"), 0)
