@@ -1,15 +1,16 @@
-"""Scores the verdicts on simulated kernels, and measures their cost."""
+"""Scores the verdicts and the causes on simulated kernels, and measures their cost."""
 
 import argparse
 import os
-import time
+from collections.abc import Iterator
+from itertools import product
 
 # On one thread the CPU time is steady, and BLAS always adds in the same order.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 from bench import harness
 from bench.harness import Table, verdict
-from bench.kernels import cost
+from bench.kernels import causes, cost
 from bench.kernels.cases import Case
 from bench.kernels.catalog import DISTRIBUTIONS, KERNELS, ORDINARY
 from bench.kernels.scoring import Outcome, score
@@ -21,25 +22,24 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="tune only below 100")
     parser.add_argument("--inputs", nargs="+", choices=DISTRIBUTIONS, default=DISTRIBUTIONS)
     parser.add_argument("--devices", type=int, default=16, help="legal devices for each case")
-    parser.add_argument("--only", choices=["verdicts", "cost"])
+    parser.add_argument("--only", choices=["verdicts", "causes", "cost"])
     parser.add_argument("--reports", action="store_true", help="print the report of each miss")
     options = parser.parse_args()
     if unknown := set(options.kernels) - set(KERNELS):
         parser.error(f"there is no kernel {min(unknown)!r}")
     names = options.kernels or list(KERNELS)
 
-    if options.only != "cost":
-        cases = (
-            Case(KERNELS[name], distribution, seed)
-            for seed in options.seeds
-            for name in names
-            for distribution in options.inputs
-        )
-        outcomes = [outcome for case in cases for outcome in score(case, options.devices)]
+    def cases() -> Iterator[Case]:
+        for seed, name, distribution in product(options.seeds, names, options.inputs):
+            yield Case(KERNELS[name], distribution, seed)
+
+    if options.only in (None, "verdicts"):
+        outcomes = [outcome for case in cases() for outcome in score(case, options.devices)]
         _print_misses(outcomes, options.reports)
         _print_scores(outcomes)
-        print(f"\nThe scoring took {time.process_time():.0f} s of CPU time.")
-    if options.only != "verdicts":
+    if options.only in (None, "causes"):
+        causes.report((x for x in cases() if x.distribution in ORDINARY), options.reports)
+    if options.only in (None, "cost"):
         cost.report(names)
     print(f"\n{len(harness.missed)} targets missed", *harness.missed, sep="\n  ")
 

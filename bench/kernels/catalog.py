@@ -197,7 +197,11 @@ def _angles(tokens, width):
     Fault(Kind.ALL_FP16, EVERYWHERE),
 )
 def rope(device, x, angles):
-    x, angles = device.load(x, "x"), device.load(angles, "angles")
+    return _rotated(device, device.load(x, "x"), angles)
+
+
+def _rotated(device, x, angles):
+    angles = device.load(angles, "angles")
     cos = device.keep(device.function(np.cos, angles, None), "cos")
     sin = device.function(np.sin, angles, None)
     first, second = np.s_[..., :64], np.s_[..., 64:]
@@ -428,6 +432,33 @@ def sinkhorn(device, logits):
         out = device.divide(out, device.keep(columns, "columns"), "out")
         out = device.divide(out, device.sum(out, None) + device.constant(1e-6, "rows"), "out")
     return out.astype(F32)
+
+
+@kernel(
+    lambda draw: (
+        draw((32, 2048), bfloat16, 0.05),
+        draw.normal(2048, bfloat16, 1, 0.2),
+        draw.weights((2048, 1024), bfloat16),
+        draw.normal(128, bfloat16, 1, 0.2),
+        _angles(32, 128),
+    ),
+    Fault(Kind.TRUNCATES, "out"),
+    Fault(Kind.SKIPPED_CAST, "normed"),
+    Fault(Kind.ESTIMATE, "head_inverse"),
+    Fault(Kind.TAIL_DROPPED, "product"),
+    Fault(Kind.WRONG_CONSTANT, "head_mean", value=127),
+    Fault(Kind.EXTRA_CAST, "product", also=("heads",)),
+    Fault(Kind.PAIRED_OTHERWISE, "first", also=("low", "high", "out")),
+    Fault(Kind.SHIFTED, "head_gain"),
+    Fault(Kind.STALE_TILE, "w"),
+)
+def query_projection(device, x, gain, w, head_gain, angles):
+    """Its golden has about 30 steps."""
+    normed = device.cast(_normed(device, x, gain), bfloat16, "normed").astype(F32)
+    product = device.keep(device.matmul(normed, device.load(w, "w"), "product"), "product")
+    heads = product.reshape(len(x), -1, 128)
+    inverse = device.rsqrt(device.mean(heads * heads, "head_mean") + 1e-6, "head_inverse")
+    return _rotated(device, heads * inverse * device.load(head_gain, "head_gain"), angles)
 
 
 def decoder_layer_inputs(draw, tokens):

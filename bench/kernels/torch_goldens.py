@@ -145,6 +145,25 @@ def sinkhorn(logits):
     return out
 
 
+def query_projection(x, gain, w, head_gain, angles):
+    wide = x.float()
+    mean = wide.square().mean(-1, keepdim=True)
+    inverse = torch.rsqrt(mean + 1e-6)
+    y = wide * inverse * gain.float()
+    normed = y.to(torch.bfloat16)
+    product = normed.float() @ w.float()
+    heads = product.view(len(x), -1, 128)
+    head_mean = heads.square().mean(-1, keepdim=True)
+    head_inverse = torch.rsqrt(head_mean + 1e-6)
+    q = heads * head_inverse * head_gain.float()
+    cos, sin = torch.cos(angles), torch.sin(angles)
+    first, second = q.chunk(2, dim=-1)
+    low = first * cos - second * sin
+    high = second * cos + first * sin
+    out = torch.cat([low, high], dim=-1).to(torch.bfloat16)
+    return out
+
+
 def decoder_layer(x, gain, w_qkv, w_out, w_gate, w_up, w_down, angles):
     """Only its cost is measured."""
     qkv = (rms_norm(x, gain).float() @ w_qkv.float()).to(torch.bfloat16)
