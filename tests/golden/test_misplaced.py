@@ -87,7 +87,7 @@ def test_a_layout_beside_noise_rounding_and_a_stale_tile():
     assert np.array_equal(dump[1024:1280], golden.flat[result.moves[1].sources])
     rounded = golden.view(np.uint16) ^ seeded.integers(0, 2, SHAPE, np.uint16)
     result = locate(rounded.view(np.float16).T.ravel(), golden.ravel())
-    assert "transposed" in result.moves[0].text and 2900 < result.left < 3300
+    assert "transposed" in result.moves[0].text and result.noise and not result.left
 
 
 def test_other_axes_and_a_valid_region():
@@ -155,7 +155,7 @@ def test_what_is_said_of_a_dump_that_nothing_explains():
     seeded, golden = np.random.default_rng(5), golden_for("float32")
     assert "within 1 ulp" in str(locate(np.nextafter(golden, np.float32(9)), golden))
     assert "own values" in str(locate(seeded.permutation(golden.ravel()), golden.ravel()))
-    assert "None of their codes" in str(locate(golden + np.float32(99), golden))
+    assert "None of their codes" in str(locate(golden**2 + np.float32(99), golden))
 
 
 def test_any_sizes():

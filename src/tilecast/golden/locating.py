@@ -23,7 +23,8 @@ def locate(
     """Says where the wrong values of `actual` lie in `golden`. It needs no input or operation.
 
     Finds shifts, stale and repeated tiles, swapped bytes, other layouts and strides, and regions
-    that were never written, several at once. The two may differ in length.
+    that were never written, several at once, and through rounding noise. It also fits a factor or
+    an offset to the whole, or to each row, column or block. The two may differ in length.
 
     Args:
         format: The type, if the files do not say it, or if an array holds unsigned codes.

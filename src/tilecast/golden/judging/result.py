@@ -24,7 +24,7 @@ from tilecast.io.source import ArrayReader
 from tilecast.placement.shapes import Shape, spell_shape
 
 if TYPE_CHECKING:
-    from tilecast.golden.moves.result import Move
+    from tilecast.golden.moves.result import Move, Whereabouts
 
 _BAR_WIDTH = 30
 _MOST_BUCKETS = 8
@@ -74,16 +74,21 @@ class Excerpt:
         return cls(actual, golden, got.format, shape, start, count == got.size)
 
     @cached_property
-    def moves(self) -> tuple[Move, ...]:
+    def whereabouts(self) -> Whereabouts:
         from tilecast.golden.moves.search import find_moves
 
         codes = self.actual, self.golden
-        return find_moves(*codes, self.format, self.shape, most_moves=_MOST_MOVES).moves
+        return find_moves(*codes, self.format, self.shape, most_moves=_MOST_MOVES)
+
+    @property
+    def moves(self) -> tuple[Move, ...]:
+        return self.whereabouts.moves
 
     @property
     def hint(self) -> str:
         if not self.moves:
-            return ""
+            fit = self.whereabouts.fit
+            return f"Hint: {fit.text}." if fit and self.is_whole else ""
         found = "; ".join(f"{move.count:,} {move.where}: {move.text}" for move in self.moves)
         part = f", counting from element {self.start:,} in {self.actual.size:,} of them"
         return (

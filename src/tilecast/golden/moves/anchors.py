@@ -17,7 +17,8 @@ _LONGEST_ROW = 1 << 16
 
 def window_length(golden: SourceCodes, pair: DumpAndGolden) -> int:
     """The length from which a run of codes is rarely found twice in the golden."""
-    telling = golden.surprise[golden.surprise > 0.25]
+    surprise = (golden if golden.labels is golden.codes else SourceCodes(golden.labels)).surprise
+    telling = surprise[surprise > 0.25]
     bits = float(telling.mean()) if telling.size else 1
     if bits >= pair.address_bits - 0.5:
         return 1
@@ -34,7 +35,7 @@ class Anchors:
         self, pair: DumpAndGolden, pool: SourceCodes, length: int, at: Indices, sought: Hashes
     ) -> None:
         self._pair, self._pool = pair, pool
-        hashes, size = hash_windows(pool.codes, length), pool.codes.size
+        hashes, size = hash_windows(pool.labels, length), pool.codes.size
         is_sought = np.zeros(1 << _TABLE_BITS, bool)
         is_sought[slots(sought, _TABLE_BITS)] = True
         places = np.flatnonzero(is_sought.take(slots(hashes, _TABLE_BITS)))
@@ -73,10 +74,10 @@ class Anchors:
                             yield rows(pitch, own, first + off, other, 1.5 * bits)
 
     def _run(self, at: int, step: int) -> tuple[int, int]:
-        dump, codes = self._pair.dump, self._pool.codes
+        pair, pool = self._pair, self._pool
         low = max(at - _LONGEST_ROW, -step, 0)
-        high = min(at + _LONGEST_ROW, codes.size - step, dump.size)
-        misses = low + np.flatnonzero(dump[low:high] != codes[low + step : high + step])
-        return int(misses[misses < at].max(initial=low - 1)) + 1, int(
-            misses[misses > at].min(initial=high)
-        )
+        high = min(at + _LONGEST_ROW, pool.codes.size - step, pair.dump.size)
+        agrees = pair.agrees(slice(low, high), pool, np.arange(low + step, high + step))
+        misses = low + np.flatnonzero(~agrees)
+        before, after = misses[misses < at], misses[misses > at]
+        return int(before.max(initial=low - 1)) + 1, int(after.min(initial=high))

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,19 +70,34 @@ class SourceCodes:
     origins: Indices | None = None  # in the golden, if these are its codes in another layout
 
     @cached_property
+    def labels(self) -> Codes:
+        """What is hashed to find a run of these codes in the dump."""
+        return self.codes
+
+    def moved(self, origins: Indices) -> SourceCodes:
+        return SourceCodes(self.codes.take(origins, mode="clip"), swap=self.swap, origins=origins)
+
+    @cached_property
     def surprise(self) -> Bits:
         """The bits that an agreement with each code gains. A common code gains few."""
-        codes = self.codes
-        bits = min(codes.size.bit_length() + 2, 22)
-        keys = codes if codes.itemsize <= 2 else slots(hash_windows(codes, 1), bits)
-        chance = (np.bincount(keys).astype(np.float32) / codes.size).take(keys)
-        alike = np.zeros(codes.size, np.uint8)
+        chance = self._counts().astype(np.float32) / self.codes.size
+        alike = np.zeros(self.codes.size, np.uint8)
         for step in range(1, _NEIGHBOURS + 1):
-            same = codes[step:] == codes[:-step]
+            same = self._is_alike(step)
             alike[step:] += same
             alike[:-step] += same
         surprise: Bits = -np.log2(np.maximum(chance, alike / np.float32(2 * _NEIGHBOURS)))
         return surprise
+
+    def _counts(self) -> NDArray[Any]:
+        """For each code, how many could be taken for it."""
+        codes = self.codes
+        bits = min(codes.size.bit_length() + 2, 22)
+        keys = codes if codes.itemsize <= 2 else slots(hash_windows(codes, 1), bits)
+        return np.bincount(keys).astype(np.float32).take(keys)
+
+    def _is_alike(self, step: int) -> Mask:
+        return np.asarray(self.codes[step:] == self.codes[:-step])
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +127,15 @@ class DumpAndGolden:
         return np.concatenate([self.golden[: self.dump.size], ~self.dump[self.golden.size :]])
 
     @cached_property
+    def labels(self) -> Codes:
+        """What is hashed to find a run of the dump in a pool."""
+        return self.dump
+
+    def agrees(self, at: Indices | slice, pool: SourceCodes, sources: Indices) -> Mask:
+        """Whether these elements of the dump hold their sources, which are clipped to the pool."""
+        return np.asarray(pool.codes.take(sources, mode="clip") == self.dump[at])
+
+    @cached_property
     def wrong(self) -> Mask:
         wrong: Mask = self.dump != self.in_place
         return wrong if self.valid is None else wrong & self.valid
@@ -131,12 +156,15 @@ class DumpAndGolden:
     def most_bits(self) -> Bits:
         """What each element can prove. Where dump and golden both repeat, only one copy counts."""
         bits, size = self.error_bits(slice(None)), self.dump.size
-        pairs = hash_windows(self.dump, 1) ^ self.in_place.astype(np.uint64)
+        pairs = hash_windows(self._repeating(), 1) ^ self.in_place.astype(np.uint64)
         keys = slots(hash_windows(pairs, _WINDOW), table_bits := min(size.bit_length() + 3, 22))
         every, holders = np.arange(size, dtype=np.int32), np.empty(1 << table_bits, np.int32)
         holders[keys] = every
         bits *= holders.take(keys) == every
         return bits
+
+    def _repeating(self) -> Codes:
+        return self.dump
 
     def pools(self) -> Iterator[SourceCodes]:
         """The golden itself, and then each other way to read its bytes."""

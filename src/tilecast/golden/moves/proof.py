@@ -20,10 +20,10 @@ from tilecast.golden.moves.pair import Bits, DumpAndGolden, SourceCodes
 from tilecast.golden.sampling import choice_bits
 from tilecast.program.elements import Indices, Mask
 
-# The part of a dump in which a map holds: a run, or a box in rows of some width.
-
 
 class Region(NamedTuple):
+    """The part of a dump in which a map holds: a run, or a box in rows of some width."""
+
     width: int  # of a row; for a run, of the whole dump
     rows: range
     columns: range
@@ -183,7 +183,7 @@ def prove(pair: DumpAndGolden, pool: SourceCodes, map: Map, unexplained: Mask) -
         misses = int(np.count_nonzero(unaccounted))
         naming = _choosing(misses, misses + int(np.count_nonzero(trial.hit)))
         scattered = float(evidence.sum(dtype=np.float64)) - naming - price
-        if scattered > bits and _is_varied(pair.dump[trial.gained]):
+        if scattered > bits and _is_varied(pair.labels[trial.gained]):
             regions, bits, covered = [], scattered + price, np.ones_like(covered)
     positions = np.flatnonzero(trial.gained & covered)
     if bits <= price or not _is_what_it_says(map, trial, positions):
@@ -206,7 +206,7 @@ def prove(pair: DumpAndGolden, pool: SourceCodes, map: Map, unexplained: Mask) -
 def _apply(pair: DumpAndGolden, pool: SourceCodes, map: Map, unexplained: Mask) -> _Trial:
     sources = map.source(np.arange(pair.dump.size))
     has_source = (sources >= 0) & (sources < pool.codes.size)
-    hit = has_source & (pool.codes.take(sources, mode="clip") == pair.dump)
+    hit = has_source & pair.agrees(slice(None), pool, sources)
     miss = has_source & ~hit if map.name == "layout" else ~hit  # a layout has padding
     if pair.valid is not None:
         miss &= pair.valid
@@ -243,7 +243,7 @@ def _find_regions(
         if bits <= MARGIN_BITS / 2:
             break
         weights[at], agrees[at] = _TAKEN, False
-        if is_fill or _is_varied(pair.dump[at][trial.gained[at]]):
+        if is_fill or _is_varied(pair.labels[at][trial.gained[at]]):
             regions.append(region)
             total += bits
             covered[at] = True

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast.formats import Format
+from tilecast.golden.factors import Fit
+from tilecast.golden.noise import Noise
 from tilecast.golden.wording import counted, table
 
 
@@ -40,11 +42,13 @@ class Whereabouts:
     size: int  # of the dump
     different: int  # elements that are not the golden's at their place, or lie past its end
     moves: tuple[Move, ...]  # the best proved first, and fills last
-    left: int  # different elements that no move explains
+    left: int  # different elements that no move explains, and that are not noise beside a move
     _shortfall: int
     _notes: tuple[str, ...]
     _left_at: NDArray[np.intp]
     _is_complete: bool  # the moves explain every element that they have a source for
+    noise: Noise | None = None  # within which values count as equal, if the data shows any
+    fit: Fit | None = None  # a factor or an offset of the elements that were not moved
 
     @property
     def matches(self) -> bool:
@@ -68,6 +72,8 @@ class Whereabouts:
             "size": self.size,
             "different": self.different,
             "moves": [move.to_dict() for move in self.moves],
+            "noise": self.noise and self.noise._asdict(),
+            "fit": self.fit and self.fit.to_dict(),
             "left": self.left,
             "notes": [self._headline(), *self._notes],
         }

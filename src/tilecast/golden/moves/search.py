@@ -1,20 +1,25 @@
 """Explaining a dump move by move: the best proved one first, and then what that leaves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tilecast.formats import Codes, Format
+from tilecast.formats import Codes, FloatFormat, Format
+from tilecast.golden.factors import Fit, find_fit
 from tilecast.golden.moves.anchors import Anchors, window_length
 from tilecast.golden.moves.maps import Map, rotations, shift, usual_maps
+from tilecast.golden.moves.noisy import NoisyPair
 from tilecast.golden.moves.pair import Bits, DumpAndGolden, SourceCodes, hash_windows
 from tilecast.golden.moves.proof import FILL, MARGIN_BITS, Proof, prove
 from tilecast.golden.moves.result import Whereabouts
 from tilecast.golden.moves.wording import describe, describe_rest
+from tilecast.golden.noise import FEWEST, Noise, find_noise, may_be_noisy, values, widest_noise
 from tilecast.golden.sampling import spread
 from tilecast.placement.shapes import Shape
 from tilecast.program.elements import Indices, Mask
+from tilecast.program.products import Floats
 
 MOST_ELEMENTS = 1 << 24
 _SAMPLE = 512  # elements on which every map is tried
@@ -28,6 +33,17 @@ class _Candidate(NamedTuple):
     map: Map
 
 
+class _Trace(NamedTuple):
+    pair: DumpAndGolden
+    proofs: list[Proof]
+    left: Indices  # the wrong elements that the proofs do not explain
+
+    @property
+    def moved(self) -> int:
+        return sum(proof.positions.size for proof in self.proofs)
+
+
+@np.errstate(all="ignore")
 def find_moves(
     dump: Codes,
     golden: Codes,
@@ -35,28 +51,99 @@ def find_moves(
     shape: Shape,
     valid: Mask | None = None,
     most_moves: int = 12,
+    tolerance: Floats | float | None = None,
 ) -> Whereabouts:
-    """Traces a flat dump to a flat golden, whose own shape is `shape`.
+    """Traces a flat dump to a flat golden, whose own shape is `shape`, and fits what is not moved.
 
-    `valid` marks the elements of the dump that matter.
+    Args:
+        valid: Marks the elements of the dump that matter.
+        tolerance: How far the dump may be from each value of the golden, wherever that value went.
+            By default it is found from the data. With 0, bits must be equal and nothing is fitted.
     """
-    pair = DumpAndGolden(dump, golden, fmt, shape, valid)
-    unexplained, proofs = pair.wrong.copy(), list[Proof]()
+    exact, noise, fit = DumpAndGolden(dump, golden, fmt, shape, valid), None, None
+    is_given = tolerance is not None and bool(np.any(tolerance))
+    trace = _trace(_within(exact, tolerance) if is_given else exact, most_moves)
+    if tolerance is None and (noise := _noise_of(trace)):
+        of_bytes = [x for x in trace.proofs if x.pool.swap or x.pool.byte_offset]
+        noisy = _trace(_within(exact, noise), most_moves, of_bytes)
+        # In smooth data, what seems to be noise may be a shift that equal bits have proved.
+        trace, noise = (noisy, noise) if 2 * noisy.moved >= trace.moved else (trace, None)
+    if tolerance is None or is_given:
+        fit = _fit_of(exact, trace)
+
+    proofs = sorted(trace.proofs, key=lambda x: x.map.name == FILL)  # often a move left it empty
+    moves = tuple(describe(trace.pair, proof) for proof in proofs)
+    different = int(np.count_nonzero(exact.wrong))
+    # Noise alone explains nothing, so without a move all that differs is left.
+    left = trace.left if moves or is_given else np.flatnonzero(exact.wrong)
+    notes = describe_rest(exact, trace.left, bool(moves) or is_given, noise, fit)
+    size = dump.size if valid is None else int(np.count_nonzero(valid))
+    is_complete = not left.size or _without_source(proofs, left, different)
+    shortfall = golden.size - dump.size
+    return Whereabouts(
+        fmt, size, different, moves, left.size, shortfall, notes, left, is_complete, noise, fit
+    )
+
+
+def _trace(pair: DumpAndGolden, most_moves: int, known: Sequence[Proof] = ()) -> _Trace:
+    unexplained, proofs = pair.wrong.copy(), list(known)
+    for each in known:
+        unexplained[each.positions] = False
     search = _Search(pair) if unexplained.any() else None
     while search and len(proofs) < most_moves and unexplained.any():
         if (proof := search.best_proof(unexplained)) is None:
             break
         proofs.append(proof)
         unexplained[proof.positions] = False
-    proofs.sort(key=lambda x: x.map.name == FILL)  # a fill is often only what a move left empty
-    moves = tuple(describe(pair, proof) for proof in proofs)
-    left = np.flatnonzero(unexplained)
-    different = int(np.count_nonzero(pair.wrong))
-    size = dump.size if valid is None else int(np.count_nonzero(valid))
-    notes = describe_rest(pair, left, bool(moves))
-    is_complete = not left.size or _without_source(proofs, left, different)
-    shortfall = golden.size - dump.size
-    return Whereabouts(fmt, size, different, moves, left.size, shortfall, notes, left, is_complete)
+    return _Trace(pair, proofs, np.flatnonzero(unexplained))
+
+
+def _within(pair: DumpAndGolden, bound: Noise | Floats | float | None) -> NoisyPair:
+    if isinstance(bound, Noise):
+        bound = bound.tolerance(values(pair.golden, pair.format), pair.format)
+    tolerance = np.broadcast_to(np.asarray(bound, np.float64).reshape(-1), pair.golden.shape)
+    parts = pair.dump, pair.golden, pair.format, pair.shape, pair.valid
+    return NoisyPair(*parts, tolerance=tolerance)
+
+
+def _noise_of(trace: _Trace) -> Noise | None:
+    """The noise of the elements that equal bits leave unexplained, in their places or moved."""
+    pair, proofs, left = trace
+    if left.size < FEWEST or not may_be_noisy(pair.format):
+        return None
+    widest, at = widest_noise(pair.golden, pair.format), spread(left, _ANCHORS)
+    for source in (np.asarray, *(x.map.source for x in proofs[:1] if x.pool.codes is pair.golden)):
+        golden = pair.golden.take(source(at), mode="clip")
+        if noise := find_noise(pair.dump[at], golden, pair.format, widest):
+            return noise
+    # If most values are moved and noisy, only a search with a wide tolerance can pair them up.
+    if 4 * left.size < pair.dump.size or pair.dump.sum() == pair.golden.sum():
+        return None
+    for proof in _trace(_within(pair, widest), 2).proofs:
+        if proof.map.name != FILL:
+            golden = proof.pool.codes[proof.sources]
+            return find_noise(pair.dump[proof.positions], golden, pair.format, widest)
+    return None
+
+
+def _fit_of(pair: DumpAndGolden, trace: _Trace) -> Fit | None:
+    """A factor or an offset for the elements that no move explains."""
+    unmoved = np.ones(pair.dump.size, bool) if pair.valid is None else pair.valid.copy()
+    for proof in trace.proofs:
+        unmoved[proof.positions] = False
+    wrong = pair.wrong & unmoved
+    # The wrong elements of a group lie side by side, or one below the other.
+    steps = (step for step in (1, pair.columns) if step)
+    adjacent = max(np.count_nonzero(wrong[step:] & wrong[:-step]) for step in steps)
+    is_numeric = isinstance(pair.format, FloatFormat) or pair.format.is_integer
+    if adjacent < FEWEST or pair.dump.size != pair.golden.size or not is_numeric:
+        return None
+    dump = np.where(unmoved, values(pair.dump, pair.format), np.nan)
+    golden = values(pair.golden, pair.format)
+    if not (fit := find_fit(dump, golden, pair.format, pair.columns)):
+        return None
+    not_numbers = np.flatnonzero(wrong & np.isnan(dump + golden))
+    return replace(fit, outliers=np.union1d(fit.outliers, not_numbers))
 
 
 def _without_source(proofs: list[Proof], left: Indices, wrong: int) -> bool:
@@ -73,7 +160,7 @@ class _Search:
     def __init__(self, pair: DumpAndGolden) -> None:
         self._pair, self._pools, self._usual = pair, list(pair.pools()), usual_maps(pair)
         self._length = window_length(self._pools[0], pair)
-        self._windows = hash_windows(pair.dump, self._length)
+        self._windows = hash_windows(pair.labels, self._length)
 
     def best_proof(self, unexplained: Mask) -> Proof | None:
         at = np.flatnonzero(unexplained)
@@ -96,8 +183,7 @@ class _Search:
     def _add_pool(self, proof: Proof) -> None:
         """Adds the golden in this layout, since other faults then move data within it."""
         origins = proof.map.source(np.arange(self._pair.dump.size))
-        codes = proof.pool.codes.take(origins, mode="clip")
-        self._pools.append(SourceCodes(codes, swap=proof.pool.swap, origins=origins))
+        self._pools.append(proof.pool.moved(origins))
 
     def _candidates(self, at: Indices) -> tuple[list[_Candidate], list[_Candidate]]:
         """The maps that do best on a sample, and shifts of regions that it may be missing."""
@@ -105,9 +191,9 @@ class _Search:
         held, most = pair.dump[sample], pair.error_bits(sample)
         starts = np.union1d(at[:_ANCHORS], spread(at, _ANCHORS))
         if self._length > 1:  # a run of one code is found everywhere
-            last = pair.dump.take(starts + self._length - 1, mode="clip")
-            second = pair.dump.take(starts + 1, mode="clip")
-            starts = starts[(pair.dump[starts] != last) | (last != second)]
+            last = pair.labels.take(starts + self._length - 1, mode="clip")
+            second = pair.labels.take(starts + 1, mode="clip")
+            starts = starts[(pair.labels[starts] != last) | (last != second)]
         usual = [map.source(sample) for map in self._usual]
         scored, voted = list(self._fills(held, most)), []
         for pool in self._pools:
@@ -124,15 +210,15 @@ class _Search:
                 sources += [map.source(sample) for map in more] + usual
                 found += more + self._usual
             if found:
-                scored += self._score(pool, found, np.stack(sources), held, most)
+                scored += self._score(pool, found, np.stack(sources), sample, most)
         likely = sorted(scored, key=lambda one: one.map.bits - one.score)[:_MOST_TRIALS]
         return likely, sorted(voted, key=lambda one: -one.score)[:_MOST_TRIALS]
 
     def _score(
-        self, pool: SourceCodes, maps: list[Map], sources: Indices, held: Codes, most: Bits
+        self, pool: SourceCodes, maps: list[Map], sources: Indices, sample: Indices, most: Bits
     ) -> Iterator[_Candidate]:
         hits = (sources >= 0) & (sources < pool.codes.size)
-        hits &= pool.codes.take(sources, mode="clip") == held
+        hits &= self._pair.agrees(sample, pool, sources)
         if hits.sum(axis=1).max() < 2:
             return
         surprise = (

@@ -1,16 +1,24 @@
 """From a proof to a sentence, and what can be said of the elements that are left."""
 
+import math
+
 import numpy as np
 
+from tilecast.formats import FloatFormat
+from tilecast.golden.factors import Fit
 from tilecast.golden.moves.pair import DumpAndGolden
 from tilecast.golden.moves.proof import FILL, Proof, spell_run
 from tilecast.golden.moves.result import Move
+from tilecast.golden.noise import Noise, values
+from tilecast.golden.rotations import describe_rotation
+from tilecast.golden.sampling import spread_over
 from tilecast.golden.wording import code_and_value, counted, narrow_slice
 from tilecast.program.elements import Indices, Sort, distance, place
 from tilecast.program.steps import with_details
 
 _LISTED_REGIONS = 4
 _ROUNDING_ULP = 2
+_ROTATION_SAMPLE = 3 * 5 * 512  # a multiple of the usual sizes of a head
 _TELLING_CODES = 8  # fewer may be in another order, or foreign to the golden, by chance
 
 
@@ -75,7 +83,7 @@ def _shift(pair: DumpAndGolden, proof: Proof) -> tuple[str, str]:
         source = proof.regions[0].spell(pair.columns, pair.golden.size, step)
     named = f"golden{source}" if source and " " not in source.replace(", ", "") else None
     within = proof.sources[proof.sources < pair.dump.size]
-    is_also_in_place = np.count_nonzero(pair.dump[within] == pool.codes[within])
+    is_also_in_place = np.count_nonzero(pair.agrees(within, pool, within))
     if not pool.byte_offset and 10 * is_also_in_place >= 9 * proof.sources.size:
         what = f"a stale or repeated copy of {named or 'the data'}"
         return "repeat", f"{what}, which lies {amount} {'later' if bits > 0 else 'earlier'}"
@@ -83,16 +91,42 @@ def _shift(pair: DumpAndGolden, proof: Proof) -> tuple[str, str]:
     return "shift", f"{named}, {text}" if named else text
 
 
-def describe_rest(pair: DumpAndGolden, left: Indices, has_moves: bool) -> tuple[str, ...]:
-    if not left.size:
-        return ("Nothing is left.",) if has_moves else ()
+def describe_rest(
+    pair: DumpAndGolden, left: Indices, has_moves: bool, noise: Noise | None, fit: Fit | None
+) -> tuple[str, ...]:
+    """`left` are the wrong elements that are neither moved nor noise."""
+    if fit:
+        return str(fit), *_what_is_left(pair, fit.outliers)
+    within = [f"Values count as equal within the dump's noise, up to {noise}."] if noise else []
     if has_moves:
-        text = f"{counted(left.size, 'element')} {'is' if left.size == 1 else 'are'} left"
-        text += f", in {where}" if (where := _bounds(pair, left)) else ""
-    else:
-        text = "No misplacement explains any of them better than chance would"
-        text += f"; they lie in {where}" if (where := _bounds(pair, left)) else ""
-    return (f"{text}.", *filter(None, [_trait(pair, left)]))
+        return *within, *_what_is_left(pair, left)
+    if not (wrong := np.flatnonzero(pair.wrong) if noise else left).size:
+        return ()
+    text = "No misplacement explains any of them better than chance would"
+    text += f"; they lie in {where}." if (where := _bounds(pair, wrong)) else "."
+    if noise and 2 * left.size < wrong.size and not _within_ulps(pair, wrong):
+        if not left.size:
+            return text, f"All are within noise of up to {noise}."
+        return text, *within, *_what_is_left(pair, left)
+    return text, *filter(None, [_trait(pair, wrong)])
+
+
+def _what_is_left(pair: DumpAndGolden, left: Indices) -> tuple[str, ...]:
+    if not left.size:
+        return ("Nothing is left.",)
+    text = f"{counted(left.size, 'element')} {'is' if left.size == 1 else 'are'} left"
+    text += f", in {where}." if (where := _bounds(pair, left)) else "."
+    return text, *filter(None, [_trait(pair, left)])
+
+
+def _within_ulps(pair: DumpAndGolden, at: Indices) -> str:
+    if at[-1] >= pair.golden.size:
+        return ""
+    got, own = place(pair.dump[at], pair.format), place(pair.golden[at], pair.format)
+    is_finite = max(got.sort.max(), own.sort.max()) < Sort.INFINITE
+    if is_finite and (ulps := int(distance(got.ordinal, own.ordinal).max())) <= _ROUNDING_ULP:
+        return f"All are within {ulps} ulp of the golden: give `explain` the input too."
+    return ""
 
 
 def _bounds(pair: DumpAndGolden, at: Indices) -> str:
@@ -104,19 +138,26 @@ def _bounds(pair: DumpAndGolden, at: Indices) -> str:
     return narrow_slice(bounds, (size // columns, columns))
 
 
+def _rotation(pair: DumpAndGolden) -> str:
+    columns = pair.columns or math.gcd(pair.golden.size, _ROTATION_SAMPLE)
+    rows = spread_over(pair.golden.size // columns, max(_ROTATION_SAMPLE // columns, 1))
+    dump, golden = (x.reshape(-1, columns)[rows].ravel() for x in (pair.dump, pair.golden))
+    return describe_rotation(values(dump, pair.format), values(golden, pair.format), columns)
+
+
 def _trait(pair: DumpAndGolden, at: Indices) -> str:
     held, fmt = pair.dump[at], pair.format
     if (held == held[0]).all():
         return f"{'It holds' if at.size == 1 else 'All hold'} {code_and_value(int(held[0]), fmt)}."
     is_varied = np.unique(held[:4096]).size >= _TELLING_CODES
     if at[-1] < pair.golden.size:
-        wanted = pair.golden[at]
-        got, own = place(held, fmt), place(wanted, fmt)
-        is_finite = max(got.sort.max(), own.sort.max()) < Sort.INFINITE
-        if is_finite and (ulps := int(distance(got.ordinal, own.ordinal).max())) <= _ROUNDING_ULP:
-            return f"All are within {ulps} ulp of the golden: give `explain` the input too."
-        if is_varied and np.array_equal(np.sort(held), np.sort(wanted)):
+        if text := _within_ulps(pair, at):
+            return text
+        if is_varied and np.array_equal(np.sort(held), np.sort(pair.golden[at])):
             return "They are the golden's own values, in an order that is not known here."
+        is_widespread = 8 * at.size > pair.dump.size == pair.golden.size
+        if is_widespread and isinstance(fmt, FloatFormat) and (text := _rotation(pair)):
+            return text
     if is_varied:
         known, held = np.sort(pair.golden), np.sort(held)
         if not (known.take(np.searchsorted(known, held), mode="clip") == held).any():

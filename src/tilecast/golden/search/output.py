@@ -155,7 +155,7 @@ class OutputDiagnosis:
 
         def trace(causes: Causes) -> Whereabouts:
             output = self.search.output(causes)
-            return find_moves(dump, output.codes, output.format, storage.region)
+            return find_moves(dump, output.codes, output.format, storage.region, tolerance=0)
 
         found = trace(causes)
         if not found.moves:
