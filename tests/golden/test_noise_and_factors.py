@@ -7,7 +7,7 @@ from support import misplacing
 from support.command import tilecast
 
 import tilecast as tc
-from tilecast.golden.moves.search import find_moves
+from tilecast.golden.moves.search import locate_within
 
 locate, SHAPE = tc.golden.locate, (64, 96)
 BF16, E4M3 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
@@ -71,9 +71,12 @@ def test_a_tolerance_for_each_element_goes_with_it():
     dump = golden + tolerance * seeded.uniform(-1, 1, SHAPE)
     dump[16:32, 32:64] = dump[:16, 32:64]
     dump[50, 7] = golden[50, 7] + 3 * tolerance[50, 7]
-    codes = (x.view(np.uint64).ravel() for x in (dump, golden))
-    found = find_moves(*codes, tc.get_format("fp64"), SHAPE, tolerance=tolerance)
+    found = locate_within(tc.asarray(dump), golden, tolerance)
     assert [move.where for move in found.moves] == ["in [16:32, 32:64]"] and found.left == 1
+    scaled = tc.convert(golden * seeded.uniform(1.01, 1.02, (64, 1)), "fp16")
+    assert locate_within(scaled, golden, abs(golden) / 1000).fit.group == "row"
+    found = locate_within(scaled, golden, abs(golden) / 10 + 1e-7)
+    assert not (found.moves or found.fit or found.left)
 
 
 def test_noise_is_told_from_the_few_elements_beyond_it():

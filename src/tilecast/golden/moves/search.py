@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilecast.array import Array
 from tilecast.formats import Codes, FloatFormat, Format
 from tilecast.golden.factors import Fit, find_fit
 from tilecast.golden.moves.anchors import Anchors, window_length
@@ -17,8 +18,9 @@ from tilecast.golden.moves.result import Whereabouts
 from tilecast.golden.moves.wording import describe, describe_rest
 from tilecast.golden.noise import FEWEST, Noise, find_noise, may_be_noisy, values, widest_noise
 from tilecast.golden.sampling import spread
+from tilecast.ops.creation import asarray
 from tilecast.placement.shapes import Shape
-from tilecast.program.elements import Indices, Mask
+from tilecast.program.elements import Indices, Mask, rounded
 from tilecast.program.products import Floats
 
 MOST_ELEMENTS = 1 << 24
@@ -41,6 +43,19 @@ class _Trace(NamedTuple):
     @property
     def moved(self) -> int:
         return sum(proof.positions.size for proof in self.proofs)
+
+
+@np.errstate(all="ignore")
+def locate_within(dump: Array, expected: Floats, tolerance: Floats) -> Whereabouts:
+    """As `locate`, for a dump that may be up to `tolerance` away from each expected value.
+
+    The three have one shape, of at most `MOST_ELEMENTS` elements.
+    """
+    golden = rounded(dump.format, asarray(np.asarray(expected, np.float64))).codes.ravel()
+    # The search compares with the rounded values, so it must also allow for that rounding.
+    reach = np.ravel(tolerance) + np.abs(values(golden, dump.format) - np.ravel(expected))
+    reach = np.fmax(reach, np.finfo(np.float64).tiny)
+    return find_moves(dump.codes.ravel(), golden, dump.format, dump.shape, tolerance=reach)
 
 
 @np.errstate(all="ignore")
@@ -68,7 +83,7 @@ def find_moves(
         noisy = _trace(_within(exact, noise), most_moves, of_bytes)
         # In smooth data, what seems to be noise may be a shift that equal bits have proved.
         trace, noise = (noisy, noise) if 2 * noisy.moved >= trace.moved else (trace, None)
-    if tolerance is None or is_given:
+    if tolerance is None or (is_given and trace.left.size):
         fit = _fit_of(exact, trace)
 
     proofs = sorted(trace.proofs, key=lambda x: x.map.name == FILL)  # often a move left it empty
