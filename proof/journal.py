@@ -20,7 +20,8 @@ import numpy as np
 from proof.judge import MismatchError
 from proof.sources import source_digest
 from tilecast.engine import dispatch
-from tilecast.engine.llvm.executor import control_words, float_route, host_target, loop_text
+from tilecast.engine.llvm.compiler import float_route, host_target, loop_text
+from tilecast.engine.llvm.executor import control_words
 from tilecast.engine.llvm.job import job_functions
 from tilecast.engine.llvm.scalar import module_text
 
@@ -59,7 +60,8 @@ def run_with_key(sweep: Sweep) -> tuple[int, str]:
     with mock.patch.dict(os.environ, TILECAST_ENGINE="numpy"), _recording() as tried:
         sweep.trial()
     key = _key(sweep, tried)
-    with mock.patch.dict(os.environ, TILECAST_ENGINE="llvm"), _recording() as ran:
+    compiling = {"TILECAST_ENGINE": "llvm", "TILECAST_CACHE": "off"}
+    with mock.patch.dict(os.environ, compiling), _recording() as ran:
         count = sweep.run()
     if not ran <= tried and not _texts(ran) <= _texts(tried):
         raise MismatchError("its trial leaves out a loop that it runs")
@@ -99,6 +101,9 @@ def _key(sweep: Sweep, loops: set[tuple]) -> str:
 @cache
 def _shared_by_all() -> str:
     target = host_target(baseline=False)
-    compiling = source_digest(*((host_target.__module__, x) for x in ("Target", "MachineCode")))
+    compiling = source_digest(
+        *((host_target.__module__, x) for x in ("Target", "object_code", "JitCode")),
+        ("tilecast.engine.llvm.loader", "LoadedCode"),
+    )
     walking = module_text(*job_functions(target.is_x86))
     return f"{llvm.llvm_version_info} {target} {compiling} {walking} NumPy {np.__version__}"

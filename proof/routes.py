@@ -18,7 +18,7 @@ import numpy as np
 
 import tilecast as tc
 from proof.judge import MismatchError
-from tilecast.engine.llvm.executor import MachineCode, host_target
+from tilecast.engine.llvm.compiler import JitCode, host_target
 from tilecast.engine.llvm.scalar import Function, module_text
 
 MODES = ("rne", "rtm", "rtp", "rtz")
@@ -110,13 +110,13 @@ def _host(word: int) -> Iterator[None]:
 
 
 @cache
-def _mxcsr() -> MachineCode:
+def _mxcsr() -> JitCode:
     f = Function("exchange", 1)
     old, new = f.variable(), f.variable(*f.parameters)
     f.write(f"call void @llvm.x86.sse.stmxcsr(ptr {old.pointer()})")
     f.write(f"call void @llvm.x86.sse.ldmxcsr(ptr {new.pointer()})")
     f.leave(old[0])
-    return MachineCode(module_text(f), host_target(baseline=True))
+    return JitCode(module_text(f), host_target(baseline=True))
 
 
 def hard_codes(name: str, size: int, seed: int = 0) -> tc.Array:

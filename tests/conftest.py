@@ -9,6 +9,8 @@ from hypothesis import settings
 
 # OpenBLAS's idle threads would spin for 0.1 s in every Python that a test starts.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+# Only tests/host/test_cache.py keeps machine code, in folders of its own.
+os.environ["TILECAST_CACHE"] = "off"
 
 pytest.register_assert_rewrite("support")
 

@@ -11,10 +11,11 @@ from support.operations import fingerprints
 from support.process import run_python
 
 import tilecast as tc
+from tilecast.engine import cache
 
 llvm = pytest.importorskip("llvmlite.binding")
 
-from tilecast.engine.llvm import executor as llvm_executor  # noqa: E402
+from tilecast.engine.llvm import compiler  # noqa: E402
 
 AVX2 = "+avx2,+fma,+f16c"
 AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512vbmi"
@@ -53,34 +54,42 @@ def test_every_kernel_compiles(name, kernels):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     *description, register = TARGETS[name]
-    target = llvm_executor.Target(*description)
+    target = compiler.Target(*description)
     try:
         machine = target.machine()
     except RuntimeError as error:
         pytest.skip(f"this build of LLVM lacks the target: {error}")
     for kernel, (accesses, element_flags) in kernels.items():
-        text, _ = llvm_executor.loop_text(kernel, accesses, element_flags, target)
+        text, _ = compiler.loop_text(kernel, accesses, element_flags, target)
         assert register in machine.emit_assembly(target.parse(text, machine))
 
 
 @pytest.mark.parametrize("name", ["AVX2", "AArch64"])
 def test_float_routes_are_taken_on_x86_alone(name, kernels):
-    target = llvm_executor.Target(*TARGETS[name][:3])
+    target = compiler.Target(*TARGETS[name][:3])
     texts = [
-        llvm_executor.loop_text(kernel, accesses, False, target)[0]
+        compiler.loop_text(kernel, accesses, False, target)[0]
         for kernel, (accesses, _) in kernels.items()
         if kernel.float_route
     ]
     assert {"constrained" in text for text in texts} == {name == "AVX2"}
 
 
+def test_kernels_with_one_name_in_the_cache_have_the_same_code(kernels):
+    target = compiler.Target(*TARGETS["AVX2"][:3])
+    names = {kernel: repr(cache.describe(kernel, {})) for kernel in kernels}
+    for a, b in itertools.combinations(kernels, 2):
+        if names[a] == names[b]:
+            assert len({compiler.loop_text(x, *kernels[a], target) for x in (a, b)}) == 1
+
+
 def test_avx2_code_gives_the_same_bits_on_a_cpu_that_has_more():
-    if not llvm_executor.host_target(baseline=False).has("avx512vbmi"):
+    if not compiler.host_target(baseline=False).has("avx512vbmi"):
         pytest.skip("every other test runs the code that this CPU has")
     program = f"""
         from support.operations import *
-        from tilecast.engine.llvm import executor
-        executor.host_target = lambda baseline: executor.Target(*{TARGETS["AVX2"][:3]})
+        from tilecast.engine.llvm import compiler
+        compiler.host_target = lambda baseline: compiler.Target(*{TARGETS["AVX2"][:3]})
         print_fingerprints()
     """
     assert json.loads(run_python(program, TILECAST_ENGINE="llvm").stdout) == fingerprints()

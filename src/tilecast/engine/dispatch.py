@@ -164,8 +164,11 @@ def _output_piece(output: Words, port: Port, start: int, stop: int) -> Words:
 _CALL_COST = 1 << 14
 _COMPILE_COST = 1 << 21
 _LOAD_LLVM_COST = 1 << 21
+_OPEN_CACHE_COST = 1 << 16
+_WORTH_KEEPING = 1 << 18  # a few runs of a script with such a call repay compiling it
 
 _SETTINGS = ("", "auto", "numpy", "llvm", "llvm-baseline")
+_Recipe = tuple[Kernel, tuple[Access, ...], bool, bool]  # the arguments of `Compiled`
 
 compiler_lock = threading.Lock()
 _llvm_failed = False
@@ -182,7 +185,7 @@ if hasattr(os, "register_at_fork"):
 def select_executable(
     kernel: Kernel, accesses: tuple[Access, ...], element_flags: bool, lanes: int, steps: int = 1
 ) -> Executable:
-    """Chooses the executor. It compiles once the time spent in NumPy would have paid for that."""
+    """Chooses the executor, and gets the machine code if that is the choice."""
     variant = variant_of(accesses, element_flags)
     compiled = kernel.compiled.get(variant)
     if compiled is not None:
@@ -194,29 +197,44 @@ def select_executable(
         raise ArgumentError(
             f"TILECAST_ENGINE must be one of {', '.join(_SETTINGS[1:])}, not {setting!r}"
         )
-    kernel.interpreted_work += (lanes + _CALL_COST) * steps
-    price = _COMPILE_COST + (0 if "llvmlite.binding" in sys.modules else _LOAD_LLVM_COST)
-    if engine.startswith("llvm") or (engine != "numpy" and kernel.interpreted_work >= price):
+    recipe = kernel, accesses, element_flags, engine == "llvm-baseline"
+    if engine.startswith("llvm") or (engine != "numpy" and _pays(recipe, lanes, steps)):
         with compiler_lock:
-            compiled = kernel.compiled.get(variant) or _compile(
-                kernel, accesses, element_flags, engine == "llvm-baseline"
-            )
+            compiled = kernel.compiled.get(variant) or _compile(recipe)
             if compiled is not None:
                 kernel.compiled[variant] = compiled
                 return compiled
     return Interpreted(kernel, element_flags)
 
 
-def _compile(
-    kernel: Kernel, accesses: tuple[Access, ...], element_flags: bool, baseline: bool
-) -> Executable | None:
+def _pays(recipe: _Recipe, lanes: int, steps: int) -> bool:
+    """Whether machine code is worth its cost.
+
+    It is once the time spent in NumPy would have paid for compiling. It is sooner if the cache has
+    the code, or if the call is large and the cache can keep the code for the next process.
+    """
+    kernel = recipe[0]
+    before, is_large = kernel.interpreted_work, lanes * steps >= _WORTH_KEEPING
+    kernel.interpreted_work = spent = before + (lanes + _CALL_COST) * steps
+    if spent >= _COMPILE_COST + (0 if "llvmlite.binding" in sys.modules else _LOAD_LLVM_COST):
+        return True
+    has_doubled = spent.bit_length() > before.bit_length()  # so that few calls look in vain
+    if _llvm_failed or not (is_large or (has_doubled and spent >= _OPEN_CACHE_COST)):
+        return False
+    from tilecast.engine import cache
+
+    name = cache.name_of(*recipe)
+    return name is not None and bool(cache.read(name) or (is_large and cache.can_write(name)))
+
+
+def _compile(recipe: _Recipe) -> Executable | None:
     global _llvm_failed
     if _llvm_failed:
         return None
     try:
         from tilecast.engine.llvm.executor import Compiled
 
-        return Compiled(kernel, accesses, element_flags, baseline)
+        return Compiled(*recipe)
     except (ImportError, OSError, RuntimeError) as error:
         _llvm_failed = True
         warnings.warn(

@@ -1,6 +1,7 @@
 """A kernel: a function on lanes, and the arrays that it reads and writes."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from tilecast.engine.lanes import Lanes, where
 
 Words = NDArray[Any]
+IMPORTED_AT = time.time_ns()  # tells the cache whether the source on disk is the one that runs
 
 
 @dataclass(frozen=True)

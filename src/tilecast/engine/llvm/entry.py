@@ -17,11 +17,11 @@ from typing import Any, cast
 import numpy as np
 
 from tilecast.engine.kernel import Kernel, Operand, Words, variant_of
-from tilecast.engine.llvm.executor import Compiled, MachineCode, host_target
+from tilecast.engine.llvm.executor import Compiled, scalar_code
 from tilecast.engine.llvm.job import MOST_THREADS, python_function
 from tilecast.engine.llvm.objects import Field
 from tilecast.engine.llvm.replay import Binding, Wrapper, plan_of, python, replay_function
-from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word, module_text
+from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word
 from tilecast.engine.runs import find_rows, plain_accesses, with_longer_rows
 from tilecast.engine.threads import thread_count
 
@@ -61,8 +61,7 @@ class Entry:
         self._calls: dict[bytes, tuple[Any, ...]] = {}
         self._changing = threading.Lock()
         replay = replay_function(wrapper)
-        text = module_text(replay, self._enter(wrapper, replay))
-        self._code = MachineCode(text, host_target(baseline=True))
+        self._code = scalar_code(replay, self._enter(wrapper, replay))
         self._method = _MethodDef(b"enter", self._code.address("enter"), _METH_FASTCALL)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # builtins point into it
 

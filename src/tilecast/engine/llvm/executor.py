@@ -1,23 +1,25 @@
-"""Compiles a kernel for a CPU, and runs it as jobs. Importing this module loads LLVM."""
+"""Gets a kernel's machine code, from the disk or from the compiler, and runs it as jobs."""
 
 import ctypes
+import marshal
 import math
-import platform
+import re
 import struct
 import sys
-import weakref
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Protocol
 
-import llvmlite.binding as llvm
 import numpy as np
 
-from tilecast.engine.kernel import Access, FloatRoute, Halves, Kernel, Operand, Port, Steps, Words
-from tilecast.engine.llvm.ir import VectorIR
+from tilecast.engine import cache as disk
+from tilecast.engine.kernel import Access, FloatRoute, Kernel, Operand, Steps, Words
+from tilecast.engine.llvm import loader
 from tilecast.engine.llvm.job import (
+    IS_X86,
     LANES_TO_SHARE,
     MOST_THREADS,
     Header,
@@ -26,72 +28,13 @@ from tilecast.engine.llvm.job import (
     Role,
     job_functions,
 )
-from tilecast.engine.llvm.loop import FUNCTION, trace
 from tilecast.engine.llvm.objects import data_address
-from tilecast.engine.llvm.scalar import module_text
-from tilecast.engine.llvm.x86 import Avx2IR, Avx512IR
+from tilecast.engine.llvm.scalar import Function, module_text
 from tilecast.engine.runs import Rows
 from tilecast.engine.threads import thread_count
 
-llvm.initialize_native_target()
-llvm.initialize_native_asmprinter()
-
-
-class Target(NamedTuple):
-    triple: str
-    cpu: str
-    features: str = ""
-
-    @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
-
-    def has(self, *features: str) -> bool:
-        return all(f"+{name}," in f"{self.features}," for name in features)
-
-    def machine(self) -> Any:
-        return llvm.Target.from_triple(self.triple).create_target_machine(
-            cpu=self.cpu, features=self.features, opt=2, jit=True
-        )
-
-    def parse(self, text: str, machine: Any) -> Any:
-        # A context of its own, because the shared one never frees its constants.
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.triple, module.data_layout = self.triple, str(machine.target_data)
-        module.verify()
-        # No optimiser runs: the IR is already vectors, and measured no faster after one.
-        return module
-
-
-@cache
-def host_target(baseline: bool) -> Target:
-    if sys.maxsize < 1 << 32:
-        raise RuntimeError("the generated code needs a 64-bit host")
-    triple = llvm.get_process_triple()
-    if baseline:
-        return Target(triple, "x86-64" if platform.machine() in ("x86_64", "AMD64") else "generic")
-    return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-
-
-class MachineCode:
-    """Compiled functions. They are freed with this object, but not when the interpreter exits.
-
-    Raises OSError where executable memory is forbidden.
-    """
-
-    def __init__(self, text: str, target: Target) -> None:
-        machine = target.machine()
-        self._engine = llvm.create_mcjit_compiler(target.parse(text, machine), machine)
-        # The garbage collector might otherwise free the engine's context first, and crash.
-        weakref.finalize(self, self._engine.close).atexit = False
-        self._engine.finalize_object()
-        # LLVM does not report that it could not make the code executable. A process can lose that
-        # right at any time and never gets it back, so asking after each compilation is enough.
-        llvm.check_jit_execution()
-
-    def address(self, function: str) -> int:
-        return int(self._engine.get_function_address(function))
-
+if TYPE_CHECKING:
+    from tilecast.engine.llvm.compiler import Target
 
 PIECE_LANES = 1 << 13
 CLAIMS_PER_THREAD = 4
@@ -101,31 +44,74 @@ _MASK_ALL_EXCEPTIONS = 0x1F80
 _ROUNDING_CONTROL = {"rne": 0, "rtm": 1 << 13, "rtp": 2 << 13, "rtz": 3 << 13}
 
 
+class MachineCode(Protocol):
+    def address(self, function: str) -> int: ...
+
+
+def machine_code(
+    write: Callable[["Target"], tuple[str, Any]],
+    baseline: bool,
+    name: str | None,
+    symbols: Mapping[str, int] = {},
+) -> tuple[MachineCode, Any]:
+    """Returns the code of the LLVM text that `write` gives, and the plain data that comes with it.
+
+    If the cache holds `name`, then `write` is not called and LLVM is not loaded. The numbers in
+    `symbols` are left out of the code until it is loaded. Raises OSError where executable memory is
+    forbidden.
+    """
+    if name and (kept := disk.read(name)):
+        elf, facts = marshal.loads(kept)
+        with suppress(NotImplementedError):
+            return loader.LoadedCode(elf, symbols), facts
+
+    from tilecast.engine.llvm import compiler
+
+    target = compiler.host_target(baseline)
+    text, facts = write(target)
+    if sys.platform == "linux" and target.triple.startswith(("x86_64-", "aarch64-")):
+        elf = compiler.object_code(_with_symbols(text, symbols), target)
+        with suppress(NotImplementedError):
+            code = loader.LoadedCode(elf, symbols)
+            if name:
+                disk.write(name, marshal.dumps((elf, facts)))
+            return code, facts
+    return compiler.JitCode(text, target), facts
+
+
+def scalar_code(*functions: Function) -> MachineCode:
+    """Returns the code of functions that hold addresses, which differ from process to process.
+
+    Every long number becomes a symbol, and what remains of the text names the code in the cache.
+    """
+    text = module_text(*functions)
+    numbers = dict.fromkeys(re.findall(r" (\d{10,})\b", text))
+    symbols = {f"address{position}": int(x) for position, x in enumerate(numbers)}
+    name = disk.name_of(_with_symbols(text, symbols))
+    return machine_code(lambda target: (text, None), True, name, symbols)[0]
+
+
+def _with_symbols(text: str, symbols: Mapping[str, int]) -> str:
+    if not symbols:
+        return text
+    uses = {f" {number}": f" ptrtoint (ptr @{name} to i64)" for name, number in symbols.items()}
+    text = re.sub(r" \d{10,}\b", lambda number: uses[number[0]], text)
+    return "\n".join([text, *(f"@{name} = external dso_local global i8" for name in symbols)])
+
+
 class Runtime:
     """The code that all kernels share."""
 
     def __init__(self) -> None:
-        self.pool, target = Pool(), host_target(baseline=True)
-        *inner, run_pieces = job_functions(has_mxcsr=target.is_x86)
-        text = module_text(*inner, run_pieces, *self.pool.functions(run_pieces))
-        self.code = MachineCode(text, target)
+        self.pool = Pool()
+        *inner, run_pieces = job_functions(has_mxcsr=IS_X86)
+        self.code = scalar_code(*inner, run_pieces, *self.pool.functions(run_pieces))
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # helpers outlive the interpreter
         signature = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p)
         self.run_job = signature(self.code.address("run_job"))
 
 
 runtime = cache(Runtime)
-
-
-def float_route(kernel: Kernel, element_flags: bool, target: Target) -> FloatRoute | None:
-    """Returns the route to take, if any.
-
-    Only x86-64 has routes: AArch64 detects tininess before rounding, so its flags would differ.
-    """
-    route = kernel.float_route
-    if route is None or not (target.is_x86 and target.has("avx2", "fma", "f16c")):
-        return None
-    return None if element_flags and any(route.raises) else route
 
 
 def control_words(route: FloatRoute | None) -> tuple[int, int]:
@@ -137,25 +123,6 @@ def control_words(route: FloatRoute | None) -> tuple[int, int]:
     )
 
 
-def loop_text(
-    kernel: Kernel, accesses: Sequence[Access], element_flags: bool, target: Target
-) -> tuple[str, int]:
-    """Returns the LLVM text of the kernel's loop, and the number of lanes in its vectors."""
-    route = float_route(kernel, element_flags, target)
-    backend = Avx2IR if target.has("avx2") else VectorIR
-    if target.has("avx512bw", "avx512vl", "avx512vbmi"):
-        backend = Avx512IR
-    lanes = kernel.lanes(backend.register_bits, route.lane_bits if route else None)
-    if route and "across" in accesses and min(port.bits for port in kernel.inputs) > 8:
-        lanes = backend.register_bits // 32 * kernel.unroll  # more rows would evict one another
-    ir = backend(lanes)
-    if route and isinstance(whole := kernel.inputs[0], Halves):
-        kernel = Kernel(route.body, [Port(whole.bits)], kernel.outputs)
-    return trace(
-        ir, kernel, route.body if route else kernel.body, accesses, element_flags
-    ), ir.lanes
-
-
 class Compiled:
     """A kernel in machine code, for one way of accessing its inputs."""
 
@@ -165,16 +132,16 @@ class Compiled:
     def __init__(
         self, kernel: Kernel, accesses: Sequence[Access], element_flags: bool, baseline: bool
     ) -> None:
-        self._runtime, target = runtime(), host_target(baseline)
-        text, self._width = loop_text(kernel, accesses, element_flags, target)
-        self._code = MachineCode(text, target)
-        self.route = float_route(kernel, element_flags, target)
-        self._header = [
-            self._code.address(FUNCTION),
-            self._width.bit_length() - 1,
-            kernel.group,
-            *control_words(self.route),
-        ]
+        def write(target: "Target") -> tuple[str, tuple[int, ...]]:
+            from tilecast.engine.llvm.compiler import float_route, loop_text
+
+            text, width = loop_text(kernel, accesses, element_flags, target)
+            return text, (width, *control_words(float_route(kernel, element_flags, target)))
+
+        self._runtime, name = runtime(), disk.name_of(kernel, accesses, element_flags, baseline)
+        self._code, (self._width, *control) = machine_code(write, baseline, name)
+        loop = self._code.address("run")
+        self._header = [loop, self._width.bit_length() - 1, kernel.group, *control]
         self._ports = kernel.inputs + kernel.output_ports(element_flags)
         self._records: list[int] = []
         for position, port in enumerate(self._ports):

@@ -7,12 +7,15 @@ numbered in C order.
 
 import ctypes
 import os
+import platform
 import sys
 import threading
 from enum import IntEnum
 from typing import Any
 
 from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word
+
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
 class Header(IntEnum):

@@ -16,7 +16,6 @@ from tilecast.engine.kernel import Access, Body, Halves, Kernel, Port, Steps, ev
 from tilecast.engine.lanes import Lanes, Series
 from tilecast.engine.llvm.ir import VectorIR
 
-FUNCTION = "run"
 _CACHE_LINE_BYTES = 64
 _PREFETCH_BYTES = 1024
 
@@ -53,7 +52,7 @@ def trace(
     raised = ir.emit(f"zext i8 {byte} to i64")
     return "\n".join(
         [
-            f"define i64 @{FUNCTION}(ptr %frame, i64 %count) {ir.attributes} {{",
+            f"define i64 @run(ptr %frame, i64 %count) {ir.attributes} {{",
             "entry:",
             *ir.instructions[:entry_length],
             "br label %loop",
