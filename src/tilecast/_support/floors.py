@@ -1,8 +1,9 @@
 """Substitutes for what Python 3.10 and NumPy 1.24 lack. Ascend's software needs those versions."""
 
 import enum
+import functools
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,19 @@ _POWERS = np.uint64(1) << np.arange(64, dtype=np.uint64)
 
 class StrEnum(str, enum.Enum):
     __str__ = str.__str__
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):  # noqa: N801
+        """As from Python 3.12. Before that all instances share a lock, and threads can deadlock."""
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def bit_lengths(words: NDArray[Any], at_most: int = 64) -> NDArray[np.uint8]:
