@@ -2,6 +2,7 @@
 
 import pytest
 from support import layouts
+from support.checkpoints import stored
 from support.layouts import LINEAR, LLAMA, save_model
 
 import tilecast as tc
@@ -85,6 +86,17 @@ def test_tied_heads_and_experts(tmp_path, kind):
     tc.checkpoint.convert(tmp_path / "model", tmp_path / "new", "mxfp4", target=CT)
     tc.checkpoint.convert(tmp_path / "new", tmp_path / "back", "bf16")
     assert torch.equal(load(tmp_path / "new")[1], load(tmp_path / "back")[1])
+
+
+@pytest.mark.parametrize("fmt, bits", [("mxfp8", 8), ("mxfp4", 4)])
+def test_the_preset_has_the_librarys_mx_scale_for_every_bf16_magnitude(tmp_path, fmt, bits):
+    from compressed_tensors.quantization.utils.mxfp_utils import generate_mx_scales
+
+    largest = torch.arange(0x0800, 0x7F00, dtype=torch.int16).view(torch.bfloat16)
+    blocks = tc.asarray(largest[:, None].repeat(1, 32))
+    tc.save(source := tmp_path / "in.safetensors", blocks, tensor="w")
+    tc.checkpoint.convert(source, out := tmp_path / "out.safetensors", fmt, preset=CT)
+    assert list(stored(out)["w.scales"][2]) == generate_mx_scales(largest, bits).tolist()
 
 
 def test_transformers_refuses_our_own_layout(llama, tmp_path):

@@ -173,6 +173,10 @@ def _mx_scale(largest: Fraction, request: BlockConversion) -> int:
             step = power_of_two(floor_log2(largest) - fraction_bits)
             rounded = round_to_integer(largest / step, Rounding.RNE) * step
             exponent = floor_log2(rounded) - floor_log2(limit)
+        case ScaleRule.COMPRESSED_TENSORS:  # it rounds to one fraction bit for every element type
+            step = power_of_two(floor_log2(largest) - 1)
+            rounded = round_to_integer(largest / step, Rounding.RNA) * step
+            exponent = floor_log2(rounded) - floor_log2(limit)
         case ScaleRule.ASCEND:
             limit = limit if request.target_max is None else FP32.value(request.target_max)
             largest = max(largest, FP32.value(request.low_bound))

@@ -28,6 +28,7 @@ class ScaleRule(StrEnum):
     NEAREST = "nearest"
     REFERENCE = "reference"
     PTO = "pto"
+    COMPRESSED_TENSORS = "compressed-tensors"  # only that tool's preset chooses it
 
 
 # The first of each family is its default.
@@ -84,6 +85,8 @@ def get_block_size(block_size: int | None, fmt: BlockFormat) -> int:
 
 
 def _get_scale_rule(name: object, fmt: BlockFormat) -> ScaleRule:
+    if name is ScaleRule.COMPRESSED_TENSORS:
+        return name
     rules = SCALE_RULES[fmt.family]
     return rules[0] if name is None else choose(name, {x: x for x in rules}, f"{fmt} scale rule")
 

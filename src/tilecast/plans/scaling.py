@@ -42,7 +42,7 @@ _BLOCK_PRESETS = {
     },
     # compressed_tensors/quantization/utils/mxfp_utils.py
     Preset.COMPRESSED_TENSORS: {
-        "mxfp8_e4m3": (ScaleRule.RCEIL, Rounding.RNE),
+        "mxfp8_e4m3": (ScaleRule.COMPRESSED_TENSORS, Rounding.RNE),
         "mxfp4": (ScaleRule.EVEN, Rounding.RNE),
     },
     # msmodelslim/ir/api/impl/mx_quantization.py

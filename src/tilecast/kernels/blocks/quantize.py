@@ -214,6 +214,8 @@ def last_significand_kept(request: BlockConversion, precision: int) -> int:
             return int(_top_of_range(request.format)[0] * one)
         case ScaleRule.EVEN:
             return math.ceil((2 - _last_place(request.format) / 2) * one) - 1
+        case ScaleRule.COMPRESSED_TENSORS:
+            return one * 7 // 4 - 1
     return 2 * one - 1
 
 
