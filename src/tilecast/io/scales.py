@@ -45,7 +45,7 @@ def scales_of_tensor(path: str, header: Header, name: str) -> str | None:
         scales = [f"{name}.scales"]
     else:
         scales = scale_names(tensor, header.tensors)
-        scales = scales or scale_names(tensor, _names_in_other_shards(Path(path), name))
+        scales = scales or scale_names(tensor, names_in_other_shards(Path(path), name))
     if not scales:
         return None
     return (
@@ -72,7 +72,7 @@ def scale_names(tensor: StoredTensor, names: Iterable[str]) -> list[str]:
     ]
 
 
-def _names_in_other_shards(path: Path, name: str) -> Iterator[str]:
+def names_in_other_shards(path: Path, name: str) -> Iterator[str]:
     """A file that cannot be read is passed over, since it may have nothing to do with the model."""
     for index in path.parent.glob("*.safetensors.index.json"):
         with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):

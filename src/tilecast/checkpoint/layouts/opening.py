@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from tilecast._support.arguments import alternatives
@@ -24,7 +25,7 @@ from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileAccessError, FileError
 from tilecast.io.names import beside
 from tilecast.io.safetensors import NARROW_DTYPES
-from tilecast.io.scales import scale_names
+from tilecast.io.scales import names_in_other_shards, scale_names
 
 # The keys are the values of quant_method in config.json.
 LAYOUTS = {
@@ -70,7 +71,7 @@ def open_model(path: PathLike) -> Checkpoint:
         checkpoint = replace(checkpoint, config=read_settings(folder, CONFIG))
         if found := _find_layout(os.fspath(path), folder, checkpoint.config):
             checkpoint = _joined(os.fspath(path), checkpoint, *found)
-    _refuse_stray_scales(os.fspath(path), checkpoint.tensors)
+    _refuse_stray_scales(os.fspath(path), checkpoint)
     return checkpoint
 
 
@@ -187,13 +188,16 @@ def _is_narrow(tensor: Tensor) -> bool:
     return is_packed or dtype.startswith(NARROW_DTYPES)
 
 
-def _refuse_stray_scales(path: str, tensors: list[Tensor]) -> None:
+def _refuse_stray_scales(path: str, checkpoint: Checkpoint) -> None:
     """Refuses 8-bit or 4-bit tensors that have scales beside them which no layout has claimed."""
+    narrow = list(filter(_is_narrow, checkpoint.tensors))
+    names = [tensor.name for tensor in checkpoint.tensors if not tensor.is_calibration]
+    if narrow and checkpoint.folder is None:  # a lone shard's scales may be in the next shard
+        names += names_in_other_shards(Path(path), narrow[0].name)
     layers: dict[str, list[str]] = {}
-    for tensor in tensors:
-        if not tensor.is_calibration:
-            layers.setdefault(tensor.name.rpartition(".")[0], []).append(tensor.name)
-    for tensor in filter(_is_narrow, tensors):
+    for name in names:
+        layers.setdefault(name.rpartition(".")[0], []).append(name)
+    for tensor in narrow:
         layer = tensor.name.rpartition(".")[0]
         near = [*layers.get(layer, ()), *layers.get(tensor.name, ())]
         if scales := scale_names(tensor.stored, near):
