@@ -1,9 +1,12 @@
 """`tilecast quantize`"""
 
+import os
+
 from tilecast.cli.declaring import define, option, switch
 from tilecast.cli.options import affine
 from tilecast.cli.options.files import READING, WRITING
 from tilecast.cli.options.numeric import DEVICE, FROM, JSON, ROUNDING
+from tilecast.errors import ArgumentError
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
 from tilecast.ops.quantize import QUANTIZE
@@ -52,6 +55,11 @@ def command(
     the end of the range.
     With --device it is the tile library's TQUANT, which rounds each step to FP32.
     """
+    if os.path.isdir(input):
+        raise ArgumentError(
+            f"{input} is a folder, and quantize takes one array; quantize a model with "
+            f"tilecast convert {input} {output} --to {to}"
+        )
     options = {"rounding": rounding, "saturate": saturate, "device": device}
     with open_source(input, source, reading) as x:
         affine.write_affine(QUANTIZE, x, to, options, given, output, writing, json)
