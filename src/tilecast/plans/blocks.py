@@ -28,12 +28,19 @@ class ScaleRule(StrEnum):
     NEAREST = "nearest"
     REFERENCE = "reference"
     PTO = "pto"
-    COMPRESSED_TENSORS = "compressed-tensors"  # only that tool's preset chooses it
+    COMPRESSED_TENSORS = "compressed-tensors"
 
 
 # The first of each family is its default.
 SCALE_RULES = {
-    Family.MX: (ScaleRule.FLOOR, ScaleRule.CEIL, ScaleRule.EVEN, ScaleRule.RCEIL, ScaleRule.ASCEND),
+    Family.MX: (
+        ScaleRule.FLOOR,
+        ScaleRule.CEIL,
+        ScaleRule.EVEN,
+        ScaleRule.RCEIL,
+        ScaleRule.ASCEND,
+        ScaleRule.COMPRESSED_TENSORS,
+    ),
     Family.NVFP4: (ScaleRule.NEAREST, ScaleRule.CEIL),
     Family.HIF4: (ScaleRule.REFERENCE, ScaleRule.PTO),
 }
@@ -85,8 +92,6 @@ def get_block_size(block_size: int | None, fmt: BlockFormat) -> int:
 
 
 def _get_scale_rule(name: object, fmt: BlockFormat) -> ScaleRule:
-    if name is ScaleRule.COMPRESSED_TENSORS:
-        return name
     rules = SCALE_RULES[fmt.family]
     return rules[0] if name is None else choose(name, {x: x for x in rules}, f"{fmt} scale rule")
 

@@ -11,8 +11,8 @@ BLOCK_SIZE = option("--block-size", "N", "By default 32 for MX and 16 for nvfp4.
 SCALE_RULE = option(
     "--scale-rule",
     "RULE",
-    "MX: floor (the default), ceil, even, rceil or ascend. nvfp4: nearest or ceil. "
-    "hif4: reference or pto.",
+    "MX: floor (the default), ceil, even, rceil, ascend or compressed-tensors. "
+    "nvfp4: nearest or ceil. hif4: reference or pto.",
 )
 TENSOR_SCALE = option(
     "--tensor-scale",

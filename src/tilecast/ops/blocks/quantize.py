@@ -58,8 +58,8 @@ def block_quantize(
         format: mxfp8_e4m3, mxfp8_e5m2, mxfp6_e3m2, mxfp6_e2m3, mxfp4, mxfp4_e1m2, mxint8, nvfp4
             or hif4.
         block_size: By default 32 for MX and 16 for NVFP4; HiF4 has 64. The last may be short.
-        scale_rule: For MX "floor" (the default, as in OCP MX), "ceil", "even", "rceil" or
-            "ascend". For NVFP4 "nearest" or "ceil". For HiF4 "reference" or "pto".
+        scale_rule: For MX "floor" (the default, as in OCP MX), "ceil", "even", "rceil", "ascend"
+            or "compressed-tensors". For NVFP4 "nearest" or "ceil". For HiF4 "reference" or "pto".
         rounding: Of the elements: RNE by default, but RNA for HiF4's reference.
         seed: For stochastic rounding, as in `convert`.
         tensor_scale: For NVFP4. By default the largest finite magnitude over 448 * 6; 1 leaves
