@@ -268,3 +268,9 @@ def test_errors_advise_only_options_that_verify_has():
     write(".", {"output.bin": RIGHT, "golden.bin": RIGHT})
     outcome = tilecast("verify", "output.bin", "golden.bin")
     assert "--format" in outcome.err and "--from" not in outcome.err
+
+
+def test_a_right_result_does_not_hide_an_unwritten_one_of_its_shape():
+    small = np.full((4, 8), 1e-3, np.float32)
+    result = verify((small.copy(), np.zeros_like(small)), (small, small), atol=0.01)
+    assert not result and [bool(part) for part in result.parts.values()] == [True, False]

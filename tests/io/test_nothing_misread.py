@@ -324,3 +324,29 @@ def test_multipliers_beside_the_output_are_not_stale_scales():
     for _ in range(2):
         assert tilecast(*command.split()).status == 0
     assert np.array_equal(np.load("q.npy"), np.rint(8 * X[:4]))
+
+
+@pytest.mark.parametrize(
+    ("stored", "asked", "size"), [("nvfp4", "mxfp4", 16), ("hif4", "mxfp4_e1m2", 64)]
+)
+def test_no_part_of_a_block_array_is_left_unread(stored, asked, size):
+    for name, values in (("output.bin", 4 * X), ("golden.bin", X)):
+        tc.save_blocks(name, tc.block_quantize(values, stored))
+    options = {"format": asked, "shape": X.shape, "block_size": size}
+    with pytest.raises(tc.FileError, match=f"is a part of {stored}"):
+        tc.load_blocks("golden.bin", **options)
+    with pytest.raises(tc.FileError, match=f"is a part of {stored}"):
+        tc.golden.verify("output.bin", "golden.bin", **options)
+    blocks = tc.block_quantize(X, asked)  # its own block size shows that those parts are stale
+    tc.save_blocks("golden.bin", blocks)
+    assert tc.golden.verify(tc.load_blocks("golden.bin", asked, X.shape), blocks)
+
+
+def test_a_case_does_not_keep_the_enclosure_of_an_earlier_one():
+    command = "generate . --op matmul --from fp16 --shape 4x16x4"
+    assert tilecast(*command.split()).status == 0
+    assert tilecast(*f"{command} --input input_a.bin --input input_b.bin".split()).status == 0
+    before = Path("golden.bin").read_bytes()
+    outcome = tilecast(*command.split(), "--seed", "1")
+    assert outcome.status == 2 and "golden.lower.bin" in outcome.err
+    assert Path("golden.bin").read_bytes() == before

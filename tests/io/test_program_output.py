@@ -211,3 +211,29 @@ def test_save_marks_codes_that_look_like_offsets():
     assert tc.load("x.hex", "u16").tolist() == [[0, 9], [1, 8]]
     tc.save("x.hex", np.uint16([[0, 9], [7, 8]]))
     assert Path("x.hex").read_text() == "0000 0009\n0007 0008\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_text_in_utf_16_is_never_taken_for_raw_data(encoding):
+    Path("x.h").write_text("\ufefffloat x[2] = {1.5f, 2.5f};\n", encoding)
+    assert tc.load("x.h", "fp16").tolist() == [1.5, 2.5]
+    for name in ("x.log", "x.bin"):
+        Path(name).write_text("\ufeff" + "1.5\n" * 8, encoding)
+        with pytest.raises(tc.FileError, match="looks like text"):
+            tc.load(name, "fp16")
+        assert tc.load(name, "fp16", kind="text").tolist() == [1.5] * 8
+
+
+def test_a_damaged_header_file_is_not_taken_for_raw_data():
+    Path("x.h").write_text("float x[2] = {1.5f, \0 2.5f};")
+    with pytest.raises(tc.FileError, match="is not text"):
+        tc.load("x.h", "fp16")
+
+
+@pytest.mark.parametrize("name", ["x.log", "x.bin"])
+@pytest.mark.parametrize("heading", ["weight", "\u6743\u91cd", "\x1b[32mLayer\x1b[0m"])
+def test_text_under_a_heading_is_not_taken_for_raw_data(name, heading):
+    Path(name).write_text(heading + "\n1.5" * 9, "utf-8")
+    with pytest.raises(tc.FileError, match="looks like text"):
+        tc.load(name, "e4m3")
+    assert tc.load(name, "e4m3", kind="text").tolist() == [1.5] * 9

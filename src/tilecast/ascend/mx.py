@@ -16,12 +16,12 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import FormatLike, blocks, get_format
 from tilecast.formats.blocks import BlockFormat
 from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
-from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.blocking import get_axis
 from tilecast.ops.blocks.quantize import quantize_blocks
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.operands import typed_operand
+from tilecast.placement.geometry import in_pairs
 from tilecast.plans.blocks import BlockConversion, MxDialect, ScaleRule, resolve_block_conversion
 
 # For each of ACL's type numbers, the block format and the values of scale_alg that it takes.
@@ -85,7 +85,9 @@ def dynamic_mx_quant(
             array, axis, mode, dst_type, block_size, scale_alg, dst_type_max, max_low_bound
         )
     result = quantize_blocks(array, request, axis, element_flags=element_flags)
-    return MxQuantResult(result.elements, _in_pairs(result))
+    pairs = in_pairs(result.scales.shape, axis)
+    mxscale = pairs.store(result.scales.codes).reshape(pairs.stored_shape)
+    return MxQuantResult(result.elements, Array(mxscale, E8M0))
 
 
 def _request(
@@ -167,14 +169,3 @@ def _fp32(value: float, name: str) -> int:
         raise ArgumentError(f"{name} must be one number, not an array of the shape {number.shape}")
     code = int(convert(number.reshape(()), FP32).codes)
     return 0 if code == 1 << FP32.sign_bit else code
-
-
-def _in_pairs(result: BlockArray) -> Array:
-    """The scales in the operator's shape, with a zero code after an odd number of blocks."""
-    scales, axis = result.scales.codes, result.axis
-    pairs = -(-scales.shape[axis] // 2)
-    padding = [(0, scales.shape[axis] % 2 if i == axis else 0) for i in range(scales.ndim)]
-    split = np.pad(scales, padding).reshape(
-        *scales.shape[:axis], pairs, 2, *scales.shape[axis + 1 :]
-    )
-    return Array(np.ascontiguousarray(np.moveaxis(split, axis + 1, -1)), E8M0)

@@ -118,6 +118,11 @@ def write_case(
             raise ArgumentError("a case has its valid region already, and its files are raw")
     if os.path.exists(folder) and not os.path.isdir(folder):
         raise FileError(f"{os.fspath(folder)} is a file; a case is written into a folder")
+    if case.enclosure is None and (old := Path(folder, "golden.lower.bin")).is_file():
+        raise FileError(
+            f"{old} is an end of an earlier case's enclosure, which would not belong to the new "
+            "golden; remove that case's files first, or write to another folder"
+        )
 
     with all_or_nothing(), ExitStack() as files:
         make_folders(folder)

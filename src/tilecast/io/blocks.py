@@ -18,7 +18,13 @@ from tilecast.errors import ArgumentError, ArgumentTypeError, FileError, naming
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.text import parse_value
 from tilecast.formats import Codes, Format
-from tilecast.formats.blocks import BlockFormat, BlockFormatLike, Family, get_block_format
+from tilecast.formats.blocks import (
+    BLOCK_FORMATS,
+    BlockFormat,
+    BlockFormatLike,
+    Family,
+    get_block_format,
+)
 from tilecast.formats.catalog import FP32, FP64
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import beside
@@ -182,6 +188,7 @@ def open_block_source(
 ) -> Iterator[BlockSource]:
     """Opens every part. Of `scale_options`, the layout and the fractal apply."""
     paths, size = part_paths(path, fmt, scale_file), get_block_size(block_size, fmt)
+    _refuse_unread_parts(path, fmt, size)
     with ExitStack() as files:
         elements = files.enter_context(
             open_source(
@@ -204,6 +211,19 @@ def open_block_source(
                 open_part(part_path, name, fmt, blocking, shape, own, as_printed, has_rows)
             )
         yield BlockSource(fmt, blocking, parts)
+
+
+def _refuse_unread_parts(path: PathLike, fmt: BlockFormat, block_size: int) -> None:
+    """The files of NVFP4 or HiF4 would also open as MX with their block size, and be misread."""
+    for other in BLOCK_FORMATS:
+        if (other.block_size, other.element.bits) != (block_size, fmt.element.bits):
+            continue
+        for name in sorted(other.part_formats.keys() - fmt.part_formats.keys()):
+            if os.path.isfile(found := beside(path, name)):
+                raise FileError(
+                    f"{found} is a part of {other}, which {fmt} does not have; give the format "
+                    f"{other}, or remove that file if it is left over from another array"
+                )
 
 
 @contextmanager

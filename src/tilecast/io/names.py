@@ -66,6 +66,14 @@ def beside(path: str | os.PathLike[str], part: str) -> str:
     return f"{stem}.{part}{suffix}"
 
 
+def parts_beside(path: str | os.PathLike[str]) -> dict[str, str]:
+    """The files that hold the scales of a file's elements, and their other parts, by name."""
+    if not os.path.isfile(beside(path, "scales")):
+        return {}
+    paths = {part: beside(path, part) for part in BLOCK_PARTS}
+    return {part: found for part, found in paths.items() if os.path.isfile(found)}
+
+
 def kind_of_name(path: str) -> str | None:
     return _KINDS.get(suffix_of(path))
 

@@ -1,5 +1,6 @@
 """Opening a file of any kind as an ArrayReader."""
 
+import codecs
 import math
 import re
 from collections.abc import Callable
@@ -44,13 +45,16 @@ from tilecast.plans.conversion import Conversion
 
 _NO_OPTIONS = ReadOptions()
 _SAFETENSORS = re.compile(rb'.{4}\0{4}\s*\{\s*".*(?:data_offsets|__metadata__)"', re.DOTALL)
+_C_ARRAY = re.compile(rb"\]\s*=\s*\{")
 _HEAD_BYTES = 4096  # from which the kind of a file is told
 _SCAN_BYTES = 1 << 20
 _FEWEST_UNPACKED_BYTES = 16  # fewer may have empty high nibbles by chance
-# This pattern is strict enough that raw data does not match it by chance.
-_TEXT_OF_DECIMALS = re.compile(rb"(?:[ \t]*-?\d+\.\d+(?:[eE][+-]\d+)?[ \t,;\r\n]+){8}")
+# These are strict enough that raw data does not match them by chance. The first allows a heading.
+_TEXT_OF_DECIMALS = re.compile(
+    rb"(?:[^\0\n]{0,200}\n)?(?:[ \t]*-?\d+\.\d+(?:[eE][+-]\d+)?[ \t,;\r\n]+){8}"
+)
 _TEXT_OF_NUMBERS = re.compile(
-    rb"(?=.*[0-9])(?=.*[\n ,;])(?:\xef\xbb\xbf)?[ -~\t\r\n]{4,}", re.DOTALL
+    r"(?=.*[0-9])(?=.*[\n ,;])[^\0-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f\ufffd]{4,}", re.DOTALL
 )
 
 
@@ -163,11 +167,15 @@ def kind_of(file: InputFile, options: ReadOptions) -> str:
         raise FileError(f"{file.name} {problem}")
     if _SAFETENSORS.match(start) or (named is None and start[4:10] == b'\0\0\0\0{"'):
         return "safetensors"
-    if suffix_of(file.name) in C_SUFFIXES and b"\0" not in start:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's > writes
+        start = start.decode("utf-16", "replace").encode()
+    if suffix_of(file.name) in C_SUFFIXES and (b"\0" not in start or _C_ARRAY.search(start)):
         return "text"
-    if (named is None and _TEXT_OF_NUMBERS.fullmatch(start[:256])) or (
-        named == "raw" and _TEXT_OF_DECIMALS.match(start)
-    ):
+    if named is None:
+        is_text = bool(_TEXT_OF_NUMBERS.fullmatch(start.decode(errors="replace")[:256]))
+    else:
+        is_text = named == "raw" and bool(_TEXT_OF_DECIMALS.match(start))
+    if is_text:
         raise FileError(
             f"{file.name} looks like text, but its suffix is not .txt or .csv; "
             f"say {spell_option('kind', 'text')} or {spell_option('kind', 'raw')}"

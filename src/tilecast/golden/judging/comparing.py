@@ -30,7 +30,7 @@ from tilecast.golden.operand import (
 )
 from tilecast.golden.wording import code_and_value, counted
 from tilecast.io.input_file import InputFile
-from tilecast.io.names import beside, read_name
+from tilecast.io.names import parts_beside, read_name
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.io.source import ArrayReader
 from tilecast.placement.geometry import arrange, stored_words
@@ -82,7 +82,8 @@ def compare(actual: Operand, golden: Operand, settings: Settings) -> Comparison:
         is_plain = got.format == wanted.format and not ends
         equal = _equal_stretches(actual, golden, got, wanted) if is_plain else ()
         result = _compare_readers(got, wanted, settings, tuple(ends), equal)
-    scaled = [x for x in (got, wanted) if x.missing_scales and not _has_scale_file(x)]
+    # The callers account for files of scales, but not for the scales in a checkpoint.
+    scaled = [x for x in (got, wanted) if x.missing_scales and not parts_beside(x.name)]
     if not (result and scaled):
         return result
     if not settings.elements_only:
@@ -92,11 +93,6 @@ def compare(actual: Operand, golden: Operand, settings: Settings) -> Comparison:
             + ELEMENTS_ONLY_ADVICE
         )
     return result._noting("Not compared: the scales of this tensor.")
-
-
-def _has_scale_file(reader: ArrayReader) -> bool:
-    """The callers of `compare` account for such a file, but not for scales in a checkpoint."""
-    return os.path.isfile(beside(reader.name, "scales"))
 
 
 def check_types(got: ArrayReader, wanted: ArrayReader, may_be_wider: bool = False) -> None:

@@ -18,7 +18,7 @@ from tilecast.golden.judging.rules import Bounds, get_rule
 from tilecast.golden.judging.verify import get_ends, parse_options
 from tilecast.golden.operand import Operand, Scales
 from tilecast.golden.wording import counted
-from tilecast.io.names import beside, kind_of_name, read_name, type_of_case
+from tilecast.io.names import beside, kind_of_name, parts_beside, read_name, type_of_case
 from tilecast.io.options import ReadOptions
 
 BY_FOLDER = "folder"  # in place of a format: each case has the type in its folder's name
@@ -167,7 +167,7 @@ class Tree:
             return replace(result, warnings=()), ""
         got, wanted = _in_case(self.outputs, pair.output), _in_case(self.goldens, pair.golden)
         settings = self.settings._replace(ends=get_ends(self.is_enclosed, pair.golden))
-        if is_typed and not got.format and _has_scales_beside(pair):
+        if is_typed and not got.format and (parts_beside(pair.output) or parts_beside(pair.golden)):
             # With their type given, the elements are read as stored. The scales are another pair.
             fmt = wanted.own_format() or got.own_format()
             got, wanted = replace(got, format=fmt), replace(wanted, format=fmt)
@@ -217,10 +217,6 @@ def _in_case(side: Operand, path: str) -> Operand:
 
 def _says_its_type(path: str) -> bool:
     return kind_of_name(path) not in (None, "raw") or read_name(path).format is not None
-
-
-def _has_scales_beside(pair: Pair) -> bool:
-    return any(os.path.isfile(beside(path, "scales")) for path in (pair.output, pair.golden))
 
 
 def _constant_words(golden: str) -> tuple[str, ...]:

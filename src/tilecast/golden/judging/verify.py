@@ -16,7 +16,7 @@ from tilecast.golden.judging.result import Comparison
 from tilecast.golden.judging.rules import Bounds
 from tilecast.golden.operand import Operand, PathOrValues, Scales, get_any_format, is_path
 from tilecast.io.input_file import have_equal_bytes
-from tilecast.io.names import BLOCK_PARTS, beside
+from tilecast.io.names import beside, parts_beside
 from tilecast.io.options import ReadOptions
 
 ENDS = ("lower", "upper")
@@ -76,7 +76,7 @@ def verify(
     """
     options = dict(locals())
     del options["actual"], options["golden"], options["file_options"]
-    if _has_parts(actual) or _has_parts(golden):
+    if _has_parts(actual) or _has_parts(golden) or _are_tuples_of_arrays(actual, golden):
         return _compare_tuples(actual, golden, options | file_options)
     del options["enclosure"]
     got, wanted, settings = parse_options(actual, golden, **options, **file_options)
@@ -141,11 +141,7 @@ def verify_operands(actual: Operand, golden: Operand, settings: Settings) -> Com
 
 
 def _parts_beside(source: PathOrValues) -> dict[str, str]:
-    """The files that hold the scales of a file's elements, and their other parts, by name."""
-    if not is_path(source) or not os.path.isfile(beside(source, "scales")):
-        return {}
-    paths = {part: beside(source, part) for part in BLOCK_PARTS}
-    return {part: path for part, path in paths.items() if os.path.isfile(path)}
+    return parts_beside(source) if is_path(source) else {}
 
 
 def get_ends(enclosure: object, golden: PathOrValues) -> tuple[PathOrValues, ...]:
@@ -172,6 +168,11 @@ def _has_parts(operand: object) -> bool:
     if hasattr(operand, "_fields") or not all(map(_could_be_a_row, operand)):
         return True
     return len({(x.shape, x.dtype) for x in operand if getattr(x, "ndim", 0)}) > 1
+
+
+def _are_tuples_of_arrays(*sides: Any) -> bool:
+    """Results of one shape are not stacked, or a right one could hide one of only zeros."""
+    return all(isinstance(x, tuple) and x and getattr(x[0], "ndim", 0) for x in sides)
 
 
 def _could_be_a_row(item: object) -> bool:
