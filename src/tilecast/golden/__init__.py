@@ -1,10 +1,12 @@
-"""The golden workflow: generate hard inputs, verify a dump, explain a mismatch."""
+"""The golden workflow: generate hard inputs, verify a dump, judge a kernel, explain a failure."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilecast.golden.case import Case
+    from tilecast.golden.expecting.expected import Expected, expect
+    from tilecast.golden.expecting.verdict import Verdict
     from tilecast.golden.explaining import explain
     from tilecast.golden.generating import generate
     from tilecast.golden.judging.result import Comparison, Mismatch
@@ -18,12 +20,15 @@ __all__ = [
     "Case",
     "CaseResult",
     "Comparison",
+    "Expected",
     "Explanation",
     "Finding",
     "Mismatch",
     "Move",
     "TreeComparison",
+    "Verdict",
     "Whereabouts",
+    "expect",
     "explain",
     "generate",
     "locate",
@@ -31,17 +36,20 @@ __all__ = [
     "verify_tree",
 ]
 
-# Loaded on first use, so that `verify` starts without the other two.
+# Loaded on first use, so that `verify` starts without the others.
 _MODULE_OF = {
     "Case": "case",
     "CaseResult": "judging.tree",
     "Comparison": "judging.result",
+    "Expected": "expecting.expected",
     "Explanation": "report",
     "Finding": "report",
     "Mismatch": "judging.result",
     "Move": "moves.result",
     "TreeComparison": "judging.tree",
+    "Verdict": "expecting.verdict",
     "Whereabouts": "moves.result",
+    "expect": "expecting.expected",
     "explain": "explaining",
     "generate": "generating",
     "locate": "locating",

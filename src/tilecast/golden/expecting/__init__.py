@@ -1,0 +1,1 @@
+"""`expect`: a verdict on any kernel, from the user's own golden."""

@@ -1,0 +1,131 @@
+"""What the computed elements of one output may be, and how a dump compares with that."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilecast.formats import Format
+from tilecast.formats.catalog import FP32, FP64
+from tilecast.program.recorded.estimate import REACH, Estimate, Values, squared, wide
+from tilecast.program.recorded.origins import Positions
+from tilecast.program.recorded.rules.roundings import nearest, spacing
+
+_SAMPLE = 2048
+_RESOLVED_SHARE = 0.9  # the resolution holds for this share of the elements
+# An element that may be off by this share of its size, and of the usual size, shows nothing.
+BLIND = 0.25
+# The model is worth a second look if it allows more than this many ulp, and this share of a value.
+_LOOSE_ULP, _LOOSE_SHARE = 64, 2.0**-10
+
+
+@dataclass(frozen=True, eq=False)
+class Allowance:
+    """An element may be whatever a value within reach of its estimate rounds to.
+
+    Indices count the computed elements in the order of `Origins.computed`, and so does a dump.
+    """
+
+    estimate: Estimate  # before the last rounding
+    format: Format  # that of the last rounding
+    options: dict[str, Any] = field(default_factory=dict)  # its options for `convert`
+
+    @property
+    def size(self) -> int:
+        return int(np.size(self.estimate.value))
+
+    def rounded(self, values: Values) -> Values:
+        if self.format.is_integer and not self.options:
+            return values
+        return nearest(values, self.format, **self.options)
+
+    @cached_property
+    def centre(self) -> Values:
+        """The most likely values."""
+        return self.rounded(self.estimate.value).reshape(-1)
+
+    @cached_property
+    def deviation(self) -> Values:
+        whole = np.broadcast_to(self.estimate.deviation(), self.estimate.value.shape)
+        return np.where(np.isnan(whole), np.inf, whole).reshape(-1)
+
+    def with_deviation(self, deviation: Values) -> Allowance:
+        return replace(
+            self, estimate=Estimate(self.estimate.value.reshape(-1), 0.0, squared(deviation))
+        )
+
+    def ends(self, at: Positions) -> tuple[Values, Values]:
+        """The lowest and the highest value of these elements. NaN stands for an overflow too."""
+        low, high = self.estimate.at(at).ends()
+        return self.rounded(low), self.rounded(high)
+
+    def outside(self, dump: Values) -> Positions:
+        """The elements that no legal kernel gives."""
+        x = self.estimate
+        if self.format in (FP32, FP64) and not (x.is_exact or self.options):
+            error = dump.reshape(x.value.shape) - wide(x.value)
+            at = np.flatnonzero(~(error * error <= REACH**2 * x.variance()))
+        else:
+            at = np.flatnonzero(dump != self.centre)
+        if not at.size:
+            return at
+        (low, high), got = self.ends(at), dump[at]
+        is_open = np.isnan(low) | np.isnan(high)
+        is_inside = ~((got < low) | (got > high)) & ~np.isnan(x.at(at).value)
+        is_inside &= ~(np.isnan(low) & np.isnan(high)) | np.isinf(x.at(at).deviation())
+        return at[~np.where(np.isnan(got), is_open, is_inside)]
+
+    def excess(self, dump: Values, at: Positions) -> Values:
+        """How far these elements are from the most likely value, in units of what is allowed."""
+        x = self.estimate.at(at)
+        centre = wide(self.rounded(x.value))
+        distance = np.abs(dump[at] - centre) / (REACH * x.deviation() + self.ulp(centre) / 2)
+        is_same = (dump[at] == centre) | (np.isnan(dump[at]) & np.isnan(centre))
+        return np.where(is_same, 0, np.where(np.isnan(distance), np.inf, distance))
+
+    def ulp(self, values: Values) -> Values:
+        return spacing(values, self.format)
+
+    @cached_property
+    def sample(self) -> Positions:
+        """Elements spread evenly, in a way that keeps to no row or column."""
+        if self.size <= _SAMPLE:
+            return np.arange(self.size)
+        return (np.arange(_SAMPLE) * (5**0.5 - 1) / 2 % 1 * self.size).astype(np.intp)
+
+    @cached_property
+    def _sizes(self) -> tuple[Values, Values]:
+        """The size and the reach of the sample's elements, but for exact zeros, as in a mask."""
+        x = self.estimate.at(self.sample)
+        size = np.abs(wide(x.value))
+        reach = np.nan_to_num(REACH * np.broadcast_to(x.deviation(), size.shape), nan=np.inf)
+        counts = np.isfinite(size) & ((size > 0) | (reach > 0))
+        return size[counts], reach[counts]
+
+    @property
+    def blind_share(self) -> float:
+        """The share of the elements that could be nearly anything."""
+        size, reach = self._sizes
+        return float(np.mean(reach > BLIND * np.maximum(size, size.mean()))) if size.size else 0.0
+
+    @property
+    def is_loose(self) -> bool:
+        size, reach = self._sizes
+        limit = np.maximum(_LOOSE_ULP * self.ulp(size), _LOOSE_SHARE * size)
+        return 2 * np.count_nonzero(reach > limit) > size.size
+
+    @property
+    def resolution(self) -> float:
+        """The least error in one element, in whole ulp, that would be seen in most elements."""
+        centre = wide(self.rounded(self.estimate.at(self.sample).value))
+        low, high = self.ends(self.sample)
+        counts = np.isfinite(centre) & ((centre != 0) | (low != high))
+        if not counts.any():
+            return 1
+        allowed = (np.maximum(high - centre, centre - low) / self.ulp(centre))[counts]
+        most = np.sort(allowed)[int(_RESOLVED_SHARE * (allowed.size - 1))]
+        return math.floor(most) + 1 if np.isfinite(most) else math.inf

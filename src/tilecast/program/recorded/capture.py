@@ -1,0 +1,187 @@
+"""Running a golden once, on copies of its inputs, to get its record and its outputs."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats.dtypes import is_tensor
+from tilecast.ops.blocks import BlockArray
+from tilecast.program.recorded.freedoms import with_freedoms
+from tilecast.program.recorded.from_numpy import NumpyFront, as_array
+from tilecast.program.recorded.record import Record
+from tilecast.program.recorded.recorder import Node, Recorder, is_library
+from tilecast.program.recorded.traced import Traced, each_leaf, leaves, real, standing_in
+
+SOLE_OUTPUT = "output"
+
+
+class Output(NamedTuple):
+    step: str  # the name of the step that gives it
+    own: Array  # what the golden itself gave
+    initial: str | None = None  # for an input, the step that gives what its memory held at first
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """A golden's record. Each output is named by its key, its position or its parameter."""
+
+    record: Record
+    returned: Mapping[str, Output]
+    written: Mapping[str, Output]  # the inputs that it wrote
+    unwritten: Mapping[str, Output]
+
+    @property
+    def outputs(self) -> Mapping[str, Output]:
+        return self.returned or self.written
+
+    def __getitem__(self, name: str) -> Output:
+        return self.returned.get(name) or self.written.get(name) or self.unwritten[name]
+
+
+def capture(function: Callable[..., Any], inputs: Any) -> Recording:
+    """If the golden runs only when it is not watched, the record says where it stopped."""
+    if not callable(function):
+        raise ArgumentTypeError(f"the golden must be a function, not {type(function).__name__}")
+    if not isinstance(inputs, tuple | list | Mapping):
+        raise ArgumentTypeError(
+            "inputs must be a tuple of the golden's arguments, such as (x,), or a dict of them by "
+            f"name, not {type(inputs).__name__}"
+        )
+    inputs = dict(inputs) if isinstance(inputs, Mapping) else tuple(inputs)
+    try:
+        recording = _watch(function, inputs)
+    except Exception as error:
+        frames = list(traceback.walk_tb(error.__traceback__))
+        lines = [(x.f_code.co_filename, line) for x, line in frames if not is_library(x)]
+        obstacle = f"{type(error).__name__}: {error}", *(lines[-1] if lines else ("", 0))
+    else:
+        obstacle = None
+    if obstacle:  # an error of the golden's own is raised again here, with a plain traceback
+        recording = _run_unwatched(function, inputs, *obstacle)
+    if not recording.outputs:
+        raise ArgumentError("the golden returns no array and writes none of its inputs")
+    return recording
+
+
+def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
+    recorder, torch_front = Recorder(), None
+    if "torch" in sys.modules:
+        from tilecast.program.recorded.from_torch import TorchFront
+
+        torch_front = TorchFront(recorder)
+    front = NumpyFront(recorder, torch_front)
+    copies: dict[int, Any] = {}
+
+    def copied(x: Any) -> Any:
+        if _is_array(x) and id(x) not in copies:
+            copies[id(x)] = (torch_front if is_tensor(x) else front).copy_of_input(x)  # type: ignore[union-attr]
+        return copies.get(id(x), x)
+
+    arguments = each_leaf(copied, inputs)
+    before = dict(_named_inputs(function, arguments))
+    initial = {name: recorder.name_input(front.place(x), name) for name, x in before.items()}
+    with ExitStack() as watching:
+        has_tensors = any(map(is_tensor, leaves(inputs)))
+        watching.enter_context(standing_in(front, function, traces_new_arrays=not has_tensors))
+        if torch_front:
+            watching.enter_context(torch_front.watching())
+        result = _call(function, arguments)
+
+    def output(x: Any, name: str | None = None) -> Output:
+        own, node = _own(x), front.node(x)
+        if not isinstance(node, Node):
+            node = recorder.given(own, own.format, own.shape)
+        return Output(node.name, own, initial.get(name or ""))
+
+    returned = {name: output(x) for name, x in named_arrays(result, has_numbers=True)}
+    steps = {x.step for x in returned.values()}
+    written, unwritten = {}, {}
+    for name, x in _named_inputs(function, arguments):
+        is_replaced = real(x) is not real(before.get(name))
+        if not (is_replaced or recorder.is_written(front.place(x))):
+            unwritten[name] = output(x, name)
+        elif (found := output(x, name)).step not in steps:
+            written[name] = found
+    return Recording(with_freedoms(Record(tuple(recorder.steps))), returned, written, unwritten)
+
+
+def _run_unwatched(
+    function: Callable[..., Any], inputs: Any, error: str, file: str, line: int
+) -> Recording:
+    arguments = each_leaf(_plain_copy, inputs)
+    result = _call(function, arguments)
+    recorder = Recorder()
+    recorder.called, recorder.file, recorder.line = "the code", file, line
+    recorder.constant(0, as_array(0).format).then("escape", reason=f"cannot be recorded ({error})")
+
+    def output(x: Any) -> Output:
+        own = _own(x)
+        return Output(recorder.given(own, own.format, own.shape).name, own)
+
+    returned = {name: output(x) for name, x in named_arrays(result, has_numbers=True)}
+    before = dict(_named_inputs(function, inputs))
+    written, unwritten = {}, {}
+    for name, x in _named_inputs(function, arguments):
+        is_same = name in before and np.array_equal(_own(x).codes, _own(before[name]).codes)
+        (unwritten if is_same else written)[name] = output(x)
+    return Recording(Record(tuple(recorder.steps)), returned, written, unwritten)
+
+
+def named_arrays(
+    tree: Any, name: str = "", *, has_numbers: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """The arrays in a result. One inside another container has a name such as `cache.0`."""
+    if isinstance(blocks := real(tree) if type(tree) is Traced else tree, BlockArray):
+        tree = {
+            key: x if blocks is tree else Traced(x, tree._front) for key, x in blocks.parts.items()
+        }
+    if isinstance(tree, list | tuple):
+        tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
+    if isinstance(tree, Mapping):
+        for key, x in tree.items():
+            yield from named_arrays(
+                x, f"{name}.{key}" if name else str(key), has_numbers=has_numbers
+            )
+    elif _is_array(tree) or (has_numbers and isinstance(tree, int | float | np.generic)):
+        yield name or SOLE_OUTPUT, tree
+
+
+def _named_inputs(function: Callable[..., Any], arguments: Any) -> Iterator[tuple[str, Any]]:
+    """An array in a dict goes by its key alone, unless that name is taken."""
+    if not isinstance(arguments, dict):
+        names = dict(enumerate(arguments))
+        with suppress(TypeError, ValueError):
+            names = inspect.signature(function).bind(*arguments).arguments  # type: ignore[assignment]
+        arguments = names
+    taken = set(arguments)
+    for parameter, value in arguments.items():
+        is_bare = isinstance(value, dict) and taken.isdisjoint(value.keys() - {parameter})
+        taken |= value.keys() if is_bare else set()
+        yield from named_arrays(value, "" if is_bare else str(parameter))
+
+
+def _call(function: Callable[..., Any], arguments: Any) -> Any:
+    return function(**arguments) if isinstance(arguments, dict) else function(*arguments)
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, np.ndarray | Array | BlockArray | Traced) or is_tensor(x)
+
+
+def _own(x: Any) -> Array:
+    return as_array(real(x))
+
+
+def _plain_copy(x: Any) -> Any:
+    return x.detach().clone() if is_tensor(x) else copy.deepcopy(x) if _is_array(x) else x

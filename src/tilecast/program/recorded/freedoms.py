@@ -1,0 +1,105 @@
+"""Marking the steps that a legal kernel may do in another way, which depends on their context."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+from tilecast.formats import Format
+from tilecast.program.recorded.record import MOVES, SUMS, Record, Recorded
+
+_ADDITIONS = ("add", "subtract")
+_PRODUCTS = ("matmul", "contract")
+_FREEDOMS = (
+    *("chain_format", "is_optional", "is_rescaled"),
+    *("is_averaged", "biased_format", "is_enclosed"),
+)
+_FEWEST_AVERAGED = 32  # the noise of a cast with shorter rows, such as one of scales, stays whole
+
+
+def with_freedoms(record: Record) -> Record:
+    """Gives these settings to the steps that they hold for. Call it again after an edit.
+
+    - `chain_format`: an addition feeds another, so the kernel may add the terms in another order.
+    - `is_optional`: a product is rounded and then added, so the kernel may fuse the two.
+    - `is_rescaled`: powers of e are cast and then summed, as online softmax does at another scale.
+    - `is_averaged`: a sum follows the rounding, so its errors are noise and not a bias.
+    - `biased_format`: the terms of a sum come from a narrow function, which may err to one side.
+    - `is_enclosed`: it follows narrow arithmetic and no sum follows it. A few coarse roundings
+      are bounded more tightly by their worst case than by their variance.
+    """
+    powers = _spreading(record, lambda x: x.operation == "exp", _keeps_powers)
+    narrow = _spreading(record, _is_narrow, lambda x: x.data)
+    summed = {
+        x.name for x in record.leading_to(x.name for x in record.steps if x.operation in SUMS)
+    }
+    biased: dict[str, Format] = {}
+    for step in record.steps:
+        sources = [x for x in step.data if x in biased and record[x].operation not in SUMS]
+        if step.operation == "loosen" or sources:
+            biased[step.name] = step["format"] if step.operation == "loosen" else biased[sources[0]]
+
+    def freedoms(step: Recorded) -> Iterator[tuple[str, Any]]:
+        if step.name in narrow and step.name not in summed:
+            yield "is_enclosed", True
+        if step.operation in SUMS and step.name in biased:
+            yield "biased_format", biased[step.name]
+        if step.operation in _ADDITIONS and not step.destination.is_integer:
+            rounded = [x for x in record.readers[step.name] if x.settings.get("is_implicit")]
+            result = rounded[0] if rounded else step
+            if _feeds(record, result, _ADDITIONS):
+                yield "chain_format", result.destination
+        if step.operation not in ("cast", "round"):
+            return
+        if step.name in summed and max(step.shape[-1:], default=0) >= _FEWEST_AVERAGED:
+            yield "is_averaged", True
+        if step.operation == "cast" and step.name in powers and _feeds(record, step, _PRODUCTS):
+            yield "is_rescaled", True
+        is_product = record[step.inputs[0]].operation in ("multiply", "square")
+        if step.settings.get("is_implicit") and is_product and _feeds(record, step, _ADDITIONS):
+            yield "is_optional", True
+
+    def marked(step: Recorded) -> Recorded:
+        settings = {key: x for key, x in step.settings.items() if key not in _FREEDOMS}
+        new = dict(freedoms(step))
+        is_same = not new and len(settings) == len(step.settings)
+        return step if is_same else replace(step, settings=settings | new)
+
+    return replace(record, steps=tuple(map(marked, record.steps)))
+
+
+def _is_narrow(step: Recorded) -> bool:
+    return step.operation == "loosen" or bool(step.settings.get("is_implicit"))
+
+
+def _keeps_powers(step: Recorded) -> Collection[str]:
+    if step.operation in MOVES or step.operation in ("multiply", "loosen", "cast"):
+        return step.data
+    return step.inputs[:1] if step.operation == "divide" else ()
+
+
+def _spreading(
+    record: Record,
+    starts: Callable[[Recorded], bool],
+    carriers: Callable[[Recorded], Collection[str]],
+) -> set[str]:
+    """The steps that start a property, and those that get it from one of their carriers."""
+    found: set[str] = set()
+    for step in record.steps:
+        if starts(step) or not found.isdisjoint(carriers(step)):
+            found.add(step.name)
+    return found
+
+
+def _feeds(record: Record, step: Recorded, operations: tuple[str, ...]) -> bool:
+    """Whether one of these operations reads the step, directly or through views and moves."""
+    waiting, seen = [step], set()
+    while waiting:
+        for reader in record.readers[waiting.pop().name]:
+            if reader.operation in operations:
+                return True
+            if reader.operation in MOVES and reader.operation != "write" and reader not in seen:
+                seen.add(reader)
+                waiting.append(reader)
+    return False

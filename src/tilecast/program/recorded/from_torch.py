@@ -1,0 +1,503 @@
+"""Recording a golden that is written in torch, from the operations that reach its dispatcher."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from tilecast.array import Array
+from tilecast.errors import ArgumentTypeError
+from tilecast.formats import Format
+from tilecast.formats.catalog import U8
+from tilecast.formats.dtypes import format_of_dtype
+from tilecast.program.recorded import operations
+from tilecast.program.recorded.estimate import Values
+from tilecast.program.recorded.operations import OPERATIONS, apply, as_type
+from tilecast.program.recorded.record import words
+from tilecast.program.recorded.recorder import Node, Place, Recorder
+from tilecast.program.recorded.rules.moves import Window
+
+Tensor = Any
+Arguments = dict[str, Any]  # by their names in the operation's schema, with the defaults
+
+_SPELLINGS = {
+    **{"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power", "neg": "negative"},
+    **{"abs": "absolute", "round": "rint", "asin": "arcsin", "acos": "arccos", "atan": "arctan"},
+    **{"amax": "max", "amin": "min", "_softmax": "softmax", "_log_softmax": "log_softmax"},
+    **{"clamp_min": "maximum", "clamp_max": "minimum", "sgn": "sign"},
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "_int_mm"), "matmul"),
+}
+_COMPARISONS = dict(zip(("lt", "le", "gt", "ge", "eq", "ne"), operations.COMPARISONS, strict=True))
+_REDUCTIONS = ("sum", "mean", "max", "min", "var", "std", "softmax", "log_softmax")
+_MOVES = words(
+    "cat stack index index_select gather take embedding masked_select masked_scatter "
+    "index_put index_copy scatter slice_scatter select_scatter diagonal_scatter flip roll "
+    "repeat tril triu constant_pad_nd reflection_pad1d reflection_pad2d replication_pad1d "
+    "replication_pad2d im2col pixel_shuffle pixel_unshuffle"
+)
+_ACCUMULATIONS = ("cumsum", "index_add", "scatter_add")
+_INDEX_ARGUMENTS = ("index", "indices", "mask")
+_UNSET = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+_FILLED = tuple(
+    x for word in ("zeros", "ones", "full") for x in (word, f"{word}_like", f"new_{word}")
+)
+_ALIASES = ("_unsafe_view", "_reshape_alias", "unsafe_split", "unsafe_chunk", "set_", "resize_")
+
+
+class TorchFront:
+    """Says where tensors lie, and records what is done with them while `watching`."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self._copies: dict[Any, Any] = {}
+        self._known: dict[int, Any] = {}  # a weak reference keeps an address from being reused
+        self._decomposing: list[Any] = []
+
+    def place(self, tensor: Tensor) -> Place:
+        if tensor.device.type != "cpu" or tensor.layout != torch.strided:
+            raise ArgumentTypeError(
+                f"a golden must use dense tensors on the CPU, not on {tensor.device}"
+            )
+        storage, fmt = tensor.untyped_storage(), _format(tensor.dtype)
+        if storage._cdata not in self._known:
+            self._known[storage._cdata] = StorageWeakRef(storage)
+        size = storage.nbytes() // tensor.element_size()
+
+        def memory() -> Any:
+            with self.paused():
+                raw = torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
+            codes = raw[: size * tensor.element_size()].view(fmt.code_dtype)
+            return codes.view(bool) if tensor.dtype == torch.bool else Array(codes, fmt)
+
+        window = Window.of(tensor.shape, tensor.stride(), tensor.storage_offset())
+        return Place(storage._cdata, fmt, size, window, memory)
+
+    def copy_of_input(self, tensor: Tensor) -> Tensor:
+        """A tensor for the golden to work on. Inputs that share memory still do."""
+        block = self.place(tensor).block
+        if block not in self._copies:
+            self._copies[block] = tensor.untyped_storage().clone()
+        layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+        copy = torch.empty(0, dtype=tensor.dtype).set_(self._copies[block], *layout)
+        self.recorder.adopt(self.place(copy), is_shared=True)
+        return copy
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with torch.no_grad(), _Exits(self), _Operations(self):
+            yield
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            yield
+
+    def node(self, x: Any) -> Any:
+        """The node of a tensor. A Python number stays as it is."""
+        return self.recorder.read(self.place(x)) if isinstance(x, torch.Tensor) else x
+
+    def dispatch(self, mode: Any, func: Any, args: Any, kwargs: Any) -> Any:
+        name = func.overloadpacket.__name__
+        if _is_composite(func):  # such an operation arrives whole only in inference mode
+            with mode:
+                return func.decompose(*args, **kwargs)
+        if func.is_view or name in _ALIASES or torch.Tag.inplace_view in func.tags:
+            return func(*args, **kwargs)
+        if not self._decomposing:
+            self.recorder.enter(name)
+        schema = func._schema.arguments
+        given = {x.name: x.default_value for x in schema}
+        given |= dict(zip((x.name for x in schema), args, strict=False)) | kwargs
+        written = [x.name for x in schema if x.alias_info and x.alias_info.is_write]
+        for tensor in _tensors([given[key] for key in written]):
+            self.recorder.before_write(self.place(tensor))
+        outs = [x.name for x in schema if x.kwarg_only and x.name in written]
+        given = {key: x for key, x in given.items() if key not in outs}
+        # Only an operation that writes in place needs its operand's old values for a second run.
+        before = [
+            x.clone() if at == 0 and "self" in written and not _has_rule(name) else x
+            for at, x in enumerate(args)
+        ]
+        result = func(*args, **kwargs)
+        results = _tensors(result)
+        if not results:
+            self._leaves(name, given)
+            return result
+        name = name if name.endswith("__") else name.removesuffix("_")
+        call = _Call(self, func, name, given, results)
+        nodes = call.by_rule()
+        if nodes is None:
+            plain = {key: x for key, x in kwargs.items() if key not in outs}
+            nodes = call.exactly() or self._decomposed(mode, call, bool(written), before, plain)
+        for tensor, node in zip(results, nodes or call.unknown(), strict=True):
+            if node is not None:
+                place = self.place(tensor)
+                self.recorder.write(place, node.to(place.format))
+        return result
+
+    def _leaves(self, name: str, given: Arguments) -> None:
+        """Records an operation that gives Python a number, such as `item` or `equal`."""
+        if not name.startswith("_assert"):
+            for tensor in _tensors(list(given.values())):
+                self.recorder.escape(self.node(tensor), _values(tensor))
+
+    def _decomposed(self, mode: Any, call: _Call, writes: bool, args: Any, kwargs: Any) -> Any:
+        """Records the parts into which torch can take the operation apart."""
+        from torch._decomp import decomposition_table
+
+        parts = _DECOMPOSITIONS.get(call.name) or decomposition_table.get(call.func)
+        if writes:
+            parts = getattr(torch.ops.aten, call.name, None)
+        if parts is None or call.func in self._decomposing:
+            return None
+        if writes and "self" in call.given and args[0] is not call.given["self"]:
+            self.recorder.write(self.place(args[0]), self.node(call.given["self"]))
+        self._decomposing.append(call.func)
+        try:
+            with mode:
+                results = parts(*args, **kwargs)
+        finally:
+            self._decomposing.pop()
+        nodes = [self.node(x) for x in _tensors(results)]
+        return nodes if len(nodes) == len(call.results) else None
+
+
+class _Call:
+    """One operation that has just run, and the ways to find the nodes of its results."""
+
+    def __init__(
+        self, front: TorchFront, func: Any, name: str, given: Arguments, results: Any
+    ) -> None:
+        self.recorder, self.node = front.recorder, front.node
+        self.func, self.name, self.given, self.results = func, name, given, results
+        self.operands = list(given.values())
+        self.dtype, self.shape = results[0].dtype, tuple(results[0].shape)
+        self.format = _format(self.dtype)
+
+    def by_rule(self) -> list[Node | None] | None:
+        if torch.Tag.nondeterministic_seeded in self.func.tags and self.name not in _DECOMPOSITIONS:
+            return self.unknown()
+        if self.name in ("topk", "sort", "argmax", "argmin") or (
+            self.name in ("max", "min") and len(self.results) == 2
+        ):
+            return self._ranking()
+        node = self._creation() or self._copy() or self._movement() or self._computation()
+        return None if node is None else [node]
+
+    def exactly(self) -> list[Node] | None:
+        """An operation that gives integers or booleans is run again by torch in each replay."""
+        if any(x.is_floating_point() for x in self.results):
+            return None
+        tensors = _tensors(self.operands)
+        settings = {"is_elementwise": torch.Tag.pointwise in self.func.tags}
+        nodes = [self.node(x) for x in tensors]
+        return [
+            self.recorder.add(
+                "exact",
+                nodes,
+                _format(x.dtype),
+                tuple(x.shape),
+                function=self._rerun(0, at),
+                **settings,
+            )
+            for at, x in enumerate(self.results)
+        ]
+
+    def unknown(self) -> list[Any]:
+        nodes = [self.node(x) for x in _tensors(self.operands)]
+        return [
+            self.recorder.add(
+                "unknown", nodes, _format(x.dtype), tuple(x.shape), values=_values(x), is_set=True
+            )
+            for x in self.results
+        ]
+
+    def _creation(self) -> Node | None:
+        result = self.results[0]
+        if self.name in _UNSET:
+            result.zero_()
+        if self.name in _UNSET or self.name in _FILLED or self.name == "zero":
+            first = _values(result.as_strided((), ())) if result.numel() else np.zeros(())
+            return self.recorder.given(first, self.format, self.shape, self.name not in _UNSET)
+        if _tensors(self.operands):
+            return None
+        return self.recorder.given(_values(result), self.format, self.shape)
+
+    def _copy(self) -> Node | None:
+        if self.name in ("copy", "fill"):
+            source = self.operands[1]
+        elif self.name in ("_to_copy", "clone", "lift_fresh_copy", "convert_element_type"):
+            source = self.operands[0]
+        else:
+            return None
+        if not isinstance(source, torch.Tensor):
+            return as_type(self.recorder, source, self.format)
+        if self.dtype == torch.bool and source.dtype != torch.bool:
+            return operations.compare(
+                self.recorder, "not_equal", _format(source.dtype), self.node(source), 0
+            )
+        return self.node(source).to(self.format, **_cast_options(self.dtype))  # type: ignore[no-any-return]
+
+    def _movement(self) -> Node | None:
+        name, given = self.name, self.given
+        if name in ("where", "masked_fill", "index_fill"):
+            if name == "index_fill":
+                return None
+            mask, a, b = (
+                self.operands if name == "where" else (given[x] for x in ("mask", "value", "self"))
+            )
+            return operations.where(self.node(mask), self.node(a), self.node(b), self.format)
+        adds = name in _ACCUMULATIONS or given.get("accumulate") or given.get("reduce") == "add"
+        if not (adds or name in _MOVES) or given.get("alpha", 1) != 1:
+            return None
+        if "reduce" in given and (not adds or "value" in given):
+            return None
+        data = _tensors([x for key, x in given.items() if key not in _INDEX_ARGUMENTS])
+        indices = [self.node(x) for x in _tensors([given.get(x) for x in _INDEX_ARGUMENTS])]
+        nodes = [self.node(x).to(self.format) for x in data]
+        settings = {
+            "shape": self.shape,
+            "data_count": len(data),
+            "function": self._rerun(len(data)),
+        }
+        if adds:
+            if not self.dtype.is_floating_point:
+                return None
+            return apply(self.recorder, "accumulate", self.format, *nodes, *indices, **settings)
+        moved = nodes[0].then("move", *nodes[1:], *indices, **settings)
+        return operations.filled(moved, given["value"]) if given.get("value") else moved
+
+    def _computation(self) -> Node | None:
+        name, given, recorder = _SPELLINGS.get(self.name, self.name), self.given, self.recorder
+        if self.name in _COMPARISONS:
+            a, b = self.operands
+            fmt = _format(torch.result_type(a, b))
+            return operations.compare(recorder, _COMPARISONS[name], fmt, self.node(a), self.node(b))
+        if self.dtype == torch.bool:
+            return None
+
+        def record(name: str, *operands: Any, **options: Any) -> Node:
+            return apply(recorder, name, self.format, *map(self.node, operands), **options)
+
+        if name in ("clamp", "relu"):
+            result, low, high = (*self.operands, 0, None)[:3]
+            result = result if low is None else record("maximum", result, low)
+            return result if high is None else record("minimum", result, high)  # type: ignore[no-any-return]
+        if name == "convolution" and self.dtype.is_floating_point:
+            a, b, bias = (self.node(given[key]) for key in ("input", "weight", "bias"))
+            self.given = given | {"bias": None}
+            settings = {"shape": self.shape, "function": self._rerun(2)}
+            if bias is None:
+                return record("contract", a, b, **settings)
+            bias = bias.reshape((*bias.shape, *(1 for _ in self.shape[2:])))
+            return record("contract_add", a, b, bias, **settings)
+        if name == "rsub" and given["alpha"] == 1:
+            return record("subtract", given["other"], given["self"])
+        if not (self.dtype.is_floating_point or name in operations.INTEGER_OPERATIONS):
+            return None
+        if name in ("addmm", "baddbmm") and given["alpha"] == given["beta"] == 1:
+            return record("matmul_add", *self.operands[1:3], given["self"])
+        if name not in OPERATIONS or given.get("rounding_mode") or given.get("decimals"):
+            return None
+        if name in _REDUCTIONS:
+            axes = None if given.get("dim") in (None, [], ()) else given["dim"]
+            correction = 1 if given.get("correction") is None else given["correction"]
+            more = {"correction": correction} if name in ("var", "std") else {}
+            x = self.node(given["self"])
+            return record(name, x.to(self.format) if given.get("dtype") else x, axes=axes, **more)
+        if given.get("alpha", 1) != 1:
+            factor = given["alpha"] if name == "add" else -given["alpha"]
+            return record("multiply_add", given["other"], factor, given["self"])
+        if name == "gelu":
+            return record(name, given["self"], approximate=given["approximate"])
+        keys = [key for key in given if key not in ("alpha", "rounding_mode", "decimals")]
+        return record(name, *(given[key] for key in keys))
+
+    def _ranking(self) -> list[Node | None]:
+        given, name, scores = self.given, self.name, self.node(self.given["self"])
+        if given["dim"] is None or not scores.shape:
+            scores = scores.reshape((given["self"].numel(),))
+        axis = (given["dim"] or 0) % len(scores.shape)
+        count = given["k"] if name == "topk" else scores.shape[axis] if name == "sort" else 1
+        shape = (*scores.shape[:axis], count, *scores.shape[axis + 1 :])
+        indices = operations.rank(
+            scores,
+            axis,
+            _values(self.results[-1]).reshape(shape),
+            is_descending=given.get("largest") or given.get("descending") or name.endswith("max"),
+            is_stable=bool(given.get("stable", name not in ("topk", "sort"))),
+            is_sorted=given.get("sorted", True),
+        )
+        if name in ("max", "min"):
+            return [apply(self.recorder, name, scores.format, scores, axes=axis), indices]
+        return (
+            [indices]
+            if len(self.results) == 1
+            else [operations.take_along(scores, indices, axis), indices]
+        )
+
+    def _rerun(self, data_count: int, at: int = 0) -> Callable[..., Values]:
+        """The operation as a function of NumPy arrays, which holds on to no tensor.
+
+        If it has data, those come first and keep the dtype in which they arrive.
+        """
+        given = dict(self.given)
+        if data_count:
+            indices = {key: given.pop(key) for key in _INDEX_ARGUMENTS if key in given}
+            given |= {
+                key: x for key, x in (("value", 0), ("dtype", None)) if key in given
+            } | indices
+        leaves, structure = tree_flatten(given)
+        dtypes = {i: x.dtype for i, x in enumerate(leaves) if isinstance(x, torch.Tensor)}
+        leaves = [None if i in dtypes else x for i, x in enumerate(leaves)]
+        func, names = self.func, [x.name for x in self.func._schema.arguments if not x.kwarg_only]
+        writes = func._schema.is_mutable
+        if writes and len(given) < len(func._schema.arguments):  # it was given `out`
+            func, writes = func.overloadpacket, False
+
+        def rerun(*arrays: Values) -> Values:
+            filled = list(leaves)
+            for position, ((i, dtype), array) in enumerate(
+                zip(dtypes.items(), arrays, strict=True)
+            ):
+                tensor = _tensor_of(array, is_copy=writes and position == 0)
+                filled[i] = tensor if position < data_count else tensor.to(dtype)
+            named = tree_unflatten(filled, structure)
+            return _tensors(func(*[named.pop(name) for name in names], **named))[at].numpy()
+
+        return rerun
+
+
+class _Operations(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, front: TorchFront) -> None:
+        super().__init__()
+        self._front = front
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or else torch imports its compiler, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            return self._front.dispatch(self, func, args, kwargs or {})
+
+
+class _Exits(TorchFunctionMode):  # type: ignore[misc]
+    """Notices the ways out of torch that do not pass its dispatcher."""
+
+    def __init__(self, front: TorchFront) -> None:
+        super().__init__()
+        self._front = front
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("__repr__", "__format__"):  # printing a tensor changes no result
+            with _disable_current_modes():
+                return func(*args, **(kwargs or {}))
+        if name in ("tolist", "numpy", "__array__", "__dlpack__"):
+            front, tensor = self._front, args[0]
+            front.recorder.enter(name.strip("_"))
+            with _disable_current_modes():
+                front.recorder.escape(
+                    front.node(tensor), _values(tensor) if name == "tolist" else None
+                )
+        elif name in ("tensor", "as_tensor") and isinstance(args and args[0], list | tuple):
+            self._front.recorder.enter(name)
+            with _disable_current_modes():  # torch reads each of these as a Python number
+                for tensor in _tensors(args[0]):
+                    self._front.recorder.escape(self._front.node(tensor), _values(tensor))
+        return func(*args, **(kwargs or {}))
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Tensor = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Attention as kernels compute it: in FP32, with the weights cast to the type of the values."""
+    working = torch.promote_types(query.dtype, torch.float32)
+    if key.shape[-3] != query.shape[-3]:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query.to(working) @ key.to(working).mT
+    scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = scores.masked_fill(
+            torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -torch.inf
+        )
+    if attn_mask is not None:
+        scores = scores + attn_mask
+    largest = scores.amax(-1, keepdim=True)
+    largest = largest.masked_fill(largest == -torch.inf, 0)  # a row that is all masked gives zeros
+    weights = (scores - largest).exp()
+    total = weights.sum(-1, keepdim=True).clamp_min(0.5)
+    result = weights.to(value.dtype).to(working) @ value.to(working) / total
+    return result.to(query.dtype), (largest + total.log()).squeeze(-1)
+
+
+_DECOMPOSITIONS = {"_scaled_dot_product_flash_attention_for_cpu": _attention}
+
+
+def _has_rule(name: str) -> bool:
+    name = name.removesuffix("_")
+    return _SPELLINGS.get(name, name) in {
+        *OPERATIONS,
+        *_MOVES,
+        "copy",
+        "fill",
+        "zero",
+        "masked_fill",
+    }
+
+
+@cache
+def _is_composite(func: Any) -> bool:
+    return bool(func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
+
+
+@cache
+def _cast_options(dtype: Any) -> dict[str, Any]:
+    """Releases of torch differ in whether a cast to E4M3 saturates, so this one is asked."""
+    if not dtype.is_floating_point or dtype.itemsize > 1:
+        return {}
+    return {"saturate": True} if torch.tensor(torch.inf).to(dtype).float().isfinite() else {}
+
+
+def _format(dtype: Any) -> Format:
+    is_bytes = dtype == torch.bool or str(dtype).endswith("_x2")
+    return U8 if is_bytes else format_of_dtype(dtype)
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    if isinstance(tree, list | tuple):
+        return [tensor for branch in tree for tensor in _tensors(branch)]
+    return [tree] if isinstance(tree, torch.Tensor) else []
+
+
+def _values(tensor: Tensor) -> Values:
+    """A copy, in a dtype that NumPy has."""
+    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    return (tensor.float() if is_narrow else tensor).detach().numpy().copy()
+
+
+def _tensor_of(array: Values, is_copy: bool) -> Tensor:
+    """torch takes neither read-only arrays nor negative strides."""
+    array = np.asarray(array)
+    if is_copy or min(array.strides, default=0) < 0:
+        return torch.from_numpy(array.copy())
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    holder = type("Memory", (), {"__array_interface__": interface, "owner": array})
+    return torch.from_numpy(np.asarray(holder()))

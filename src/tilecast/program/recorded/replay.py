@@ -1,0 +1,91 @@
+"""Running the steps of a record, each by its rule."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection
+from functools import reduce
+
+import numpy as np
+
+from tilecast.program.recorded.estimate import REACH, Estimate, squared, wide
+from tilecast.program.recorded.model import Run
+from tilecast.program.recorded.record import Record, Recorded, words
+from tilecast.program.recorded.rules import RULES
+
+# Random errors are drawn this much too large, so that a few runs flip every doubtful cast.
+EXAGGERATION = 4.0
+# Over a short interval, each of these is extreme at an end or at zero.
+_MONOTONIC = words(
+    "add subtract multiply divide square absolute maximum minimum loosen cast round "
+    "reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sinh cosh tanh erf arctan"
+)
+_DIVISORS = {"divide": 1, "reciprocal": 0}
+
+# Takes a step, the run and the operands, and gives what later steps are to read.
+Runner = Callable[[Recorded, Run, list[Estimate]], Estimate]
+
+
+def run_step(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
+    rule = RULES[step.operation]
+    if run.model.seed is not None:
+        result = rule(step, run, *operands)
+        return result if result.is_exact else _drawn(result, (run.model.seed, *step.name.encode()))
+    is_enclosed = step.settings.get("is_enclosed") and step.operation in _MONOTONIC
+    if is_enclosed and not (step.destination.is_integer or all(x.is_exact for x in operands)):
+        return _enclosed(step, run, operands)
+    return rule(step, run, *operands)
+
+
+def replay(
+    record: Record, targets: Collection[str], run: Run, runner: Runner = run_step
+) -> dict[str, Estimate]:
+    """The estimates of the target steps. Only the steps that lead to them are run."""
+    steps = record.leading_to(targets)
+    last_reader = {name: step for step in steps for name in step.inputs}
+    live: dict[str, Estimate] = {}
+    with np.errstate(all="ignore"):
+        for step in steps:
+            live[step.name] = runner(step, run, [live[name] for name in step.inputs])
+            for name in step.inputs:
+                if last_reader[name] is step and name not in targets:
+                    live.pop(name, None)
+    return {name: live[name] for name in targets}
+
+
+def _enclosed(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
+    """Runs the rule on the ends of each operand's range. The result's reach spans all outcomes."""
+    ends = [[x.value] if x.is_exact else list(x.ends()) for x in operands]
+    if step.operation in ("square", "absolute", "cosh"):
+        ends[0].append(np.clip(0, *ends[0]))
+    ranges = [
+        RULES[step.operation](step, run, *(Estimate(np.asarray(x)) for x in corner)).ends()
+        for corner in itertools.product(*ends)
+    ]
+    low = wide(reduce(np.fmin, (x for x, _ in ranges)))
+    high = wide(reduce(np.fmax, (x for _, x in ranges)))
+    middle, half = (low + high) / 2, (high - low) / 2
+    if step.operation in _DIVISORS:
+        divisor = ends[_DIVISORS[step.operation]]
+        half = np.where((divisor[0] < 0) & (divisor[-1] > 0), np.inf, half)
+    if not np.isfinite(half).all():
+        middle = np.where(
+            np.isfinite(half) | (low == high),
+            middle,
+            np.nan_to_num(np.clip(0, low, high), nan=np.nan),
+        )
+        half = np.where((low == high) | np.isnan(low), 0, half)
+    return Estimate(np.asarray(middle), 0.0, squared(half / REACH))
+
+
+def _drawn(x: Estimate, seed: tuple[int, ...]) -> Estimate:
+    """Half of the variance is drawn for each element, and half for each distinct value."""
+    if x.value.dtype.kind != "f":
+        return Estimate(x.value)
+    random = np.random.default_rng(seed)
+    salt = np.uint32(2 * random.integers(1 << 30, 1 << 31) + 1)
+    hashes = x.value.astype(np.float32).view(np.uint32) * salt
+    normal = random.standard_normal(4096)[(hashes ^ hashes >> 15) * salt >> 20]
+    normal += random.standard_normal(x.value.shape, np.float32)
+    error = normal * x.deviation() * (EXAGGERATION / 2**0.5)
+    return Estimate(np.where(np.isfinite(x.value), x.value + error, x.value))

@@ -1,0 +1,203 @@
+"""The rules for steps whose result jumps: casts, rounding to integers, and work on bits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilecast.array import Array
+from tilecast.formats import BinaryFormat, Format
+from tilecast.formats.catalog import FP32, FP64
+from tilecast.ops.convert import convert
+from tilecast.program.recorded.estimate import REACH, Estimate, Values, pick, plus, squared, wide
+from tilecast.program.recorded.model import LostTrack, Run
+from tilecast.program.recorded.record import Recorded
+from tilecast.program.recorded.rules.arithmetic import finished, in_fp32, noise, wrapped
+
+# An error of so many deviations in the operand counts as one of so many in the result.
+_LIKELY, _RARE = (2.0, 2.0), (REACH, REACH - 1)
+
+
+def nearest(values: Values, fmt: Format, **options: Any) -> Values:
+    """The values after a cast to `fmt`, in a dtype that NumPy computes with."""
+    values = np.asarray(values)
+    return convert(
+        values.view(np.uint8) if values.dtype == bool else values, fmt, **options
+    ).to_numpy()
+
+
+def spacing(values: Values, fmt: Format) -> Values:
+    """The distance between the two values of `fmt` that enclose each of these."""
+    if fmt.is_integer:
+        return np.ones(np.shape(values))
+    if isinstance(fmt, BinaryFormat):
+        binade = (wide(values).view(np.int64) & (0x7FF << 52)).view(np.float64)
+        return np.clip(binade, fmt.smallest_normal, 2.0**fmt.max_exponent) * 2.0 ** (
+            1 - fmt.precision
+        )
+    grid = np.unique(np.abs(Array(np.arange(1 << fmt.bits, dtype=fmt.code_dtype), fmt).to_numpy()))
+    grid = wide(grid[np.isfinite(grid)])
+    return np.diff(grid).take(grid.searchsorted(np.abs(values), "right") - 1, mode="clip")
+
+
+def stepwise(jump: Callable[..., Values], x: Estimate, *others: Values) -> Estimate:
+    """Applies a function that is constant between its jumps, element by element.
+
+    The result is exact wherever no jump is within reach of the operand. Elsewhere its deviation
+    is such that a legal error in the operand is still a legal error in the result.
+    """
+    value = np.asarray(jump(x.value, *others))
+    if x.is_exact:
+        return Estimate(value)
+    reach = REACH * x.deviation()
+    is_doubtful = jump(x.value - reach, *others) != jump(x.value + reach, *others)
+    at = np.flatnonzero(is_doubtful & (reach != 0))
+    if not at.size:
+        return Estimate(value)
+    centre, reach, result, *rest = (
+        pick(np.broadcast_to(array, value.shape or (1,)), at)
+        for array in (x.value, reach, value, *others)
+    )
+    deviation = np.zeros(at.size)
+    for far, counted in (_LIKELY, _RARE):
+        for side in (-far / REACH, far / REACH):
+            moved = np.abs(wide(jump(centre + side * reach, *rest)) - result)
+            deviation = np.maximum(deviation, moved / counted)
+    variance = np.zeros(value.shape)
+    variance.reshape(-1)[at] = np.where(np.isfinite(result), squared(deviation), 0)
+    return Estimate(value, 0.0, variance)
+
+
+def constant(step: Recorded, run: Run) -> Estimate:
+    """A kernel may round a number to the step's type, or keep it in FP32 as torch does."""
+    number, fmt = step["number"], step.destination
+    if fmt.is_integer:
+        return Estimate(np.asarray(number))
+    number = float(number)
+    rounded = float(nearest(number, fmt))
+    if rounded == number or step["is_rounded"] or not np.isfinite(number):
+        return Estimate(np.asarray(rounded))
+    middle = (number + rounded) / 2 if np.isfinite(rounded) else number
+    return Estimate(
+        np.asarray(middle), (number / middle - 1) ** 2 / 4 + run.model.unit(FP64) ** 2 / 3
+    )
+
+
+def cast_options(step: Recorded) -> dict[str, Any]:
+    """The settings of a cast that are options of `convert`."""
+    return {x: step[x] for x in ("rounding", "saturate", "profile") if x in step.settings}
+
+
+def cast(step: Recorded, run: Run, x: Estimate) -> Estimate:
+    fmt, settings = step.destination, step.settings
+    options = cast_options(step)
+    if fmt.is_integer:
+        return _to_integer(step, run, x, options)
+    if fmt in (FP32, FP64) and "rounding" not in options:
+        if x.value.dtype.itemsize < 8 and (held := in_fp32(x.value)) is not None:
+            return x._replace(value=held)
+        return finished(step, run, wide(x.value), x.relative + noise(step, run), x.absolute)
+    if run.model.is_systematic and settings.get("is_averaged"):
+        is_kept = not settings.get("is_rescaled")
+        return x._replace(value=nearest(x.value, fmt, **options)) if is_kept else x
+    if settings.get("is_rescaled"):
+        # Online softmax rounds these values times another factor, so any rounding error may occur.
+        variance = squared(x.value)
+        variance *= x.relative + run.model.unit(fmt) ** 2 / 4
+        variance += (x.value != 0) * (fmt.smallest_positive**2 / 12)
+        return finished(step, run, x.value, 0.0, plus(variance, x.absolute))
+    result = stepwise(lambda values: nearest(values, fmt, **options), x)
+    if not (settings.get("is_optional") or settings.get("is_number")):
+        return result
+    half = np.nan_to_num((wide(result.value) - x.value) / 2, posinf=0, neginf=0)
+    variance = plus(plus(result.absolute, x.variance()), squared(half) if half.any() else 0.0)
+    return finished(step, run, result.value - half, 0.0, variance)
+
+
+def _to_integer(step: Recorded, run: Run, x: Estimate, options: dict[str, Any]) -> Estimate:
+    """With no options, it truncates and wraps around, as torch and NumPy do."""
+    if options:
+        return _whole(step, run, x, lambda values: nearest(values, step.destination, **options))
+    if x.value.dtype.kind == "f" and not np.array_equal(np.trunc(x.value), x.value):
+        x = _whole(step, run, x, np.trunc)
+    return Estimate(wrapped(x.value, step), 0.0, x.variance())
+
+
+def to_whole(step: Recorded, run: Run, x: Estimate) -> Estimate:
+    return _whole(step, run, x, step["function"])
+
+
+def _whole(step: Recorded, run: Run, x: Estimate, jump: Callable[[Values], Values]) -> Estimate:
+    if run.model.is_systematic and step.settings.get("is_averaged"):
+        return Estimate(np.asarray(jump(x.value)), 0.0, x.variance())
+    return stepwise(jump, x)
+
+
+def reinterpret(step: Recorded, run: Run, x: Estimate) -> Estimate:
+    """Reads the bytes of a flat array as another type."""
+    source, fmt = step["source"], step.destination
+
+    def as_other_type(values: Values) -> Values:
+        whole = (
+            np.rint(values).astype(np.int64)
+            if values.dtype.kind == "f" and source.is_integer
+            else values
+        )
+        codes = (
+            whole.astype(source.code_dtype) if source.is_integer else convert(whole, source).codes
+        )
+        return Array(np.ascontiguousarray(codes).view(fmt.code_dtype), fmt).to_numpy()
+
+    if source.bits == fmt.bits:
+        return stepwise(as_other_type, x)
+    if np.any(x.variance()):
+        run.gaps[step.name] = "reads rounded values as a type of another width"
+    return Estimate(as_other_type(x.value))
+
+
+def call(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
+    """One of tilecast's own operations that states every bit, such as a block quantization.
+
+    It is run again with each operand moved outward, inward, and both ways in a random pattern. An
+    element of its result may depend on a few elements of an operand, but not on a sum of many.
+    """
+    values, compute = [x.value for x in operands], step["function"]
+    result = Estimate(compute(*values))
+    for at, x in enumerate(operands):
+        if x.is_exact:
+            continue
+        outward = np.copysign(np.nan_to_num(x.deviation(), posinf=0), x.value)
+        mixed = outward * np.random.default_rng(0).choice((-1, 1), outward.shape)
+        deviation: Values = 0.0
+        for far, counted in (_LIKELY, _RARE):
+            for error in (outward, -outward, mixed, -mixed):
+                varied = compute(*values[:at], x.value + far * error, *values[at + 1 :])
+                deviation = np.fmax(deviation, np.abs(wide(varied) - result.value) / counted)
+        result = result._replace(absolute=plus(result.absolute, squared(deviation)))
+    return result
+
+
+def exact(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
+    """An operation that does not round, such as one on integers. Its own library computes it."""
+    values, compute = [x.value for x in operands], step["function"]
+    doubtful = [at for at, x in enumerate(operands) if np.any(x.variance())]
+    try:
+        result = Estimate(np.asarray(compute(*values)))
+    except (IndexError, RuntimeError, ValueError):
+        raise LostTrack(step) from None
+    if result.value.shape != step.shape:
+        raise LostTrack(step)
+    if doubtful and not step["is_elementwise"]:
+        run.gaps[step.name] = "has no rule for operands that rounding may change"
+        return result
+    for at in doubtful:
+
+        def jump(varied: Values, *others: Values, at: int = at) -> Values:
+            varied = varied if values[at].dtype.kind == "f" else np.rint(varied)
+            return compute(*others[:at], varied, *others[at:])
+
+        moved = stepwise(jump, operands[at], *values[:at], *values[at + 1 :])
+        result = result._replace(absolute=plus(result.absolute, moved.absolute))
+    return result

@@ -1,0 +1,199 @@
+"""The rules for sums and matrix products, in any order of addition."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from tilecast.program.recorded.estimate import Estimate, Values, is_nothing, plus, squared, wide
+from tilecast.program.recorded.model import LostTrack, Run
+from tilecast.program.recorded.record import Recorded
+from tilecast.program.recorded.rules.arithmetic import finished
+
+# The errors of a long sum do not quite cancel. They drift as if its terms had this many values.
+_USUAL_VARIETY = 64
+_PIECE = 1 << 19  # so many elements of a product's right operand are widened at a time
+
+
+def total(step: Recorded, run: Run, x: Estimate) -> Estimate:
+    axes, shape = step["axes"], x.value.shape
+    count = math.prod(shape[axis] for axis in axes)
+
+    def add_up(values: Values) -> Values:
+        return np.broadcast_to(values, shape).sum(axes, np.float64, keepdims=True)
+
+    if step.destination.is_integer:
+        value = x.value.sum(axes, np.int64, keepdims=True)
+        return finished(step, run, value, 0.0, 0.0 if x.is_exact else add_up(x.variance()))
+    value, kept = add_up(x.value), [axis for axis in range(len(shape)) if axis not in axes]
+    every = list(range(len(shape)))
+    squares = np.einsum(x.value, every, x.value, every, kept, dtype=np.float64).reshape(value.shape)
+    shared, own = _split(x, axes)
+    carried = plus(shared * squares, 0.0 if is_nothing(own) else add_up(own))
+    variety = None
+    if run.model.is_careful:
+        rows = x.rearranged(lambda v: v.transpose(*kept, *axes).reshape(*value.shape, count))
+        variety, repeats = (v[..., 0] for v in _repetition(rows))
+        carried = carried * repeats
+    return _summed(step, run, (x,), Estimate(value, shared, carried), squares, count, variety)
+
+
+def accumulate(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
+    """Any other operation that adds up elements of its data, such as a running or scattered sum."""
+    data, indices = operands[: len(step.data)], [x.value for x in operands[len(step.data) :]]
+
+    def add_up(*terms: Values) -> Values:
+        whole = (np.broadcast_to(wide(t), x.value.shape) for t, x in zip(terms, data, strict=True))
+        try:
+            return step["function"](*whole, *indices)
+        except (IndexError, RuntimeError, ValueError):
+            raise LostTrack(step) from None
+
+    value = add_up(*(x.value for x in data))
+    carried = 0.0 if all(x.is_exact for x in data) else add_up(*(x.variance() for x in data))
+    squares, count = (
+        add_up(*(squared(x.value) for x in data)),
+        add_up(*(x.value != 0 for x in data)),
+    )
+    count = np.where(count > 1, count, 0)  # an element with one term is not rounded
+    variety = None
+    if run.model.is_careful:
+        variety = _least_variety(data[-1].value)
+    return _summed(step, run, data, Estimate(value, 0.0, carried), squares, count, variety)
+
+
+def contract(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
+    """Any other sum of products with one factor from each operand, such as a convolution."""
+
+    def combine(factors: Iterable[Values]) -> Values:
+        shaped = zip(factors, operands, strict=True)
+        return np.asarray(
+            step["function"](*(np.broadcast_to(wide(f), x.value.shape) for f, x in shaped))
+        )
+
+    squares = [squared(x.value) for x in operands]
+    carried: Values = 0.0
+    for at, x in enumerate(operands):
+        if not x.is_exact:
+            carried = carried + combine([*squares[:at], x.variance(), *squares[at + 1 :]])
+    value, count = combine(x.value for x in operands), combine(x.value != 0 for x in operands)
+    variety = math.prod(_least_variety(x.value) for x in operands) if run.model.is_careful else None
+    result = Estimate(value, 0.0, carried)
+    return _summed(step, run, operands, result, combine(squares), count, variety)
+
+
+def matmul(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
+    """Both operands have at least two axes."""
+    count, columns = b.value.shape[-2:]
+    (a_shared, a_own), (b_shared, b_own) = _split(a, (-1,)), _split(b, (-2,))
+    left = wide(a.value)
+    left_squares = squared(left)
+    value, squares = np.empty(step.shape), np.empty(step.shape)
+    carried: Values = 0.0 if is_nothing(a_own) and is_nothing(b_own) else np.zeros(step.shape)
+    width = max(256, _PIECE * columns // max(b.value.size, 1))
+    for start in range(0, columns, width):
+        piece = np.s_[..., start : start + width]
+        right = b.value[piece].astype(np.float64)
+        np.matmul(left, right, out=value[piece])
+        np.square(right, out=right)
+        np.matmul(left_squares, right, out=squares[piece])
+        if not is_nothing(a_own):
+            carried[piece] += np.broadcast_to(a_own, left.shape) @ right
+        if not is_nothing(b_own):
+            carried[piece] += left_squares @ np.broadcast_to(b_own, b.value.shape)[piece]
+    if step.destination.is_integer and count * squares.max(initial=0) >= 2.0**106:
+        value = a.value.astype(np.int64) @ b.value.astype(np.int64)
+    shared = plus(a_shared, b_shared)
+    carried = carried if is_nothing(shared) else plus(carried, shared * squares)
+    variety = None
+    if run.model.is_careful:
+        a_variety, a_repeats = _repetition(a)
+        b_variety, b_repeats = (v.swapaxes(-1, -2) for v in _repetition(b.rearranged(_transposed)))
+        variety = a_variety * b_variety
+        # Equal errors add up only as far as the factors that they meet have one sign.
+        a_gain = (a_repeats - 1) * _one_sidedness(b.value, -2)
+        b_gain = (b_repeats - 1) * _one_sidedness(a.value, -1)
+        carried = carried * (1 + np.maximum(a_gain, b_gain))
+    return _summed(step, run, (a, b), Estimate(value, shared, carried), squares, count, variety)
+
+
+def _summed(
+    step: Recorded,
+    run: Run,
+    operands: tuple[Estimate, ...],
+    result: Estimate,
+    squares: Values,
+    count: Values,
+    variety: Values | None,
+) -> Estimate:
+    """Adds the rounding errors of `count` terms whose squares add up to `squares`.
+
+    The worst order is a plain loop, in which each partial sum is rounded. If the terms have few
+    distinct values (`variety`), the same errors recur, and grow with the count and not its root.
+    """
+    value, relative, absolute = result
+    if step.destination.is_integer or _cannot_round(operands, squares, count):
+        return finished(step, run, value, relative, absolute)
+    unit = run.model.unit(step.destination)
+    drift = (count * unit / 4) ** 2
+    of_value = count * unit**2 / 9 + drift / _USUAL_VARIETY
+    of_squares = count * unit**2 / 6
+    if variety is not None:
+        of_value, of_squares = of_value + drift / variety, of_squares + drift / variety / 2
+    if narrow := step.settings.get("biased_format"):
+        of_value = of_value + run.model.unit(narrow) ** 2 / 4
+    # A sum of few terms has errors of nearly its largest size.
+    of_squares = of_squares + (count > 0) * unit**2 / 3
+    return finished(step, run, value, relative + of_value, plus(absolute, of_squares * squares))
+
+
+def _cannot_round(operands: tuple[Estimate, ...], squares: Values, count: Values) -> bool:
+    """Whether the terms are whole numbers, and so small that FP32 holds every partial sum."""
+    for values in ([x.value.flat[:64] for x in operands], [x.value for x in operands]):
+        if not all(v.dtype.kind != "f" or np.array_equal(np.rint(v), v) for v in values):
+            return False
+    return all(x.is_exact for x in operands) and bool(np.all(count * squares <= 2.0**48))
+
+
+def _split(x: Estimate, axes: tuple[int, ...]) -> tuple[Values, Values]:
+    """The relative variance that all terms of a sum share, and the variance of each term."""
+    shape = (1,) * (x.value.ndim - np.ndim(x.relative)) + np.shape(x.relative)
+    if all(shape[axis] == 1 for axis in axes):
+        return x.relative, x.absolute
+    return 0.0, x.variance()
+
+
+def _repetition(rows: Estimate) -> tuple[Values, Values]:
+    """How many distinct values each row has, and how often each of its inexact values occurs."""
+    variety = _distinct(rows.value)
+    if rows.is_exact:
+        return variety, np.ones(variety.shape)
+    inexact = np.where(rows.variance() > 0, rows.value, 0)
+    count = np.count_nonzero(inexact, axis=-1, keepdims=True)
+    return variety, np.maximum(count / _distinct(inexact), 1)
+
+
+def _least_variety(values: Values) -> float:
+    """How many distinct values a line has on average, along the long axis that has the fewest."""
+    axes = [axis for axis, size in enumerate(values.shape) if size >= _USUAL_VARIETY]
+    lines = [np.moveaxis(values, axis, -1) for axis in axes] or [values.reshape(-1)]
+    return min(float(_distinct(x).mean()) for x in lines)
+
+
+def _distinct(rows: Values) -> Values:
+    """Zero does not count, since adding it is exact. The result is at least 1."""
+    ordered = np.sort(np.ascontiguousarray(rows), axis=-1)
+    changes = np.count_nonzero(ordered[..., 1:] != ordered[..., :-1], axis=-1, keepdims=True)
+    return np.maximum(changes + ordered.all(axis=-1, keepdims=True), 1)
+
+
+def _one_sidedness(values: Values, axis: int) -> Values:
+    """The square of the mean over the mean of the squares: 1 for equal values, 0 for balanced."""
+    mean = values.mean(axis, np.float64, keepdims=True)
+    return np.nan_to_num(squared(mean) / squared(values).mean(axis, keepdims=True))
+
+
+def _transposed(values: Values) -> Values:
+    return values.swapaxes(-1, -2)
