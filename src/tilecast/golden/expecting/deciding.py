@@ -71,6 +71,7 @@ def _decide(trial: Trial) -> dict[str, Decision]:
         decision = judge.decide(name)
         # With anchors this takes another replay, so it is done only before a failure.
         is_checked = decision.status == "fail" or not (decision.doubt or trial.subject.anchors)
+        is_checked &= not trial.subject.recording.is_edited
         if is_checked and decision.allowance and own.decide(name, is_own=True).status == "fail":
             step = trial.subject.origins[name].pieces[0].step
             reason = "gives a result in the golden itself that is less exact than its types state"

@@ -40,6 +40,7 @@ class Recording:
     returned: Mapping[str, Output]
     written: Mapping[str, Output]  # the inputs that it wrote
     unwritten: Mapping[str, Output]
+    is_edited: bool = False  # the golden's own results then need not fit the record
 
     @property
     def outputs(self) -> Mapping[str, Output]:
