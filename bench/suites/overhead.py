@@ -10,7 +10,7 @@ from pathlib import Path
 import ml_dtypes
 
 import tilecast as tc
-from bench.harness import MI, gaussian, milliseconds, peak_memory_mib, race, report
+from bench.harness import MI, gaussian, milliseconds, peak_memory_mib, race, report, steady_race
 
 SMALL_JOB = """
 import sys, numpy, tilecast
@@ -49,8 +49,25 @@ def command() -> None:
     report(label, seconds["command"] / seconds["numpy"], at_most=2, detail=milliseconds(seconds))
 
 
+def operators() -> None:
+    a, b = (tc.convert(gaussian(1024, seed), "fp16") for seed in (0, 1))
+    for label, contenders in {
+        "a + b": {"operator": lambda: a + b, "function": lambda: tc.add(a, b)},
+        "a * 0.5": {"operator": lambda: a * 0.5, "function": lambda: tc.multiply(a, 0.5)},
+        "1 / a": {"operator": lambda: 1 / a, "function": lambda: tc.divide(1, a)},
+    }.items():
+        seconds = steady_race(contenders, rounds=31)
+        report(
+            f"{label} on 1,024 elements, time to the function's",
+            seconds["operator"] / seconds["function"],
+            at_most=1.1,
+            detail=milliseconds(seconds),
+        )
+
+
 def run() -> None:
     command()
+    operators()
     programs = {"tilecast": SMALL_JOB, "both": "import numpy, ml_dtypes", "numpy": "import numpy"}
     seconds = race({name: partial(python, program) for name, program in programs.items()}, rounds=7)
     label = "import and convert 1,024 values, to importing"

@@ -1,8 +1,8 @@
 """A fast, bit-exact CPU model of the numerics of PTO tiles and Ascend NPUs."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tilecast._support.guesses import publish
 from tilecast.array import Array
 from tilecast.control import Flags, Rounding
 from tilecast.control import Profile as ConversionProfile
@@ -94,12 +94,13 @@ __all__ = [
     "subtract",
     "testing",
 ]
-_SHADOWING = ("round", "sum")  # public, but `import *` would hide the builtins
+# `round` and `sum` are public too, but `import *` would let them hide the builtins.
 
 # Loaded on first use, so that a plain conversion starts quickly.
 _SUBPACKAGES = ("ascend", "checkpoint", "exact", "golden", "pto", "testing", "torch")
 _ARITHMETIC = ("add", "divide", "fma", "maximum", "minimum", "multiply", "round", "subtract")
 _MODULE_OF = {
+    **dict.fromkeys(_SUBPACKAGES, ""),
     **dict.fromkeys(_ARITHMETIC, "ops.arithmetic"),
     **dict.fromkeys(("exp", "log", "reciprocal", "rsqrt", "sqrt"), "ops.functions"),
     "Accumulation": "plans.accumulation",
@@ -118,16 +119,4 @@ _MODULE_OF = {
     "save_blocks": "io.blocks",
     "sum": "ops.sums",
 }
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name in _SUBPACKAGES:
-            return importlib.import_module(f"tilecast.{name}")
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module 'tilecast' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"tilecast.{_MODULE_OF[name]}"), name)
-        return globals()[name]
-
-    def __dir__() -> list[str]:
-        return sorted({*__all__, *_SHADOWING, *globals()})
+publish(globals(), _MODULE_OF)

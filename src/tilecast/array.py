@@ -5,13 +5,14 @@ from __future__ import annotations
 import importlib
 import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilecast._support.atomic import PathLike, write_atomically
 from tilecast._support.floors import NUMPY_1
+from tilecast._support.guesses import UnknownAttributeError, refuse_keywords
 from tilecast.control import Flags
 from tilecast.engine import run
 from tilecast.engine.runs import gather
@@ -57,19 +58,19 @@ def _operator(symbol: Callable[[Any, Any], Any]) -> tuple[Operator, Operator, Op
 
     def forward(self: Array, other: Any) -> Any:
         if type(other) in simple and type(self._format) is not IntegerFormat:
-            return operators.ARITHMETIC[symbol].enter(self, other, None, "rne", False, False, None)
+            return operators.ARITHMETIC[symbol].enter(self, other, None, None, False, False, None)
         return operators.operate(symbol, self, other)
 
     def reflected(self: Array, other: Any) -> Any:
         if type(other) in simple and type(self._format) is not IntegerFormat:
-            return operators.ARITHMETIC[symbol].enter(other, self, None, "rne", False, False, None)
+            return operators.ARITHMETIC[symbol].enter(other, self, None, None, False, False, None)
         return operators.operate(symbol, other, self)
 
     def in_place(self: Array, other: Any) -> Any:
         if not self._codes.ndim:  # it stands for a NumPy scalar, which never changes
             return forward(self, other)
         if type(other) in simple and type(self._format) is not IntegerFormat:
-            return operators.ARITHMETIC[symbol].enter(self, other, None, "rne", False, False, self)
+            return operators.ARITHMETIC[symbol].enter(self, other, None, None, False, False, self)
         return operators.operate(symbol, self, other, out=self)
 
     return forward, reflected, in_place
@@ -92,6 +93,11 @@ class Array:
         flags: int = 0,
         element_flags: NDArray[np.uint8] | None = None,
     ) -> None:
+        if type(format) in (str, type):
+            raise ArgumentTypeError(
+                "make an Array with tilecast.convert(values, format), or with "
+                "tilecast.from_codes(codes, format) for bit patterns"
+            )
         self._codes = codes  # unsigned and one element wide, with any strides and byte order
         self._format = format
         self._flags = flags
@@ -136,6 +142,11 @@ class Array:
     def nbytes(self) -> int:
         """The length of `tobytes()`."""
         return byte_count(self._format, self.size)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise UnknownAttributeError("tilecast.Array", name, name=name)
 
     def __len__(self) -> int:
         if self.ndim == 0:
@@ -190,12 +201,16 @@ class Array:
         """A copy in another format. This is `tilecast.convert`, and takes its options."""
         return operators.convert(self, format, **options)
 
-    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    def max(self, axis: Axes = None, *, keepdims: bool = False, **unknown: NoReturn) -> Array:
         """The largest element, of all or along axes. A NaN gives NaN, and +0 is above -0."""
+        if unknown:
+            refuse_keywords(Array.max, unknown)
         return operators.select(np.max, self, axis=axis, keepdims=keepdims)
 
-    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    def min(self, axis: Axes = None, *, keepdims: bool = False, **unknown: NoReturn) -> Array:
         """The smallest element, of all or along axes. A NaN gives NaN, and -0 is below +0."""
+        if unknown:
+            refuse_keywords(Array.min, unknown)
         return operators.select(np.min, self, nan_is_lowest=True, axis=axis, keepdims=keepdims)
 
     def sum(self, axis: Axes = None, *, keepdims: bool = False, **options: Any) -> Array:
@@ -315,6 +330,17 @@ class Array:
     __truediv__, __rtruediv__, __itruediv__ = _operator(operator.truediv)
     __matmul__, __rmatmul__, __imatmul__ = _operator(operator.matmul)
     __pow__, __rpow__, __ipow__ = _operator(operator.pow)
+
+    def _lacking_operator(self, other: object) -> Any:
+        if isinstance(other, np.ndarray | np.generic):
+            return NotImplemented  # NumPy then computes on the values
+        raise ArgumentTypeError(
+            "an Array has no //, % or bit operators; apply them to to_numpy() for the values, or "
+            "to codes for the bits"
+        )
+
+    __floordiv__ = __mod__ = __and__ = __or__ = __xor__ = _lacking_operator
+    __lshift__ = __rshift__ = _lacking_operator
 
     def __neg__(self) -> Array:
         return operators.negative(self)

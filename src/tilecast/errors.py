@@ -32,6 +32,18 @@ class FileAccessError(FileError, OSError):
     """The operating system could not read or write a file."""
 
 
+class TypeNeededError(FileError):
+    """A file can be read only if its type is given. The arguments are the reason and a type."""
+
+    option = "--format"  # a command that has another option for the type puts it here
+
+    def __str__(self) -> str:
+        reason, *known = self.args
+        if not known:
+            return f"{reason}; give the type with format= ({self.option})"
+        return f"{reason}: format={known[0]!r} ({self.option} {known[0]})"
+
+
 class MissingDependencyError(Error, ImportError):
     """An optional package is needed and not installed."""
 

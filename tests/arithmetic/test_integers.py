@@ -73,9 +73,29 @@ def test_division_by_zero_is_refused_before_out_is_written():
         tc.exact.divide(7, 0, "s32")
 
 
+def test_division_refuses_a_mode_that_it_would_ignore(engine):
+    n = np.int32([7, -7])
+    for _ in range(20):  # floats of the same width teach the native entry these options
+        tc.divide(np.float32(n), 2, rounding="rtm")
+    assert tc.divide(n, 2).tolist() == tc.divide(n, 2, rounding="CAST_TRUNC").tolist() == [3, -3]
+    for mode in {*tc.Rounding} - {tc.Rounding.RTZ}:
+        with pytest.raises(tc.ArgumentError, match="S32 is always divided toward zero"):
+            tc.divide(n, 2, rounding=mode)
+
+
+def test_generate_and_explain_know_the_one_mode_of_division():
+    with pytest.raises(tc.ArgumentError, match="always divided toward zero"):
+        tc.golden.generate("s32", operation="divide", rounding="rna")
+    a, b = np.int32([7, -7, 9, -9]), np.int32([2, 2, 4, 4])
+    for device in (None, "950"):
+        report = str(tc.golden.explain(a, a // b, divisor=b, device=device))
+        assert "2 of 4 elements differ from RTZ" in report
+    assert tc.golden.generate("fp32", operation="divide", device="950", rounding="rne")
+
+
 def test_python_numbers_take_the_type_of_the_array():
     assert tc.add(np.array([1, 2], np.uint64), 2**64 - 1).codes.tolist() == [0, 1]
-    assert tc.divide(-7, np.array([2, -2], np.int8), rounding="rtm").tolist() == [-3, 3]
+    assert tc.divide(-7, np.array([2, -2], np.int8)).tolist() == [-3, 3]
     for number in (0.5, 128):
         with pytest.raises(tc.ArgumentError, match="b must hold whole numbers from -128 to 127"):
             tc.multiply(np.int8(1), number)

@@ -120,8 +120,8 @@ def test_quant_param_reads_two_columns(folder):
     ("line", "message"),
     [
         ("div x.bin y.bin", "name an OUTPUT"),
-        ("div x.bin y.bin --jsn", "no such option"),
-        ("div 1 3 -x", "no such option"),
+        ("div x.bin y.bin --jsn", "No such option"),
+        ("div 1 3 -x", "No such option"),
         ("div 1 0 --from s8", "S8 division by zero"),
         ("div 1 3 --from e2m1", "E2M1X2 has no arithmetic"),
         ("quant-param --scale 1 --v1 --device a9", "unknown device"),

@@ -249,7 +249,7 @@ def test_out(make, engine):
         (lambda: tc.convert(1.0, "hif8", rounding="hybrid"), ValueError, "profile ascend"),
         (lambda: tc.convert(np.ones(2, bool), "s8"), TypeError, "unsupported dtype bool.*float32"),
         (lambda: tc.convert([1j], "s8"), TypeError, "unsupported dtype complex128"),
-        (lambda: tc.convert("1.5", "s8"), TypeError, "unsupported dtype"),
+        (lambda: tc.convert("1.5", "s8"), TypeError, "expected an array or a number"),
         (lambda: tc.convert(tc.block_quantize([1.0], "nvfp4"), "bf16"), TypeError, "dequantize"),
         (lambda: tc.convert(None, "s8"), TypeError, "NoneType"),
         (lambda: tc.convert([1.0, None], "s8"), TypeError, "NoneType"),

@@ -211,7 +211,7 @@ PROBES = {
 def public_functions(owner, prefix=""):
     """Each function and method of a module or a class, with its dotted name."""
     names = getattr(owner, "__all__", None) or [x for x in dir(owner) if not x.startswith("_")]
-    for name in (*names, *getattr(owner, "_SHADOWING", ())):
+    for name in (*names, *(x for x in ("round", "sum") if hasattr(owner, x))):
         member = getattr(owner, name)
         if inspect.isfunction(member) or inspect.ismethod(member):
             yield prefix + name, member

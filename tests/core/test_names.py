@@ -32,6 +32,26 @@ def test_c_type_names():
         assert {tc.get_format(name).name for name in names.split()} == {expected}
 
 
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    {
+        "DT_FLOAT": "FP32",
+        "ge::DT_FLOAT": "FP32",
+        "DT_FLOAT16": "FP16",
+        "DT_BF16": "BF16",
+        "DT_DOUBLE": "FP64",
+        "ge::DataType::DT_INT8": "S8",
+        "DT_UINT64": "U64",
+        "DT_INT4": "S4X2",
+        "DT_HIFLOAT8": "HiF8",
+        "DT_FLOAT8_E4M3FN": "E4M3",
+        "DT_FLOAT4_E2M1": "E2M1X2",
+    }.items(),
+)
+def test_the_graph_engines_type_names(name, expected):
+    assert tc.get_format(name).name == expected
+
+
 def test_a_users_format_may_still_have_a_c_name():
     assert tc.define_format("float8_e4m3_t", exponent_bits=4, fraction_bits=3).max == 240
 

@@ -36,7 +36,10 @@ def requests(operation, count, seed):
                 operation.prepare(source, fmt, *defaults)
             except (tc.ArgumentError, tc.ArgumentTypeError):
                 continue
-            found.append((source, fmt, {name: rng.choice(VALUES[name]) for name in names}))
+            settings = {name: rng.choice(VALUES[name]) for name in names}
+            if operation.name == "divide" and source.is_integer:
+                settings["rounding"] = "rtz"  # the only mode that it takes
+            found.append((source, fmt, settings))
             break
     assert found
     return found[:count]

@@ -371,7 +371,7 @@ def test_arguments_of_assert_matches():
         (np.ones(0), np.ones(0), {}, "no elements"),
         (np.ones(2), np.ones(2), {"format": "bf16"}, "must hold BF16"),
         (np.ones(2), np.ones(2), {"layout": "nz"}, "applies to files"),
-        (np.ones(2), np.ones(2), {"ulp": 1}, "unknown"),
+        (np.ones(2), np.ones(2), {"ulp": 1}, "Did you mean max_ulp"),
         (np.ones(2), np.ones(2), {"equal_nan": "no"}, "True or False"),
     ]:
         with pytest.raises(tc.Error, match=message):

@@ -85,6 +85,33 @@ def test_other_types(dtype, write, torch):
     assert out._version > before
 
 
+def assign(array):
+    array[1:, 2] = 4
+
+
+def multiply_in_place(array):
+    array *= 2
+
+
+@pytest.mark.parametrize("write", [WRITERS["add"], WRITERS["sum"], assign, multiply_in_place])
+def test_memory_that_an_array_lent_to_torch(write, torch, engine):
+    for _ in range(20):
+        write(tc.asarray(X.copy()))
+    array, untouched = tc.asarray(X.copy()), tc.asarray(X.copy()).to_torch()
+    loss = (torch.ones(8, requires_grad=True) * array[1].to_torch()).sum()
+    write(array)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    assert untouched._version == 0
+
+
+@pytest.mark.parametrize("write", [assign, multiply_in_place])
+def test_writing_into_an_array_of_a_tensor(write, torch):
+    tensor = torch.ones(X.shape)
+    write(tc.asarray(tensor))
+    assert tensor._version > 0
+
+
 def test_reading_a_tensor_and_refusing_one_leave_its_version(torch):
     tensor = torch.ones(X.shape)
     tc.add(tensor, tc.asarray(tensor))

@@ -1,5 +1,6 @@
 """Operators of Ascend NPUs, in the device's order of operations and with its checks."""
 
+from tilecast._support.guesses import publish
 from tilecast.ascend.accumulators import fixpipe
 from tilecast.ascend.affine import anti_quant, quant, quantize
 from tilecast.ascend.casts import cast, cast_modes
@@ -75,3 +76,5 @@ __all__ = [
     "unpack_quant_param",
     "weight_quant_matmul",
 ]
+
+publish(globals())

@@ -1,8 +1,9 @@
 """Ascend C's Cast."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
+from tilecast._support.guesses import refuse_keywords
 from tilecast.array import Array
 from tilecast.ascend.routines import DEVICE, run_steps
 from tilecast.control import RoundingLike
@@ -45,6 +46,7 @@ def cast(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Converts as the device's Cast does, and refuses a pair or a mode that it lacks.
 
@@ -59,6 +61,8 @@ def cast(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `tilecast.convert`.
     """
+    if unknown:
+        refuse_keywords(cast, unknown)
     options = rounding, saturate, keep_nan, device
     if deq_scale is None:
         return CAST.prepared.enter(x, format, *options, element_flags, out)

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from tilecast._support.arguments import get_switch
+from tilecast._support.guesses import refuse_keywords
 from tilecast.array import Array
 from tilecast.ascend.casts import MODE, cast_operand
 from tilecast.ascend.routines import DEVICE, affine_record
@@ -79,6 +80,7 @@ def tcvt(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """The library's TCVT of a tile's valid region. Python floats count as FP32, and ints as S32.
 
@@ -95,6 +97,8 @@ def tcvt(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `tilecast.convert`.
     """
+    if unknown:
+        refuse_keywords(tcvt, unknown)
     fmt = get_format(format)
     if fmt.bits == 4 and _loses_last_column((x := cast_operand(x)).format, fmt, x.shape):
         codes = x.codes.copy()
@@ -160,6 +164,7 @@ def tdiv(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """The library's TDIV, with the hardware's division taken as correctly rounded.
 
@@ -169,6 +174,8 @@ def tdiv(
         high_precision: DivAlgorithm::HIGH_PRECISION, with which the 950 keeps FP16 subnormals.
         device: "950", "a2" or "a3".
     """
+    if unknown:
+        refuse_keywords(tdiv, unknown)
     return TDIV.prepared.enter(a, b, None, high_precision, device, element_flags, out)
 
 

@@ -5,9 +5,10 @@ Additions, products and the estimates are modelled bit for bit. The functions, s
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from tilecast._support.arguments import choose, get_switch
+from tilecast._support.guesses import refuse_keywords
 from tilecast.array import Array
 from tilecast.formats.catalog import FP16, FP32
 from tilecast.kernels.ascend.vector import vector_kernel
@@ -86,6 +87,7 @@ def add(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Add: a + b, rounded to nearest even, with subnormals kept. The operands broadcast.
 
@@ -99,6 +101,8 @@ def add(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `tilecast.convert`.
     """
+    if unknown:
+        refuse_keywords(add, unknown)
     return ADD.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
@@ -110,8 +114,11 @@ def subtract(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Sub: a - b. The arguments are as for `add`."""
+    if unknown:
+        refuse_keywords(subtract, unknown)
     return SUBTRACT.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
@@ -123,8 +130,11 @@ def multiply(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Mul: a * b. The arguments are as for `add`, except that 8-bit integers are refused."""
+    if unknown:
+        refuse_keywords(multiply, unknown)
     return MULTIPLY.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
@@ -136,8 +146,11 @@ def maximum(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Max: a NaN operand gives NaN, and +0 is above -0. The arguments are as for `add`."""
+    if unknown:
+        refuse_keywords(maximum, unknown)
     return MAXIMUM.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
@@ -149,8 +162,11 @@ def minimum(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Min: a NaN operand gives NaN, and -0 is below +0. The arguments are as for `add`."""
+    if unknown:
+        refuse_keywords(minimum, unknown)
     return MINIMUM.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
@@ -163,12 +179,15 @@ def multiply_add(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """a * b + c of floats: Axpy, MulAddDst and FusedMulAdd. The options are as for `add`.
 
     The 950 rounds once. A2/A3 rounds the product too, which can overflow or saturate. With FP16
     factors and an FP32 `c`, the product is exact on both, and the result is FP32.
     """
+    if unknown:
+        refuse_keywords(multiply_add, unknown)
     return MULTIPLY_ADD.prepared.enter(a, b, c, None, saturate, device, element_flags, out)
 
 
@@ -181,6 +200,7 @@ def sqrt(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Sqrt of FP32 or FP16, with the hardware's core taken as correctly rounded.
 
@@ -192,6 +212,8 @@ def sqrt(
         high_precision: The tile library's algorithm HIGH_PRECISION, which only the 950 obeys. It
             is `ftz=False`, except that an FP32 square root is also corrected to the last bit.
     """
+    if unknown:
+        refuse_keywords(sqrt, unknown)
     return SQRT.prepared.enter(x, None, ftz, high_precision, saturate, device, element_flags, out)
 
 
@@ -205,6 +227,7 @@ def rsqrt(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """1 / sqrt(x), computed as `sqrt` and then `reciprocal`. The other arguments are as for `sqrt`.
 
@@ -214,6 +237,8 @@ def rsqrt(
         estimate: Give the 8-bit estimate of A2/A3's instruction Rsqrt, which is also TRSQRT with
             no scratch tile. It is up to 3.3e-3 from the true value.
     """
+    if unknown:
+        refuse_keywords(rsqrt, unknown)
     return RSQRT.prepared.enter(
         x, None, ftz, high_precision, estimate, saturate, device, element_flags, out
     )
@@ -229,6 +254,7 @@ def reciprocal(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """1 / x by a division, as in TRECIP. The other arguments are as for `sqrt`.
 
@@ -236,6 +262,8 @@ def reciprocal(
         estimate: Give the 8-bit estimate of A2/A3's instruction Reciprocal, which is up to 2.9e-3
             from the true value.
     """
+    if unknown:
+        refuse_keywords(reciprocal, unknown)
     return RECIPROCAL.prepared.enter(
         x, None, ftz, high_precision, estimate, saturate, device, element_flags, out
     )
@@ -250,8 +278,11 @@ def exp(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Exp: e to the power x. The arguments are as for `sqrt`."""
+    if unknown:
+        refuse_keywords(exp, unknown)
     return EXP.prepared.enter(x, None, ftz, high_precision, saturate, device, element_flags, out)
 
 
@@ -264,8 +295,11 @@ def log(
     device: str = "950",
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Ln: the natural logarithm. The arguments are as for `sqrt`."""
+    if unknown:
+        refuse_keywords(log, unknown)
     return LOG.prepared.enter(x, None, ftz, high_precision, saturate, device, element_flags, out)
 
 

@@ -1,5 +1,6 @@
 """Whole models in safetensors files: measuring, converting, reading and comparing them."""
 
+from tilecast._support.guesses import publish
 from tilecast.checkpoint.comparing.explaining import Explanation, explain
 from tilecast.checkpoint.comparing.verifying import Comparison, verify
 from tilecast.checkpoint.converting import Summary, convert
@@ -20,3 +21,5 @@ __all__ = [
     "report",
     "verify",
 ]
+
+publish(globals())

@@ -16,6 +16,7 @@ import click
 import tilecast
 from tilecast._support.atomic import FATAL_SIGNALS
 from tilecast._support.escaping import printable
+from tilecast._support.guesses import advice
 from tilecast._support.pipes import keeping_pipes
 from tilecast.cli import commands
 from tilecast.cli.declaring import epilog
@@ -49,9 +50,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in command_names():
-            ctx.fail(
-                f"No such command {cmd_name!r}. The commands are {', '.join(command_names())}."
-            )
+            ctx.fail(f"No such command {cmd_name!r}. {advice(cmd_name, command_names())}")
         return load_command(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

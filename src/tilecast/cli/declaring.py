@@ -1,16 +1,21 @@
 """How a command declares its arguments and options to Click."""
 
+import os
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from tilecast.errors import ArgumentError
+from tilecast._support.guesses import advice
+from tilecast.errors import ArgumentError, TypeNeededError
 
 Function = Callable[..., int | None]  # returns the exit status, or None for success
+_NUMBER = re.compile(r"[-+]?(0x[\da-f]+|[\d.]*\d(e[-+]?\d+)?)", re.IGNORECASE)
 
 
 class Argument(click.Argument):
@@ -79,10 +84,46 @@ class Command(click.Command):
         options = [each for section in self._sections.values() for each in section]
         super().__init__(None, params=[*arguments, *options], help=function.__doc__, **settings)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        self._refuse_wrong_guesses(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            example = str(self.epilog).splitlines()[2].strip()
+            ctx.fail(f"{error.format_message().rstrip('.')}. An example is '{example}'.")
+
+    def _refuse_wrong_guesses(self, ctx: click.Context, args: list[str]) -> None:
+        """Gives advice about an unknown option, and about a number in place of an input file."""
+        options = [x for x in self.get_params(ctx) if isinstance(x, click.Option)]
+        by_flag = {flag: x for x in options for flag in (*x.opts, *x.secondary_opts)}
+        words, positional = takewhile("--".__ne__, args), []
+        for word in words:
+            flag, has_value, _ = word.partition("=")
+            if flag in by_flag:
+                if not (by_flag[flag].is_flag or has_value):
+                    next(words, None)
+            elif re.fullmatch(r"--[\w-]+|-[a-zA-Z]", flag):
+                names = [*by_flag, *(f"the argument {x.metavar}" for x in self._arguments)]
+                ctx.fail(f"No such option {flag!r}. {advice(flag, names)}")
+            else:
+                positional.append(word)
+        reads_a_file = self._arguments and self._arguments[0].name in ("input", "path")
+        for first in positional[:1]:
+            if reads_a_file and _NUMBER.fullmatch(first) and not os.path.exists(first):
+                ctx.fail(
+                    f"{ctx.info_name} takes a file. To see how a number rounds, or what a code "
+                    f"holds, use 'tilecast show TYPE {first}'."
+                )
+
     def invoke(self, ctx: click.Context) -> int | None:
         values = dict(ctx.params)
         bundled = {bundle.name: bundle.take_from(values) for bundle in self._bundles}
-        return self._function(**values, **bundled)
+        try:
+            return self._function(**values, **bundled)
+        except TypeNeededError as error:
+            flags = [x.opts[0] for x in self.params if x.opts[0] in ("--from", "--format")]
+            error.option = " or ".join(flags) or error.option
+            raise
 
     def format_arguments(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Only some versions of Click call this, so `format_options` lists the arguments."""

@@ -33,4 +33,4 @@ __all__ = [
     "sqrt",
     "subtract",
 ]
-_SHADOWING = ("round", "sum")  # public, but `import *` would hide the builtins
+# `round` and `sum` are public too, but `import *` would let them hide the builtins.

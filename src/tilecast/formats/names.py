@@ -68,6 +68,8 @@ _C_NAMES: dict[Format, str] = {
     },
 }
 _BY_C_NAME = {name: fmt for fmt, names in _C_NAMES.items() for name in names.split()}
+# The graph engine's names, such as ge::DT_FLOAT16, are ACL's with another prefix.
+_BY_C_NAME |= {f"dt_{x[4:]}": fmt for x, fmt in _BY_NAME.items() if x.startswith("acl_")}
 _LIBRARIES = ("torch.", "numpy.", "np.", "ml_dtypes.", "en_dtypes.")
 _ABSTRACT_TYPES = (
     *("generic", "number", "flexible", "character"),
@@ -97,7 +99,7 @@ def get_format(format: FormatLike) -> Format:
     """The format with this name or dtype.
 
     Takes PTO names (E2M1X2), short ones (e2m1), and those of NumPy, ml_dtypes, en_dtypes,
-    torch, ACL and Ascend C (bfloat16_t), in any case.
+    torch, ACL, the graph engine (DT_BF16) and Ascend C (bfloat16_t), in any case.
     """
     if isinstance(format, Format):
         return format

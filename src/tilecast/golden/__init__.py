@@ -1,7 +1,8 @@
 """The golden workflow: generate hard inputs, verify a dump, judge a kernel, explain a failure."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tilecast._support.guesses import publish
 
 if TYPE_CHECKING:
     from tilecast.golden.case import Case
@@ -56,13 +57,4 @@ _MODULE_OF = {
     "verify": "judging.verify",
     "verify_tree": "judging.tree",
 }
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
-
-    def __dir__() -> list[str]:
-        return __all__
+publish(globals(), _MODULE_OF)

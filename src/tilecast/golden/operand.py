@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -35,8 +34,6 @@ if TYPE_CHECKING:
 PathOrValues = Any  # a path, a BlockArray, or whatever `asarray` takes
 STORAGE_OPTIONS = ("shape", "row_stride", "layout", "fractal", "packing", "nibble_order")
 _BYTES = bytes | bytearray | memoryview
-# Errors in files advise the options of every command, but --from gives the type of inputs only.
-_ADVICE_FOR_INPUTS = re.compile(r"--from or |, or --from \S+ --to \w+")
 
 
 def is_path(source: PathOrValues) -> bool:
@@ -273,14 +270,9 @@ class Operand:
         return data.view(fmt.code_dtype.newbyteorder("<")).astype(fmt.code_dtype, copy=False)
 
     def _file_reader(self, fmt: Format | None, fallback: Format | None) -> ArrayReader:
-        try:
-            return open_source(
-                self.source, fmt, self.placement, fallback=fallback, as_printed=not self.is_input
-            )
-        except FileError as error:
-            if not self.is_input:
-                error.args = (_ADVICE_FOR_INPUTS.sub("", str(error)),)
-            raise
+        return open_source(
+            self.source, fmt, self.placement, fallback=fallback, as_printed=not self.is_input
+        )
 
     def _array_reader(self, fmt: Format | None, fallback: Format | None) -> ArrayReader:
         """Unsigned words are codes of `fmt`. Python numbers must be exact in the type."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._support.arguments import alternatives, choose, get_whole_number, plain_name
+from tilecast._support.guesses import advice
 from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
 from tilecast.control import SpecialRounding
@@ -113,6 +114,12 @@ class Request:
             records = choose(self.operation, RECORDS, "operation")
         for name in (name for name in asked if name not in _setting_names(records)):
             owners = [x.name for x in RECORDS.values() if name in _setting_names(x)]
+            if not owners and name not in BLOCK_OPTIONS:
+                known = {f"{x}=" for each in RECORDS.values() for x in _setting_names(each)}
+                raise ArgumentError(
+                    f"{name} is not an option of {records.name}. "
+                    + advice(name, ["source=", "format=", *sorted(known)])
+                )
             if not owners or name == "block_size":
                 raise ArgumentError(
                     f"{name} is not an option of {records.name}; block options need a block format"
@@ -210,8 +217,9 @@ class Request:
         operation.check_shape(plan, x.shape)
         # The plan has the defaults. A device may also overrule what was given.
         is_on_device = operation is not records.general
-        for name in (option.name for option in operation.options):
-            if settings[name] is None or is_on_device:
+        for name in settings:
+            is_own = any(option.name == name for option in operation.options)
+            if settings[name] is None or (is_own and is_on_device):
                 settings[name] = getattr(plan, name, settings[name])
         for option in records.general_options:
             if is_on_device and option.name in DEVICE_SETTINGS:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tilecast.errors import ArgumentError, FileError
+from tilecast.errors import ArgumentError, FileError, TypeNeededError
 from tilecast.formats import Codes, Format, get_format
 from tilecast.formats.catalog import U8
 from tilecast.formats.dtypes import carries
@@ -14,7 +14,6 @@ from tilecast.io.options import ReadOptions, spell_option
 from tilecast.placement.geometry import Reader, fortran_order
 from tilecast.placement.shapes import Shape
 
-HOW_TO_GIVE_A_TYPE = "give the type with format= (--from or --format)"
 _LISTED_TENSORS = 8
 
 
@@ -37,7 +36,7 @@ def format_from_name(name: str, reason: str, fallback: Format | None) -> Format:
     fmt = facts.format or fallback
     if fmt is None:
         doubt = f", and its name leaves it open ({', '.join(facts.types)})" if facts.types else ""
-        raise FileError(f"{name} {reason}{doubt}; {HOW_TO_GIVE_A_TYPE}")
+        raise TypeNeededError(f"{name} {reason}{doubt}")
     return fmt
 
 

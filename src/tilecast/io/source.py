@@ -9,7 +9,7 @@ import numpy as np
 from tilecast.array import Array, stored_codes
 from tilecast.control import Flags
 from tilecast.engine.runs import gather
-from tilecast.errors import FileError
+from tilecast.errors import TypeNeededError
 from tilecast.formats import Codes, Format
 from tilecast.formats.storage import invalid_encoding
 from tilecast.ops.creation import Values, asarray
@@ -73,10 +73,9 @@ class ArrayReader:
 
     def refuse_missing_scales(self) -> None:
         if self.missing_scales:
-            stored = self.format.name.lower()
-            raise FileError(
-                f"{self.missing_scales}. For the stored elements, unconverted, give their type: "
-                f"format={stored!r} (--format {stored}, or --from {stored} --to {stored})"
+            raise TypeNeededError(
+                f"{self.missing_scales}. For the stored elements, unconverted, give their type",
+                self.format.name.lower(),
             )
 
     def broadcast_to(self, shape: Shape) -> "ArrayReader":

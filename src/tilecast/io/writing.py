@@ -63,6 +63,8 @@ def save(
     The other options are those of `load`.
     """
     given = {name: value for name, value in locals().items() if name not in ("path", "array")}
+    if isinstance(array, str | os.PathLike):
+        raise ArgumentTypeError("save takes the path first, as in save(path, array)")
     if hasattr(array, "scales"):  # asarray would take its values, and drop the blocks
         raise ArgumentTypeError("save a BlockArray with save_blocks, or its dequantize() with save")
     options, array = WriteOptions.parse(**given), asarray(array)

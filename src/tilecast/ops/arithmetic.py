@@ -1,13 +1,15 @@
 """Element-wise arithmetic: IEEE 754 for floats, and PTO's for integers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from tilecast._support.guesses import refuse_keywords
 from tilecast.array import Array, stored_codes
-from tilecast.control import RoundingLike
+from tilecast.control import RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats.catalog import FP32
 from tilecast.kernels import arithmetic as kernels
@@ -15,7 +17,7 @@ from tilecast.ops.creation import Values, asarray
 from tilecast.ops.operands import is_number, is_untyped, same_format
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import FLUSH_SUBNORMALS, NAN, ROUNDING, Option
-from tilecast.plans.arithmetic import Arithmetic, arithmetic_format
+from tilecast.plans.arithmetic import Arithmetic, arithmetic_format, resolve_division
 
 
 def read_operands(**operands: Values) -> list[Array]:
@@ -72,7 +74,12 @@ def _refuse_integer_zero(a: Array, b: Array) -> None:
         raise ArgumentError(f"{where} is 0, and {b.format} division by zero has no result")
 
 
-DIVIDE = _record("divide", ("a", "b"), ROUNDING, kernels.DIVIDE, _refuse_integer_zero)
+# None stays None, since the default depends on the format.
+_MODE_OF_DIVISION = replace(ROUNDING, parse=lambda x: None if x is None else get_rounding(x))
+DIVIDE = replace(
+    _record("divide", ("a", "b"), _MODE_OF_DIVISION, kernels.DIVIDE, _refuse_integer_zero),
+    resolve=resolve_division,
+)
 ADD = _record("add", ("a", "b"), ROUNDING, kernels.ADD)
 SUBTRACT = _record("subtract", ("a", "b"), ROUNDING, kernels.SUBTRACT)
 MULTIPLY = _record("multiply", ("a", "b"), ROUNDING, kernels.MULTIPLY)
@@ -90,6 +97,7 @@ def add(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """a + b, rounded once, with its flags. Every NaN result is the canonical one. Integers wrap.
 
@@ -104,6 +112,8 @@ def add(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `convert`.
     """
+    if unknown:
+        refuse_keywords(add, unknown)
     return ADD.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -115,8 +125,11 @@ def subtract(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """a - b, rounded once. Operands and options are as for `add`."""
+    if unknown:
+        refuse_keywords(subtract, unknown)
     return SUBTRACT.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -128,8 +141,11 @@ def multiply(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """a * b, rounded once. Operands and options are as for `add`."""
+    if unknown:
+        refuse_keywords(multiply, unknown)
     return MULTIPLY.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -137,15 +153,19 @@ def divide(
     a: Values,
     b: Values,
     *,
-    rounding: RoundingLike = "rne",
+    rounding: RoundingLike = None,
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """a / b, rounded once. Operands and options are as for `add`.
 
-    Integers divide toward zero whatever `rounding` is, and a divisor of zero is refused.
+    The default mode is RNE for floats. Integers divide toward zero, so any other mode is refused,
+    and so is a divisor of zero.
     """
+    if unknown:
+        refuse_keywords(divide, unknown)
     return DIVIDE.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -158,8 +178,11 @@ def fma(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """a * b + c, fused: only the sum is rounded. Operands and options are as for `add`."""
+    if unknown:
+        refuse_keywords(fma, unknown)
     return FMA.prepared.enter(a, b, c, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -171,6 +194,7 @@ def maximum(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """The larger of a and b, +0 being above -0. Operands and other options are as for `add`.
 
@@ -178,6 +202,8 @@ def maximum(
         nan: With "ignore", as in PTO, one NaN gives the other operand. With "propagate", as on
             Ascend, it gives NaN. Either way a signalling NaN raises NV.
     """
+    if unknown:
+        refuse_keywords(maximum, unknown)
     return MAXIMUM.prepared.enter(a, b, None, nan, flush_subnormals, element_flags, out)
 
 
@@ -189,8 +215,11 @@ def minimum(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """The smaller of a and b, -0 being below +0. Operands and options are as for `maximum`."""
+    if unknown:
+        refuse_keywords(minimum, unknown)
     return MINIMUM.prepared.enter(a, b, None, nan, flush_subnormals, element_flags, out)
 
 
@@ -201,9 +230,12 @@ def round(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """x rounded to a whole number of its own format, with NX where that changes it.
 
     A zero keeps the sign of x. The operand and options are as for `add`.
     """
+    if unknown:
+        refuse_keywords(round, unknown)
     return ROUND.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)

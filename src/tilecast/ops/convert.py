@@ -3,11 +3,12 @@
 import sys
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from tilecast._support.arguments import get_switch
+from tilecast._support.guesses import refuse_keywords
 from tilecast.array import Array
 from tilecast.control import (
     Profile,
@@ -58,6 +59,7 @@ def convert(
     element_flags: bool = False,
     out: Any = None,
     seed: int | None = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Converts `x` to `format`, rounding each exact value once.
 
@@ -74,6 +76,8 @@ def convert(
         seed: For stochastic rounding. Each element's result depends on this, on its value and
             on its index in C order, and on nothing else.
     """
+    if unknown:
+        refuse_keywords(convert, unknown)
     return _PREPARED.enter(x, format, rounding, saturate, profile, element_flags, out, seed)
 
 

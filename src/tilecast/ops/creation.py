@@ -1,13 +1,15 @@
 """Making an Array from values, codes or device bytes."""
 
 import math
+import os
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
+from tilecast._support.guesses import refuse_keywords
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format, FormatLike, get_format
@@ -27,14 +29,20 @@ from tilecast.placement.shapes import ShapeLike, parse_shape
 
 # An Array, a NumPy, ml_dtypes or en_dtypes array, a CPU torch tensor, a number, or lists of them.
 Values = Any
+_NOT_PLACEMENT = ("data", "format", "shape", "unknown")
 _MAX_RANK = 64  # NumPy's
 
 
-def asarray(values: Values) -> Array:
+def asarray(values: Values, format: FormatLike = None, **unknown: NoReturn) -> Array:
     """The values as an Array of the format that their dtype stands for, without a copy.
 
-    Python floats are FP64, and Python ints S64, or U64 if they need it.
+    Python floats are FP64, and Python ints S64, or U64 if they need it. With a `format`, the
+    result is a copy in that format, as from `convert`.
     """
+    if unknown:
+        refuse_keywords(asarray, unknown)
+    if format is not None:
+        return asarray(values).astype(format)
     if type(values) is not np.ndarray:
         if isinstance(values, Array):
             return values
@@ -55,12 +63,14 @@ def asarray(values: Values) -> Array:
     return Array(codes, fmt)
 
 
-def from_codes(codes: Values, format: FormatLike) -> Array:
+def from_codes(codes: Values, format: FormatLike, **unknown: NoReturn) -> Array:
     """An Array of the given bit patterns, one per element.
 
     A signed array as wide as the format is read as its bits. Invalid encodings are let in, so
     that they can be classified; operations refuse them.
     """
+    if unknown:
+        refuse_keywords(from_codes, unknown)
     fmt = get_format(format)
     _refuse_mask(codes)
     words = integer_array(codes, "codes")
@@ -81,13 +91,16 @@ def frombuffer(
     fractal: ShapeLike | None = None,
     packing: str | None = None,
     nibble_order: str | None = None,
+    **unknown: NoReturn,
 ) -> Array:
     """The inverse of `Array.tobytes`. An odd number of 4-bit elements needs a `shape`.
 
     The options are those of `load`: `shape` is the physical one, and the result is the valid
     region in C order. It shares the buffer's memory unless elements had to be moved or unpacked.
     """
-    given = {name: x for name, x in locals().items() if name not in ("data", "format", "shape")}
+    if unknown:
+        refuse_keywords(frombuffer, unknown)
+    given = {name: x for name, x in locals().items() if name not in _NOT_PLACEMENT}
     fmt = get_format(format)
     try:
         raw = np.frombuffer(data, np.uint8)
@@ -147,6 +160,11 @@ def _refuse_mask(values: object) -> None:
 
 def _to_ndarray(values: object) -> Codes:
     _refuse_mask(values)
+    if isinstance(values, str | bytes | os.PathLike):
+        raise ArgumentTypeError(
+            f"expected an array or a number, not {values!r:.60}; check the order of the arguments, "
+            "or read a file with tilecast.load and bytes with tilecast.frombuffer"
+        )
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -1,8 +1,9 @@
 """sqrt, rsqrt, reciprocal, exp and log, correctly rounded in every mode."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
+from tilecast._support.guesses import refuse_keywords
 from tilecast.array import Array
 from tilecast.control import RoundingLike
 from tilecast.kernels.functions import function_kernel
@@ -33,12 +34,15 @@ def sqrt(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """The square root of x, rounded once, with its flags. Below -0 it is NaN, with NV.
 
     x has a float format with a NaN; Python numbers are rounded to FP32 first. The options are as
     for `add`.
     """
+    if unknown:
+        refuse_keywords(sqrt, unknown)
     return SQRT.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -49,11 +53,14 @@ def rsqrt(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """1 / sqrt(x), rounded once. A zero gives an infinity of its sign, with DZ.
 
     The operand and the options are as for `sqrt`.
     """
+    if unknown:
+        refuse_keywords(rsqrt, unknown)
     return RSQRT.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -64,11 +71,14 @@ def reciprocal(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """1 / x, rounded once. A zero gives an infinity of its sign, with DZ.
 
     The operand and the options are as for `sqrt`.
     """
+    if unknown:
+        refuse_keywords(reciprocal, unknown)
     return RECIPROCAL.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -79,11 +89,14 @@ def exp(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """e to the power x, rounded once.
 
     The operand and the options are as for `sqrt`, but the format must be no more precise than FP32.
     """
+    if unknown:
+        refuse_keywords(exp, unknown)
     return EXP.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -94,9 +107,12 @@ def log(
     flush_subnormals: bool = False,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """The natural logarithm of x, rounded once. A zero gives -infinity, with DZ.
 
     The operand and the options are as for `exp`.
     """
+    if unknown:
+        refuse_keywords(log, unknown)
     return LOG.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilecast._support.floors import normalize_axis_tuple
+from tilecast._support.guesses import guided
 from tilecast.array import Array, set_flags, stored_codes
 from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError, as_argument_errors
 from tilecast.formats import Codes, FloatFormat, Format, ScaleFormat
@@ -26,6 +27,7 @@ ARITHMETIC = {
     operator.mul: arithmetic.MULTIPLY.prepared,
     operator.truediv: arithmetic.DIVIDE.prepared,
 }
+_sum = guided(sums.sum)
 _POWERS: dict[float, Callable[..., Array]] = {
     2: lambda x, out: arithmetic.multiply(x, x, out=out),
     0.5: functions.sqrt,
@@ -58,7 +60,7 @@ def operate(symbol: Callable[..., Any], a: Values, b: Values, out: Array | None 
         _refuse_float_result(symbol, array.format, other)
     if isinstance(other, np.float64):  # the native entry knows a Python float by its value
         a, b = (a, float(b)) if b is other else (float(a), b)
-    return ARITHMETIC[symbol].enter(a, b, None, "rne", False, False, out)
+    return ARITHMETIC[symbol].enter(a, b, None, None, False, False, out)
 
 
 def _refuse_float_result(symbol: Callable[..., Any], fmt: Format, other: Values) -> None:
@@ -151,14 +153,14 @@ def total(x: Array, axis: Any, keepdims: bool, **options: Any) -> Array:
     if x.format.is_integer and options.get("format") is None and options.get("out") is None:
         options["format"] = U64 if x.format.min == 0 else S64
     if not isinstance(axis, tuple):
-        return sums.sum(x, axis, keepdims=keepdims, **options)
+        return _sum(x, axis, keepdims=keepdims, **options)
     with as_argument_errors():
         summed = sorted(normalize_axis_tuple(axis, x.ndim))
     others = [place for place in range(x.ndim) if place not in summed]
     shape = [1 if place in summed else size for place, size in enumerate(x.shape)]
     shape = shape if keepdims else [x.shape[place] for place in others]
     terms = math.prod(x.shape[place] for place in summed)
-    return sums.sum(x.transpose(others + summed).reshape(*shape, terms), -1, **options)
+    return _sum(x.transpose(others + summed).reshape(*shape, terms), -1, **options)
 
 
 def assign(target: Array, index: Any, values: Values) -> None:

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from tilecast._support.guesses import refuse_keywords
 from tilecast.array import Array
 from tilecast.control import RoundingLike
 from tilecast.errors import ArgumentError
@@ -66,6 +67,7 @@ def quantize(
     saturate: bool = True,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """Computes round(x * multiplier + zero_point) as S8 or U8, exactly up to that one rounding.
 
@@ -85,6 +87,8 @@ def quantize(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `convert`.
     """
+    if unknown:
+        refuse_keywords(quantize, unknown)
     return QUANTIZE.prepared.enter(
         x, format, rounding, saturate, multiplier, zero_point, element_flags, out
     )
@@ -98,12 +102,15 @@ def dequantize(
     rounding: RoundingLike = None,
     element_flags: bool = False,
     out: Any = None,
+    **unknown: NoReturn,
 ) -> Array:
     """(q - zero_point) * multiplier as FP32, rounded once. `q` holds S8 or U8.
 
     The multiplier multiplies here too: to undo `quantize`, pass the reciprocal of its multiplier.
     An overflow gives infinity in every mode. The arguments are those of `quantize`.
     """
+    if unknown:
+        refuse_keywords(dequantize, unknown)
     return DEQUANTIZE.prepared.enter(q, None, rounding, multiplier, zero_point, element_flags, out)
 
 

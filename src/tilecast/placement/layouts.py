@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tilecast._support.arguments import choose, parse_integer, plain_name
 from tilecast._support.floors import StrEnum
+from tilecast._support.guesses import advice
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.placement.shapes import Shape, ShapeLike, parse_shape, spell_shape
 
@@ -133,7 +134,8 @@ class Placement:
     def parse(cls: type[Options], **given: Any) -> Options:
         known = [field.name for field in fields(cls)]
         if unknown := given.keys() - known:
-            raise ArgumentTypeError(f"unknown file option {min(unknown)!r}; use {', '.join(known)}")
+            guess = min(unknown)
+            raise ArgumentTypeError(f"unknown file option {guess!r}. {advice(guess, known)}")
         return cls(**{name: cls._parse(name, x) for name, x in given.items() if x is not None})
 
     @classmethod

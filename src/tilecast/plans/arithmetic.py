@@ -50,6 +50,18 @@ def arithmetic_format(format: FormatLike) -> Format:
     )
 
 
+def resolve_division(
+    source: Format, rounding: Rounding | None, flush_subnormals: bool
+) -> Arithmetic:
+    default = Rounding.RTZ if source.is_integer else Rounding.RNE
+    if source.is_integer and rounding not in (None, default):
+        raise ArgumentError(
+            f"{source} is always divided toward zero, not under {rounding}; leave the rounding "
+            "out, or divide in FP64 and convert the quotient with that mode"
+        )
+    return Arithmetic(source, rounding or default, flush_subnormals)
+
+
 TRANSCENDENTAL = ("exp", "log")
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tilecast._support.arguments import alternatives, get_switch, get_whole_number, plain_name
+from tilecast._support.guesses import advice
 from tilecast.control import Rounding, SpecialRounding, get_seed, parse_rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format, FormatLike, get_format
@@ -169,7 +170,8 @@ def make_recipes(
 ) -> list[Recipe]:
     """A recipe for each format. Each common option goes to those that take it, and one must."""
     if unknown := common.keys() - _FROM_TEXT.keys():
-        raise ArgumentTypeError(f"unknown option {min(unknown)!r}; use {', '.join(_FROM_TEXT)}")
+        guess = min(unknown)
+        raise ArgumentTypeError(f"unknown option {guess!r}. {advice(guess, _FROM_TEXT)}")
     common = {name: value for name, value in common.items() if value is not None}
     if not formats:
         raise ArgumentError("name at least one format")
@@ -236,7 +238,7 @@ def parse_spec(item: FormatLike) -> tuple[Format | BlockFormat, dict[str, Any]]:
             key, text = (text, "true") if plain_name(text) == "zero_point" else ("scaling", text)
         key = plain_name(key)
         if key not in _FROM_TEXT:
-            raise ArgumentError(f"unknown option {key!r} in {item!r}; use {', '.join(_FROM_TEXT)}")
+            raise ArgumentError(f"unknown option {key!r} in {item!r}. {advice(key, _FROM_TEXT)}")
         if key in own:
             raise ArgumentError(f"{key} is given twice in {item!r}")
         try:

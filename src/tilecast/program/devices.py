@@ -58,7 +58,7 @@ class Records:
         for option in self.general.options:
             if (value := given.get(option.name)) is None or option.name in offered:
                 continue
-            fixed = DEVICE_SETTINGS.get(option.name, option.default)
+            fixed = {"rounding": "rne", **DEVICE_SETTINGS}.get(option.name, option.default)
             if option.parse(value) != option.parse(fixed):
                 raise ArgumentError(
                     f"on a device {self.general.name} has no choice of {option.name}; leave it out"

@@ -204,6 +204,8 @@ class Division(Arithmetic):
 
     def compute(self) -> Array:
         if self.algo is None:
+            if self.source.is_integer and self.settings.get("rounding") not in (None, Rounding.RTZ):
+                return self.but(rounding=Rounding.RTZ).compute()  # the search tries every mode
             return super().compute()
         from tilecast.ascend.division import div
 

@@ -1,5 +1,6 @@
 """PTO's tiles, the instructions TCVT, TQUANT and TDEQUANT, and matrix post-processing."""
 
+from tilecast._support.guesses import publish
 from tilecast.plans.prequant import PREQUANT_MODES, PreQuantMode
 from tilecast.pto.faults import (
     Fault,
@@ -56,3 +57,5 @@ __all__ = [
     "relu_word",
     "to_fp19",
 ]
+
+publish(globals())

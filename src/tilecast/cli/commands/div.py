@@ -1,7 +1,6 @@
 """`tilecast div`"""
 
 import os
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -21,7 +20,6 @@ from tilecast.cli.options.files import (
 )
 from tilecast.cli.options.numeric import DEVICE, JSON, ROUNDING
 from tilecast.cli.output import print_json, print_table
-from tilecast.control import Rounding, get_rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format
 from tilecast.formats.catalog import U8
@@ -29,7 +27,7 @@ from tilecast.io.literals import parse_item
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.reading import open_source
 from tilecast.io.source import ArrayReader, array_source
-from tilecast.ops.arithmetic import divide
+from tilecast.ops.arithmetic import DIVIDE, divide
 from tilecast.ops.creation import from_codes
 from tilecast.plans.ascend.device import Device, get_device
 
@@ -40,7 +38,6 @@ tilecast div input_x.bin input_y.bin golden.bin --from fp32 --algo PRECISION_1UL
 tilecast div x.npy y.npy z.npy --rounding rtz --flush-subnormals
 """
 
-_OPTION = re.compile(r"--.*|-[a-z]", re.IGNORECASE)
 _MASK = option("--mask", "FILE", "A U8 for each element, in ND: 1 divides, 0 gives +0.")
 _OF_Y = file_options(
     "divisor", ReadOptions, "y", of="Y", only=("shape", "valid", "layout", "tensor", "column")
@@ -117,9 +114,6 @@ def command(
     A number is first rounded to the type, to nearest even. Integers are divided toward zero. A
     device's division is only known to be within 1 ulp, and is modelled as correctly rounded.
     """
-    for argument in (x, y, output or ""):
-        if _OPTION.fullmatch(argument):
-            raise ArgumentError(f"no such option: {argument!r}; see tilecast div --help")
     if algo is None:
         refuse_given(
             [_DIV_MODES, _MASK],
@@ -158,11 +152,7 @@ def command(
 
 
 def _ieee_division(fmt: Format, rounding: str | None, flush_subnormals: bool) -> _Division:
-    mode = get_rounding(rounding, Rounding.RTZ if fmt.is_integer else Rounding.RNE)
-    if fmt.is_integer and mode is not Rounding.RTZ:
-        raise ArgumentError(
-            f"{fmt} is always divided toward zero; to round by {mode}, convert it to a float type"
-        )
+    mode = DIVIDE.prepare(fmt, None, rounding, flush_subnormals).plan.rounding
     return _Division(
         partial(divide, rounding=mode, flush_subnormals=flush_subnormals),
         f"IEEE 754, {mode}, flushing" if flush_subnormals else f"IEEE 754, {mode}",

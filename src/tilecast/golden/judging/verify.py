@@ -3,10 +3,11 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from tilecast._support.atomic import PathLike
+from tilecast._support.guesses import refuse_keywords
 from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileError
@@ -18,6 +19,8 @@ from tilecast.golden.operand import Operand, PathOrValues, Scales, get_any_forma
 from tilecast.io.input_file import have_equal_bytes
 from tilecast.io.names import beside, parts_beside
 from tilecast.io.options import ReadOptions
+
+_FILE_OPTIONS = ["axis", "block_size", *(field.name for field in fields(ReadOptions))]
 
 ENDS = ("lower", "upper")
 
@@ -76,6 +79,8 @@ def verify(
     """
     options = dict(locals())
     del options["actual"], options["golden"], options["file_options"]
+    if unknown := file_options.keys() - _FILE_OPTIONS:
+        refuse_keywords(verify, unknown, _FILE_OPTIONS)
     if _has_parts(actual) or _has_parts(golden) or _are_tuples_of_arrays(actual, golden):
         return _compare_tuples(actual, golden, options | file_options)
     del options["enclosure"]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast.control import Flags
-from tilecast.errors import FileError
+from tilecast.errors import FileError, TypeNeededError
 from tilecast.exact.text import parse_value
 from tilecast.formats import Codes, Format, ScaleFormat
 from tilecast.formats.catalog import FP64
 from tilecast.formats.storage import Bytes
-from tilecast.io.content import HOW_TO_GIVE_A_TYPE, Content, format_from_name
+from tilecast.io.content import Content, format_from_name
 from tilecast.io.input_file import InputFile
 from tilecast.io.names import HEX_SUFFIXES, read_name, suffix_of
 from tilecast.io.options import ReadOptions, spell_option
@@ -103,7 +103,7 @@ def _without_skipped_rows(text: str, options: ReadOptions) -> str:
 
 def _type_of_codes(file: TextFile) -> Format:
     if file.format is None:
-        raise FileError(f"{file.name} holds codes of no known type; {HOW_TO_GIVE_A_TYPE}")
+        raise TypeNeededError(f"{file.name} holds codes of no known type")
     return file.format
 
 

@@ -1,11 +1,12 @@
 """Elements together with their block scales."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilecast._support.arguments import get_switch
+from tilecast._support.guesses import UnknownAttributeError, guided
 from tilecast.array import Array
 from tilecast.control import OCP, Flags, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
@@ -140,6 +141,7 @@ class BlockArray:
         )
         return Array(scales | micro8 << 8 | micro4 << 16, catalog.U32)
 
+    @guided
     def dequantize(
         self,
         format: FormatLike = "fp32",
@@ -187,6 +189,11 @@ class BlockArray:
             "a BlockArray is not one array; pass its dequantize(format) or its elements, "
             "or store it with save_blocks"
         )
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise UnknownAttributeError("tilecast.BlockArray", name, name=name)
 
     def __repr__(self) -> str:
         flags = f", flags={self.flags!s}" if self.flags else ""

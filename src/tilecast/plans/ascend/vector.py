@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilecast._support.arguments import alternatives
+from tilecast.control import Rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format
 from tilecast.formats.catalog import BF16, FP16, FP32, S8, S16, S32, S64, U8, U16, U32, U64
@@ -121,6 +122,10 @@ class TileDivision:
             raise ArgumentError(
                 f"the {self.device} divides {alternatives(offered)}, not {self.source}"
             )
+
+    @property
+    def rounding(self) -> Rounding:
+        return Rounding.RTZ if self.source.is_integer else Rounding.RNE
 
     @property
     def destination(self) -> Format:

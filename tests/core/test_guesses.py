@@ -1,0 +1,110 @@
+"""A wrong guess leads to the right one."""
+
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+from support.command import tilecast
+
+import tilecast as tc
+
+X = np.float32([[1, 2], [3, 4]])
+A = tc.convert(X, "bf16")
+
+
+@pytest.mark.parametrize(
+    ("owner", "guess", "advice"),
+    [
+        (A, "dtype", "array.format"),
+        (A, "numpy", "array.to_numpy"),
+        (A, "exp", "tilecast.exp"),
+        (A, "mean", "array.sum(axis) / n"),
+        (A, "tolsit", "array.tolist"),
+        (A, "zzz", "array.codes"),
+        (tc, "verify", "tilecast.golden.verify"),
+        (tc, "fromfile", "tilecast.load"),
+        (tc, "bfloat16", "tilecast.convert(x, 'bfloat16')"),
+        (tc, "concatenate", "np.concatenate"),
+        (tc.golden, "compare", "tilecast.golden.verify"),
+        (tc.ascend, "Cast", "tilecast.ascend.cast"),
+        (tc.block_quantize(X, "mxfp8"), "numpy", "dequantize"),
+    ],
+)
+def test_attributes(owner, guess, advice):
+    assert not hasattr(owner, guess)
+    with pytest.raises(AttributeError) as caught:
+        getattr(owner, guess)
+    assert advice in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda: tc.quantize(X, "s8", scale=0.5), "multiplier=? It multiplies"),
+        (lambda: tc.load("x.bin", dtype="fp16"), "format="),
+        (lambda: A.max(dim=0), "axis="),
+        (lambda: A.sum(keepdim=True), "keepdims="),
+        (lambda: A.astype("s8", round_mode="rna"), "rounding="),
+        (lambda: tc.ascend.exp(X, chip="a2"), "device="),
+        (lambda: tc.golden.verify(X, X, tol=1), "max_ulp="),
+        (lambda: tc.testing.assert_matches(X, X, dtype="fp32"), "format="),
+        (lambda: tc.golden.generate("fp32", "s8", round_mode="rna"), "rounding="),
+        (lambda: tc.save(A, "x.bin"), "save(path, array)"),
+        (lambda: tc.convert("x.bin", "fp16"), "tilecast.load"),
+        (lambda: tc.Array(X, "bf16"), "tilecast.convert(values, format)"),
+    ],
+)
+def test_arguments(call, advice):
+    with pytest.raises(tc.Error) as caught:
+        call()
+    assert advice in str(caught.value)
+
+
+@pytest.mark.parametrize("module", [tc, tc.ascend, tc.pto])
+def test_no_public_function_swallows_an_unknown_keyword(module):
+    for function in filter(inspect.isfunction, (getattr(module, x) for x in dir(module))):
+        assert pickle.loads(pickle.dumps(function)) is function
+        parameters = inspect.signature(function).parameters.values()
+        required = [x for x in parameters if x.default is x.empty and x.kind is not x.VAR_KEYWORD]
+        has_options = len(required) < len(parameters)
+        blocks = tc.block_quantize(X, "mxfp8")  # save_blocks looks at its operand first
+        with pytest.raises(tc.ArgumentTypeError if has_options else TypeError, match="'zzz'"):
+            function(**{x.name: blocks for x in required}, zzz=1)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("compare a.bin b.bin", "Did you mean verify?"),
+        ("zzz", "dump, explain"),
+        ("verify a.bin b.bin --dtype fp16", "Did you mean --format?"),
+        ("convert a.bin b.bin --dtype=fp16", "--from or --to"),
+        ("quantize a.bin b.bin --scale 0.5", "--multiplier? It multiplies"),
+        ("convert a.bin -o b.bin --to fp16", "the argument OUTPUT"),
+        ("convert 0.3 --to fp16", "tilecast show TYPE 0.3"),
+        ("show", "An example is 'tilecast show"),
+    ],
+)
+def test_commands_and_options(line, advice):
+    status, out, err = tilecast(*line.split())
+    assert (status, out) == (2, "") and advice in err
+
+
+@pytest.mark.parametrize(
+    ("line", "option"),
+    [
+        ("verify a.bin b.bin", "--format"),
+        ("dump a.bin", "--format"),
+        ("convert a.bin c.bin --to fp16", "--from"),
+        ("div a.bin 2 c.bin", "--from"),
+    ],
+)
+def test_a_missing_type_is_asked_for_by_the_commands_own_option(
+    line, option, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a.bin", "b.bin"):
+        X.tofile(name)
+    assert f"({option})" in tilecast(*line.split()).err
+    assert tilecast(*line.split(), option, "fp32").status == 0
