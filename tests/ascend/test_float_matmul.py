@@ -264,3 +264,11 @@ def test_the_weight_only_product_refuses(change, message):
     arguments = {"x": matrix("fp16", 3, 64), "weight": matrix("s8", 64, 4), "scale": [0.5]}
     with pytest.raises(StatusError, match=message):
         weight_quant_matmul(**arguments | change)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e5])
+def test_a_python_scale_that_its_format_would_lose_is_refused(scale):
+    x = np.float16([[1]])
+    with pytest.raises(tc.ascend.StatusError, match="out of the range of FP16"):
+        tc.ascend.weight_quant_matmul(x, [[1, 1]], [1.0, scale])
+    assert tc.ascend.weight_quant_matmul(x, [[1, 1]], [0.0, 1e-7]).tolist() == [[0, 2**-23]]

@@ -8,12 +8,13 @@ import numpy as np
 from tilecast._support.arguments import alternatives, get_switch, get_whole_number
 from tilecast.array import Array
 from tilecast.ascend.matmul.combinations import PACKED
+from tilecast.control import Flags
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format
 from tilecast.formats.catalog import E8M0, S4X2, S32, U8
 from tilecast.formats.storage import unpack_nibbles
 from tilecast.ops.creation import Values, asarray, from_codes
-from tilecast.ops.operands import is_untyped, typed_operand
+from tilecast.ops.operands import first_wrong, is_untyped, typed_operand
 
 Shape = tuple[int, ...]
 Group = tuple[int, int, int]  # along m, n and k
@@ -69,7 +70,15 @@ def read_scale(values: Values, name: str, accepted: Sequence[Format]) -> Array:
             return array
     elif array.format == U8 and E8M0 in accepted:
         return from_codes(array.codes, E8M0)
-    return typed_operand(values, name, accepted)
+    scale = typed_operand(values, name, accepted)
+    if scale.format != array.format and scale.flags & (Flags.OF | Flags.UF):
+        lost = (scale.to_numpy() == 0) != (array.to_numpy() == 0)
+        lost |= scale.format.is_infinite(scale.codes)
+        if found := first_wrong(array, np.asarray(lost)):
+            raise ArgumentError(
+                f"{name} holds {found}, which is out of the range of {scale.format}"
+            )
+    return scale
 
 
 def with_shape(array: Array, name: str, *shapes: Shape) -> Array:
