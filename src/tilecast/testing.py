@@ -1,13 +1,20 @@
-"""Assertions for pytest and unittest."""
+"""Assertions for pytest and unittest, and an adapter for pypto-lib's harness."""
 
 import warnings
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from tilecast import golden as goldens
+from tilecast.errors import ArgumentError
 from tilecast.golden.judging.comparing import ZEROS_WOULD_PASS
 from tilecast.golden.judging.verify import verify
 from tilecast.golden.operand import PathOrValues
 
-__all__ = ["assert_matches"]
+if TYPE_CHECKING:
+    from tilecast.golden import Expected, Verdict
+
+__all__ = ["Harness", "assert_kernel", "assert_matches"]
 
 
 def assert_matches(actual: PathOrValues, golden: PathOrValues, **options: Any) -> None:
@@ -22,3 +29,81 @@ def assert_matches(actual: PathOrValues, golden: PathOrValues, **options: Any) -
         raise AssertionError(str(comparison))
     if ZEROS_WOULD_PASS in comparison.warnings and not options.get("allow_zeros"):
         warnings.warn(ZEROS_WOULD_PASS.removeprefix("Warning: "), stacklevel=2)
+
+
+def assert_kernel(
+    dump: Any,
+    function: Callable[..., Any],
+    inputs: Any,
+    *,
+    quirks: Iterable[str] = (),
+    **options: Any,
+) -> "Verdict":
+    """Raises AssertionError, with the verdict's report, unless a legal kernel may give the dump.
+
+    `function` is the kernel's golden, in torch or NumPy. `inputs` and `quirks` are those of
+    `tilecast.golden.expect`, and `dump` and the file options are those of its `judge`. The status
+    "unsure" raises too. The verdict that is returned says how small an error would have been seen.
+    """
+    __tracebackhide__ = True
+    verdict = goldens.expect(function, inputs, quirks=quirks).judge(dump, **options)
+    if not verdict:
+        raise AssertionError(str(verdict))
+    return verdict
+
+
+class Harness:
+    """Puts tilecast's verdict in the place of the tolerances of pypto-lib's `run` and `run_jit`.
+
+        harness = tc.testing.Harness(golden_fn)
+        run_jit(..., golden_fn=harness.golden_fn, compare_fn=harness.compare_fn)
+
+    `compare_fn` has a comparator for every output. After a run, `verdict` holds the result.
+    """
+
+    def __init__(self, golden_fn: Callable[..., Any], *, quirks: Iterable[str] = ()) -> None:
+        self.compare_fn = _ForEveryOutput(self._compare)
+        self.verdict: Verdict | None = None
+        self._function, self._quirks = golden_fn, tuple(quirks)
+        self._expected: Expected | None = None
+        self._dumps: Mapping[str, Any] = {}
+        self._unanswered: set[str] = set()
+
+    def golden_fn(self, tensors: dict[str, Any]) -> None:
+        """Records the golden on these inputs, and fills in the outputs as the golden does."""
+        self.verdict, self._expected, self._unanswered = None, None, set()
+        self._expected = goldens.expect(self._function, (tensors,), quirks=self._quirks)
+        self._function(tensors)
+
+    def _compare(
+        self, name: str, *_pair: Any, actual_outputs: Mapping[str, Any], **_others: Any
+    ) -> tuple[bool, str]:
+        if self._expected is None:
+            raise ArgumentError(
+                "the harness has not seen the golden run; pass golden_fn=harness.golden_fn, and "
+                "leave out golden_data, with which pypto-lib does not call it"
+            )
+        # One output can depend on another, so all are judged at once, and again in each round.
+        if actual_outputs is not self._dumps or name not in self._unanswered:
+            self.verdict = self._expected.judge({k: x.cpu() for k, x in actual_outputs.items()})
+            self._dumps, self._unanswered = actual_outputs, set(actual_outputs)
+        self._unanswered.discard(name)
+        assert self.verdict is not None
+        output = self.verdict.outputs[name]
+        return output.status == "pass", str(output)
+
+
+class _ForEveryOutput:
+    """Acts as a dict with a comparator under every name, since only a run shows the names."""
+
+    def __init__(self, compare: Callable[..., tuple[bool, str]]) -> None:
+        self._compare = compare
+
+    def __contains__(self, name: str) -> bool:
+        return True
+
+    def __getitem__(self, name: str) -> Callable[..., tuple[bool, str]]:
+        return partial(self._compare, name)
+
+    # A copy into a dict would be empty, and every output would silently go back to `allclose`.
+    __iter__ = None

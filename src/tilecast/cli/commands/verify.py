@@ -20,6 +20,7 @@ from tilecast.cli.options.checkpoint import INCLUDE, SCHEDULER
 from tilecast.cli.options.files import READING, file_options, overlay
 from tilecast.cli.options.numeric import AXIS, JSON
 from tilecast.cli.output import print_json, progress
+from tilecast.cli.reference import REFERENCE, Reference, verify_by_reference
 from tilecast.errors import ArgumentError
 from tilecast.golden.judging.comparing import Settings
 from tilecast.golden.judging.plot import picture_kind
@@ -40,6 +41,7 @@ tilecast verify output.bin golden.bin --format s8 --shape 32x64 --out-layout nz 
 tilecast verify output.bin golden.bin --format mxfp4 --shape 16x128
 tilecast verify output.bin golden.bin --format fp16 --golden-format fp64 --rtol 1e-3
 tilecast verify output.bin golden.bin --format fp32 --enclosure
+tilecast verify output.bin --reference golden.py:softmax --input x.npy
 tilecast verify cases/
 tilecast verify model-ascend/ model-mxfp4/ --include "*.mlp.*"
 """
@@ -52,6 +54,7 @@ _FORMAT = option(
     "takes it from each folder's name.",
 )
 _SHOW = option("--show", "N", "How many of the first mismatches to list.", type=int, default=5)
+_PLOT = option("--plot", "FILE", "Draw where the mismatches lie, as .png, .svg or .pdf.")
 _BOUNDS = [
     option("--max-ulp", "N", "Allow so many steps in value order.", type=int),
     option("--rtol", "R", "Allow |error| <= atol + rtol * |golden|.", type=float),
@@ -67,6 +70,7 @@ _EXCLUDE = option(
     multiple=True,
 )
 _FOR_CHECKPOINTS = Bundle("selection", [INCLUDE, SCHEDULER])
+_OF_OUTPUT = file_options("of_output", ReadOptions, "out", of="the output", without=["valid"])
 
 
 @define(
@@ -82,7 +86,7 @@ _FOR_CHECKPOINTS = Bundle("selection", [INCLUDE, SCHEDULER])
             _FORMAT,
             option("--golden-format", "TYPE", "The golden's type, if it is wider."),
             _SHOW,
-            option("--plot", "FILE", "Draw where the mismatches lie, as .png, .svg or .pdf."),
+            _PLOT,
             JSON,
         ],
         "What counts as a match": [
@@ -100,6 +104,7 @@ _FOR_CHECKPOINTS = Bundle("selection", [INCLUDE, SCHEDULER])
             option("--standard", "NAME", f"{', '.join(STANDARDS)}."),
             option("--eps", "E", "The bound of pto-resultcmp; 0.001 by default.", type=float),
         ],
+        "A whole kernel, against its function": [REFERENCE],
         "Block formats": [
             AXIS,
             BLOCK_SIZE,
@@ -116,7 +121,7 @@ _FOR_CHECKPOINTS = Bundle("selection", [INCLUDE, SCHEDULER])
         "Two checkpoints": [_FOR_CHECKPOINTS],
         "Both files": [READING],
         "One of the two files": [
-            file_options("of_output", ReadOptions, "out", of="the output", without=["valid"]),
+            _OF_OUTPUT,
             file_options("of_golden", ReadOptions, "golden", of="the golden", without=["valid"]),
         ],
     },
@@ -141,6 +146,7 @@ def command(
     mismatch_share: str | None,
     standard: str | None,
     eps: float | None,
+    reference: Reference,
     axis: int | None,
     block_size: int | None,
     out_scale_file: str | None,
@@ -164,10 +170,26 @@ def command(
     failure, and so is an output without a golden.
 
     Two checkpoints, in any layouts, are compared by the values of their tensors.
+
+    With --reference, it runs your own function on the inputs, and derives from its steps what each
+    element may be. It exits with 0 for "pass", and with 1 for "fail" and for "unsure".
     """
+    if reference.reference is not None:
+        if golden is not None:
+            raise ArgumentError(
+                f"--reference takes the place of GOLDEN; if {golden} is the dump of a further "
+                "output, put --output before it"
+            )
+        allowed_here = [REFERENCE, _FORMAT, _PLOT, JSON, READING, _OF_OUTPUT]
+        allow_only(allowed_here, "does not go with --reference")
+        placement = overlay(reading, of_output)
+        return verify_by_reference(output, reference, format, placement, plot, json)
+    refuse_given([REFERENCE], "goes with --reference")
     if golden is None:
         if not os.path.isdir(output):
-            raise ArgumentError("GOLDEN is missing; only a folder of cases can be given alone")
+            raise ArgumentError(
+                "GOLDEN is missing; only a folder of cases, or --reference, goes without one"
+            )
         golden = output
     are_folders = os.path.isdir(output) and os.path.isdir(golden)
     is_tree = are_folders and not any(selection.values()) and (golden_name or _holds_cases(golden))
