@@ -20,7 +20,7 @@ _RESOLVED_SHARE = 0.9  # the resolution holds for this share of the elements
 # An element that may be off by this share of its size, and of the usual size, shows nothing.
 BLIND = 0.25
 # The model is worth a second look if it allows more than this many ulp, and this share of a value.
-_LOOSE_ULP, _LOOSE_SHARE = 64, 2.0**-10
+_LOOSE_ULP, _LOOSE_SHARE = 64, 2.0**-13
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from tilecast.program.recorded.record import Recorded
 from tilecast.program.recorded.replay import EXAGGERATION, replay, run_step
 
 _EXECUTIONS = 12
+_MARGIN = 2.4  # a deviation that is measured from so few executions may be too small
 _MOST_BLIND = 0.1  # with a larger share of elements that could be anything, nothing is shown
 _GROSS = 100  # errors that agree cannot add up to so many times what the model allows
 
@@ -111,11 +111,10 @@ class Judge:
     def widest(self, name: str) -> Allowance | None:
         """What the careful model allows, which is what a dump must exceed to fail."""
         allowance = self.trial.follow(is_careful=True).allowances.get(name)
-        if allowance is None or not allowance.is_loose:
+        if allowance is None or not self._cancels(name):
             return allowance
-        # Errors may cancel, as in an iteration that converges. The exaggeration is left in, as a
-        # margin for a deviation that is measured from so few runs.
-        return allowance.with_deviation(np.fmin(allowance.deviation, self._measured(name)))
+        measured = self._measured(name) * (_MARGIN / EXAGGERATION)
+        return allowance.with_deviation(np.fmin(allowance.deviation, measured))
 
     def _compare(self, name: str, is_own: bool) -> Decision:
         quick = self.trial.follow()
@@ -128,7 +127,7 @@ class Judge:
             return Decision(allowance, NONE, changed)
         dump = self.trial.computed(name)
         outside = allowance.outside(dump)
-        if doubt or not (outside.size or (allowance.is_loose and not is_own)):
+        if doubt or not (outside.size or (not is_own and self._cancels(name))):
             return Decision(allowance, outside, changed, doubt=doubt)
         allowance = self.widest(name)
         assert allowance is not None
@@ -162,7 +161,7 @@ class Judge:
         steps = [self.trial.subject.recording.record[x] for x in run.gaps]
         for step in sorted(steps, key=lambda x: x.operation != "escape"):
             if step.operation == "escape":
-                return Doubt(step, run.gaps[step.name], _KEEP_ARRAYS)
+                return Doubt(step, run.gaps[step.name], step.settings.get("remedy", _KEEP_ARRAYS))
             if step.name in before:
                 is_unknown = step.operation == "unknown"
                 remedy = (
@@ -203,13 +202,18 @@ class Judge:
             return outside[~is_tied], None
         return outside[np.isin(rows[outside], misfits)], doubt
 
-    @cached_property
-    def _executions(self) -> list[dict[str, Values]]:
-        runs = (self.trial.execute(seed) for seed in range(_EXECUTIONS))
-        return [{name: x.estimate.value.reshape(-1) for name, x in run.items()} for run in runs]
+    def _cancels(self, name: str) -> bool:
+        """Whether errors cancel, as in an iteration that converges. One execution shows that."""
+        allowance = self.trial.follow().allowances[name]
+        if not allowance.is_loose:
+            return False
+        x = allowance.estimate.at(allowance.sample)
+        errors = np.abs(self.trial.execute(0)[name][allowance.sample] - x.value) / EXAGGERATION
+        deviation = np.broadcast_to(x.deviation(), errors.shape)
+        return bool(np.mean((errors < deviation / 8)[deviation != 0]) > 0.5)
 
     def _executed(self, name: str) -> list[Values]:
-        return [run[name] for run in self._executions]
+        return [self.trial.execute(seed)[name] for seed in range(_EXECUTIONS)]
 
     def _measured(self, name: str) -> Values:
         """The root mean square of each element's error in the random executions."""

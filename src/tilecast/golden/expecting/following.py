@@ -106,17 +106,18 @@ class Trial:
         model = self.model(**options)
         kept = self._replays if self.subject.anchors else self.subject.replays
         if model not in kept:
-            kept[model] = self._follow(model, {})
+            kept[model] = self._follow(model)
         return kept[model]
 
-    def execute(self, seed: int) -> dict[str, Allowance]:
-        """One execution with random errors. It makes the same choices at near ties."""
-        return self._follow(
-            self.model(is_careful=True, seed=seed), self.follow().choices
-        ).allowances
+    def execute(self, seed: int) -> dict[str, Values]:
+        """The computed elements, before their last rounding, with errors drawn at random."""
+        allowances = self.follow(is_careful=True, seed=seed).allowances
+        return {name: x.estimate.value.reshape(-1) for name, x in allowances.items()}
 
-    def _follow(self, model: Model, choices: dict[str, Estimate]) -> Followed:
-        subject, choices = self.subject, dict(choices)
+    def _follow(self, model: Model) -> Followed:
+        subject = self.subject
+        # Near ties are looked into apart, so random errors must not tip them.
+        choices = {} if model.seed is None else self.follow().choices
         roundings = {
             x: subject.last_rounding(x) for x in subject.names if subject.origins[x].pieces
         }

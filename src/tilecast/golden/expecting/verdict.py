@@ -156,11 +156,6 @@ class OutputVerdict:
         if allowance and outside.size:
             with np.errstate(all="ignore"):
                 low, high = allowance.ends(outside)
-                if self.format.is_integer:
-                    low, high = (
-                        x if x.dtype.kind != "f" else f(x)
-                        for x, f in ((low, np.ceil), (high, np.floor))
-                    )
                 columns = [np.concatenate([x, own]) for x in (allowance.centre[outside], low, high)]
         return [self._judge.trial.values[self.name][self.positions], *columns]
 

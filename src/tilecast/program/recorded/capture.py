@@ -24,6 +24,7 @@ from tilecast.program.recorded.recorder import Node, Recorder, is_library
 from tilecast.program.recorded.traced import Traced, each_leaf, leaves, real, standing_in
 
 SOLE_OUTPUT = "output"
+_PLAIN = "Write that line with plain operations on arrays of real numbers."
 
 
 class Output(NamedTuple):
@@ -65,7 +66,7 @@ def capture(function: Callable[..., Any], inputs: Any) -> Recording:
     except Exception as error:
         frames = list(traceback.walk_tb(error.__traceback__))
         lines = [(x.f_code.co_filename, line) for x, line in frames if not is_library(x)]
-        obstacle = f"{type(error).__name__}: {error}", *(lines[-1] if lines else ("", 0))
+        obstacle = f"{type(error).__name__}: {error}", *(lines or [_caller()])[-1]
     else:
         obstacle = None
     if obstacle:  # an error of the golden's own is raised again here, with a plain traceback
@@ -77,23 +78,27 @@ def capture(function: Callable[..., Any], inputs: Any) -> Recording:
 
 def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
     recorder, torch_front = Recorder(), None
+    has_tensors = any(map(is_tensor, leaves(inputs)))
     if "torch" in sys.modules:
         from tilecast.program.recorded.from_torch import TorchFront
 
-        torch_front = TorchFront(recorder)
+        torch_front = TorchFront(recorder, follows_numpy=not has_tensors)
     front = NumpyFront(recorder, torch_front)
     copies: dict[int, Any] = {}
 
     def copied(x: Any) -> Any:
         if _is_array(x) and id(x) not in copies:
-            copies[id(x)] = (torch_front if is_tensor(x) else front).copy_of_input(x)  # type: ignore[union-attr]
+            copies[id(x)] = (
+                torch_front.copy_of_input(x)
+                if torch_front and is_tensor(x)
+                else front.copy_of_input(x, leaves(inputs))
+            )
         return copies.get(id(x), x)
 
     arguments = each_leaf(copied, inputs)
     before = dict(_named_inputs(function, arguments))
     initial = {name: recorder.name_input(front.place(x), name) for name, x in before.items()}
     with ExitStack() as watching:
-        has_tensors = any(map(is_tensor, leaves(inputs)))
         watching.enter_context(standing_in(front, function, traces_new_arrays=not has_tensors))
         if torch_front:
             watching.enter_context(torch_front.watching())
@@ -124,7 +129,9 @@ def _run_unwatched(
     result = _call(function, arguments)
     recorder = Recorder()
     recorder.called, recorder.file, recorder.line = "the code", file, line
-    recorder.constant(0, as_array(0).format).then("escape", reason=f"cannot be recorded ({error})")
+    recorder.constant(0, as_array(0).format).then(
+        "escape", reason=f"cannot be recorded ({error})", remedy=_PLAIN
+    )
 
     def output(x: Any) -> Output:
         own = _own(x)
@@ -172,6 +179,12 @@ def _named_inputs(function: Callable[..., Any], arguments: Any) -> Iterator[tupl
         yield from named_arrays(value, "" if is_bare else str(parameter))
 
 
+def _caller() -> tuple[str, int]:
+    recorder = Recorder()
+    recorder.enter("expect")
+    return recorder.file, recorder.line
+
+
 def _call(function: Callable[..., Any], arguments: Any) -> Any:
     return function(**arguments) if isinstance(arguments, dict) else function(*arguments)
 
@@ -181,8 +194,11 @@ def _is_array(x: Any) -> bool:
 
 
 def _own(x: Any) -> Array:
-    return as_array(real(x))
+    is_complex = is_tensor(x) and x.is_complex()
+    return as_array(sys.modules["torch"].view_as_real(x) if is_complex else real(x))
 
 
 def _plain_copy(x: Any) -> Any:
-    return x.detach().clone() if is_tensor(x) else copy.deepcopy(x) if _is_array(x) else x
+    if is_tensor(x):
+        return x.detach().clone().requires_grad_(x.requires_grad)
+    return copy.deepcopy(x) if _is_array(x) else x

@@ -50,6 +50,10 @@ class Estimate(NamedTuple):
         if self.is_exact:
             return self.value, self.value
         reach = REACH * self.deviation()
+        if self.value.dtype.kind in "iu":  # FP64 would not hold every such number
+            whole = np.uint64 if self.value.dtype == np.uint64 else np.int64
+            value, steps = self.value.astype(whole), np.fmin(reach, 2.0**61).astype(whole)
+            return value - steps, value + steps
         if not np.isfinite(reach).all():
             reach = np.where(
                 np.isfinite(self.value), np.nan_to_num(reach, nan=np.inf, posinf=np.inf), 0

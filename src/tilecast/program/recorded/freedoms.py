@@ -50,7 +50,7 @@ def with_freedoms(record: Record) -> Record:
             result = rounded[0] if rounded else step
             if _feeds(record, result, _ADDITIONS):
                 yield "chain_format", result.destination
-        if step.operation not in ("cast", "round"):
+        if step.operation not in ("cast", "round", "loosen"):
             return
         if step.name in summed and max(step.shape[-1:], default=0) >= _FEWEST_AVERAGED:
             yield "is_averaged", True

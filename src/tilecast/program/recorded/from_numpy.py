@@ -21,7 +21,7 @@ from tilecast.ops.blocks import BlockArray
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray
 from tilecast.program.recorded import operations
-from tilecast.program.recorded.estimate import Values
+from tilecast.program.recorded.estimate import Values, wide
 from tilecast.program.recorded.operations import (
     COMPARISONS,
     INTEGER_OPERATIONS,
@@ -50,7 +50,7 @@ _READ_NO_VALUES = (
 _GIVE_NUMBERS = ("bool", "int", "float", "index", "item", "tolist", "contains", "array_equal")
 _COPIES = words(
     "array asarray asanyarray ascontiguousarray astype copy positive convert from_numpy "
-    "as_tensor tensor to_numpy to_torch to_ml_dtypes to_en_dtypes"
+    "as_tensor tensor to_numpy to_torch to_ml_dtypes to_en_dtypes numpy"
 )
 _FILLED = frozenset(
     f"{x}{like}" for x in ("zeros", "ones", "empty", "full") for like in ("", "_like")
@@ -77,6 +77,7 @@ _WRITERS = words(
     "setitem copyto put put_along_axis putmask place fill_diagonal .fill .put .sort "
     ".partition .resize .byteswap .setfield"
 )
+_ELEMENTWISE = ("nan_to_num", "round", "clip", "isclose", "isneginf", "isposinf")
 _ARRAYS = np.ndarray | np.generic | Array
 
 
@@ -86,6 +87,7 @@ class NumpyFront:
     def __init__(self, recorder: Recorder, torch_front: Any) -> None:
         self.recorder, self._torch = recorder, torch_front
         self._owners: dict[int, tuple[weakref.ref[Any], object]] = {}
+        self._copies: dict[int, Values] = {}
         self._plain: dict[int, tuple[Array, Node]] = {}
 
     def place(self, x: Any) -> Place:
@@ -106,12 +108,20 @@ class NumpyFront:
 
         return Place(self._owners[id(owner)][1], fmt, owner.nbytes // width, window, memory)
 
-    def copy_of_input(self, x: Any) -> Traced:
-        if isinstance(x, BlockArray):
-            return Traced(_with_parts(x, lambda part: self.copy_of_input(part)._value), self)
-        is_swapped = isinstance(x, np.ndarray) and not x.dtype.isnative
-        copy = np.array(x, x.dtype.newbyteorder()) if is_swapped else x.copy()
-        copy = Array(copy.codes, copy.format) if isinstance(copy, Array) else np.asarray(copy)
+    def copy_of_input(self, x: Any, others: list[Any]) -> Traced:
+        """An array for the golden to work on. NumPy arrays that share memory still do."""
+        if isinstance(x := real(x), BlockArray):
+            return Traced(_with_parts(x, lambda part: real(self.copy_of_input(part, []))), self)
+        if isinstance(x, Array):
+            copy: Any = Array(x.codes.copy(), x.format)
+        elif any(
+            isinstance(y, np.ndarray) and y is not x and np.may_share_memory(x, y) for y in others
+        ):
+            owner = _owner(x)
+            memory = self._copies.setdefault(id(owner), owner.copy("K")).ravel("K")
+            copy = np.ndarray(x.shape, x.dtype, memory, _address(x) - _address(owner), x.strides)
+        else:
+            copy = np.array(x, x.dtype if x.dtype.isnative else x.dtype.newbyteorder())
         self.recorder.adopt(self.place(copy))
         return Traced(copy, self)
 
@@ -120,6 +130,8 @@ class NumpyFront:
 
     def node(self, x: Any) -> Any:
         """The node of an array or of a list. A number gives a Python number."""
+        if isinstance(real(x), BlockArray):
+            return self.node(self._call(".dequantize", BlockArray.dequantize, (x,), {}))
         if self.is_followed(x):
             return self.recorder.read(self.place(x))
         if isinstance(x, list | tuple) and any(map(self.is_followed, leaves(x))):
@@ -258,23 +270,28 @@ class _Call:
             ):
                 if (node := way()) is not None:
                     return [node]
-        rerun, operands = self._rerun(())
-        is_whole = all(_format(x).is_integer for x in self.results) and "partition" not in self.name
-        is_random = self.kwargs.get("seed") is not None
-        nodes = []
-        for at, x in enumerate(self.results):
-            settings: dict[str, Any] = {"function": lambda *values, at=at: rerun(*values)[at]}
-            if self.is_ours and not is_random:
-                operation = "call"
-            elif is_whole and not is_random:
-                operation = "exact"
-                settings["is_elementwise"] = isinstance(getattr(np, self.name, None), np.ufunc)
-            else:
-                operation, settings = "unknown", {"values": as_array(x).copy(), "is_set": True}
-            nodes.append(
-                self.recorder.add(operation, operands, _format(x), tuple(x.shape), **settings)
-            )
-        return nodes
+        return [self._as_a_whole(at) for at in range(len(self.results))]
+
+    def _as_a_whole(self, at: int) -> Node:
+        """A result for which there is no rule of its own."""
+        result = self.results[at]
+        fmt, shape = _format(result), tuple(result.shape)
+        is_elementwise = "where" not in self.kwargs and (
+            self.name in _ELEMENTWISE or isinstance(getattr(np, self.name, self.function), np.ufunc)
+        )
+        is_pointwise = is_elementwise and not (self.is_ours or fmt.is_integer)
+        rerun, operands = self._rerun((), is_wide=is_pointwise)
+        settings: dict[str, Any] = {"function": lambda *values: rerun(*values)[at]}
+        is_repeatable = self.kwargs.get("seed") is None and "partition" not in self.name
+        if is_pointwise:
+            return apply(self.recorder, "pointwise", fmt, *operands, **settings)
+        if is_repeatable and self.is_ours and "matmul" not in self.name:
+            return self.recorder.add("call", operands, fmt, shape, **settings)
+        if is_repeatable and fmt.is_integer:
+            settings["is_elementwise"] = is_elementwise
+            return self.recorder.add("exact", operands, fmt, shape, **settings)
+        values = as_array(result).copy()
+        return self.recorder.add("unknown", operands, fmt, shape, values=values, is_set=True)
 
     def _states_every_bit(self) -> bool:
         """Whether one of tilecast's operations has options that the general rules do not know."""
@@ -408,7 +425,7 @@ class _Call:
             return record(name, args[0], axes=given.get("axis")) if is_euclidean else None
         if name not in (INTEGER_OPERATIONS if fmt.is_integer else OPERATIONS):
             return None
-        if name not in ("sum", "mean", "var", "std", "max", "min"):
+        if name not in ("sum", "prod", "mean", "var", "std", "max", "min"):
             return record(name, *args) if name != "matmul" or len(args) == 2 else None
         if self.is_ours and name == "sum":
             axes = self.kwargs.get(
@@ -434,7 +451,7 @@ class _Call:
         return real(dict(_signature(function).bind(*self.args, **self.kwargs).arguments))  # type: ignore[no-any-return]
 
     def _rerun(
-        self, data: Any, node_of: Any = None
+        self, data: Any, node_of: Any = None, *, is_wide: bool = False
     ) -> tuple[Callable[..., list[Values]], list[Node]]:
         """The call as a function of its operands' values, and the nodes of those operands.
 
@@ -457,7 +474,10 @@ class _Call:
                 }
                 return _Slot(lambda values: BlockArray(**_filled(parts, values), **layout))
             if self.front.is_followed(x) or isinstance(real(x), np.ndarray | Array):
-                return slot(self.node(x), _restorer(real(x)))
+                return slot(
+                    self.node(x),
+                    wide if is_wide and not _format(real(x)).is_integer else _restorer(real(x)),
+                )
             return x
 
         args = list(self.args)

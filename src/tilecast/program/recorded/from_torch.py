@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from tilecast.array import Array
 from tilecast.errors import ArgumentTypeError
 from tilecast.formats import Format
-from tilecast.formats.catalog import U8
+from tilecast.formats.catalog import E8M0, FP32, U8
 from tilecast.formats.dtypes import format_of_dtype
 from tilecast.program.recorded import operations
 from tilecast.program.recorded.estimate import Values
@@ -25,25 +25,29 @@ from tilecast.program.recorded.operations import OPERATIONS, apply, as_type
 from tilecast.program.recorded.record import words
 from tilecast.program.recorded.recorder import Node, Place, Recorder
 from tilecast.program.recorded.rules.moves import Window
+from tilecast.program.recorded.torch_parts import DECOMPOSITIONS, ON_PAIRS
+from tilecast.program.recorded.traced import report
 
 Tensor = Any
 Arguments = dict[str, Any]  # by their names in the operation's schema, with the defaults
 
 _SPELLINGS = {
     **{"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power", "neg": "negative"},
-    **{"abs": "absolute", "round": "rint", "asin": "arcsin", "acos": "arccos", "atan": "arctan"},
+    **{"abs": "absolute", "round": "rint"},
     **{"amax": "max", "amin": "min", "_softmax": "softmax", "_log_softmax": "log_softmax"},
     **{"clamp_min": "maximum", "clamp_max": "minimum", "sgn": "sign"},
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "_int_mm"), "matmul"),
 }
 _COMPARISONS = dict(zip(("lt", "le", "gt", "ge", "eq", "ne"), operations.COMPARISONS, strict=True))
-_REDUCTIONS = ("sum", "mean", "max", "min", "var", "std", "softmax", "log_softmax")
+_REDUCTIONS = ("sum", "prod", "mean", "max", "min", "var", "std", "softmax", "log_softmax")
 _MOVES = words(
     "cat stack index index_select gather take embedding masked_select masked_scatter "
     "index_put index_copy scatter slice_scatter select_scatter diagonal_scatter flip roll "
     "repeat tril triu constant_pad_nd reflection_pad1d reflection_pad2d replication_pad1d "
     "replication_pad2d im2col pixel_shuffle pixel_unshuffle"
 )
+# Their decompositions round what should be a whole number, which would put it in doubt.
+_WHOLE_QUOTIENTS = ("div", "floor_divide", "remainder", "fmod")
 _ACCUMULATIONS = ("cumsum", "index_add", "scatter_add")
 _INDEX_ARGUMENTS = ("index", "indices", "mask")
 _UNSET = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
@@ -56,8 +60,8 @@ _ALIASES = ("_unsafe_view", "_reshape_alias", "unsafe_split", "unsafe_chunk", "s
 class TorchFront:
     """Says where tensors lie, and records what is done with them while `watching`."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+    def __init__(self, recorder: Recorder, *, follows_numpy: bool) -> None:
+        self.recorder, self.follows_numpy = recorder, follows_numpy
         self._copies: dict[Any, Any] = {}
         self._known: dict[int, Any] = {}  # a weak reference keeps an address from being reused
         self._decomposing: list[Any] = []
@@ -67,6 +71,7 @@ class TorchFront:
             raise ArgumentTypeError(
                 f"a golden must use dense tensors on the CPU, not on {tensor.device}"
             )
+        tensor = _as_real(tensor)
         storage, fmt = tensor.untyped_storage(), _format(tensor.dtype)
         if storage._cdata not in self._known:
             self._known[storage._cdata] = StorageWeakRef(storage)
@@ -89,11 +94,11 @@ class TorchFront:
         layout = tensor.storage_offset(), tensor.shape, tensor.stride()
         copy = torch.empty(0, dtype=tensor.dtype).set_(self._copies[block], *layout)
         self.recorder.adopt(self.place(copy), is_shared=True)
-        return copy
+        return copy.requires_grad_(tensor.requires_grad)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        with torch.no_grad(), _Exits(self), _Operations(self):
+        with _Exits(self), _Operations(self):
             yield
 
     @contextmanager
@@ -112,6 +117,11 @@ class TorchFront:
                 return func.decompose(*args, **kwargs)
         if func.is_view or name in _ALIASES or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
+        if name in ("polar", "complex") or any(x.is_complex() for x in _tensors(args)):
+            if name not in ON_PAIRS:
+                raise NotImplementedError(f"{name} has no rule for complex numbers")
+            with mode:
+                return torch.view_as_complex(ON_PAIRS[name](*args, **kwargs))
         if not self._decomposing:
             self.recorder.enter(name)
         schema = func._schema.arguments
@@ -138,10 +148,9 @@ class TorchFront:
         if nodes is None:
             plain = {key: x for key, x in kwargs.items() if key not in outs}
             nodes = call.exactly() or self._decomposed(mode, call, bool(written), before, plain)
-        for tensor, node in zip(results, nodes or call.unknown(), strict=True):
-            if node is not None:
-                place = self.place(tensor)
-                self.recorder.write(place, node.to(place.format))
+        for tensor, node in zip(results, nodes or call.pointwise() or call.unknown(), strict=True):
+            place = self.place(tensor)
+            self.recorder.write(place, node.to(place.format))
         return result
 
     def _leaves(self, name: str, given: Arguments) -> None:
@@ -154,10 +163,10 @@ class TorchFront:
         """Records the parts into which torch can take the operation apart."""
         from torch._decomp import decomposition_table
 
-        parts = _DECOMPOSITIONS.get(call.name) or decomposition_table.get(call.func)
+        parts = DECOMPOSITIONS.get(call.name) or decomposition_table.get(call.func)
         if writes:
             parts = getattr(torch.ops.aten, call.name, None)
-        if parts is None or call.func in self._decomposing:
+        if parts is None or call.name in _WHOLE_QUOTIENTS or call.func in self._decomposing:
             return None
         if writes and "self" in call.given and args[0] is not call.given["self"]:
             self.recorder.write(self.place(args[0]), self.node(call.given["self"]))
@@ -183,34 +192,49 @@ class _Call:
         self.dtype, self.shape = results[0].dtype, tuple(results[0].shape)
         self.format = _format(self.dtype)
 
-    def by_rule(self) -> list[Node | None] | None:
-        if torch.Tag.nondeterministic_seeded in self.func.tags and self.name not in _DECOMPOSITIONS:
+    def by_rule(self) -> list[Any] | None:
+        if torch.Tag.nondeterministic_seeded in self.func.tags and self.name not in DECOMPOSITIONS:
             return self.unknown()
         if self.name in ("topk", "sort", "argmax", "argmin") or (
             self.name in ("max", "min") and len(self.results) == 2
         ):
             return self._ranking()
-        node = self._creation() or self._copy() or self._movement() or self._computation()
+        if self.name == "var_mean":
+            nodes = [self._computation(name) for name in ("var", "mean")]
+            return nodes if all(nodes) else None
+        node = self._creation() or self._copy() or self._movement() or self._computation(self.name)
         return None if node is None else [node]
 
     def exactly(self) -> list[Node] | None:
         """An operation that gives integers or booleans is run again by torch in each replay."""
         if any(x.is_floating_point() for x in self.results):
             return None
-        tensors = _tensors(self.operands)
-        settings = {"is_elementwise": torch.Tag.pointwise in self.func.tags}
-        nodes = [self.node(x) for x in tensors]
+        return [self._exact(at) for at in range(len(self.results))]
+
+    def pointwise(self) -> list[Node] | None:
+        """Any other function of single elements is run again by torch, in FP64."""
+        if not _is_pointwise(self.name):
+            return None
+        nodes = [self.node(x) for x in _tensors(self.operands)]
         return [
-            self.recorder.add(
-                "exact",
-                nodes,
-                _format(x.dtype),
-                tuple(x.shape),
-                function=self._rerun(0, at),
-                **settings,
+            apply(
+                self.recorder,
+                "pointwise",
+                self.format,
+                *nodes,
+                function=self._rerun(0, at, is_wide=True),
             )
+            if x.is_floating_point()
+            else self._exact(at)
             for at, x in enumerate(self.results)
         ]
+
+    def _exact(self, at: int) -> Node:
+        result, nodes = self.results[at], [self.node(x) for x in _tensors(self.operands)]
+        settings = {"function": self._rerun(0, at), "is_elementwise": _is_pointwise(self.name)}
+        return self.recorder.add(
+            "exact", nodes, _format(result.dtype), tuple(result.shape), **settings
+        )
 
     def unknown(self) -> list[Any]:
         nodes = [self.node(x) for x in _tensors(self.operands)]
@@ -245,7 +269,14 @@ class _Call:
             return operations.compare(
                 self.recorder, "not_equal", _format(source.dtype), self.node(source), 0
             )
-        return self.node(source).to(self.format, **_cast_options(self.dtype))  # type: ignore[no-any-return]
+        node = self.node(source)
+        if self.format == E8M0 and node.format != E8M0:
+            # torch drops the sign, has no zero, and takes the next power of two from 1.5 up.
+            size = operations.divide(node.to(FP32).then("absolute"), 0.75)
+            return size.then("maximum", self.recorder.constant(E8M0.min, FP32)).to(
+                E8M0, rounding="rtz"
+            )
+        return node.to(self.format, **_cast_options(self.dtype))  # type: ignore[no-any-return]
 
     def _movement(self) -> Node | None:
         name, given = self.name, self.given
@@ -256,7 +287,8 @@ class _Call:
                 self.operands if name == "where" else (given[x] for x in ("mask", "value", "self"))
             )
             return operations.where(self.node(mask), self.node(a), self.node(b), self.format)
-        adds = name in _ACCUMULATIONS or given.get("accumulate") or given.get("reduce") == "add"
+        is_sum = given.get("reduce") in ("add", "sum") and given.get("include_self", True)
+        adds = name in _ACCUMULATIONS or given.get("accumulate") or is_sum
         if not (adds or name in _MOVES) or given.get("alpha", 1) != 1:
             return None
         if "reduce" in given and (not adds or "value" in given):
@@ -276,8 +308,8 @@ class _Call:
         moved = nodes[0].then("move", *nodes[1:], *indices, **settings)
         return operations.filled(moved, given["value"]) if given.get("value") else moved
 
-    def _computation(self) -> Node | None:
-        name, given, recorder = _SPELLINGS.get(self.name, self.name), self.given, self.recorder
+    def _computation(self, name: str) -> Node | None:
+        name, given, recorder = _SPELLINGS.get(name, name), self.given, self.recorder
         if self.name in _COMPARISONS:
             a, b = self.operands
             fmt = _format(torch.result_type(a, b))
@@ -309,10 +341,11 @@ class _Call:
         if name not in OPERATIONS or given.get("rounding_mode") or given.get("decimals"):
             return None
         if name in _REDUCTIONS:
-            axes = None if given.get("dim") in (None, [], ()) else given["dim"]
+            axes = given.get("dim", given.get("dims"))
+            axes = None if axes in ([], ()) else axes
             correction = 1 if given.get("correction") is None else given["correction"]
             more = {"correction": correction} if name in ("var", "std") else {}
-            x = self.node(given["self"])
+            x = self.node(self.operands[0])
             return record(name, x.to(self.format) if given.get("dtype") else x, axes=axes, **more)
         if given.get("alpha", 1) != 1:
             factor = given["alpha"] if name == "add" else -given["alpha"]
@@ -322,7 +355,7 @@ class _Call:
         keys = [key for key in given if key not in ("alpha", "rounding_mode", "decimals")]
         return record(name, *(given[key] for key in keys))
 
-    def _ranking(self) -> list[Node | None]:
+    def _ranking(self) -> list[Node]:
         given, name, scores = self.given, self.name, self.node(self.given["self"])
         if given["dim"] is None or not scores.shape:
             scores = scores.reshape((given["self"].numel(),))
@@ -345,7 +378,9 @@ class _Call:
             else [operations.take_along(scores, indices, axis), indices]
         )
 
-    def _rerun(self, data_count: int, at: int = 0) -> Callable[..., Values]:
+    def _rerun(
+        self, data_count: int, at: int = 0, *, is_wide: bool = False
+    ) -> Callable[..., Values]:
         """The operation as a function of NumPy arrays, which holds on to no tensor.
 
         If it has data, those come first and keep the dtype in which they arrive.
@@ -358,6 +393,8 @@ class _Call:
             } | indices
         leaves, structure = tree_flatten(given)
         dtypes = {i: x.dtype for i, x in enumerate(leaves) if isinstance(x, torch.Tensor)}
+        if is_wide:
+            dtypes |= {i: torch.float64 for i, x in dtypes.items() if x.is_floating_point}
         leaves = [None if i in dtypes else x for i, x in enumerate(leaves)]
         func, names = self.func, [x.name for x in self.func._schema.arguments if not x.kwarg_only]
         writes = func._schema.is_mutable
@@ -403,6 +440,8 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
         if name in ("__repr__", "__format__"):  # printing a tensor changes no result
             with _disable_current_modes():
                 return func(*args, **(kwargs or {}))
+        if name == "numpy" and self._front.follows_numpy:
+            return report(".numpy", func, *args, **(kwargs or {}))
         if name in ("tolist", "numpy", "__array__", "__dlpack__"):
             front, tensor = self._front, args[0]
             front.recorder.enter(name.strip("_"))
@@ -418,39 +457,6 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
         return func(*args, **(kwargs or {}))
 
 
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    attn_mask: Tensor = None,
-    scale: float | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Attention as kernels compute it: in FP32, with the weights cast to the type of the values."""
-    working = torch.promote_types(query.dtype, torch.float32)
-    if key.shape[-3] != query.shape[-3]:
-        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
-    scores = query.to(working) @ key.to(working).mT
-    scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
-    if is_causal:
-        scores = scores.masked_fill(
-            torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -torch.inf
-        )
-    if attn_mask is not None:
-        scores = scores + attn_mask
-    largest = scores.amax(-1, keepdim=True)
-    largest = largest.masked_fill(largest == -torch.inf, 0)  # a row that is all masked gives zeros
-    weights = (scores - largest).exp()
-    total = weights.sum(-1, keepdim=True).clamp_min(0.5)
-    result = weights.to(value.dtype).to(working) @ value.to(working) / total
-    return result.to(query.dtype), (largest + total.log()).squeeze(-1)
-
-
-_DECOMPOSITIONS = {"_scaled_dot_product_flash_attention_for_cpu": _attention}
-
-
 def _has_rule(name: str) -> bool:
     name = name.removesuffix("_")
     return _SPELLINGS.get(name, name) in {
@@ -461,6 +467,14 @@ def _has_rule(name: str) -> bool:
         "zero",
         "masked_fill",
     }
+
+
+@cache
+def _is_pointwise(name: str) -> bool:
+    """The parts of a decomposition have no tags, so those of torch's own operation count."""
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = [getattr(packet, x) for x in packet.overloads()] if packet else []
+    return name in _WHOLE_QUOTIENTS or any(torch.Tag.pointwise in x.tags for x in overloads)
 
 
 @cache
@@ -479,6 +493,10 @@ def _cast_options(dtype: Any) -> dict[str, Any]:
 def _format(dtype: Any) -> Format:
     is_bytes = dtype == torch.bool or str(dtype).endswith("_x2")
     return U8 if is_bytes else format_of_dtype(dtype)
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def _tensors(tree: Any) -> list[Tensor]:

@@ -26,7 +26,7 @@ COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_e
 # How many roundings of a narrow type an operation may be off, before its own result is rounded.
 # One makes it good to an ulp. A quotient may be a product with a reciprocal that is good to an ulp.
 _SLACK = {
-    **dict.fromkeys((*FUNCTIONS, "exp", "reciprocal", "sqrt", "power"), 1),
+    **dict.fromkeys((*FUNCTIONS, "exp", "reciprocal", "sqrt", "power", "pointwise"), 1),
     **{"divide": 2, "rsqrt": 3},
 }
 
@@ -182,6 +182,11 @@ def _log_softmax(x: Node, axes: Axes) -> Node:
     return subtract(shifted, total(shifted.then("exp"), axes).then("log"))
 
 
+def _logaddexp(a: Node, b: Node) -> Node:
+    top = a.then("maximum", b)
+    return add(top, subtract(a.then("minimum", b), top).then("exp").then("log1p"))
+
+
 def _one_plus_exp_of_minus(x: Node) -> Node:
     return add(x.then("negative").then("exp"), 1)
 
@@ -195,8 +200,8 @@ def _gelu(x: Node, approximate: str = "none") -> Node:
     return multiply(multiply(x, 0.5), add(curve, 1))
 
 
-def _direct(operation: str, **settings: Any) -> Callable[..., Node]:
-    return lambda x, *others: x.then(operation, *others, **settings)
+def _direct(operation: str, **fixed: Any) -> Callable[..., Node]:
+    return lambda x, *others, **settings: x.then(operation, *others, **fixed, **settings)
 
 
 def _to_whole(function: np.ufunc) -> Callable[[Node], Node]:
@@ -205,12 +210,14 @@ def _to_whole(function: np.ufunc) -> Callable[[Node], Node]:
 
 _ARITHMETIC: dict[str, Callable[..., Node]] = {
     **{x: _direct(x) for x in (*FUNCTIONS, "exp", "reciprocal", "sqrt", "rsqrt", "square")},
+    **{x: _direct(x) for x in ("pointwise", "accumulate", "contract")},
     "add": add,
     "subtract": subtract,
     "multiply": multiply,
     "divide": divide,
     "power": _power,
     "sum": total,
+    "prod": partial(_reduce, "prod"),
     "mean": _mean,
     "var": _variance,
     "std": lambda x, **options: _variance(x, **options).then("sqrt"),
@@ -218,11 +225,10 @@ _ARITHMETIC: dict[str, Callable[..., Node]] = {
     "matmul": _matmul,
     "matmul_add": lambda a, b, c: add(_matmul(a, b), c),
     "multiply_add": lambda a, b, c: add(multiply(a, b), c),
-    "accumulate": lambda x, *others, **settings: x.then("accumulate", *others, **settings),
-    "contract": lambda x, *others, **settings: x.then("contract", *others, **settings),
     "contract_add": lambda a, b, c, **settings: add(a.then("contract", b, **settings), c),
     "softmax": _softmax,
     "log_softmax": _log_softmax,
+    "logaddexp": _logaddexp,
     "sigmoid": lambda x: _one_plus_exp_of_minus(x).then("reciprocal"),
     "silu": lambda x: divide(x, _one_plus_exp_of_minus(x)),
     "gelu": _gelu,

@@ -18,7 +18,7 @@ EXAGGERATION = 4.0
 # Over a short interval, each of these is extreme at an end or at zero.
 _MONOTONIC = words(
     "add subtract multiply divide square absolute maximum minimum loosen cast round "
-    "reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sinh cosh tanh erf arctan"
+    "reciprocal sqrt rsqrt exp exp2 expm1 log log2 log1p sinh cosh tanh erf"
 )
 _DIVISORS = {"divide": 1, "reciprocal": 0}
 

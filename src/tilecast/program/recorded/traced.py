@@ -80,7 +80,8 @@ def real(tree: Any) -> Any:
     return each_leaf(lambda x: x._value if type(x) is Traced else x, tree)
 
 
-def _call(name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def report(name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Makes a call by way of the front end that is recording, if one is."""
     if (front := _FRONT.get()) is None:  # the golden has kept this array, as in a cache
         return function(*real(args), **real(kwargs))
     token = _FRONT.set(None)
@@ -111,19 +112,19 @@ class Traced:
         if name in _DESCRIPTIONS:
             return getattr(self._value, name)
         if callable(method := getattr(type(self._value), name, None)):
-            return functools.partial(_call, f".{name}", method, self)
-        return _call(f".{name}", operator.attrgetter(name), self)
+            return functools.partial(report, f".{name}", method, self)
+        return report(f".{name}", operator.attrgetter(name), self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__":
-            return _call(ufunc.__name__, ufunc, *args, **kwargs)
-        return _call(f"{ufunc.__name__}.{method}", getattr(ufunc, method), *args, **kwargs)
+            return report(ufunc.__name__, ufunc, *args, **kwargs)
+        return report(f"{ufunc.__name__}.{method}", getattr(ufunc, method), *args, **kwargs)
 
     def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
-        return _call(function.__name__, function, *args, **kwargs)
+        return report(function.__name__, function, *args, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return _call("a plain NumPy array", np.array if copy else np.asarray, self, dtype)
+        return report("a plain NumPy array", np.array if copy else np.asarray, self, dtype)
 
     def __len__(self) -> int:
         return len(self._value)
@@ -145,14 +146,14 @@ class Traced:
 
 def _define_operators() -> None:
     def method(name: str, function: Any) -> Any:
-        return lambda *operands: _call(name, function, *operands)
+        return lambda *operands: report(name, function, *operands)
 
     def reflected(name: str, function: Any) -> Any:
-        return lambda self, other: _call(name, function, other, self)
+        return lambda self, other: report(name, function, other, self)
 
     def in_place(name: str, function: Any) -> Any:
         def run(self: Any, other: Any) -> Any:
-            result = _call(name, function, self, other)
+            result = report(name, function, self, other)
             if not (self.shape or isinstance(self._value, np.ndarray)):
                 return result
             self[...] = result
@@ -216,7 +217,7 @@ def _stand_in(module: str, name: str, function: Any) -> Any:
             type(x) is Traced or (is_ours and is_tensor(x)) for x in leaves((args, kwargs))
         )
         if is_traced or (module == "numpy" and "-packages" not in caller.f_code.co_filename):
-            return _call(f"{module}.{name}" if is_ours else name, function, *args, **kwargs)
+            return report(f"{module}.{name}" if is_ours else name, function, *args, **kwargs)
         return function(*args, **kwargs)
 
     return stand_in

@@ -28,6 +28,8 @@ RULES: dict[str, Callable[..., Estimate]] = {
     "absolute": arithmetic.change_sign,
     "loosen": arithmetic.loosen,
     "exp": arithmetic.exp,
+    "pointwise": arithmetic.pointwise,
+    "prod": arithmetic.product,
     "power": arithmetic.power,
     **dict.fromkeys(("reciprocal", "sqrt", "rsqrt"), arithmetic.root),
     **dict.fromkeys(arithmetic.FUNCTIONS, arithmetic.function),

@@ -136,6 +136,8 @@ def divide(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
 
 def loosen(step: Recorded, run: Run, x: Estimate) -> Estimate:
     """A function in a narrow type need not give the nearest value of that type."""
+    if run.model.is_systematic and step.settings.get("is_averaged"):
+        return x  # the sum that follows allows for its bias
     fmt = step["format"]
     share = step["roundings"] ** 2 / (REACH**2 if step.settings.get("is_enclosed") else 3)
     underflow = (x.value != 0) * (share * fmt.smallest_positive**2 / 4)
@@ -189,6 +191,28 @@ def function(step: Recorded, run: Run, x: Estimate) -> Estimate:
     return finished(step, run, value, relative, absolute)
 
 
+def pointwise(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
+    """Any other function of single elements. Its own library computes it in FP64.
+
+    It may jump, as a remainder does, so it is tried at the ends of each operand's range.
+    """
+    values, compute = [x.value for x in operands], step["function"]
+    value = wide(compute(*values))
+    absolute: Values = 0.0
+    for at, x in enumerate(operands):
+        if not x.is_exact:
+            moved = [compute(*values[:at], end, *values[at + 1 :]) - value for end in x.ends()]
+            absolute = absolute + np.fmax(*map(squared, moved)) / (REACH - 1) ** 2
+    is_rounded = value.astype(np.float32) != value
+    return finished(step, run, value, is_rounded * noise(step, run, _FUNCTION), absolute)
+
+
+def product(step: Recorded, run: Run, x: Estimate) -> Estimate:
+    axes, each = step["axes"], x.relative_variance() + noise(step, run)
+    relative = np.broadcast_to(each, x.value.shape).sum(axes, keepdims=True)
+    return finished(step, run, x.value.prod(axes, np.float64, keepdims=True), relative, 0.0)
+
+
 def _erf_slope(x: Values) -> Values:
     return 2 / math.sqrt(math.pi) * np.exp(-x * x)
 
@@ -215,14 +239,9 @@ FUNCTIONS: dict[str, tuple[Callable[[Values], Values], Callable[[Values, Values]
     "expm1": (np.expm1, lambda x, y: y + 1),
     "log": (np.log, lambda x, y: 1 / x),
     "log2": (np.log2, lambda x, y: 1 / (x * math.log(2))),
-    "log10": (np.log10, lambda x, y: 1 / (x * math.log(10))),
     "log1p": (np.log1p, lambda x, y: 1 / (1 + x)),
     "sin": (np.sin, lambda x, y: np.cos(x)),
     "cos": (np.cos, lambda x, y: np.sin(x)),
-    "tan": (np.tan, lambda x, y: 1 + y * y),
-    "arcsin": (np.arcsin, lambda x, y: 1 / np.sqrt(1 - x * x + TINY)),
-    "arccos": (np.arccos, lambda x, y: 1 / np.sqrt(1 - x * x + TINY)),
-    "arctan": (np.arctan, lambda x, y: 1 / (1 + x * x)),
     "sinh": (np.sinh, lambda x, y: np.cosh(x)),
     "cosh": (np.cosh, lambda x, y: np.sinh(x)),
     "tanh": (np.tanh, lambda x, y: 1 - y * y),

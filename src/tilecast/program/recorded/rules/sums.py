@@ -143,7 +143,7 @@ def _summed(
     if variety is not None:
         of_value, of_squares = of_value + drift / variety, of_squares + drift / variety / 2
     if narrow := step.settings.get("biased_format"):
-        of_value = of_value + run.model.unit(narrow) ** 2 / 4
+        of_value = of_value + run.model.unit(narrow) ** 2 / 9
     # A sum of few terms has errors of nearly its largest size.
     of_squares = of_squares + (count > 0) * unit**2 / 3
     return finished(step, run, value, relative + of_value, plus(absolute, of_squares * squares))
