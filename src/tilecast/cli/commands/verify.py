@@ -180,8 +180,8 @@ def command(
                 f"--reference takes the place of GOLDEN; if {golden} is the dump of a further "
                 "output, put --output before it"
             )
-        allowed_here = [REFERENCE, _FORMAT, _PLOT, JSON, READING, _OF_OUTPUT]
-        allow_only(allowed_here, "does not go with --reference")
+        reason = "does not go with --reference"
+        allow_only([REFERENCE, _FORMAT, _PLOT, JSON, READING, _OF_OUTPUT], reason)
         placement = overlay(reading, of_output)
         return verify_by_reference(output, reference, format, placement, plot, json)
     refuse_given([REFERENCE], "goes with --reference")
