@@ -7,6 +7,7 @@ import tilecast as tc
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
+fake_quantize = pytest.importorskip("tilecast.torch").fake_quantize
 
 
 def draw(*shape, seed=0):
@@ -366,7 +367,7 @@ def test_a_module_in_inference_mode_is_a_golden():
         lambda y: tc.convert(y, "hif8").astype("fp32").to_torch(),
         lambda y: torch.from_numpy(tc.convert(y, "e4m3", rounding="rna").to_numpy()),
         lambda y: tc.block_quantize(y, "mxfp4").dequantize().to_torch(),
-        lambda y: tc.torch.fake_quantize(y, "mxfp8"),
+        lambda y: fake_quantize(y, "mxfp8"),
     ],
 )
 def test_tilecasts_own_operations_are_steps(stated):

@@ -274,7 +274,7 @@ class _Call:
             # torch drops the sign, has no zero, and takes the next power of two from 1.5 up.
             size = operations.divide(node.to(FP32).then("absolute"), 0.75)
             return size.then("maximum", self.recorder.constant(E8M0.min, FP32)).to(
-                E8M0, rounding="rtz"
+                E8M0, rounding="rtm"
             )
         return node.to(self.format, **_cast_options(self.dtype))  # type: ignore[no-any-return]
 

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import CodeType, FunctionType
 from typing import Any, Protocol
 
 import numpy as np
@@ -42,14 +43,15 @@ _NUMPY_MAKERS = (
     "array asarray asanyarray ascontiguousarray zeros ones empty full arange linspace eye identity "
     "tri"
 )
-_OWN_FUNCTIONS = {
+_FUNCTIONS = {
     "tilecast": "asarray from_codes convert add subtract multiply divide fma maximum minimum round "
     "exp log reciprocal rsqrt sqrt sum matmul quantize dequantize block_quantize",
+    "tilecast.torch": "fake_quantize",
+    "torch": "from_numpy as_tensor tensor",
     "tilecast.ascend": "cast quant quantize dynamic_quant dynamic_block_quant dynamic_mx_quant "
     "anti_quant tcvt tquant tdequant add subtract multiply multiply_add div maximum minimum exp "
     "log reciprocal rsqrt sqrt",
 }
-_TORCH_FUNCTIONS = {"torch": "from_numpy as_tensor tensor", "tilecast.torch": "fake_quantize"}
 
 
 class Front(Protocol):
@@ -181,9 +183,14 @@ def standing_in(front: Front, golden: Any, *, traces_new_arrays: bool) -> Iterat
     nothing new for a library or for another thread. A call that is missed here takes its operands
     out of the record, which is noticed.
     """
-    names = _OWN_FUNCTIONS | (_TORCH_FUNCTIONS if "torch" in sys.modules else {})
+    golden = inspect.unwrap(getattr(golden, "func", golden))
+    own = getattr(golden, "__globals__", {})
+    names = {
+        module: listed
+        for module, listed in _FUNCTIONS.items()
+        if module in sys.modules or _mentions(golden, module)
+    }
     names |= {"numpy": _NUMPY_MAKERS} if traces_new_arrays else {}
-    own = getattr(inspect.unwrap(getattr(golden, "func", golden)), "__globals__", {})
     with _ONE_AT_A_TIME:
         places, stand_ins = [], {}
         for module, listed in names.items():
@@ -202,6 +209,18 @@ def standing_in(front: Front, golden: Any, *, traces_new_arrays: bool) -> Iterat
             _FRONT.reset(token)
             for namespace, name, function in places:
                 namespace[name] = function
+
+
+def _mentions(golden: Any, module: str) -> bool:
+    """Whether the golden's file may use a part of tilecast that is not imported yet."""
+    word = {"tilecast.torch": "fake_quantize", "tilecast.ascend": "ascend"}.get(module)
+    if word is None:
+        return False
+    functions = [golden, *getattr(golden, "__globals__", {}).values()]
+    code = [x.__code__ for x in functions if type(x) is FunctionType]
+    for block in code:  # the list grows by the functions that these define
+        code += [x for x in block.co_consts if isinstance(x, CodeType)]
+    return any(word in block.co_names for block in code)
 
 
 @functools.lru_cache(maxsize=128)
