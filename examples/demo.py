@@ -1,4 +1,4 @@
-"""A short tour: convert an array, read its values and flags, and find out why a dump differs."""
+"""A short tour: convert an array, find out why a cast is wrong, and judge a whole kernel."""
 
 import numpy as np
 
@@ -25,3 +25,20 @@ print("tilecast generates hard inputs, and explains what is wrong with the kerne
 case = tc.golden.generate("fp32", "bf16", shape=(4, 128))
 dump = ((case.input.codes + 0x8000) >> 16).astype(np.uint16)
 print(tc.golden.explain(case.input, tc.from_codes(dump, "bf16")))
+
+
+def rms_norm(x):
+    mean = (x * x).mean(-1, keepdims=True)
+    inverse = 1 / np.sqrt(mean + 1e-6)
+    return x * inverse
+
+
+x = np.random.default_rng(0).standard_normal((64, 128), np.float32)
+expected = tc.golden.expect(rms_norm, (x,))
+mean = np.cumsum(x * x, -1)[:, -1:] / 128
+print("\nTwo RMSNorm kernels add in another order than their golden, a NumPy function.")
+for name, epsilon in (("the right", 1e-6), ("a wrong", 1e-5)):
+    dump = x / np.sqrt(mean + epsilon)
+    is_close = np.allclose(dump, rms_norm(x))
+    print(f"\nOne has {name} epsilon. np.allclose says {is_close}, and tilecast says:\n")
+    print(expected.judge(dump))

@@ -46,3 +46,4 @@ def test_the_manual_runs_the_example_of_a_linear_layer():
 def test_demo():
     printed = subprocess.check_output([sys.executable, ROOT / "examples" / "demo.py"], text=True)
     assert "Array([0.3125, 1.0, -2.5, 448.0, nan, 0.0, nan], format=E4M3" in printed
+    assert re.findall(r"says True, and tilecast says:\s+(\w+)", printed) == ["PASS", "FAIL"]
