@@ -290,6 +290,58 @@ def test_explain_on_a_calibrated_model(tmp_path, small_slabs, noise, words):
     assert "'norm.weight': stored as in the original, with other values" in result.out
 
 
+def explained_with(small, tmp_path, fmt, suffix, change, only=""):
+    """Explains a model in which `change` was done to the stored tensors with this suffix."""
+    tc.checkpoint.convert(small, tmp_path / "new", fmt, target=CT)
+    for path in (tmp_path / "new").glob("*.safetensors"):
+        data = bytearray(path.read_bytes())
+        header = 8 + int.from_bytes(data[:8], "little")
+        for name, fields in json.loads(data[8:header]).items():
+            if name.endswith(suffix) and name.startswith(only):
+                start, stop = (header + x for x in fields["data_offsets"])
+                dtype = {"F32": np.float32, "BF16": BF16}[fields["dtype"]]
+                values = change(np.frombuffer(data[start:stop], dtype))
+                data[start:stop] = values.astype(dtype).tobytes()
+        path.write_bytes(data)
+    return tc.checkpoint.explain(small, tmp_path / "new")
+
+
+@pytest.mark.parametrize(
+    "fmt, suffix, part",
+    [
+        ("nvfp4", "global_scale", "tensor scale"),
+        ("nvfp4:scale_rule=ceil", "global_scale", "tensor scale"),
+        ("E4M3:channel", "weight_scale", "scales"),
+    ],
+)
+def test_explain_on_scales_that_are_stored_as_reciprocals(small, tmp_path, fmt, suffix, part):
+    explanation = explained_with(small, tmp_path, fmt, suffix, np.reciprocal)
+    (finding,) = explanation.findings
+    assert not explanation and finding.inverted == part and finding.gives_elements
+    assert finding.recipe.startswith(fmt) and f"the reciprocal of the {part}" in str(finding)
+    assert "weights were" not in str(finding)
+
+
+def test_explain_on_one_tensor_scale_that_is_off_by_a_factor(small, tmp_path):
+    explanation = explained_with(small, tmp_path, "nvfp4", "global_scale", lambda x: x / 6, "o_")
+    right, wrong = explanation.findings
+    assert not right.mismatches and wrong.tensors == ("o_proj.weight",) and not wrong.inverted
+    assert wrong.factors == pytest.approx((6, 6), 0.02) and "calibration" not in str(wrong)
+
+
+def test_explain_finds_a_reciprocal_beside_elements_that_no_recipe_gives(tmp_path):
+    rng, w = np.random.default_rng(0), weights((40, 64))
+    scales = (abs(w).max(1, keepdims=True) / rng.uniform(90, 120, (40, 1))).astype("f4")
+    parts = {"up.weight": np.rint(w / scales).astype("i1"), "up.weight_scale": 1 / scales}
+    parts["up.weight_offset"] = 0 * scales
+    labels = dict.fromkeys(parts, "W8A8_DYNAMIC")
+    quantized = save_model(tmp_path / "model", parts, {}, quant_model_description=labels)
+    original = save(tmp_path / "in.safetensors", {"up.weight": w})
+    report = str(tc.checkpoint.explain(original, quantized))
+    assert "the reciprocal of the scales" in report
+    assert "With that undone, RNE of the FP32 quotient gives every element" in report
+
+
 def test_explain_on_scales_that_no_recipe_makes(tmp_path):
     w = weights((4, 8))
     scales = np.array([[2.0**-9]], ml_dtypes.float8_e8m0fnu)

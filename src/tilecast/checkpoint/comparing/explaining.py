@@ -12,6 +12,7 @@ from tilecast.checkpoint.comparing.trials import (
     Candidates,
     ElementRule,
     Misses,
+    ScaleFault,
     Trials,
     encoding_of,
 )
@@ -51,6 +52,9 @@ class Finding:
     alternatives: tuple[str, ...]  # recipes that do just as well
     shares_tensor_scales: bool  # among the layers that runtimes fuse
     rerounding: Rerounding | None  # None unless the recipe misses some weights
+    gives_elements: bool  # the recipe gives every stored element, whatever the scales
+    inverted: str | None  # "scales" or "tensor scale", if that is stored as its reciprocal
+    factors: tuple[float, float] | None  # the least and the most by which a whole tensor is off
 
     def __str__(self) -> str:
         lines = [f"{first_and_count(self.tensors)}: {self.stored_as}"]
@@ -58,23 +62,37 @@ class Finding:
             named = ("preset", "scale_rule", "scale_to", "scale_format", "rounding")
             how = (f"{x.replace('_', ' ')} {self.options[x]}" for x in named if x in self.options)
             outcome = f"gives all {self.weights:,} weights"
-            if self.mismatches:
+            if self.mismatches and self.gives_elements:
+                outcome = "gives every element, but not the stored scales"
+            elif self.mismatches:
                 outcome = f"comes nearest, and misses {self._share(self.mismatches)}"
             lines.append(f"--to {self.recipe} {outcome}: {', '.join(how)}.")
             if self.other_scales_share:
                 lines.append(f"{100 * self.other_scales_share:.3g}% of its scales differ.")
-        if self.has_other_tensor_scales:
+        if self.inverted:
+            lines.append(
+                f"What is stored is the reciprocal of the {self.inverted}, so the model computes "
+                "wrongly. Some layouts multiply by it, and others divide."
+            )
+        elif self.factors:
+            factors = " to ".join(dict.fromkeys(f"{x:.3g}" for x in self.factors))
+            lines.append(
+                f"Each tensor is its original times {factors}: "
+                "either its scales are off by that factor, or the weights were scaled."
+            )
+        elif self.has_other_tensor_scales:
             lines.append("A stored tensor scale is not the largest magnitude over 2688, in FP32.")
         if self.alternatives:
             lines.append(f"These do just as well: {', '.join(self.alternatives)}.")
         if self.shares_tensor_scales:
             lines.append("Fused layers share a tensor scale, as with --target compressed-tensors.")
-        if self.rerounding is not None:
+        if self.rerounding is not None and not self.gives_elements:
             lines.append(self._describe_rerounding(self.rerounding))
         return "\n  ".join(map(printable, lines))
 
     def _describe_rerounding(self, found: Rerounding) -> str:
-        way = f"With the stored scales, {found.rounding.upper()} of the {found.quotient} quotient"
+        scales = "that undone" if self.inverted or self.factors else "the stored scales"
+        way = f"With {scales}, {found.rounding.upper()} of the {found.quotient} quotient"
         if not found.mismatches:
             return f"{way} gives every element."
         way += f" misses {self._share(found.mismatches)}."
@@ -170,13 +188,21 @@ def _search(pairs: Sequence[Pair], runner: Runner) -> Iterator[Finding]:
         exact = [
             [x for x in pairs if not misses[x.tensor.name][n].weights] for n in range(len(recipes))
         ]
-        covered = max(exact, key=len, default=[]) or pairs
+        covered = max(exact, key=len, default=[]) or _alike(pairs, trials)
         rows = [misses[x.tensor.name] for x in covered if recipes]
         totals = [Misses.total(column) for column in zip(*rows, strict=True)]
         costs = [(total.cost, total.scales) for total in totals]
         yield _finding(covered, _best(recipes, costs), _best(totals, costs), trials)
         done = {x.tensor.name for x in covered}
         pairs = [x for x in pairs if x.tensor.name not in done]
+
+
+def _alike(pairs: Sequence[Pair], trials: Trials) -> Sequence[Pair]:
+    """The tensors whose scales have the same kind of fault as the first one's, or none as it."""
+    if not pairs[0].tensor.is_scaled:
+        return pairs
+    faults = trials.scale_faults([x.tensor.name for x in pairs])
+    return [x for x, fault in zip(pairs, faults, strict=True) if fault.kind == faults[0].kind]
 
 
 def _contenders(pair: Pair, trials: Trials) -> list[Recipe]:
@@ -193,7 +219,10 @@ def _contenders(pair: Pair, trials: Trials) -> list[Recipe]:
         scale_to = rules[0].options["scale_to"] * misses[0].scale_ratio
         more = candidates.scale_rules(round(2 * scale_to) / 2) if math.isfinite(scale_to) else []
         rules, misses = rules + more, misses + sample(more)
-    recipes = candidates.roundings(_best(rules, [x.scales for x in misses]))
+    best = _best(rules, [x.scales for x in misses])
+    # If only the scales are stored wrongly, the elements still show the rule.
+    best += (rule for rule, x in zip(rules, misses, strict=True) if x.weights and not x.elements)
+    recipes = candidates.roundings(best)
     return _best(recipes, [x.cost for x in sample(recipes)])
 
 
@@ -203,6 +232,8 @@ def _finding(
     names, weights = [x.tensor.name for x in pairs], sum(x.tensor.size for x in pairs)
     total = totals[0] if totals else Misses(weights, weights, weights)
     can_reround = total.weights and pairs[0].tensor.is_scaled
+    faults = trials.scale_faults(names) if can_reround else [ScaleFault()]
+    factors, inverted = [x.factor for x in faults], faults[0].inverted
     return Finding(
         tuple(names),
         describe(pairs[0].tensor),
@@ -215,6 +246,9 @@ def _finding(
         tuple(recipe.spec for recipe in best[1:]),
         any(name in trials.fused for name in names),
         _rerounding(pairs[0], names, trials) if can_reround else None,
+        not total.elements and pairs[0].tensor.is_scaled,
+        inverted if inverted in (None, "scales") else "tensor scale",
+        (min(factors), max(factors)) if factors[0] != 1 else None,
     )
 
 

@@ -20,6 +20,7 @@ from tilecast.errors import Error
 from tilecast.formats import Format
 from tilecast.formats.blocks import NVFP4, BlockFormat
 from tilecast.formats.catalog import FP32, FP64, S4X2, S8
+from tilecast.ops.arithmetic import divide
 from tilecast.ops.blocks.blocking import Slab
 from tilecast.ops.convert import convert
 from tilecast.ops.creation import asarray
@@ -27,6 +28,9 @@ from tilecast.ops.operands import in_fp32
 from tilecast.plans.blocks import SCALE_RULES
 from tilecast.plans.recipe import OPTIONS_OF, Options, Recipe, make_recipe
 from tilecast.plans.scaling import SCALE_FORMATS, Preset, Scaling
+
+_FEWEST_WEIGHTS = 32  # fewer may fit a factor by chance
+_MOST_ERROR = 0.1  # of a quantization to 4 bits, as a share of the sum of the squares
 
 
 class Misses(NamedTuple):
@@ -54,6 +58,17 @@ class ElementRule(NamedTuple):
 
     rounding: Rounding
     quotient: Format  # what the quotient is rounded to first
+
+
+class ScaleFault(NamedTuple):
+    """How the stored scales must be changed so that the values come near the original's."""
+
+    inverted: str | None = None  # the part that holds the reciprocals of what it should
+    factor: float = 1  # by which the stored values are too large
+
+    @property
+    def kind(self) -> tuple[str | None, bool]:
+        return self.inverted, self.factor != 1
 
 
 Candidate = tuple[Format | BlockFormat, Options]
@@ -116,6 +131,7 @@ class Trials:
     def __init__(self, pairs: Sequence[Pair], runner: Runner) -> None:
         self._pairs, self._runner = {pair.tensor.name: pair for pair in pairs}, runner
         groups = fused_groups(self._pairs) if encoding_of(pairs[0].tensor).format == NVFP4 else []
+        self._faults: dict[str, ScaleFault] = {}
         self.fused = {x: group for group in groups if self._share_a_scale(group) for x in group}
 
     def of_recipes(
@@ -138,13 +154,23 @@ class Trials:
             )
         return totals
 
+    def scale_faults(self, names: Sequence[str]) -> list[ScaleFault]:
+        """What the first slab of each of these scaled tensors shows."""
+        new = [name for name in names if name not in self._faults]
+        tasks = ((self._pairs[x], next(iter(self._job(x, ()).slabs()))) for x in new)
+        self._faults.update(self._runner.map(_fit_scales, tasks))
+        return [self._faults[name] for name in names]
+
     def of_element_rules(
         self, rules: Sequence[ElementRule], names: Sequence[str], sample: bool = False
     ) -> list[int]:
-        """How many elements each rule misses, followed by how many no rounding can give."""
+        """How many elements each rule misses, followed by how many no rounding can give.
+
+        Any fault of the scales is undone first.
+        """
         tasks = (
-            (self._pairs[name], slab, rules)
-            for name in names
+            (self._pairs[name], slab, rules, fault)
+            for name, fault in zip(names, self.scale_faults(names), strict=True)
             for slab in self._job(name, ()).slabs()
             if not (sample and slab.first)
         )
@@ -211,9 +237,44 @@ def _scales(encoding: Encoding, parts: Parts) -> Array:
     return Array(encoding.scales_in(parts).scales.reshape(-1), FP32)
 
 
-def _try_element_rules(pair: Pair, slab: Slab, rules: Sequence[ElementRule]) -> list[int]:
+@np.errstate(all="ignore")
+def _fit_scales(pair: Pair, slab: Slab) -> tuple[str, ScaleFault]:
+    """A fault counts if undoing it removes most of the error, and leaves no more than rounding."""
     quantized, original = pair
-    parts = quantized.read_parts(slab)
+    encoding, parts = encoding_of(quantized), quantized.read_parts(slab)
+    weights, values = (
+        x.to_numpy() for x in (original.read(slab, FP64), encoding.decode(parts, FP64))
+    )
+    at = np.isfinite(weights + values)
+    if np.count_nonzero(weights[at]) < _FEWEST_WEIGHTS:
+        return quantized.name, ScaleFault()
+    weights, values = weights[at], values[at]
+
+    def error(values: Any) -> float:
+        return float(np.square(values - weights).sum() / np.square(weights).sum())
+
+    factor = float((values * weights).sum() / np.square(weights).sum())
+    as_stored, rescaled = error(values), error(values / factor)
+    part = next(name for name in ("tensor_scale", "divisor", "scales") if name in parts)
+    if part != "scales" or not isinstance(encoding.format, BlockFormat):
+        with contextlib.suppress(Error):  # the reciprocal may not be a possible scale
+            inverted = error(encoding.decode(_inverted(parts, part), FP64).to_numpy()[at])
+            if inverted < min(_MOST_ERROR, as_stored / 2, 1.5 * rescaled):
+                return quantized.name, ScaleFault(inverted=part)
+    # A rounding that truncates also shrinks the values, but a factor undoes less of its error.
+    is_scaled = rescaled < min(_MOST_ERROR, as_stored / 8)
+    return quantized.name, ScaleFault(factor=factor if is_scaled else 1)
+
+
+def _inverted(parts: Parts, part: str | None) -> Parts:
+    return parts if part is None else {**parts, part: divide(1, in_fp32(parts[part]))}
+
+
+def _try_element_rules(
+    pair: Pair, slab: Slab, rules: Sequence[ElementRule], fault: ScaleFault
+) -> list[int]:
+    quantized, original = pair
+    parts = _inverted(quantized.read_parts(slab), fault.inverted)
     elements = parts["elements"]
 
     def value_of(number: int) -> Array:
@@ -225,7 +286,7 @@ def _try_element_rules(pair: Pair, slab: Slab, rules: Sequence[ElementRule]) -> 
 
     zero, one, weights = (x.to_numpy() for x in (*map(value_of, (0, 1)), original.read(slab, FP64)))
     with np.errstate(all="ignore"):
-        quotients = asarray((weights - zero) / (one - zero))
+        quotients = asarray((weights * fault.factor - zero) / (one - zero))
 
     def misses(rule: ElementRule) -> Any:
         held = convert(quotients, rule.quotient)
