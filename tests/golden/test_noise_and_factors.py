@@ -188,7 +188,7 @@ def false_findings(seed):
     for kind, values in enumerate(awkward_goldens(seeded, shape)):
         for way, dump in enumerate(spoiled(values, fmt, seeded)):
             found = locate(dump, tc.convert(values, fmt), format=fmt)
-            if found.moves or found.fit or "sum of squares" in str(found):
+            if found.moves or found.fit or "sum of squares" in str(found) or "rank" in str(found):
                 yield seed, fmt, kind, way, str(found)
 
 
@@ -220,5 +220,7 @@ def test_the_pairing_of_rope(dtype, head, heads):
     pairing = f"pairs neighbours where the other pairs the halves of each {head} elements"
     assert pairing in report("halves", "neighbours") and pairing in report("neighbours", "halves")
     assert pairing in report("halves", "neighbours", "halves")
+    files = (rope(x, head, pairs).astype(dtype) for pairs in ("halves", "neighbours"))
+    assert pairing in str(tc.golden.verify(*files))
     assert f"i and i + {head // 2} have the same sum" in report("halves", "halves", None, 1)
     assert "2i and 2i + 1 have the same sum" in report("neighbours", "neighbours", None, 5)

@@ -116,7 +116,7 @@ PLAN = {
     "bf16-multiplier early-zero-point",
     Kernel("fp16", "u8", 0.37, 200): "fp19-multiplier fp19-multiplier-rne unsigned-offset rtz",
     DIVISION: f"{OTHER_MODES} {FLUSHES} flush-subnormals times-reciprocal swapped-operands "
-    "all-in-fp16 inputs-in-fp16 via-fp16 rtz+flush-subnormals",
+    "times-estimate all-in-fp16 inputs-in-fp16 via-fp16 rtz+flush-subnormals",
     HALF_DIVISION: "rna rtz rtp flush-subnormals times-reciprocal saturate-result nan=ones "
     "layout-nz",
     Kernel("bf16", None): "rna rtm flush-inputs times-reciprocal",
@@ -137,6 +137,12 @@ TESTED_APART |= {"profile-pto", "profile-ocp", "via-fp64", "hif8-long-fractions"
 TESTED_APART |= {"unfused", "nan-ignore", "nan-propagate"}  # in test_arithmetic_cases.py
 TESTED_APART |= {"root-first", "root-last"}  # in test_rules.py
 TESTED_APART |= {"staged", "no-staged", "ftz", "no-ftz"}  # in test_device_option.py
+TESTED_APART |= {
+    "estimate",
+    "no-estimate",
+    "high-precision",
+    "no-high-precision",
+}  # in tests/ascend
 # In test_fixpipe_faults.py:
 TESTED_APART |= {"relu", "no-relu", "relu-last", "other-signedness", "low-half", "wraps"}
 TESTED_APART |= {"no-offset", "negated-offset", "8-bit-offset", "no-shift", "shift-one-less"}

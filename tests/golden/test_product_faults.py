@@ -119,12 +119,13 @@ def test_a_fault_on_an_unknown_unit_is_found_with_it():
     assert cause.options == ("--accumulation", "block=5,fraction_bits=22", "--quirk", "k-tail=3")
 
 
-def test_a_fault_on_a_unit_outside_the_model_is_only_nearest():
+def test_a_fault_on_a_unit_outside_the_model_is_proved_by_the_enclosure():
     order = np.random.default_rng(1).permutation(K - 3)
     dump = sum((np.outer(A[:, k].astype("f4"), B[k].astype("f4")) for k in order), C)
-    explanation = explain((A, B, C), dump)
-    assert not explanation.causes and explanation.nearest.names == ("k-tail=3",)
-    assert "within the enclosure for 23" in str(explanation)
+    (cause,) = explain((A, B, C), dump).causes
+    assert cause.names == ("k-tail=3", "any-order") and cause.caveats
+    explanation = explain((A, B, C), dump, quirks=["k-tail=3"])
+    assert not explanation.causes and "within the enclosure for 23" in str(explanation)
 
 
 @pytest.mark.parametrize("count", [3, M * N])

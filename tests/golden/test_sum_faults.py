@@ -83,7 +83,7 @@ def test_an_order_can_also_be_given_as_a_quirk():
     case = tc.golden.generate("fp32", operation="sum", shape=(8, 200), quirks=["lane-by-lane"])
     assert case.golden.tobytes() == tc.sum(case.input, order="lane-by-lane").tobytes()
     causes = tc.golden.explain(case.input, case.golden, operation="sum").causes
-    assert causes[0].options == ("--order", "lane-by-lane")
+    assert ("--order", "lane-by-lane") in [x.options for x in causes]  # so short, it is also a2-row
 
 
 def test_every_other_order_and_accumulator_is_named():

@@ -1,5 +1,6 @@
-"""Every cause that `explain` knows, of any operation."""
+"""Every cause that has a fixed name, of any operation."""
 
-from tilecast.golden.causes.catalog import listed_causes
+from tilecast.golden.causes.catalog import ENTRIES
+from tilecast.golden.causes.cause import Cause
 
-CAUSES = listed_causes()
+CAUSES = [entry for entry in ENTRIES if isinstance(entry, Cause)]

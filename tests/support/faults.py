@@ -301,6 +301,12 @@ def divide(dividends, divisors, name, faults=frozenset()):
             a, b = round_float(round_float(a, hop), name), round_float(round_float(b, hop), name)
     working = "fp16" if "all-in-fp16" in faults else name
     exact = a * round_float(1 / b, working, mode) if "times-reciprocal" in faults else a / b
+    if "times-estimate" in faults:  # the reciprocal of the middle of one of 256 cells, in 9 bits
+        fraction, power = np.frexp(abs(b))
+        estimate = np.ldexp(np.rint(2**17 / (fraction * 512 // 1 + 0.5)) / 256, -power)
+        estimate = np.where(np.isinf(round_float(1 / b, name)) | np.isinf(b), 1 / abs(b), estimate)
+        estimate = round_float(np.copysign(estimate, b), name)
+        exact = a * (_flush(estimate, name) if "flush-subnormals" in faults else estimate)
     for hop in HOPS:
         if f"via-{hop}" in faults:
             exact = round_float(round_float(exact, "fp32"), hop)

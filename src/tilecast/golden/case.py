@@ -23,7 +23,6 @@ from tilecast.io.options import WriteOptions
 from tilecast.io.writing import open_sink, refuse_stale_scales
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.blocks.blocking import Blocking
-from tilecast.placement.shapes import Shape
 
 _PLAIN = WriteOptions()
 
@@ -70,15 +69,6 @@ class Case:
         """
         parsed = WriteOptions.parse(**options)
         return write_case(self, folder, parsed, parsed)
-
-
-def padded(values: Any, shape: Shape, pad: int = 0) -> Any:
-    """An Array is filled up to its physical shape. A BlockArray stays as it is."""
-    if values.shape == shape or isinstance(values, BlockArray):
-        return values
-    codes = np.full(shape, pad, values.format.code_dtype)
-    codes[tuple(map(slice, values.shape))] = values.codes
-    return Array(codes, values.format, values.flags)
 
 
 def case_paths(case: Case, folder: PathLike, with_inputs: bool = True) -> list[Path]:

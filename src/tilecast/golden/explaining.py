@@ -80,7 +80,7 @@ def diagnose(
     for x in filter(is_path, inputs):
         if dump.is_same_data(Operand(x, placement=request.reading)):
             raise FileError(f"{dump.name} is both an input and the dump")
-    arrays, physical = request.load(inputs)
+    arrays, physical, whole = request.load(inputs)
     if not physical[0]:
         arrays, physical = [array.reshape(1) for array in arrays], [(1,)]
     if request.block_format:
@@ -92,7 +92,7 @@ def diagnose(
         request.is_product or request.records(len(inputs)).general.takes_format
     ):
         request = replace(request, format=dump.own_format())
-    setup = request.setup(arrays, physical)
+    setup = request.setup(arrays, physical, whole)
     return Diagnosis(request, setup, dump, _origin(request, setup, inputs, stored)).explanation()
 
 

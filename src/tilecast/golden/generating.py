@@ -14,7 +14,7 @@ from tilecast.control import Profile, RoundingLike
 from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat, FormatLike, get_format
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64
-from tilecast.golden.case import Case, padded
+from tilecast.golden.case import Case
 from tilecast.golden.inputs.blocks import block_inputs
 from tilecast.golden.inputs.codes import Random
 from tilecast.golden.inputs.edges import with_edges
@@ -22,7 +22,7 @@ from tilecast.golden.inputs.probe import probe_inputs
 from tilecast.golden.inputs.products import Inputs, exact_inputs
 from tilecast.golden.matrices import Shapes, get_sources, shapes_of
 from tilecast.golden.operand import PathOrValues
-from tilecast.golden.request import OF_GENERATED_PRODUCTS, Request, Setup
+from tilecast.golden.request import OF_GENERATED_PRODUCTS, Request, Setup, padded
 from tilecast.io.options import ReadOptions, spell_option
 from tilecast.ops.creation import Values
 from tilecast.ops.options import DEVICE

@@ -43,7 +43,12 @@ def spacing(numbers: Floats, fmt: Format) -> Floats:
     if not isinstance(fmt, FloatFormat):
         return np.ones(numbers.shape)
     exponents = np.frexp(np.fmax(np.abs(numbers), 2.0**fmt.min_exponent))[1]
-    return np.ldexp(1.0, exponents - fmt.precision)
+    return np.asarray(np.ldexp(1.0, exponents - fmt.precision))
+
+
+def is_numeric(fmt: Format) -> bool:
+    """Whether it holds data, and is not a type for scales."""
+    return isinstance(fmt, FloatFormat) or fmt.is_integer
 
 
 def may_be_noisy(fmt: Format) -> bool:

@@ -229,7 +229,8 @@ def _verdict(finding: Finding) -> str:
     if finding.rules:
         count = len(finding.rules)
         return f"{'One rule matches' if count == 1 else f'{count} rules match'} every element:"
-    return f"{finding.title} matches every element: {finding.text}."
+    outcome = "accounts for the dump" if finding.caveats else "matches every element"
+    return f"{finding.title} {outcome}: {finding.text}."
 
 
 def _rule_lines(finding: Finding) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from tilecast._support.guesses import advice
 from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
 from tilecast.control import SpecialRounding
-from tilecast.errors import ArgumentError
+from tilecast.errors import ArgumentError, Error
 from tilecast.formats import Codes, FormatLike, get_format
 from tilecast.formats.blocks import BlockFormat, find_block_format
 from tilecast.formats.catalog import FP32
@@ -150,8 +150,19 @@ class Request:
                     raise ArgumentError(f"{fmt} takes {', '.join(BLOCK_OPTIONS)}, but not {name}")
 
     @keeping_pipes()
-    def load(self, inputs: Sequence[PathOrValues]) -> tuple[list[Any], list[Shape]]:
-        """The valid region of each input, and their physical shapes."""
+    def load(self, inputs: Sequence[PathOrValues]) -> tuple[list[Any], list[Shape], list[Any]]:
+        """The valid region of each input, and their physical shapes.
+
+        For a sum or a product with padding, the last list has the whole inputs.
+        """
+        arrays, physical = self._load(inputs)
+        if self.reading.valid is not None and (self.is_product or self.is_sum):
+            whole = replace(self, reading=replace(self.reading, valid=None))
+            with suppress(Error):  # the padding may be cut short, or hold invalid codes
+                return arrays, physical, whole._load(inputs[:2])[0]
+        return arrays, physical, []
+
+    def _load(self, inputs: Sequence[PathOrValues]) -> tuple[list[Any], list[Shape]]:
         if self.is_product:
             return load_matrices(inputs, self.source, self.settings, self.reading)
         if self.block_format and (self.pad or len(inputs) > 1):
@@ -166,12 +177,15 @@ class Request:
         arrays, shape = load_inputs(operands)
         return arrays, [shape]
 
-    def setup(self, inputs: Sequence[Any], physical: Sequence[Shape]) -> Setup:
+    def setup(
+        self, inputs: Sequence[Any], physical: Sequence[Shape], whole: Sequence[Any] = ()
+    ) -> Setup:
         """The arguments are what `load` returns."""
         shape, region = physical[0], inputs[0].shape
         result = Frame("golden", shape, region)
         if self.is_product:
-            program = Program((self._product(inputs),))
+            stored = _stored(inputs, physical, whole)
+            program = Program((replace(self._product(inputs), stored=stored),))
             *frames, result = product_frames(inputs, physical, self.settings)
         else:
             names = ["input"] if len(inputs) == 1 else [f"input_{x}" for x in "xyz"[: len(inputs)]]
@@ -179,7 +193,11 @@ class Request:
             if self.block_format:
                 program = BlockProgram.of(inputs[0], self.block_format, self.settings)
             elif self.is_sum:
-                step = Sum.of(self.records(len(inputs)), inputs[0], self.format, self.settings)
+                records, (x,) = (
+                    self.records(len(inputs)),
+                    _stored(inputs, physical, whole) or inputs,
+                )
+                step = Sum.of(records, inputs[0], x, self.format, self.settings)
                 result = Frame("golden", summed_shape(shape, self.summed_axis(shape)), step.shape)
                 program = Program((step,))
             else:
@@ -251,6 +269,25 @@ class Request:
         return step.with_values(
             tuple(Array(_spread(each.codes, x.shape, role), x.format) for each, role in operands)
         )
+
+
+def padded(values: Any, shape: Shape, pad: int = 0) -> Any:
+    """An Array is filled up to its physical shape. A BlockArray stays as it is."""
+    if values.shape == shape or isinstance(values, BlockArray):
+        return values
+    codes = np.full(shape, pad, values.format.code_dtype)
+    codes[tuple(map(slice, values.shape))] = values.codes
+    return Array(codes, values.format, values.flags)
+
+
+def _stored(
+    inputs: Sequence[Any], physical: Sequence[Shape], whole: Sequence[Any]
+) -> tuple[Any, ...]:
+    """The inputs with their padding, if they have any. Unless it was read, it holds zeros."""
+    pairs = list(zip(inputs, physical, strict=False))
+    if whole or all(x.shape == shape for x, shape in pairs):
+        return tuple(whole)
+    return tuple(padded(x, shape) for x, shape in pairs)
 
 
 def _setting_names(records: Records) -> list[str]:

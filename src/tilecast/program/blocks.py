@@ -119,6 +119,13 @@ class TensorScale(BlockStep):
         return (tensor_scale_of([self.x]) if given is None else given).reshape(1)
 
 
+class UsedTensorScale(BlockStep):
+    """The tensor scale that the blocks are quantized under. It reads the stored one, and x."""
+
+    def compute(self) -> Array:
+        return self.x
+
+
 class BlockScales(Reduction, BlockStep):
     """The scale of each block. It reads the input, and NVFP4's tensor scale."""
 
@@ -262,12 +269,14 @@ class BlockProgram(Program):
             return kind(inputs, parts.get(name, FP32), settings, name=name, whole=whole)
 
         shared = ["tensor_scale"] if "tensor_scale" in parts else []
+        used = [f"used_{name}" for name in shared]
         micro = [name for name in MICRO_SPANS if name in parts]
         steps = [
             step(BlockInput, "input", x),
             *(step(TensorScale, name, x) for name in shared),
-            step(BlockScales, "scales", "input", *shared),
-            step(Multipliers, "multipliers", "scales", "input", *shared),
+            *(step(UsedTensorScale, name, "tensor_scale", x) for name in used),
+            step(BlockScales, "scales", "input", *used),
+            step(Multipliers, "multipliers", "scales", "input", *used),
             step(Scaled, "scaled", "input", "multipliers"),
         ]
         if micro:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,7 @@ from tilecast.plans.matmul import BlockRule, Matmul, resolve_matmul
 from tilecast.program.calls import Call
 from tilecast.program.devices import RECORDS
 from tilecast.program.elements import RNE, RTO, Indices, Mask, is_tie
-from tilecast.program.steps import with_details
+from tilecast.program.steps import following, row_numbers, with_details
 
 Matrix = Array | BlockArray  # any blocks lie along K
 Floats = NDArray[np.float64]
@@ -61,6 +61,11 @@ class Product(Call):
     @property
     def k(self) -> int:
         return self.a.shape[-1]
+
+    @property
+    def length(self) -> int:
+        """How many terms each element has."""
+        return self.k
 
     @property
     def whole_shape(self) -> Shape:
@@ -145,6 +150,41 @@ class Product(Call):
 
         return self.with_matrices(cut(self.a, -1), cut(self.b, -2))
 
+    def longer_by(self, count: int) -> Product:
+        """With more products in each sum, or fewer.
+
+        The further ones come from what follows each row of a, and each column of b if that is
+        stored by columns, as the weights of a linear layer are.
+        """
+        if count <= 0:
+            return self.between(0, self.k + count)
+        a, b = (
+            Array(np.concatenate([own, following(rows, numbers, self.k, count)], -1), x.format)
+            for x, own, rows, numbers in self._lines()
+        )
+        return self.with_matrices(a, Array(b.codes.swapaxes(-1, -2), b.format))
+
+    def reach(self) -> Indices:
+        """For each selected element, how many products could follow before an operand ends."""
+        a, b = (
+            rows.size - numbers * rows.shape[-1] - self.k for *_, rows, numbers in self._lines()
+        )
+        return np.asarray(np.minimum(a[..., None], b[..., None, :]).reshape(-1)[self.places])
+
+    def _lines(self) -> Iterator[tuple[Array, Codes, Codes, Indices]]:
+        """Each operand, its lines along K, those that are stored, and their numbers among those."""
+        for x, stored, axis in zip(self.inputs, self.stored or self.inputs, (-1, -2), strict=False):
+            own, rows = (np.swapaxes(each.codes, axis, -1) for each in (x, stored))
+            yield x, own, rows, row_numbers(rows.shape, own.shape)
+
+    def terms(self) -> tuple[Floats, Floats]:
+        """A row of products for each selected element, and the values that the sums start from."""
+        assert self.places is not None
+        dots = self.dots(self.places)
+        a, b = (values_of(x).reshape(self.size, -1) for x in (dots.a, dots.b))
+        with np.errstate(all="ignore"):
+            return a * b, np.zeros(self.size) if dots.c is None else values_of(dots.c).ravel()
+
     def summed_exactly(self) -> Product:
         return self.but(accumulation=Ideal.EXACT, accumulator=None)
 
@@ -165,7 +205,12 @@ class Product(Call):
         ).result
 
     def enclosure(self, bits: int) -> tuple[Array, Array]:
-        """The bounds of the whole result on any unit that keeps so many fraction bits."""
+        """The bounds of the result on any unit that keeps so many fraction bits."""
+        if (at := self.places) is not None:
+            is_few = 2 * at.size < math.prod(self.whole_shape)
+            ends = (self.dots(at) if is_few else replace(self, places=None)).enclosure(bits)
+            lower, upper = (x.reshape(-1)[slice(None) if is_few else at] for x in ends)
+            return lower, upper
         plan, (fmt, mode) = self.plan, (*self.plan.casts, (None, RNE))[0]
         return matmul_enclosure(
             *(self.a, self.b, self.c, self.destination),

@@ -15,7 +15,7 @@ import numpy as np
 
 from tilecast.array import Array
 from tilecast.control import Rounding
-from tilecast.formats import Format
+from tilecast.formats import Codes, Format
 from tilecast.formats.catalog import FP64
 from tilecast.ops.convert import convert
 from tilecast.placement.shapes import Shape
@@ -41,6 +41,7 @@ class Step:
     quirks: tuple[Any, ...] = ()
     name: str = "result"
     places: Indices | None = None  # the flat indices of the elements that `select` has kept
+    stored: tuple[Array, ...] = ()  # the inputs with their padding, which a sum may run into
 
     quirk_prefix: ClassVar[str] = ""  # what a user writes before the name of one of its quirks
     takes_rules: ClassVar[bool] = True
@@ -275,6 +276,22 @@ class Program:
 
     def __str__(self) -> str:
         return str(self.last)
+
+
+def row_numbers(physical: Shape, valid: Shape) -> Indices:
+    """For each row of a valid region, its number among the rows of the physical shape."""
+    numbers = np.arange(math.prod(physical[:-1])).reshape(physical[:-1])
+    return np.asarray(numbers[tuple(map(slice, valid[:-1]))])
+
+
+def following(rows: Codes, numbers: Indices, length: int, count: int) -> Codes:
+    """The `count` codes that follow the first `length` of each numbered row, as they lie in memory.
+
+    Zeros stand for what lies past the last row.
+    """
+    at = (numbers * rows.shape[-1] + length)[..., None] + np.arange(count)
+    codes = rows[np.unravel_index(np.minimum(at, rows.size - 1), rows.shape)]
+    return np.where(at < rows.size, codes, rows.dtype.type(0))
 
 
 def _names_read_by(step: Step) -> set[str]:

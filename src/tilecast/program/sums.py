@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,14 +13,18 @@ from tilecast.array import Array
 from tilecast.ascend.sums import COL_SUM, ROW_SUM
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, FormatLike
-from tilecast.formats.catalog import FP64
+from tilecast.formats.catalog import FP32, FP64
+from tilecast.ops.convert import convert
+from tilecast.ops.matmul.api import matmul_enclosure
 from tilecast.ops.sums import SUM
 from tilecast.placement.shapes import Shape
 from tilecast.plans.ascend.sums import for_tile
+from tilecast.plans.sums import Order
 from tilecast.program.calls import Call
 from tilecast.program.devices import RECORDS, Records
-from tilecast.program.elements import RTO, Mask, is_tie, rounded
-from tilecast.program.steps import Reduction, with_details
+from tilecast.program.elements import RTO, Indices, Mask, is_tie, rounded
+from tilecast.program.products import Floats, values_of
+from tilecast.program.steps import Reduction, following, row_numbers, with_details
 
 _INSTRUCTIONS = {-1: ROW_SUM, -2: COL_SUM}  # by the axis that each sums along
 
@@ -30,10 +34,16 @@ class Sum(Reduction, Call):
     """The summed axis of its input is moved to the end. The result keeps it, with the length 1."""
 
     rounds_once: ClassVar[bool] = False
+    kept_bits: ClassVar[int] = FP32.fraction_bits  # by the adders that an enclosure assumes
 
     @classmethod
-    def of(cls, records: Records, x: Array, format: FormatLike, given: Mapping[str, Any]) -> Sum:
-        """A device only supplies the defaults, so that a cause can try any other order."""
+    def of(
+        cls, records: Records, x: Array, stored: Array, format: FormatLike, given: Mapping[str, Any]
+    ) -> Sum:
+        """`stored` is x with its padding.
+
+        A device only supplies the defaults, so that a cause can try any other order.
+        """
         axis = summed_axis(records, given, x.shape)
         settings = {o.name: o.parse(given.get(o.name, o.default)) for o in SUM.options}
         if records.implies_device or "device" in given:
@@ -49,9 +59,12 @@ class Sum(Reduction, Call):
             raise ArgumentError("special_shapes needs a device (device, or --device)")
         plan = SUM.prepare(x.format, format, *settings.values()).plan
         plan.check_length(x.shape[axis])
-        rows = np.moveaxis(x.codes, axis, -1).reshape(*summed_shape(x.shape, axis), -1)
+        rows, padded = (
+            Array(np.expand_dims(each.codes, -1).swapaxes(axis - 1, -1), x.format)
+            for each in (x, stored)
+        )
         settings["accumulator"] = plan.accumulator
-        return cls((Array(rows, x.format),), plan.destination, settings, records=RECORDS["sum"])
+        return cls((rows,), plan.destination, settings, stored=(padded,), records=RECORDS["sum"])
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -63,6 +76,38 @@ class Sum(Reduction, Call):
 
     def compute(self) -> Array:
         return SUM(self.inputs, self.destination, [self[option.name] for option in SUM.options])
+
+    def select(self, at: Indices | slice) -> Sum:
+        return replace(super().select(at), places=self._row_numbers().reshape(-1)[at])
+
+    def _row_numbers(self) -> Indices:
+        if self.places is None:
+            return row_numbers(self.stored[0].shape, self.x.shape)
+        return self.places
+
+    def longer_by(self, count: int) -> Sum:
+        """With more terms in each sum, from what follows its row, or with fewer."""
+        more = following(self.stored[0].codes, self._row_numbers(), self.length, max(count, 0))
+        terms = np.concatenate([self.x.codes[..., : self.length + count], more], -1)
+        step = self.but(x=Array(terms, self.source))
+        if self["order"] is Order.SPECIAL_A2:  # that order takes only its own lengths
+            step = step.but(order=Order.ROW_A2)
+        return step
+
+    def reach(self) -> Indices:
+        """For each element, how many terms could follow before the input ends."""
+        (rows,) = self.stored
+        return np.asarray(rows.size - self._row_numbers() * rows.shape[-1] - self.length)
+
+    def terms(self) -> tuple[Floats, Floats]:
+        """A row of terms for each element, and the values that the sums start from."""
+        return values_of(self.x), np.zeros(self.shape)
+
+    def enclosure(self, bits: int) -> tuple[Array, Array]:
+        """The bounds of the result in any order, with adders that keep so many fraction bits."""
+        ones = convert(np.ones((self.length, 1)), self.source)
+        options = {"rounding": self.rounding, "saturate": bool(self["saturate"])}
+        return matmul_enclosure(self.x, ones, None, self.destination, fraction_bits=bits, **options)
 
     def exact(self) -> Array:
         """What the accumulator holds at the end."""

@@ -105,6 +105,14 @@ def _estimated(step: Arithmetic) -> Arithmetic:
     return replace(step, settings=settings)
 
 
+def _times_estimate(step: Division) -> Array:
+    from tilecast.ascend.vector import reciprocal
+
+    flushes = step["flush_subnormals"]
+    estimate = reciprocal(step.inputs[1], ftz=flushes, estimate=True, device="a2")
+    return multiply(step.x, estimate, rounding=step.rounding, flush_subnormals=flushes)
+
+
 def _is(operation: str) -> Test:
     return lambda step: step.records.name == operation and not step.source.is_integer
 
@@ -122,6 +130,9 @@ CAUSES = (
           _is("fma"), _unfused, excludes=_PLAIN_CAST),
     Cause("estimate", "it uses the 8-bit estimate of A2/A3's Reciprocal or Rsqrt", "operands hop",
           Arithmetic, _may_be_estimated, edit=_estimated, has_options=True, excludes=_PLAIN_CAST),
+    Cause("times-estimate", "it multiplies by the 8-bit estimate of A2/A3's Reciprocal",
+          "operands hop", Division, lambda step: step.source in (FP32, FP16), _times_estimate,
+          excludes=f"{_PLAIN_CAST} inputs"),
     Cause("root-first", "it divides 1 by the rounded root", "operands", Arithmetic,
           _is("rsqrt"), _in_two_steps(SQRT, RECIPROCAL), excludes=_PLAIN_CAST),
     Cause("root-last", "it takes the root of a rounded 1 / x", "operands", Arithmetic,

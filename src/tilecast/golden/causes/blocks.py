@@ -3,22 +3,34 @@
 The cast of the elements has the causes of any conversion.
 """
 
+import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tilecast.array import Array
+from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat
 from tilecast.formats.blocks import Family as BlockFamily
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64
 from tilecast.golden.causes.cause import Cause, Edit, Family, Test, option
-from tilecast.ops.blocks.tensor_scale import get_tensor_scale
+from tilecast.ops.blocks.tensor_scale import get_tensor_scale, tensor_scale_of
 from tilecast.ops.creation import asarray
 from tilecast.plans.blocks import SCALE_RULES, ScaleRule
-from tilecast.program.blocks import BlockInput, BlockScales, BlockStep, Multipliers, TensorScale
+from tilecast.program.blocks import (
+    BlockInput,
+    BlockScales,
+    BlockStep,
+    Multipliers,
+    TensorScale,
+    UsedTensorScale,
+)
 from tilecast.program.elements import is_nan, rounded, shortest_decimal
 from tilecast.program.products import Floats
+
+_FEW_ULPS = 2.0**-21  # of FP32
 
 
 def _is_mx(step: BlockStep) -> bool:
@@ -39,13 +51,14 @@ def _scale_rules() -> Iterator[Cause]:
 
 
 def _tensor_scale_of(step: TensorScale, dump: Array) -> list[Cause]:
-    scale = get_tensor_scale(dump)
+    scale, own = get_tensor_scale(dump), step.result.reshape(())
 
     def edit(step: TensorScale) -> TensorScale:
         return step.but(tensor_scale=scale)
 
-    own = step.result.reshape(())
-    text = f"the tensor scale is {shortest_decimal(scale)}, not {shortest_decimal(own)}"
+    is_inverse = math.isclose(scale.item() * own.item(), 1, rel_tol=_FEW_ULPS)
+    relation = "the reciprocal of" if is_inverse else "not"
+    text = f"the tensor scale is {shortest_decimal(scale)}, {relation} {shortest_decimal(own)}"
     return [Cause("tensor-scale", text, "tensor-scale", TensorScale, edit=edit, has_options=True)]
 
 
@@ -117,6 +130,61 @@ def _narrowed_logarithm(hop: BinaryFormat) -> Cause:
     return _of_maximum(f"log2-in-{hop.name.lower()}", text, "log", takes_logarithm, change)
 
 
+def _step_at(limit: float, is_above: bool, evidence: str = "", choices: int = 1) -> Cause:
+    """The rule that takes the least scale under which the maximum stays below, or at, `limit`."""
+
+    def change(largest: Floats, step: BlockScales) -> Any:
+        return largest / (np.nextafter(limit, np.inf) if is_above else limit) * 2 * _headroom(step)
+
+    def edit(step: BlockScales) -> BlockScales:
+        edited: BlockScales = _from_maximum(change)(step)
+        return edited.but(scale_rule=ScaleRule.FLOOR)
+
+    word, verb = ("above", "exceeds") if is_above else ("at", "reaches")
+    shown = repr(limit).removesuffix(".0")
+    text = f"the exponent steps up where a block's scaled maximum {verb} {shown}{evidence}"
+    # fmt: off
+    return Cause(f"step-{word}={shown}", text, "rule max log bias", BlockScales, _is_mx, edit=edit,
+                 is_rare=True, choices=choices)
+    # fmt: on
+
+
+def _parse_step(name: str) -> Cause | None:
+    kind, _, number = name.partition("=")
+    if kind not in ("step-at", "step-above"):
+        return None
+    with suppress(ValueError):
+        if 2.0**-64 <= float(number) <= 2.0**64:
+            return _step_at(float(number), kind == "step-above")
+    raise ArgumentError(f"{kind} takes a number from 2^-64 to 2^64, as in scales:{kind}=448")
+
+
+def _fitted_step(step: BlockScales, dump: Array) -> list[Cause]:
+    """The limit that gives the most scales. It lies between each scaled maximum and twice that."""
+    if not _is_mx(step):
+        return []
+    with np.errstate(all="ignore"):
+        scaled = np.abs(_values(step.element_inputs[0])) / _values(dump)
+    # The lowest and the highest scale may have been clamped.
+    is_telling = (dump.codes > 0) & (dump.codes < 254) & (scaled > 2.0**-64) & (scaled < 2.0**63)
+    if not (scaled := np.sort(scaled[is_telling])).size:
+        return []
+    too_small = np.searchsorted(2 * scaled, scaled, "right")
+    last = int(np.argmax(np.searchsorted(scaled, scaled, "right") - too_small))
+    low, high = float(scaled[last]), float(2 * scaled[too_small[last]])
+    limit = _roundest(low, high)
+    bounds = f" (the data allows any limit from {low:.9g} to {high:.9g})"
+    return [_step_at(limit, limit == low, bounds, scaled.size)]
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number from `low` to `high` that has the fewest significant bits."""
+    unit = 2.0 ** math.frexp(high)[1]
+    while high // unit * unit < low:
+        unit /= 2
+    return high // unit * unit
+
+
 def _has_several_terms(step: BlockScales) -> bool:
     return step.length > 1
 
@@ -139,6 +207,8 @@ CAUSES: tuple[Cause | Family, ...] = (
     option("950", "infinities and NaNs are treated as by the 950's TQUANT", "device", BlockInput,
            lambda step: step["device"] is None, device="950", is_rare=True),
     Family(TensorScale, lambda step: (), _tensor_scale_of),
+    Cause("stored-tensor-scale-only", "the blocks were quantized under the right tensor scale",
+          "used", UsedTensorScale, compute=lambda step: tensor_scale_of(step.inputs[1:])),
     *_scale_rules(),
     Cause("half-block", "the maximum is that of the block's first half", "terms", BlockScales,
           _has_several_terms, edit=_from_terms(lambda x: x[..., : x.shape[-1] // 2])),
@@ -162,6 +232,8 @@ CAUSES: tuple[Cause | Family, ...] = (
     _of_maximum("no-emax", "the element type's largest exponent is not subtracted", "bias",
                 lambda step: _is_mx(step) and _headroom(step) > 2,
                 lambda largest, step: largest * _headroom(step)),
+    Family(BlockScales, lambda step: [_step_at(_largest_element(step), x) for x in (False, True)],
+           _fitted_step, _parse_step, is_rare=True),
     Cause("stored-scale-only", "only the stored scales are wrong, and not those that are used",
           "scales", Multipliers, edit=lambda step: step.but(x=step.right_scales())),
     Cause("nan-scale-as-number", "under the scale FF, elements are divided by 2^128", "nan",

@@ -1,6 +1,6 @@
 """All the known causes, and finding those of a step by name or by what applies."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from tilecast.array import Array
@@ -10,6 +10,7 @@ from tilecast.golden.causes import (
     blocks,
     fields,
     fixpipe,
+    lengths,
     operands,
     products,
     quantization,
@@ -27,7 +28,7 @@ WITHOUT = "without:"  # before the name of a quirk, this takes back one that was
 # Quirks enclose one another in this order, so the last ones see the value that is finally rounded.
 # Of two causes that fit a dump alike, the earlier is reported first. The inputs that `generate`
 # finds for float arithmetic depend on the causes that apply to it, and on their order.
-_ENTRIES: tuple[Cause | Family, ...] = (
+ENTRIES: tuple[Cause | Family, ...] = (
     operands.CHANNELS,
     *settings.CAUSES,
     *sums.OPTIONS,
@@ -37,11 +38,13 @@ _ENTRIES: tuple[Cause | Family, ...] = (
     *quantization.OF_PARAMETERS,
     *operands.NARROWED,
     *products.OF_OPERANDS,
+    lengths.LENGTHS,
     *fixpipe.CAUSES,
     *quantization.BEFORE_A_HOP,
     *arithmetic.CAUSES,
     *quantization.AFTER_A_HOP,
     *products.OF_SUMS,
+    lengths.VECTOR_TAIL,
     *sums.QUIRKS,
     *blocks.CAUSES,
     *rounding.FORMULAS,
@@ -49,17 +52,12 @@ _ENTRIES: tuple[Cause | Family, ...] = (
     *rounding.CLAMPS,
     *rounding.OTHER_MODES,
 )
-_RANKED = [(n, replace(x, rank=n) if isinstance(x, Cause) else x) for n, x in enumerate(_ENTRIES)]
+_RANKED = [(n, replace(x, rank=n) if isinstance(x, Cause) else x) for n, x in enumerate(ENTRIES)]
 _FITTED = [(rank, x) for rank, x in _RANKED if isinstance(x, Family) and x.fitted]
 
 
 def _entries_for(step: Step) -> Iterator[tuple[int, Cause | Family]]:
     return ((rank, entry) for rank, entry in _RANKED if isinstance(step, entry.serves))
-
-
-def listed_causes() -> list[Cause]:
-    """Every cause that has a fixed name."""
-    return [entry for entry in _ENTRIES if isinstance(entry, Cause)]
 
 
 def known_causes(step: Step, with_fitted: bool = True) -> Iterator[Cause]:
@@ -76,13 +74,13 @@ def causes_for(step: Step) -> list[Cause]:
     return _possible(step, known_causes(step, with_fitted=False))
 
 
-def fitted_causes(step: Step, dump: Array) -> list[Cause]:
-    """The causes whose amounts this dump suggests."""
+def fitted_causes(step: Step, dump: Callable[[], Array], rare: bool = False) -> list[Cause]:
+    """The causes whose amounts the dump suggests. It is read only if the step has such causes."""
     fitted = (
         replace(cause, rank=rank)
         for rank, entry in _FITTED
-        if isinstance(step, entry.serves) and entry.fitted
-        for cause in entry.fitted(step, dump)
+        if isinstance(step, entry.serves) and entry.fitted and entry.is_rare == rare
+        for cause in entry.fitted(step, dump())
     )
     return _possible(step, fitted)
 
@@ -140,6 +138,10 @@ def _find_quirk(name: str, program: Program) -> tuple[str, Cause]:
     name = name.removeprefix(prefix)
     steps = [program.bound(x.name) for x in program.steps if x.quirk_prefix == prefix]
     for step in steps:
+        for rank, entry in _entries_for(step):
+            cause = entry.parse(name) if isinstance(entry, Family) and entry.parse else None
+            if cause and cause.applies(step):
+                return step.name, replace(cause, rank=rank)
         for cause in (x for x in known_causes(step) if x.name == name and x.applies(step)):
             # A change to a parameter, or to the order of a sum, may always be given as a quirk.
             if step.parameters or cause.replaces == "order" or cause.apply(step).quirks:

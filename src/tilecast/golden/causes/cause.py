@@ -10,11 +10,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from types import UnionType
 from typing import Any, cast
+
+import numpy as np
 
 from tilecast.array import Array
 from tilecast.control import Rounding
 from tilecast.program.calls import Call
+from tilecast.program.elements import Mask
 from tilecast.program.products import Product
 from tilecast.program.steps import AnyStep, Step
 
@@ -22,7 +26,7 @@ from tilecast.program.steps import AnyStep, Step
 Test = Callable[[Any], Any]
 Edit = Callable[[Any], Any]
 Compute = Callable[[Any], Array]
-Kinds = type[Step] | tuple[type[Step], ...]
+Kinds = type[Step] | tuple[type[Step], ...] | UnionType
 
 
 def always(step: Step) -> bool:
@@ -45,6 +49,8 @@ class Cause:
     is_rare: bool = False  # it is tried only if the common causes explain nothing
     stands_for: tuple[str, ...] = ()  # the causes that this one is short for
     verb: str = ""  # completes "these values ...", for a rule that has this cause as its action
+    choices: int = 1  # among how many amounts its own was picked to fit the dump
+    leaves_open: Test | None = None  # gives the elements that depend on data that nobody gave
     rank: int = -1  # its place in the catalog; a quirk encloses those of a higher rank
 
     def __eq__(self, other: object) -> bool:
@@ -96,6 +102,8 @@ class Family:
     members: Callable[[Any], Iterable[Cause]]  # all that a user can name
     # The members that are worth a try for a flat step and its dump, if there are too many to list.
     fitted: Callable[[Any, Array], Iterable[Cause]] | None = None
+    parse: Callable[[str], Cause | None] | None = None  # from a name, if the members are endless
+    is_rare: bool = False  # as its members are
 
 
 def option(
@@ -154,6 +162,24 @@ def applied(step: AnyStep, causes: Iterable[Cause]) -> AnyStep:
     for cause in causes:
         step = cause.apply(step)
     return step
+
+
+def as_read(step: AnyStep) -> AnyStep:
+    """The step on what the kernel reads. Quirks that compute in their own way are left out."""
+    plain = step.without_quirks()
+    for quirk in step.quirks:
+        if quirk.edit:
+            plain = quirk.edit(plain)
+    return plain
+
+
+def is_modelled(step: Step) -> Mask:
+    """The elements of a flat step that follow from its inputs."""
+    known = np.ones(step.shape, bool)
+    for quirk in step.quirks:
+        if quirk.leaves_open:
+            known &= ~quirk.leaves_open(step)
+    return known
 
 
 def clashing_quirks(step: Step) -> tuple[Cause, Cause] | None:

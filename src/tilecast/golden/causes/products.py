@@ -11,15 +11,14 @@ from tilecast.control import Rounding
 from tilecast.formats import Codes, Format
 from tilecast.formats.blocks import Family as BlockFamily
 from tilecast.formats.catalog import BF16, FP16, FP32, HF32, TF32
-from tilecast.golden.causes.cause import Cause, Edit, Family, Test, always, option
-from tilecast.golden.wording import counted
+from tilecast.golden.causes.cause import Cause, Edit, Test, always, option
 from tilecast.ops.arithmetic import add
 from tilecast.ops.blocks import BlockArray
 from tilecast.ops.convert import convert
 from tilecast.plans.accumulation import CHIPS, Ideal
-from tilecast.program.products import Change, Product, rearranged, values_of
+from tilecast.program.products import Change, Product, rearranged
 
-UNIT, OPERAND_FORMAT, TAIL = "accumulation", "operand-format", "tail"
+UNIT, OPERAND_FORMAT = "accumulation", "operand-format"
 _SIDES = {"a": "A's", "ab": "both operands'", "b": "B's"}
 _SHIFTS = {
     "": "block along K, wrapping around",
@@ -122,35 +121,6 @@ def _of_scales(sides: str) -> Iterator[Cause]:
             yield cause(f"scale-codes={by:+}", text, partial(_raised, by), is_first_mx)
 
 
-def _dropped_tail(count: int) -> Cause:
-    def edit(step: Product) -> Product:
-        return step.between(0, step.k - count)
-
-    text = f"each sum lacks its last {counted(count, 'product')}"
-    return Cause(f"k-tail={count}", text, TAIL, Product, edit=edit)
-
-
-def _likely_tails(step: Product, dump: Array) -> list[Cause]:
-    """The two lengths whose partial sums come nearest to the dump."""
-    assert step.places is not None
-    dots = as_read(step).dots(step.places)
-    a, b = (values_of(x).reshape(step.size, -1) for x in (dots.a, dots.b))
-    c = 0 if dots.c is None else values_of(dots.c).reshape(-1, 1)
-    with np.errstate(all="ignore"):
-        errors = np.abs(np.cumsum(a * b, 1) + c - values_of(dump)[:, None])[:, :-1]
-        means = np.where(np.isfinite(errors), errors, 0).mean(0)
-    return [_dropped_tail(step.k - 1 - int(n)) for n in np.argsort(means, kind="stable")[:2]]
-
-
-def as_read(step: Product) -> Product:
-    """The product of what the kernel reads. Quirks that compute in their own way are left out."""
-    product = step.without_quirks()
-    for quirk in step.quirks:
-        if quirk.edit:
-            product = quirk.edit(product)
-    return product
-
-
 def _in_halves(fmt: Format, step: Product) -> Array:
     blocks = [x.block_size for x in (step.a, step.b) if isinstance(x, BlockArray)]
     size = int(np.lcm.reduce([1, *blocks]))
@@ -222,11 +192,10 @@ def _options() -> Iterator[Cause]:
 
 
 # fmt: off
-OF_OPERANDS: tuple[Cause | Family, ...] = (
+OF_OPERANDS = (
     *(cause for side in "ab" for cause in _transpositions(side, of_scales=False)),
     *(cause for sides in _SIDES for cause in _of_scales(sides)),
     Cause("no-c", "c is left out", "c", Product, _has_c, edit=Product.without_c),
-    Family(Product, lambda step: map(_dropped_tail, range(1, step.k)), _likely_tails),
 )
 OF_SUMS = (
     *(Cause(f"halves-in-{fmt.name.lower()}",

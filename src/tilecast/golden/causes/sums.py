@@ -52,11 +52,6 @@ def _bit_reversed(step: Sum) -> Codes:
     return _filled(step.x.codes, 1 << bits)[..., order]
 
 
-def _tail(step: Sum) -> int:
-    lanes = step.plan.vector_lanes
-    return int(step.length % lanes if step.length > lanes else 0)
-
-
 # fmt: off
 OPTIONS = (
     *(_order(order, text) for order, text in _ORDERS.items()),
@@ -65,9 +60,6 @@ OPTIONS = (
       for fmt in (FP32, FP16, BF16, FP64)),
 )
 QUIRKS = (
-    Cause("drop-tail", "the terms after the last whole vector are left out", "tail", Sum,
-          lambda step: _tail(step) and step["order"] is not Order.SPECIAL_A2,
-          edit=_rearranged(lambda step: step.x.codes[..., : step.length - _tail(step)])),
     Cause("backwards", "the terms are added one by one, from the last", "order", Sum, _rounds,
           edit=_rearranged(lambda step: step.x.codes[..., ::-1], order=Order.SEQUENTIAL)),
     Cause("halves", "the upper half is added to the lower, again and again", "order", Sum, _rounds,

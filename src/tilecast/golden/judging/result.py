@@ -87,8 +87,8 @@ class Excerpt:
     @property
     def hint(self) -> str:
         if not self.moves:
-            fit = self.whereabouts.fit
-            return f"Hint: {fit.text}." if fit and self.is_whole else ""
+            text = str(self.whereabouts.fit or self.whereabouts._pattern)
+            return f"Hint: {text[0].lower()}{text[1:]}" if text and self.is_whole else ""
         found = "; ".join(f"{move.count:,} {move.where}: {move.text}" for move in self.moves)
         part = f", counting from element {self.start:,} in {self.actual.size:,} of them"
         return (

@@ -49,6 +49,7 @@ class Whereabouts:
     _is_complete: bool  # the moves explain every element that they have a source for
     noise: Noise | None = None  # within which values count as equal, if the data shows any
     fit: Fit | None = None  # a factor or an offset of the elements that were not moved
+    _pattern: str = ""  # what else the errors show, if moves and a fit do not explain them
 
     @property
     def matches(self) -> bool:

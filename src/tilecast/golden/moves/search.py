@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast.array import Array
-from tilecast.formats import Codes, FloatFormat, Format
+from tilecast.formats import Codes, Format
 from tilecast.golden.factors import Fit, find_fit
 from tilecast.golden.moves.anchors import Anchors, window_length
 from tilecast.golden.moves.maps import Map, rotations, shift, usual_maps
@@ -15,8 +15,16 @@ from tilecast.golden.moves.noisy import NoisyPair
 from tilecast.golden.moves.pair import Bits, DumpAndGolden, SourceCodes, hash_windows
 from tilecast.golden.moves.proof import FILL, MARGIN_BITS, Proof, prove
 from tilecast.golden.moves.result import Whereabouts
-from tilecast.golden.moves.wording import describe, describe_rest
-from tilecast.golden.noise import FEWEST, Noise, find_noise, may_be_noisy, values, widest_noise
+from tilecast.golden.moves.wording import describe, describe_rest, find_pattern
+from tilecast.golden.noise import (
+    FEWEST,
+    Noise,
+    find_noise,
+    is_numeric,
+    may_be_noisy,
+    values,
+    widest_noise,
+)
 from tilecast.golden.sampling import spread
 from tilecast.ops.creation import asarray
 from tilecast.placement.shapes import Shape
@@ -83,7 +91,7 @@ def find_moves(
         noisy = _trace(_within(exact, noise), most_moves, of_bytes)
         # In smooth data, what seems to be noise may be a shift that equal bits have proved.
         trace, noise = (noisy, noise) if 2 * noisy.moved >= trace.moved else (trace, None)
-    if tolerance is None or (is_given and trace.left.size):
+    if is_fitted := tolerance is None or (is_given and trace.left.size > 0):
         fit = _fit_of(exact, trace)
 
     proofs = sorted(trace.proofs, key=lambda x: x.map.name == FILL)  # often a move left it empty
@@ -91,12 +99,25 @@ def find_moves(
     different = int(np.count_nonzero(exact.wrong))
     # Noise alone explains nothing, so without a move all that differs is left.
     left = trace.left if moves or is_given else np.flatnonzero(exact.wrong)
-    notes = describe_rest(exact, trace.left, bool(moves) or is_given, noise, fit)
+    is_mostly_moved = moves and 8 * trace.left.size <= dump.size
+    pattern = find_pattern(exact) if is_fitted and not (is_mostly_moved or fit) else ""
+    notes = describe_rest(exact, trace.left, bool(moves) or is_given, noise, fit, pattern)
     size = dump.size if valid is None else int(np.count_nonzero(valid))
     is_complete = not left.size or _without_source(proofs, left, different)
     shortfall = golden.size - dump.size
     return Whereabouts(
-        fmt, size, different, moves, left.size, shortfall, notes, left, is_complete, noise, fit
+        fmt,
+        size,
+        different,
+        moves,
+        left.size,
+        shortfall,
+        notes,
+        left,
+        is_complete,
+        noise,
+        fit,
+        pattern,
     )
 
 
@@ -127,8 +148,9 @@ def _noise_of(trace: _Trace) -> Noise | None:
     if left.size < FEWEST or not may_be_noisy(pair.format):
         return None
     widest, at = widest_noise(pair.golden, pair.format), spread(left, _ANCHORS)
-    for source in (np.asarray, *(x.map.source for x in proofs[:1] if x.pool.codes is pair.golden)):
-        golden = pair.golden.take(source(at), mode="clip")
+    moved = [x.map.source(at) for x in proofs[:1] if x.pool.codes is pair.golden]
+    for sources in (at, *moved):
+        golden = pair.golden.take(sources, mode="clip")
         if noise := find_noise(pair.dump[at], golden, pair.format, widest):
             return noise
     # If most values are moved and noisy, only a search with a wide tolerance can pair them up.
@@ -150,8 +172,7 @@ def _fit_of(pair: DumpAndGolden, trace: _Trace) -> Fit | None:
     # The wrong elements of a group lie side by side, or one below the other.
     steps = (step for step in (1, pair.columns) if step)
     adjacent = max(np.count_nonzero(wrong[step:] & wrong[:-step]) for step in steps)
-    is_numeric = isinstance(pair.format, FloatFormat) or pair.format.is_integer
-    if adjacent < FEWEST or pair.dump.size != pair.golden.size or not is_numeric:
+    if adjacent < FEWEST or pair.dump.size != pair.golden.size or not is_numeric(pair.format):
         return None
     dump = np.where(unmoved, values(pair.dump, pair.format), np.nan)
     golden = values(pair.golden, pair.format)

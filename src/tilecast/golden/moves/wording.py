@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from tilecast.formats import FloatFormat
+from tilecast.formats import BinaryFormat
 from tilecast.golden.factors import Fit
 from tilecast.golden.moves.pair import DumpAndGolden
-from tilecast.golden.moves.proof import FILL, Proof, spell_run
+from tilecast.golden.moves.proof import FILL, MARGIN_BITS, Proof, spell_run
 from tilecast.golden.moves.result import Move
-from tilecast.golden.noise import Noise, values
-from tilecast.golden.rotations import describe_rotation
+from tilecast.golden.noise import Noise, is_numeric, values
+from tilecast.golden.patterns import describe_rank, describe_rotation
 from tilecast.golden.sampling import spread_over
 from tilecast.golden.wording import code_and_value, counted, narrow_slice
 from tilecast.program.elements import Indices, Sort, distance, place
@@ -91,19 +91,37 @@ def _shift(pair: DumpAndGolden, proof: Proof) -> tuple[str, str]:
     return "shift", f"{named}, {text}" if named else text
 
 
+def find_pattern(pair: DumpAndGolden) -> str:
+    """A sentence on how the values may have been computed, if the errors show that."""
+    at, fmt = np.flatnonzero(pair.wrong), pair.format
+    if not at.size or pair.dump.size != pair.golden.size or not is_numeric(fmt):
+        return ""
+    if (text := _few_bits(pair, at)) or 8 * at.size <= pair.dump.size:
+        return text
+    dump, golden = (x.reshape(pair.shape) for x in (pair.dump, pair.golden))
+    return describe_rank(dump, golden, fmt) or ("" if fmt.is_integer else _rotation(pair))
+
+
 def describe_rest(
-    pair: DumpAndGolden, left: Indices, has_moves: bool, noise: Noise | None, fit: Fit | None
+    pair: DumpAndGolden,
+    left: Indices,
+    has_moves: bool,
+    noise: Noise | None,
+    fit: Fit | None,
+    pattern: str,
 ) -> tuple[str, ...]:
     """`left` are the wrong elements that are neither moved nor noise."""
     if fit:
         return str(fit), *_what_is_left(pair, fit.outliers)
     within = [f"Values count as equal within the dump's noise, up to {noise}."] if noise else []
     if has_moves:
-        return *within, *_what_is_left(pair, left)
+        return *within, *_what_is_left(pair, left), *filter(None, [pattern])
     if not (wrong := np.flatnonzero(pair.wrong) if noise else left).size:
         return ()
     text = "No misplacement explains any of them better than chance would"
     text += f"; they lie in {where}." if (where := _bounds(pair, wrong)) else "."
+    if pattern:
+        return text, pattern
     if noise and 2 * left.size < wrong.size and not _within_ulps(pair, wrong):
         if not left.size:
             return text, f"All are within noise of up to {noise}."
@@ -138,6 +156,24 @@ def _bounds(pair: DumpAndGolden, at: Indices) -> str:
     return narrow_slice(bounds, (size // columns, columns))
 
 
+def _few_bits(pair: DumpAndGolden, at: Indices) -> str:
+    """A sentence if the elements are near the golden's, but have far fewer significant bits."""
+    if not isinstance(pair.format, BinaryFormat):
+        return ""
+    got, own = (int(np.bitwise_or.reduce(x[at])) for x in (pair.dump, pair.golden))
+    lost = (got & -got).bit_length() - (own & -own).bit_length()
+    kept = pair.format.precision + pair.format.low_zero_bits + 1 - (got & -got).bit_length()
+    if kept < 2 or lost * np.unique(pair.dump[at[:4096]]).size < MARGIN_BITS:
+        return ""
+    dump, golden = (values(x[at], pair.format) for x in (pair.dump, pair.golden))
+    if not (error := float(np.abs(dump / golden - 1).max())) <= 2.0 ** (2 - kept):
+        return ""
+    return (
+        f"All have at most {kept} significant bits and are within {100 * error:.2g}% of the "
+        "golden, as the results of an estimate or of a narrower type are."
+    )
+
+
 def _rotation(pair: DumpAndGolden) -> str:
     columns = pair.columns or math.gcd(pair.golden.size, _ROTATION_SAMPLE)
     rows = spread_over(pair.golden.size // columns, max(_ROTATION_SAMPLE // columns, 1))
@@ -155,9 +191,6 @@ def _trait(pair: DumpAndGolden, at: Indices) -> str:
             return text
         if is_varied and np.array_equal(np.sort(held), np.sort(pair.golden[at])):
             return "They are the golden's own values, in an order that is not known here."
-        is_widespread = 8 * at.size > pair.dump.size == pair.golden.size
-        if is_widespread and isinstance(fmt, FloatFormat) and (text := _rotation(pair)):
-            return text
     if is_varied:
         known, held = np.sort(pair.golden), np.sort(held)
         if not (known.take(np.searchsorted(known, held), mode="clip") == held).any():

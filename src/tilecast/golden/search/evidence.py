@@ -12,7 +12,6 @@ from tilecast.array import Array
 from tilecast.formats import Codes, FloatFormat, Format
 from tilecast.golden.causes.cause import Cause, Causes
 from tilecast.golden.causes.code_edits import CODE, CODE_EDITS, CONSTANT, COUNT
-from tilecast.golden.causes.products import TAIL
 from tilecast.golden.causes.regions import NOT, SIGNS, TERMS
 from tilecast.golden.causes.rules import Action, Rule
 from tilecast.golden.sampling import choice_bits
@@ -24,7 +23,7 @@ from tilecast.program.products import Floats
 ALONE, IN_COMPANY, INCOMPLETE = 6, 3, 16
 # Kernels treat special values apart so often that a small case counts for as much as this one.
 _USUAL_SIZE = 1024
-_CAUSE_BITS = 8  # to pick one of the causes of a product
+_CAUSE_BITS = 8  # to pick one of the causes of a step
 _PLAIN_EDITS = {
     "signed": 1,
     CONSTANT: 2,
@@ -84,7 +83,7 @@ def evidence(cause: Cause, without: Codes, with_it: Array, held: Codes, size: in
     count, others = int(fixed.sum()), int(left.sum())
     if count <= 2 * np.count_nonzero(changed & (without == held)):
         return -math.inf
-    size, price = held.size if others else size, float(cost(cause))
+    size, price = held.size if others else size, cost(cause) + math.log2(cause.choices)
     if isinstance(cause, Rule):
         price += _amount_bits(cause.action, fmt) - 2
         if all(term_cost(term) == 1 for term in cause.terms) and {*cause.terms} - {"all", *SIGNS}:
@@ -107,9 +106,9 @@ def _surprise(without: Codes, held: Codes, fixed: Mask, left: Mask, fmt: Format)
     return float(-np.log2(chance).sum())
 
 
-def outweighs_chance(causes: Causes, wrong_bits: Floats, terms: int) -> bool:
-    """Whether the bits that say which sums are wrong, and how, pay for picking these causes."""
+def outweighs_chance(causes: Causes, wrong_bits: Floats) -> bool:
+    """Whether the bits that say which elements are wrong, and how, pay for picking these causes."""
     wrong = int(np.count_nonzero(wrong_bits))
     places = min(wrong, wrong_bits.size - wrong) * math.log2(wrong_bits.size / max(wrong, 1))
-    price = sum(_CAUSE_BITS + (math.log2(terms) if x.replaces == TAIL else 0) for x in causes)
+    price = sum(_CAUSE_BITS + math.log2(x.choices) for x in causes)
     return bool(wrong > 1 and wrong_bits.sum() + places >= price)

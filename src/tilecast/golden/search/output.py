@@ -14,21 +14,26 @@ from tilecast.array import Array
 from tilecast.errors import FileError
 from tilecast.formats import Codes, FloatFormat
 from tilecast.golden.causes.catalog import causes_for, full_name
-from tilecast.golden.causes.cause import Cause, Causes, applied
+from tilecast.golden.causes.cause import Cause, Causes, applied, is_modelled
+from tilecast.golden.causes.lengths import Summing
 from tilecast.golden.causes.regions import Facts
 from tilecast.golden.causes.rules import Rule, split_rules
+from tilecast.golden.factors import find_fit
 from tilecast.golden.inputs.edges import edge_trial, has_edges
 from tilecast.golden.moves.result import Move, Whereabouts
 from tilecast.golden.moves.search import MOST_ELEMENTS, find_moves
+from tilecast.golden.noise import is_numeric, values
+from tilecast.golden.patterns import describe_rank
 from tilecast.golden.sampling import spread
 from tilecast.golden.search.account import Account, Departure
+from tilecast.golden.search.any_order import enclosure_note, holds_in_some_order
 from tilecast.golden.search.evidence import outweighs_chance
 from tilecast.golden.search.rule_sets import find_rules, nan_rules
 from tilecast.golden.search.search import WRONG_BITS, WRONG_ELEMENTS, Candidate, Search, joined
 from tilecast.golden.search.storages import Storage, likely_storages, unlikely_storages
 from tilecast.golden.wording import code_and_value, counted, share
 from tilecast.placement.shapes import spell_shape
-from tilecast.program.elements import Indices, Sort, differs, distance, is_nan, place
+from tilecast.program.elements import Indices, Sort, bits_apart, differs, distance, is_nan, place
 from tilecast.program.elementwise import Elementwise
 from tilecast.program.products import Product
 from tilecast.program.steps import Step
@@ -71,13 +76,23 @@ class OutputDiagnosis:
                     f"The move has no source for {vacated}, so any data may lie there."
                 )
             return [account], account, none
-        if self.is_product:
-            self._fit_unit()
+        on_unit = self._fit_unit() if self.is_product else []
         if self.found:
+            self.notes += on_unit
             accounts = self._whole_accounts()
             return accounts, accounts[0], none
+        if accounts := self._in_some_order():
+            return accounts, accounts[0], none
         left = self.search.wrong(self.best, to_the_bit=not self.is_product)
+        if left.size and (pattern := self._pattern()):
+            self.notes.append(pattern)
+        elif left.size and isinstance(self.step, Product):
+            self.notes += [*on_unit, enclosure_note(self.step, self._dump, self.best.causes)]
         return [], self._departures(self.best), left
+
+    @property
+    def _dump(self) -> Array:
+        return Array(self.held, self.step.destination)
 
     @property
     def held(self) -> Codes:
@@ -117,11 +132,15 @@ class OutputDiagnosis:
         return [], best
 
     def _may_be_chance(self, found: list[Candidate]) -> bool:
-        """A product has so many causes that one of them may fit a few flipped bits."""
-        if not isinstance(self.step, Product) or not found[0].causes:
+        """One of a product's many causes, or a fitted amount, may match a few flipped bits."""
+        first = found[0]
+        if not any(self.is_product or cause.choices > 1 for cause in first.causes):
             return False
-        bits = self.search.errors(Candidate((), found[0].storage))
-        return not any(outweighs_chance(one.causes, bits, self.step.k) for one in found)
+        bits = bits_apart(self.search.output(()), first.storage.read())
+        return not any(
+            outweighs_chance(one.causes, bits[is_modelled(applied(self.step, one.causes))])
+            for one in found
+        )
 
     def _subtlest_first(self, found: list[Candidate]) -> list[Candidate]:
         """Of rare causes that fit alike, one that spoils most inputs would have been noticed."""
@@ -134,17 +153,49 @@ class OutputDiagnosis:
             found, key=lambda one: differs(applied(trial, one.causes).result, right).sum()
         )
 
-    def _fit_unit(self) -> None:
+    def _fit_unit(self) -> list[str]:
+        """Gives notes on the unit, or on the units that were tried in vain."""
         from tilecast.golden.unit_fit.account import with_fitted_unit
 
         assert isinstance(self.step, Product)
         storage, found = self.best.storage, [one.causes for one in self.found]
-        dump = Array(self.held, self.step.destination)
-        fitted, notes = with_fitted_unit(self.step, dump, found, self.best.causes)
-        self.notes += notes
+        fitted, notes = with_fitted_unit(self.step, self._dump, found, self.best.causes)
         if fitted != found:
             self.found = [Candidate(causes, storage) for causes in fitted]
             self.best = self.found[0]
+        return notes
+
+    def _in_some_order(self) -> list[Account]:
+        """The accounts of terms that are misread, and then added in an order that is not known."""
+        step, storage = self.step, self.best.storage
+        if not isinstance(step, Summing) or storage.written:
+            return []
+        misread = tuple(x for x in self.best.causes if x.edit and not x.has_options)
+        lengths = (x for x in (*causes_for(step), *self.search.fitted(())) if x.replaces == "tail")
+        tried = dict.fromkeys([misread, *((cause,) for cause in lengths)])
+        found = [Candidate(x, storage) for x in tried if holds_in_some_order(step, self._dump, x)]
+        text, caveat = "the rest is within what the order of addition may change", "the last bits"
+        order = Departure("any-order", text, step.name, caveats=(caveat,))
+        return [
+            (*self._departures(one), replace(order, caveats=(caveat, *self._open(one))))
+            for one in found
+        ]
+
+    def _pattern(self) -> str:
+        """A sentence on the errors that the best candidate leaves, if they have a pattern."""
+        output, region = self.search.output(self.best.causes), self.best.storage.region
+        fmt = output.format
+        if output.size > MOST_ELEMENTS or not is_numeric(fmt):
+            return ""
+        columns = region[-1] if 1 < region[-1] < output.size else 0
+        text = describe_rank(self.held.reshape(region), output.codes.reshape(region), fmt)
+        if fit := find_fit(values(self.held, fmt), values(output.codes, fmt), fmt, columns):
+            text = str(fit)
+            if fit.outliers.size:
+                text += f" That leaves {counted(fit.outliers.size, 'element')}."
+        if text and self.best.causes:
+            return f"With the nearest cause, {text[0].lower()}{text[1:]}"
+        return text
 
     def _moves(self) -> Whereabouts | None:
         """What no cause gives may be right results in wrong places. This can change `best`."""
@@ -243,9 +294,26 @@ class OutputDiagnosis:
             and storage.dump.words.max() > 0xF
         ):
             caveats.append("the copies of the sign in the high nibbles")
+        if (unknown := self._open(candidate)) and not account:
+            return (
+                Departure(
+                    "unknown-terms", "some sums run past the input", self.step.name, caveats=unknown
+                ),
+            )
+        caveats += unknown
         if not account:
             return account
         return (*account[:-1], replace(account[-1], caveats=(*account[-1].caveats, *caveats)))
+
+    def _open(self, candidate: Candidate) -> tuple[str, ...]:
+        """A caveat, if elements differ that the candidate says nothing about."""
+        step = applied(self.step, candidate.causes)
+        if not any(quirk.leaves_open for quirk in step.quirks):
+            return ()
+        at = np.flatnonzero(~is_modelled(step))
+        if np.array_equal(step.select(at).result.codes, candidate.storage.read(at)):
+            return ()
+        return (f"{counted(at.size, 'element')} whose last terms lie past the end of an input",)
 
     def _departures(self, candidate: Candidate) -> Account:
         causes = [cause for cause in candidate.causes if not isinstance(cause, Rule)]
@@ -294,6 +362,7 @@ class OutputDiagnosis:
             return (Departure("zeros-and-nans", text, name, caveats=(caveat,)),)
         at = np.flatnonzero(is_nan(output.codes, output.format))
         at = at[storage.is_written(at)]
+        at = at[is_modelled(applied(self.step.select(at), candidate.causes))] if at.size else at
         held, codes = storage.read(at), output.codes[at]
         if not (count := int(np.count_nonzero(held != codes))):
             return ()

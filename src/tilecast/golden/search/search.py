@@ -16,7 +16,7 @@ import numpy as np
 from tilecast.array import Array
 from tilecast.formats import Codes
 from tilecast.golden.causes.catalog import causes_for, fitted_causes, removals
-from tilecast.golden.causes.cause import Cause, Causes, agree, applied, can_be_stated
+from tilecast.golden.causes.cause import Cause, Causes, agree, applied, can_be_stated, is_modelled
 from tilecast.golden.causes.rules import Outcome, outcome_of
 from tilecast.golden.sampling import spread, spread_over
 from tilecast.golden.search.beam import EVERY, beam_search
@@ -62,6 +62,10 @@ def _parts(causes: Causes) -> frozenset[object]:
     return frozenset().union(*(cause.parts for cause in causes))
 
 
+def _where_modelled(errors: Any, step: Step) -> Any:
+    return errors * is_modelled(step) if any(x.leaves_open for x in step.quirks) else errors
+
+
 def joined(causes: Causes, more: Cause) -> Causes:
     """The set with one more cause, in the order of the catalog."""
     return tuple(sorted((*causes, more), key=lambda cause: (cause.rank, cause.name)))
@@ -71,12 +75,13 @@ class Search:
     """The search for one flat step. `given` is how the user says that the dump is stored."""
 
     def __init__(self, step: Step, given: Storage, measure: Measure) -> None:
-        self.step, self.measure = step, measure
+        self.step, self.measure, self._given = step, measure, given
         self._outcomes: dict[Causes, Outcome] = {}
         self._estimates: dict[Candidate, float] = {}
         self._nearest_storages: dict[Causes, Storage] = {}
         self._matches: list[Candidate] = []
         self._witnesses = np.zeros(0, np.intp)
+        self._samples: dict[Causes, Step] = {}
         self._sampled: dict[Causes, Array | None] = {}
         self._offered: dict[Causes, list[Cause]] = {}
         self._at, self._weights = self._choose_sample(given)
@@ -94,13 +99,15 @@ class Search:
         return self.outcome(causes).output
 
     def errors(self, candidate: Candidate) -> Any:
-        return self.measure.errors(self.output(candidate.causes), candidate.storage.read())
+        errors = self.measure.errors(self.output(candidate.causes), candidate.storage.read())
+        return _where_modelled(errors, applied(self.step, candidate.causes))
 
     def wrong(self, candidate: Candidate, to_the_bit: bool = False) -> Indices:
         """The elements that the candidate gets wrong. Only `to_the_bit` tells NaNs apart."""
         storage = candidate.storage
         if to_the_bit:
-            at = np.flatnonzero(self.output(candidate.causes).codes != storage.read())
+            is_other = self.output(candidate.causes).codes != storage.read()
+            at = np.flatnonzero(_where_modelled(is_other, applied(self.step, candidate.causes)))
         else:
             at = np.flatnonzero(self.errors(candidate))
         return at if storage.written is None else at[storage.is_written(at)]
@@ -168,7 +175,8 @@ class Search:
         def distance(causes: Causes) -> float:
             if (output := self._sample_output(causes)) is None:
                 return np.inf
-            estimates = (self.measure.errors(output, dumps) * weights).sum(axis=1)
+            errors = self.measure.errors(output, dumps) * weights
+            estimates = _where_modelled(errors, self._samples[causes]).sum(axis=1)
             self._nearest_storages[causes] = storages[estimates.argmin()]
             # Worth noting are the storage that was given, and those that come nearest.
             noted = [] if storages[0].departures else [0]
@@ -193,18 +201,29 @@ class Search:
         if dropped not in self._offered:
             step = applied(self._sample, dropped)
             self._offered[dropped] = [*removals(step), *causes_for(step)]
-        dump = Array(self._nearest_storages[causes].read(self._at), self.step.destination)
-        for cause in (*self._offered[dropped], *fitted_causes(applied(self._sample, causes), dump)):
+        for cause in (*self._offered[dropped], *self.fitted(causes, rare)):
             if cause.is_rare == rare and cause not in causes:
                 more = joined(causes, cause)
                 is_implied = any(match.parts <= _parts(more) for match in self._matches)
                 if not is_implied and all(agree(cause, other) for other in causes):
                     yield more
 
+    def fitted(self, causes: Causes, rare: bool = False) -> list[Cause]:
+        """The causes whose amounts fit the dump, beside a set that has been tried."""
+        # Rare causes are only tried alone, so there is time to fit them to all the elements.
+        step, at = (applied(self.step, causes), None) if rare else (self._samples[causes], self._at)
+
+        def dump(storage: Storage) -> Array:
+            return Array(storage.read(at), self.step.destination)
+
+        # If nearly all elements are wrong, another storage may be nearest by chance.
+        storages = dict.fromkeys(x for x in (self._given, self._nearest_storages[causes]) if x.fits)
+        return [x for each in storages for x in fitted_causes(step, partial(dump, each), rare)]
+
     def _sample_output(self, causes: Causes) -> Array | None:
         """None if the operation does not take these causes' settings together."""
         if causes not in self._sampled:
-            step = applied(self._sample, causes)
+            step = self._samples[causes] = applied(self._sample, causes)
             self._sampled[causes] = step.result if step.is_offered() else None
         return self._sampled[causes]
 
@@ -226,8 +245,9 @@ class Search:
         if self._at.size == self.step.size:
             return True
         if at.size:  # what refuted one candidate will refute most that are like it
-            output = applied(self.step.select(at), candidate.causes).result
-            if (self.measure.errors(output, storage.read(at)) * storage.is_written(at)).any():
+            step = applied(self.step.select(at), candidate.causes)
+            errors = self.measure.errors(step.result, storage.read(at)) * storage.is_written(at)
+            if _where_modelled(errors, step).any():
                 return False
         wrong = self.wrong(candidate)
         self._witnesses = np.concatenate([at, spread(wrong, _WITNESSES)])

@@ -7,15 +7,14 @@ import numpy as np
 from tilecast._support.arguments import alternatives
 from tilecast.array import Array
 from tilecast.golden.causes.catalog import causes_for
-from tilecast.golden.causes.cause import Causes, agree, applied
-from tilecast.golden.causes.products import UNIT, as_read, unit_cause
+from tilecast.golden.causes.cause import Causes, agree, applied, is_modelled
+from tilecast.golden.causes.products import UNIT, unit_cause
 from tilecast.golden.unit_fit.fit import BLOCKS, FRACTION_BITS, LONGEST_K, Fit, fit
 from tilecast.golden.unit_fit.units import MODES, PLACES
-from tilecast.golden.wording import counted
 from tilecast.plans.accumulation import CHIPS, Place
 from tilecast.plans.matmul import BlockRule
 from tilecast.program.elements import bits_apart
-from tilecast.program.products import Product, values_of
+from tilecast.program.products import Product
 
 # Some of half a million units would give fewer rounded elements than this by chance.
 _LEAST_EVIDENCE = 32
@@ -44,18 +43,18 @@ def with_fitted_unit(
         rest = tuple(cause for cause in nearest if cause.edit and cause.replaces != UNIT)
         for causes in [rest] if found else _bases(product, dump, rest):
             base = applied(product, causes)
-            if (
-                np.count_nonzero(bits_apart(base.summed_exactly().result, dump.codes))
-                < _LEAST_EVIDENCE
-            ):
+            at = np.flatnonzero(is_modelled(base))
+            base, held = base.select(at), dump[at]
+            inexact = np.count_nonzero(bits_apart(base.summed_exactly().result, held.codes))
+            if inexact < _LEAST_EVIDENCE:
                 break
-            if fitted := fit(base, dump):
+            if fitted := fit(base, held):
                 unit, accumulator = fitted.product["accumulation"], fitted.product.plan.accumulator
                 cause = unit_cause(UNIT, _describe(fitted), unit, accumulator)
                 kept = [x for x in found if any(each.name.startswith(_UNFITTED) for each in x)]
                 return [*kept, (*causes, cause)], _open_questions(fitted)
             note = _PROBE if found else _searched(product)
-    return found, [note] if found else [note, _enclosure_note(product, dump, nearest)]
+    return found, [note]
 
 
 def _bases(product: Product, dump: Array, nearest: Causes) -> Iterator[Causes]:
@@ -71,26 +70,6 @@ def _bases(product: Product, dump: Array, nearest: Causes) -> Iterator[Causes]:
                 other, dump.codes
             ).sum() < limit:
                 yield (*nearest, cause)
-
-
-def _enclosure_note(given: Product, dump: Array, nearest: Causes) -> str:
-    """Says whether the order of the additions could account for what is left."""
-    product, values = as_read(applied(given, nearest)), values_of(dump)
-    subject = "With the nearest cause, the dump" if nearest else "The dump"
-    widths = sorted({product.kept_bits, min(product.kept_bits, 13)}, reverse=True)
-    for bits in widths:
-        lower, upper = (values_of(end).ravel() for end in product.enclosure(bits))
-        is_outside = (values < lower) | (values > upper)
-        is_outside |= np.where(np.isnan(values), ~np.isnan(upper), np.isnan(lower))
-        if not is_outside.any():
-            return (
-                f"{subject} lies within the enclosure for {bits} fraction bits, so the way in "
-                "which the products are added may be all that is left."
-            )
-    return (
-        f"{subject} has {counted(int(is_outside.sum()), 'element')} outside the enclosure for "
-        f"{widths[-1]} fraction bits, which no order of addition accounts for."
-    )
 
 
 def _describe(fit: Fit) -> str:

@@ -12,7 +12,7 @@ from tilecast.control import Rounding
 from tilecast.errors import Error
 from tilecast.formats import BinaryFormat, Format
 from tilecast.formats.catalog import FP16, FP32
-from tilecast.golden.causes.products import as_read
+from tilecast.golden.causes.cause import as_read
 from tilecast.golden.inputs.codes import Random, distinct, interleaved
 from tilecast.golden.unit_fit.units import FIELDS, MODES, PLACES, Terms, Units, results
 from tilecast.ops.convert import convert
@@ -67,7 +67,7 @@ class Fit:
 def fit(product: Product, dump: Array) -> Fit | None:
     """Finds the units that give the dump, whatever accumulation the product itself has.
 
-    The product's quirks may change what it reads, but not how it computes.
+    The product is flat. Its quirks may change what it reads, but not how it computes.
     """
     read, wanted = as_read(product), values_of(dump).ravel()
     at = _most_telling(read, dump)
@@ -120,7 +120,8 @@ def _with_unit(product: Product, unit: Accumulation, accumulator: Format) -> Pro
 
 def _terms(family: Family, product: Product, at: Indices) -> Terms:
     unit = Accumulation(1, 1, operands=family.operands)
-    return Terms.of(_with_unit(product, unit, family.accumulator).dots(at))
+    assert product.places is not None
+    return Terms.of(_with_unit(product, unit, family.accumulator).dots(product.places[at]))
 
 
 def _most_telling(product: Product, dump: Array) -> Indices:
