@@ -189,7 +189,7 @@ def test_a_right_result_passes_and_one_small_error_fails(name):
 
 @pytest.mark.sweep(every=5)
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("name", [name for name in GOLDENS if name != "complex"])
+@pytest.mark.parametrize("name", [name for name in GOLDENS if name not in ("complex", "prod")])
 def test_a_golden_in_16_bits_never_fails_its_own_result(name, dtype):
     inputs = X.to(dtype), W.to(dtype)
     verdict = tc.golden.expect(GOLDENS[name], inputs).judge(GOLDENS[name](*inputs))

@@ -54,6 +54,20 @@ def test_fp16_steps_may_be_fused_and_their_constants_rounded_or_not():
     assert expected.judge((x.astype(float) * 1.71 + y).astype(F16)).status == "fail"
 
 
+def test_a_bias_may_be_added_before_a_product_is_rounded():
+    x, w = X.astype(F16), draw(256, 32, seed=1).astype(F16)
+    fused = (x.astype(F32) @ w.astype(F32) + w[0]).astype(F16)
+    expected = tc.golden.expect(lambda x, w: x @ w + w[0], (x, w))
+    assert expected.judge(fused).status == expected.judge(x @ w + w[0]).status == "pass"
+    assert expected.judge(fused * F16(1.003)).status == "fail"
+
+
+def test_indices_may_be_dumped_in_a_narrower_type():
+    expected = tc.golden.expect(lambda x: x.argmax(1), (X,))
+    assert expected.judge(X.argmax(1).astype(np.int32)).status == "pass"
+    assert expected.judge(X.argmax(1).astype(np.int8)).status == "fail"
+
+
 @pytest.mark.parametrize("rounding", ["rne", "rtz", "rtp"])
 def test_an_fp16_function_may_be_off_by_an_ulp_and_no_more(rounding):
     x = X.astype(F16)

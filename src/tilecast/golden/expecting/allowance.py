@@ -16,6 +16,7 @@ from tilecast.program.recorded.origins import Positions
 from tilecast.program.recorded.rules.roundings import nearest, spacing
 
 _SAMPLE = 2048
+_UNDERFLOW = 2.0**-100  # smaller elements count as zeros, since a device may flush their terms
 _RESOLVED_SHARE = 0.9  # the resolution holds for this share of the elements
 # An element that may be off by this share of its size, and of the usual size, shows nothing.
 BLIND = 0.25
@@ -99,11 +100,11 @@ class Allowance:
 
     @cached_property
     def _sizes(self) -> tuple[Values, Values]:
-        """The size and the reach of the sample's elements, but for exact zeros, as in a mask."""
+        """The size and the reach of the sample's elements, but for zeros, as in a mask."""
         x = self.estimate.at(self.sample)
         size = np.abs(wide(x.value))
         reach = np.nan_to_num(REACH * np.broadcast_to(x.deviation(), size.shape), nan=np.inf)
-        counts = np.isfinite(size) & ((size > 0) | (reach > 0))
+        counts = np.isfinite(size) & (size + reach > _UNDERFLOW)
         return size[counts], reach[counts]
 
     @property
@@ -123,7 +124,7 @@ class Allowance:
         """The least error in one element, in whole ulp, that would be seen in most elements."""
         centre = wide(self.rounded(self.estimate.at(self.sample).value))
         low, high = self.ends(self.sample)
-        counts = np.isfinite(centre) & ((centre != 0) | (low != high))
+        counts = np.isfinite(centre) & (np.abs(centre) > _UNDERFLOW)
         if not counts.any():
             return 1
         allowed = (np.maximum(high - centre, centre - low) / self.ulp(centre))[counts]

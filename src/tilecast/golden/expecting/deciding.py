@@ -136,8 +136,8 @@ class Judge:
             outside, doubt = self._after_near_ties(name, allowance, outside)
         if outside.size and allowance.excess(dump, outside).max() < _GROSS:
             # Errors may also agree, as when all terms of a sum share one.
-            measured = self._measured(name) / EXAGGERATION
-            allowance = allowance.with_deviation(np.fmax(allowance.deviation, measured))
+            beyond = self._measured(name) / EXAGGERATION - allowance.deviation
+            allowance = allowance.with_deviation(np.fmax(allowance.deviation, _MARGIN * beyond))
             outside = np.intersect1d(outside, allowance.outside(dump))
         return Decision(allowance, outside, changed, doubt=doubt if outside.size else None)
 
@@ -217,7 +217,7 @@ class Judge:
 
     def _measured(self, name: str) -> Values:
         """The root mean square of each element's error in the random executions."""
-        value = wide(self.trial.follow().allowances[name].estimate.value).reshape(-1)
+        value = wide(self.trial.follow(is_careful=True).allowances[name].estimate.value).reshape(-1)
         return np.sqrt(sum(squared(x - value) for x in self._executed(name)) / _EXECUTIONS)
 
     def _nothing_set(self, name: str) -> Doubt | None:

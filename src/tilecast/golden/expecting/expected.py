@@ -11,6 +11,7 @@ from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike
+from tilecast.formats.catalog import S64
 from tilecast.formats.dtypes import carries
 from tilecast.golden.expecting.deciding import decide, own_trial
 from tilecast.golden.expecting.following import Subject, Trial
@@ -20,6 +21,7 @@ from tilecast.golden.wording import counted
 from tilecast.io.options import ReadOptions
 from tilecast.io.source import array_source
 from tilecast.ops.blocks import BlockArray
+from tilecast.ops.convert import convert
 from tilecast.placement.shapes import spell_shape
 from tilecast.program.recorded.capture import SOLE_OUTPUT, Recording, capture
 from tilecast.program.recorded.from_numpy import as_array
@@ -151,6 +153,8 @@ def _read(name: str, source: Any, own: Array, options: dict[str, Any]) -> Array:
         raise ArgumentError(f"the golden's {name} has no elements, so it could not show a fault")
     with source.open_like(array_source(own)) as reader:
         dump, error = reader.load(), error_about(reader)
+    if own.format == S64 and dump.format.is_integer:  # torch has no narrower type for indices
+        dump = convert(dump, S64, saturate=True)
     if dump.format != own.format:
         raise (ArgumentTypeError if error is ArgumentError else error)(
             f"{source.name} holds {dump.format}, but the golden gives {own.format}; dump the "

@@ -86,7 +86,7 @@ def pick(values: Values, flat_indices: Any) -> Values:
 
 
 def is_nothing(variance: Values) -> bool:
-    return np.ndim(variance) == 0 and bool(variance == 0)
+    return not getattr(variance, "ndim", 0) and not variance
 
 
 def wide(values: Values) -> Values:

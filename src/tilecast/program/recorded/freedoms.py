@@ -56,7 +56,7 @@ def with_freedoms(record: Record) -> Record:
             yield "is_averaged", True
         if step.operation == "cast" and step.name in powers and _feeds(record, step, _PRODUCTS):
             yield "is_rescaled", True
-        is_product = record[step.inputs[0]].operation in ("multiply", "square")
+        is_product = record[step.inputs[0]].operation in ("multiply", "square", *_PRODUCTS)
         if step.settings.get("is_implicit") and is_product and _feeds(record, step, _ADDITIONS):
             yield "is_optional", True
 

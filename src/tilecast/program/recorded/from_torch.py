@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -57,6 +57,37 @@ _FILLED = tuple(
 _ALIASES = ("_unsafe_view", "_reshape_alias", "unsafe_split", "unsafe_chunk", "set_", "resize_")
 
 
+class _Facts(NamedTuple):
+    """What torch says of an operation. Asking it each time would be slow."""
+
+    name: str  # without the underscore of an operation in place
+    is_composite: bool
+    is_view: bool
+    is_random: bool
+    defaults: Arguments
+    written: list[str]  # the arguments that it writes
+    outs: list[str]  # those of them that it does not read
+    may_need_old_values: bool
+
+
+@cache
+def _facts_of(func: Any) -> _Facts:
+    called, schema = func.overloadpacket.__name__, func._schema.arguments
+    name = called if called.endswith("__") else called.removesuffix("_")
+    written = [x.name for x in schema if x.alias_info and x.alias_info.is_write]
+    has_rule = _SPELLINGS.get(name, name) in {*OPERATIONS, *_MOVES, "copy", "fill", "masked_fill"}
+    return _Facts(
+        name,
+        func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd),
+        func.is_view or called in _ALIASES or torch.Tag.inplace_view in func.tags,
+        torch.Tag.nondeterministic_seeded in func.tags and name not in DECOMPOSITIONS,
+        {x.name: x.default_value for x in schema},
+        written,
+        [x.name for x in schema if x.kwarg_only and x.name in written],
+        "self" in written and not has_rule and not name.startswith("_foreach"),
+    )
+
+
 class TorchFront:
     """Says where tensors lie, and records what is done with them while `watching`."""
 
@@ -67,7 +98,7 @@ class TorchFront:
         self._decomposing: list[Any] = []
 
     def place(self, tensor: Tensor) -> Place:
-        if tensor.device.type != "cpu" or tensor.layout != torch.strided:
+        if not tensor.is_cpu or tensor.layout is not torch.strided:
             raise ArgumentTypeError(
                 f"a golden must use dense tensors on the CPU, not on {tensor.device}"
             )
@@ -111,51 +142,50 @@ class TorchFront:
         return self.recorder.read(self.place(x)) if isinstance(x, torch.Tensor) else x
 
     def dispatch(self, mode: Any, func: Any, args: Any, kwargs: Any) -> Any:
-        name = func.overloadpacket.__name__
-        if _is_composite(func):  # such an operation arrives whole only in inference mode
+        facts = _facts_of(func)
+        if facts.is_composite:  # such an operation arrives whole only in inference mode
             with mode:
                 return func.decompose(*args, **kwargs)
-        if func.is_view or name in _ALIASES or torch.Tag.inplace_view in func.tags:
+        if facts.is_view:
             return func(*args, **kwargs)
+        name = facts.name
         if name in ("polar", "complex") or any(x.is_complex() for x in _tensors(args)):
-            if name not in ON_PAIRS:
+            if name not in ON_PAIRS or facts.written:
                 raise NotImplementedError(f"{name} has no rule for complex numbers")
             with mode:
                 return torch.view_as_complex(ON_PAIRS[name](*args, **kwargs))
         if not self._decomposing:
             self.recorder.enter(name)
-        schema = func._schema.arguments
-        given = {x.name: x.default_value for x in schema}
-        given |= dict(zip((x.name for x in schema), args, strict=False)) | kwargs
-        written = [x.name for x in schema if x.alias_info and x.alias_info.is_write]
-        for tensor in _tensors([given[key] for key in written]):
+        given = facts.defaults | dict(zip(facts.defaults, args, strict=False)) | kwargs
+        for tensor in _tensors([given[key] for key in facts.written]):
             self.recorder.before_write(self.place(tensor))
-        outs = [x.name for x in schema if x.kwarg_only and x.name in written]
-        given = {key: x for key, x in given.items() if key not in outs}
-        # Only an operation that writes in place needs its operand's old values for a second run.
-        before = [
-            x.clone() if at == 0 and "self" in written and not _has_rule(name) else x
-            for at, x in enumerate(args)
-        ]
+        for key in facts.outs:
+            del given[key]
+        # An operation that writes in place may have to run again, in parts, on the old values.
+        before = (args[0].clone(), *args[1:]) if facts.may_need_old_values else args
         result = func(*args, **kwargs)
-        results = _tensors(result)
-        if not results:
-            self._leaves(name, given)
+        if not (results := _tensors(result)):
+            self._leaves(facts, given)
             return result
-        name = name if name.endswith("__") else name.removesuffix("_")
         call = _Call(self, func, name, given, results)
-        nodes = call.by_rule()
-        if nodes is None:
-            plain = {key: x for key, x in kwargs.items() if key not in outs}
-            nodes = call.exactly() or self._decomposed(mode, call, bool(written), before, plain)
-        for tensor, node in zip(results, nodes or call.pointwise() or call.unknown(), strict=True):
+        plain = {key: x for key, x in kwargs.items() if key not in facts.outs}
+        nodes = (
+            call.by_rule()
+            or call.exactly()
+            or self._decomposed(mode, call, bool(facts.written), before, plain)
+            or call.pointwise()
+            or call.unknown()
+        )
+        for tensor, node in zip(results, nodes, strict=True):
             place = self.place(tensor)
             self.recorder.write(place, node.to(place.format))
         return result
 
-    def _leaves(self, name: str, given: Arguments) -> None:
+    def _leaves(self, facts: _Facts, given: Arguments) -> None:
         """Records an operation that gives Python a number, such as `item` or `equal`."""
-        if not name.startswith("_assert"):
+        if facts.written:
+            raise NotImplementedError(f"{facts.name} has no rule")
+        if not facts.name.startswith("_assert"):
             for tensor in _tensors(list(given.values())):
                 self.recorder.escape(self.node(tensor), _values(tensor))
 
@@ -193,7 +223,7 @@ class _Call:
         self.format = _format(self.dtype)
 
     def by_rule(self) -> list[Any] | None:
-        if torch.Tag.nondeterministic_seeded in self.func.tags and self.name not in DECOMPOSITIONS:
+        if _facts_of(self.func).is_random:
             return self.unknown()
         if self.name in ("topk", "sort", "argmax", "argmin") or (
             self.name in ("max", "min") and len(self.results) == 2
@@ -457,29 +487,12 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
         return func(*args, **(kwargs or {}))
 
 
-def _has_rule(name: str) -> bool:
-    name = name.removesuffix("_")
-    return _SPELLINGS.get(name, name) in {
-        *OPERATIONS,
-        *_MOVES,
-        "copy",
-        "fill",
-        "zero",
-        "masked_fill",
-    }
-
-
 @cache
 def _is_pointwise(name: str) -> bool:
     """The parts of a decomposition have no tags, so those of torch's own operation count."""
     packet = getattr(torch.ops.aten, name, None)
     overloads = [getattr(packet, x) for x in packet.overloads()] if packet else []
     return name in _WHOLE_QUOTIENTS or any(torch.Tag.pointwise in x.tags for x in overloads)
-
-
-@cache
-def _is_composite(func: Any) -> bool:
-    return bool(func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
 
 
 @cache
@@ -490,6 +503,7 @@ def _cast_options(dtype: Any) -> dict[str, Any]:
     return {"saturate": True} if torch.tensor(torch.inf).to(dtype).float().isfinite() else {}
 
 
+@cache
 def _format(dtype: Any) -> Format:
     is_bytes = dtype == torch.bool or str(dtype).endswith("_x2")
     return U8 if is_bytes else format_of_dtype(dtype)
@@ -500,9 +514,13 @@ def _as_real(tensor: Tensor) -> Tensor:
 
 
 def _tensors(tree: Any) -> list[Tensor]:
-    if isinstance(tree, list | tuple):
-        return [tensor for branch in tree for tensor in _tensors(branch)]
-    return [tree] if isinstance(tree, torch.Tensor) else []
+    found = []
+    for x in tree if isinstance(tree, (list, tuple)) else (tree,):
+        if isinstance(x, (list, tuple)):
+            found += _tensors(x)
+        elif isinstance(x, torch.Tensor):
+            found.append(x)
+    return found
 
 
 def _values(tensor: Tensor) -> Values:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
 
 from tilecast.formats import Format
 from tilecast.formats.catalog import FP64
@@ -34,6 +37,10 @@ class Run:
     model: Model
     gaps: dict[str, str] = field(default_factory=dict)  # why a step could not be followed
     near_ties: list[Recorded] = field(default_factory=list)
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng(self.model.seed)
 
 
 class LostTrack(Exception):

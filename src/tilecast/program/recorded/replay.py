@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
-from tilecast.program.recorded.estimate import REACH, Estimate, squared, wide
+from tilecast.program.recorded.estimate import REACH, Estimate, Values, squared, wide
 from tilecast.program.recorded.model import Run
 from tilecast.program.recorded.record import Record, Recorded, words
 from tilecast.program.recorded.rules import RULES
@@ -30,7 +30,7 @@ def run_step(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
     rule = RULES[step.operation]
     if run.model.seed is not None:
         result = rule(step, run, *operands)
-        return result if result.is_exact else _drawn(result, (run.model.seed, *step.name.encode()))
+        return result if result.is_exact else _drawn(result, run.random)
     is_enclosed = step.settings.get("is_enclosed") and step.operation in _MONOTONIC
     if is_enclosed and not (step.destination.is_integer or all(x.is_exact for x in operands)):
         return _enclosed(step, run, operands)
@@ -78,14 +78,18 @@ def _enclosed(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
     return Estimate(np.asarray(middle), 0.0, squared(half / REACH))
 
 
-def _drawn(x: Estimate, seed: tuple[int, ...]) -> Estimate:
+@cache
+def _normals() -> Values:
+    return np.random.default_rng(0).standard_normal(1 << 16)
+
+
+def _drawn(x: Estimate, random: np.random.Generator) -> Estimate:
     """Half of the variance is drawn for each element, and half for each distinct value."""
     if x.value.dtype.kind != "f":
         return Estimate(x.value)
-    random = np.random.default_rng(seed)
-    salt = np.uint32(2 * random.integers(1 << 30, 1 << 31) + 1)
-    hashes = x.value.astype(np.float32).view(np.uint32) * salt
-    normal = random.standard_normal(4096)[(hashes ^ hashes >> 15) * salt >> 20]
-    normal += random.standard_normal(x.value.shape, np.float32)
+    salt = np.uint32(int(random.random() * 2**31) * 2 + 1)
+    hashes = (x.value.astype(np.float32).view(np.uint32) ^ salt) * salt
+    normal = _normals()[(hashes ^ hashes >> 15) * salt >> 16]
+    normal = normal + random.standard_normal(x.value.shape, np.float32)
     error = normal * x.deviation() * (EXAGGERATION / 2**0.5)
     return Estimate(np.where(np.isfinite(x.value), x.value + error, x.value))

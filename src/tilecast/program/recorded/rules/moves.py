@@ -24,8 +24,9 @@ class Window(NamedTuple):
     @classmethod
     def of(cls, shape: Shape, strides: tuple[int, ...], offset: int) -> Window:
         """An axis of one element has no use for its stride, so equal windows compare equal."""
-        kept = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
-        return cls(tuple(shape), tuple(kept), offset)
+        if 1 in shape:
+            strides = tuple(0 if n == 1 else step for n, step in zip(shape, strides, strict=True))
+        return cls(tuple(shape), strides, offset)
 
     def order_filling(self, size: int) -> tuple[int, ...] | None:
         """Its axes from the outermost, if it covers a block of this size once and entirely."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ _LIKELY, _RARE = (2.0, 2.0), (REACH, REACH - 1)
 def nearest(values: Values, fmt: Format, **options: Any) -> Values:
     """The values after a cast to `fmt`, in a dtype that NumPy computes with."""
     values = np.asarray(values)
+    if fmt in (FP32, FP64) and not options:
+        return values.astype(np.float32 if fmt == FP32 else np.float64, copy=False)
     return convert(
         values.view(np.uint8) if values.dtype == bool else values, fmt, **options
     ).to_numpy()
@@ -52,22 +55,35 @@ def stepwise(jump: Callable[..., Values], x: Estimate, *others: Values) -> Estim
     if x.is_exact:
         return Estimate(value)
     reach = REACH * x.deviation()
-    is_doubtful = jump(x.value - reach, *others) != jump(x.value + reach, *others)
-    at = np.flatnonzero(is_doubtful & (reach != 0))
-    if not at.size:
+    low, high = jump(x.value - reach, *others), jump(x.value + reach, *others)
+    is_doubtful = low != high
+    count = np.count_nonzero(is_doubtful)
+    if not count:
         return Estimate(value)
-    centre, reach, result, *rest = (
-        pick(np.broadcast_to(array, value.shape or (1,)), at)
-        for array in (x.value, reach, value, *others)
+    at = np.flatnonzero(is_doubtful) if 3 * count < value.size else None
+    centre, reach, result, low, high, *rest = (
+        array if at is None else pick(np.broadcast_to(array, value.shape), at)
+        for array in (x.value, reach, value, low, high, *others)
     )
-    deviation = np.zeros(at.size)
-    for far, counted in (_LIKELY, _RARE):
-        for side in (-far / REACH, far / REACH):
-            moved = np.abs(wide(jump(centre + side * reach, *rest)) - result)
-            deviation = np.maximum(deviation, moved / counted)
-    variance = np.zeros(value.shape)
-    variance.reshape(-1)[at] = np.where(np.isfinite(result), squared(deviation), 0)
-    return Estimate(value, 0.0, variance)
+
+    def distance(*ends: Values) -> Values:
+        kind = result.dtype if result.dtype.kind == "f" else np.float64
+        return np.maximum(*(np.abs(np.subtract(end, result, dtype=kind)) for end in ends))
+
+    near = reach * (_LIKELY[0] / REACH)
+    likely = distance(jump(centre - near, *rest), jump(centre + near, *rest))
+    variance = np.asarray(squared(np.maximum(likely / _LIKELY[1], distance(low, high) / _RARE[1])))
+    variance[~np.isfinite(result)] = 0
+    if at is None:
+        return Estimate(value, 0.0, variance)
+    whole = np.zeros(value.shape)
+    whole.reshape(-1)[at] = variance
+    return Estimate(value, 0.0, whole)
+
+
+@lru_cache(maxsize=256)
+def _nearest_number(number: float, fmt: Format) -> float:
+    return float(nearest(number, fmt))
 
 
 def constant(step: Recorded, run: Run) -> Estimate:
@@ -76,8 +92,10 @@ def constant(step: Recorded, run: Run) -> Estimate:
     if fmt.is_integer:
         return Estimate(np.asarray(number))
     number = float(number)
-    rounded = float(nearest(number, fmt))
-    if rounded == number or step["is_rounded"] or not np.isfinite(number):
+    rounded = _nearest_number(number, fmt)
+    if rounded == number:  # which keeps the sign of a zero, although the cache does not
+        return Estimate(np.asarray(number))
+    if step["is_rounded"] or not np.isfinite(number):
         return Estimate(np.asarray(rounded))
     middle = (number + rounded) / 2 if np.isfinite(rounded) else number
     return Estimate(
@@ -112,7 +130,8 @@ def cast(step: Recorded, run: Run, x: Estimate) -> Estimate:
     if not (settings.get("is_optional") or settings.get("is_number")):
         return result
     half = np.nan_to_num((wide(result.value) - x.value) / 2, posinf=0, neginf=0)
-    variance = plus(plus(result.absolute, x.variance()), squared(half) if half.any() else 0.0)
+    spread = half / (REACH if settings.get("is_enclosed") else 1)
+    variance = plus(plus(result.absolute, x.variance()), squared(spread) if half.any() else 0.0)
     return finished(step, run, result.value - half, 0.0, variance)
 
 

@@ -10,10 +10,12 @@ import numpy as np
 from tilecast.program.recorded.estimate import Estimate, Values, is_nothing, plus, squared, wide
 from tilecast.program.recorded.model import LostTrack, Run
 from tilecast.program.recorded.record import Recorded
-from tilecast.program.recorded.rules.arithmetic import finished
+from tilecast.program.recorded.rules.arithmetic import finished, wrapped
 
 # The errors of a long sum do not quite cancel. They drift as if its terms had this many values.
 _USUAL_VARIETY = 64
+_FEW = 8  # the errors of so few terms stay within reach even if they all agree
+_SHORT = 48  # the errors of a shorter product are too near to those of BLAS
 _PIECE = 1 << 19  # so many elements of a product's right operand are widened at a time
 
 
@@ -22,7 +24,8 @@ def total(step: Recorded, run: Run, x: Estimate) -> Estimate:
     count = math.prod(shape[axis] for axis in axes)
 
     def add_up(values: Values) -> Values:
-        return np.broadcast_to(values, shape).sum(axes, np.float64, keepdims=True)
+        whole = values if np.shape(values) == shape else np.broadcast_to(values, shape)
+        return whole.sum(axes, np.float64, keepdims=True)
 
     if step.destination.is_integer:
         value = x.value.sum(axes, np.int64, keepdims=True)
@@ -33,10 +36,10 @@ def total(step: Recorded, run: Run, x: Estimate) -> Estimate:
     shared, own = _split(x, axes)
     carried = plus(shared * squares, 0.0 if is_nothing(own) else add_up(own))
     variety = None
-    if run.model.is_careful:
+    if run.model.is_careful and count > _FEW:
         rows = x.rearranged(lambda v: v.transpose(*kept, *axes).reshape(*value.shape, count))
         variety, repeats = (v[..., 0] for v in _repetition(rows))
-        carried = carried * repeats
+        variety, carried = _if_all_equal(variety), carried * repeats
     return _summed(step, run, (x,), Estimate(value, shared, carried), squares, count, variety)
 
 
@@ -87,6 +90,10 @@ def contract(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
 def matmul(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
     """Both operands have at least two axes."""
     count, columns = b.value.shape[-2:]
+    if step.destination.is_integer and a.is_exact and b.is_exact:
+        return Estimate(wrapped(_whole_product(a.value, b.value), step))
+    if not run.model.is_careful and (quick := _in_fp32(step, run, a, b)):
+        return quick
     (a_shared, a_own), (b_shared, b_own) = _split(a, (-1,)), _split(b, (-2,))
     left = wide(a.value)
     left_squares = squared(left)
@@ -103,20 +110,59 @@ def matmul(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
             carried[piece] += np.broadcast_to(a_own, left.shape) @ right
         if not is_nothing(b_own):
             carried[piece] += left_squares @ np.broadcast_to(b_own, b.value.shape)[piece]
-    if step.destination.is_integer and count * squares.max(initial=0) >= 2.0**106:
-        value = a.value.astype(np.int64) @ b.value.astype(np.int64)
+    if step.destination.is_integer:
+        value = _whole_product(a.value, b.value)
     shared = plus(a_shared, b_shared)
     carried = carried if is_nothing(shared) else plus(carried, shared * squares)
     variety = None
     if run.model.is_careful:
         a_variety, a_repeats = _repetition(a)
         b_variety, b_repeats = (v.swapaxes(-1, -2) for v in _repetition(b.rearranged(_transposed)))
-        variety = a_variety * b_variety
+        variety = _if_all_equal(a_variety * b_variety)
         # Equal errors add up only as far as the factors that they meet have one sign.
         a_gain = (a_repeats - 1) * _one_sidedness(b.value, -2)
         b_gain = (b_repeats - 1) * _one_sidedness(a.value, -1)
         carried = carried * (1 + np.maximum(a_gain, b_gain))
     return _summed(step, run, (a, b), Estimate(value, shared, carried), squares, count, variety)
+
+
+def _whole_product(a: Values, b: Values) -> Values:
+    """BLAS is far quicker than NumPy's loop for integers, and exact while FP64 holds the sums."""
+    largest = math.prod(max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (a, b))
+    dtype = np.float64 if largest * a.shape[-1] < 2**53 else np.int64
+    return a.astype(dtype) @ b.astype(dtype)
+
+
+def _in_fp32(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate | None:
+    """The same rule at a third of the cost, for a long product that does not overflow.
+
+    BLAS errs far less than the rule allows. Where that or an underflow makes the result too
+    narrow, a dump only goes on to the careful model.
+    """
+    count = b.value.shape[-2]
+    if count < _SHORT or step.destination.is_integer or run.model.has_fp64:
+        return None
+    if _are_whole((a, b)):
+        return None
+    of_value, of_squares = _noise_of_sum(step, run, count, None)
+    (a_shared, a_own), (b_shared, b_own) = _split(a, (-1,)), _split(b, (-2,))
+    left, right = (x.value.astype(np.float32, copy=False) for x in (a, b))
+    left_squares, right_squares = np.square(left), np.square(right)
+    # Variances are counted in units of `of_squares`, so that FP32 holds them.
+    weights = left_squares
+    if not (is_nothing(a_own) and is_nothing(a_shared)):
+        weights = left_squares * np.float32(1 + a_shared / of_squares) + np.float32(
+            a_own / of_squares
+        )
+    squares = weights @ right_squares
+    if not (is_nothing(b_own) and is_nothing(b_shared)):
+        squares += left_squares @ (
+            right_squares * np.float32(b_shared / of_squares) + np.float32(b_own / of_squares)
+        )
+    if not np.isfinite(squares.sum()):
+        return None
+    absolute = np.multiply(squares, of_squares, dtype=np.float64)
+    return Estimate(left @ right, a_shared + b_shared + of_value, absolute)
 
 
 def _summed(
@@ -128,33 +174,42 @@ def _summed(
     count: Values,
     variety: Values | None,
 ) -> Estimate:
-    """Adds the rounding errors of `count` terms whose squares add up to `squares`.
+    """Adds the rounding errors of `count` terms whose squares add up to `squares`."""
+    value, relative, absolute = result
+    # FP32 holds every partial sum of small whole numbers.
+    if step.destination.is_integer or (_are_whole(operands) and np.all(count * squares <= 2.0**48)):
+        return finished(step, run, value, relative, absolute)
+    of_value, of_squares = _noise_of_sum(step, run, count, variety)
+    return finished(step, run, value, relative + of_value, plus(absolute, of_squares * squares))
+
+
+def _noise_of_sum(
+    step: Recorded, run: Run, count: Values, variety: Values | None
+) -> tuple[Values, Values]:
+    """The variance of a sum, as shares of its square and of the sum of its terms' squares.
 
     The worst order is a plain loop, in which each partial sum is rounded. If the terms have few
     distinct values (`variety`), the same errors recur, and grow with the count and not its root.
     """
-    value, relative, absolute = result
-    if step.destination.is_integer or _cannot_round(operands, squares, count):
-        return finished(step, run, value, relative, absolute)
     unit = run.model.unit(step.destination)
     drift = (count * unit / 4) ** 2
     of_value = count * unit**2 / 9 + drift / _USUAL_VARIETY
-    of_squares = count * unit**2 / 6
+    # The second part is for a sum of few terms, whose errors may be near their largest size.
+    of_squares = count * unit**2 / 6 + (count > 0) * unit**2 / 3
     if variety is not None:
         of_value, of_squares = of_value + drift / variety, of_squares + drift / variety / 2
     if narrow := step.settings.get("biased_format"):
         of_value = of_value + run.model.unit(narrow) ** 2 / 9
-    # A sum of few terms has errors of nearly its largest size.
-    of_squares = of_squares + (count > 0) * unit**2 / 3
-    return finished(step, run, value, relative + of_value, plus(absolute, of_squares * squares))
+    return of_value, of_squares
 
 
-def _cannot_round(operands: tuple[Estimate, ...], squares: Values, count: Values) -> bool:
-    """Whether the terms are whole numbers, and so small that FP32 holds every partial sum."""
+def _are_whole(operands: tuple[Estimate, ...]) -> bool:
+    if not all(x.is_exact for x in operands):
+        return False
     for values in ([x.value.flat[:64] for x in operands], [x.value for x in operands]):
         if not all(v.dtype.kind != "f" or np.array_equal(np.rint(v), v) for v in values):
             return False
-    return all(x.is_exact for x in operands) and bool(np.all(count * squares <= 2.0**48))
+    return True
 
 
 def _split(x: Estimate, axes: tuple[int, ...]) -> tuple[Values, Values]:
@@ -173,6 +228,11 @@ def _repetition(rows: Estimate) -> tuple[Values, Values]:
     inexact = np.where(rows.variance() > 0, rows.value, 0)
     count = np.count_nonzero(inexact, axis=-1, keepdims=True)
     return variety, np.maximum(count / _distinct(inexact), 1)
+
+
+def _if_all_equal(variety: Values) -> Values:
+    """Equal terms err by at most 3/8 of a rounding each, as if they had a greater variety."""
+    return np.where(variety == 1, 14, variety)
 
 
 def _least_variety(values: Values) -> float:
