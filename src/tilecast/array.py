@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tilecast._support.atomic import PathLike, write_atomically
 from tilecast._support.floors import NUMPY_1
-from tilecast._support.guesses import UnknownAttributeError, refuse_keywords
+from tilecast._support.guesses import Advising, refuse_keywords
 from tilecast.control import Flags
 from tilecast.engine import run
 from tilecast.engine.runs import gather
@@ -76,7 +76,7 @@ def _operator(symbol: Callable[[Any, Any], Any]) -> tuple[Operator, Operator, Op
     return forward, reflected, in_place
 
 
-class Array:
+class Array(Advising):
     """An array of codes with their format, as `asarray`, `from_codes` and every operation return.
 
     `to_numpy()` and `tolist()` give the values, and `codes` gives the bits. Views share memory, as
@@ -142,11 +142,6 @@ class Array:
     def nbytes(self) -> int:
         """The length of `tobytes()`."""
         return byte_count(self._format, self.size)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> NoReturn:
-            raise UnknownAttributeError("tilecast.Array", name, name=name)
 
     def __len__(self) -> int:
         if self.ndim == 0:
@@ -356,6 +351,9 @@ class Array:
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
 
     def __bool__(self) -> bool:
         return bool(self.item())

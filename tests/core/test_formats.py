@@ -140,3 +140,9 @@ def test_rounding_names(name, mode):
     values = [0.5, 1.5, -2.5, 2.75]
     expected = tc.convert(values, "s8", rounding=tc.Rounding[mode])
     assert tc.convert(values, "s8", rounding=name).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("name", ["fp64", "fp16", "bf16", "hif8", "e4m3", "e5m2fnuz", "e2m1"])
+def test_eps_is_the_step_after_one(name):
+    after_one = tc.from_codes(int(tc.convert(1.0, name).codes) + 1, name)
+    assert tc.get_format(name).eps == after_one.item() - 1

@@ -16,18 +16,23 @@ A = tc.convert(X, "bf16")
 @pytest.mark.parametrize(
     ("owner", "guess", "advice"),
     [
-        (A, "dtype", "array.format"),
-        (A, "numpy", "array.to_numpy"),
+        (A, "dtype", "Array.format"),
+        (A, "numpy", "Array.to_numpy"),
         (A, "exp", "tilecast.exp"),
         (A, "mean", "array.sum(axis) / n"),
-        (A, "tolsit", "array.tolist"),
-        (A, "zzz", "array.codes"),
+        (A, "tolsit", "tolist"),
+        (A, "zzz", "codes"),
         (tc, "verify", "tilecast.golden.verify"),
         (tc, "fromfile", "tilecast.load"),
         (tc, "bfloat16", "tilecast.convert(x, 'bfloat16')"),
         (tc, "concatenate", "np.concatenate"),
         (tc.golden, "compare", "tilecast.golden.verify"),
         (tc.ascend, "Cast", "tilecast.ascend.cast"),
+        (tc.ascend, "Muls", "tilecast.ascend.multiply"),
+        (tc.golden.verify(X, X.copy()), "ok", "Comparison.passed"),
+        (tc.block_quantize(X, "mxfp8"), "tofile", "tilecast.save_blocks"),
+        (tc, "to_bf16", "convert"),
+        (A, "itemsize", "format.bits"),
         (tc.block_quantize(X, "mxfp8"), "numpy", "dequantize"),
     ],
 )
@@ -50,6 +55,13 @@ def test_attributes(owner, guess, advice):
         (lambda: tc.golden.verify(X, X, tol=1), "max_ulp="),
         (lambda: tc.testing.assert_matches(X, X, dtype="fp32"), "format="),
         (lambda: tc.golden.generate("fp32", "s8", round_mode="rna"), "rounding="),
+        (lambda: tc.convert(X, "s8", "CAST_RINT"), "after convert(x, format), write rounding="),
+        (lambda: tc.quantize(X, 0.05, 0, "s8"), "after quantize(x, format), write multiplier="),
+        (lambda: tc.block_quantize(X, "mxfp8", 1, 2, 3), "after block_quantize(x, format"),
+        (lambda: tc.matmul(X, X, transpose_b=True), "b.T"),
+        (lambda: tc.golden.verify(X, X, "fp32"), "after verify(actual, golden), write format="),
+        (lambda: tc.asarray(A.codes, "bf16"), "from_codes"),
+        (lambda: tc.save("x.bin", X, dtype="fp16"), "a step of its own, with convert"),
         (lambda: tc.save(A, "x.bin"), "save(path, array)"),
         (lambda: tc.convert("x.bin", "fp16"), "tilecast.load"),
         (lambda: tc.Array(X, "bf16"), "tilecast.convert(values, format)"),
@@ -66,7 +78,8 @@ def test_no_public_function_swallows_an_unknown_keyword(module):
     for function in filter(inspect.isfunction, (getattr(module, x) for x in dir(module))):
         assert pickle.loads(pickle.dumps(function)) is function
         parameters = inspect.signature(function).parameters.values()
-        required = [x for x in parameters if x.default is x.empty and x.kind is not x.VAR_KEYWORD]
+        required = [x for x in parameters if x.default is x.empty]
+        required = [x for x in required if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)]
         has_options = len(required) < len(parameters)
         blocks = tc.block_quantize(X, "mxfp8")  # save_blocks looks at its operand first
         with pytest.raises(tc.ArgumentTypeError if has_options else TypeError, match="'zzz'"):
@@ -83,6 +96,8 @@ def test_no_public_function_swallows_an_unknown_keyword(module):
         ("quantize a.bin b.bin --scale 0.5", "--multiplier? It multiplies"),
         ("convert a.bin -o b.bin --to fp16", "the argument OUTPUT"),
         ("convert 0.3 --to fp16", "tilecast show TYPE 0.3"),
+        ("show 0x3c00 fp16", "tilecast show fp16 0x3c00"),
+        ("show bf16 3f80", "A code starts with 0x"),
         ("show", "An example is 'tilecast show"),
     ],
 )

@@ -133,6 +133,11 @@ def test_max_and_min(dtype):
             assert_same(tc.asarray(x).min(axis, keepdims=keepdims), x.min(axis, keepdims=keepdims))
 
 
+def test_one_element_is_a_number():
+    largest = np.max(tc.convert([0.3, 2.71], "bf16"))
+    assert (float(largest), round(largest, 1), round(largest)) == (2.703125, 2.7, 3)
+
+
 def test_max_and_min_of_zeros_and_nans():
     a = tc.from_codes([[0x8000, 0], [0, 0x8000], [0xFE01, 0x3C00], [0x0001, 0x8001]], "fp16")
     assert a.max(1).codes.tolist() == [0, 0, 0x7E00, 0x0001]

@@ -154,7 +154,7 @@ def convert(
         warnings.warn(
             f"{first_and_count(list(restored))} could not stay quantized as before, and became "
             f"{dtype}",
-            stacklevel=2,
+            stacklevel=3,  # `publish` has wrapped this function
         )
     return Summary(
         format=recipe.format.name,

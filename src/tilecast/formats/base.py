@@ -248,6 +248,11 @@ class FloatFormat(Format):
         return self.max_code | 1 << self.sign_bit
 
     @property
+    def eps(self) -> float:
+        """The step from 1 to the next value, as in `numpy.finfo`."""
+        return 2.0 ** (1 - self.precision)
+
+    @property
     def smallest_normal(self) -> float:
         return self._number(self._code_of_rank(self.normal_rank))
 

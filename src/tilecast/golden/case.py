@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilecast._support.atomic import PathLike, all_or_nothing, make_folders, reporting_os_errors
+from tilecast._support.guesses import Advising
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, FileError
 from tilecast.golden.causes.settings import MODES
@@ -28,7 +29,7 @@ _PLAIN = WriteOptions()
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class Case(Advising):
     """Inputs and their golden.
 
     The arrays have the physical shape, except a BlockArray, which covers only the valid region.

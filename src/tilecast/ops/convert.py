@@ -8,7 +8,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from tilecast._support.arguments import get_switch
-from tilecast._support.guesses import refuse_keywords
+from tilecast._support.guesses import refuse_keywords, refuse_positions
 from tilecast.array import Array
 from tilecast.control import (
     Profile,
@@ -52,7 +52,7 @@ CONVERT = Operation(
 def convert(
     x: Values,
     format: FormatLike,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = None,
     saturate: bool = False,
     profile: Profile | str = "pto",
@@ -76,6 +76,8 @@ def convert(
         seed: For stochastic rounding. Each element's result depends on this, on its value and
             on its index in C order, and on nothing else.
     """
+    if misplaced:
+        refuse_positions(convert)
     if unknown:
         refuse_keywords(convert, unknown)
     return _PREPARED.enter(x, format, rounding, saturate, profile, element_flags, out, seed)

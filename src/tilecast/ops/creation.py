@@ -37,12 +37,19 @@ def asarray(values: Values, format: FormatLike = None, **unknown: NoReturn) -> A
     """The values as an Array of the format that their dtype stands for, without a copy.
 
     Python floats are FP64, and Python ints S64, or U64 if they need it. With a `format`, the
-    result is a copy in that format, as from `convert`.
+    result is a copy in that format, as from `convert`. A float format is refused for unsigned
+    integers, since they may be its codes.
     """
     if unknown:
         refuse_keywords(asarray, unknown)
     if format is not None:
-        return asarray(values).astype(format)
+        array, fmt = asarray(values), get_format(format)
+        if array.format.is_integer and array.format.min == 0 and not fmt.is_integer:
+            raise ArgumentTypeError(
+                f"unsigned integers may be numbers or bit patterns of {fmt}; use "
+                "tilecast.convert for numbers, or tilecast.from_codes for bit patterns"
+            )
+        return array.astype(fmt)
     if type(values) is not np.ndarray:
         if isinstance(values, Array):
             return values

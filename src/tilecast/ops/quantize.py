@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tilecast._support.guesses import refuse_keywords
+from tilecast._support.guesses import refuse_keywords, refuse_positions
 from tilecast.array import Array
 from tilecast.control import RoundingLike
 from tilecast.errors import ArgumentError
@@ -60,7 +60,7 @@ DEQUANTIZE = Operation(
 def quantize(
     x: Values,
     format: FormatLike,
-    *,
+    *misplaced: NoReturn,
     multiplier: Values = 1.0,
     zero_point: Values = 0,
     rounding: RoundingLike = None,
@@ -87,6 +87,8 @@ def quantize(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `convert`.
     """
+    if misplaced:
+        refuse_positions(quantize)
     if unknown:
         refuse_keywords(quantize, unknown)
     return QUANTIZE.prepared.enter(
@@ -96,7 +98,7 @@ def quantize(
 
 def dequantize(
     q: Values,
-    *,
+    *misplaced: NoReturn,
     multiplier: Values = 1.0,
     zero_point: Values = 0,
     rounding: RoundingLike = None,
@@ -109,6 +111,8 @@ def dequantize(
     The multiplier multiplies here too: to undo `quantize`, pass the reciprocal of its multiplier.
     An overflow gives infinity in every mode. The arguments are those of `quantize`.
     """
+    if misplaced:
+        refuse_positions(dequantize)
     if unknown:
         refuse_keywords(dequantize, unknown)
     return DEQUANTIZE.prepared.enter(q, None, rounding, multiplier, zero_point, element_flags, out)

@@ -7,11 +7,13 @@ from tilecast.cli.declaring import Argument, define
 from tilecast.cli.options.numeric import JSON, ROUNDING, declare
 from tilecast.cli.output import print_json, print_table
 from tilecast.control import Rounding, get_rounding, parse_rounding
+from tilecast.errors import ArgumentError
 from tilecast.exact.conversion import convert_value
 from tilecast.exact.text import parse_value, spell_value
 from tilecast.exact.values import decode
 from tilecast.formats import Format, ValueClass, get_format
 from tilecast.formats.catalog import FP64
+from tilecast.formats.names import find_format
 from tilecast.ops import convert, options
 from tilecast.plans.conversion import resolve_conversion
 
@@ -50,6 +52,8 @@ def command(
 
     A number is read exactly, and rounded once.
     """
+    if not find_format(format) and find_format(items[-1]):
+        raise ArgumentError(f"the type comes first, as in 'tilecast show {items[-1]} {format}'")
     fmt = get_format(format)
     default = resolve_conversion(FP64, fmt, None, saturate, profile).rounding
     chosen = get_rounding(parse_rounding(rounding) or default)
@@ -57,7 +61,10 @@ def command(
     def describe(item: str) -> dict[str, Any]:
         if _CODE.fullmatch(item):
             return {"input": item, **_describe_code(int(item, 0), fmt)}
-        value = parse_value(item)
+        try:
+            value = parse_value(item)
+        except ArgumentError as error:
+            raise ArgumentError(f"{error}. A code starts with 0x or 0b") from None
         results = {
             mode: convert_value(value, resolve_conversion(FP64, fmt, mode, saturate, profile))
             for mode in Rounding

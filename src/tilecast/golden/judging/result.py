@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilecast._support.atomic import PathLike
+from tilecast._support.guesses import Advising
 from tilecast.formats import Codes, Format
 from tilecast.golden.judging.judge import KIND_LABELS, KINDS, Kind
 from tilecast.golden.judging.plot import Grid, draw
@@ -114,7 +115,7 @@ class Details(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Advising):
     """True if it passed. `str` gives the report that the command prints."""
 
     passed: bool

@@ -1,12 +1,12 @@
 """Elements together with their block scales."""
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilecast._support.arguments import get_switch
-from tilecast._support.guesses import UnknownAttributeError, guided
+from tilecast._support.guesses import Advising, guided
 from tilecast.array import Array
 from tilecast.control import OCP, Flags, RoundingLike, get_rounding
 from tilecast.errors import ArgumentError, ArgumentTypeError
@@ -29,7 +29,7 @@ from tilecast.plans.blocks import get_block_size
 from tilecast.plans.conversion import resolve_conversion
 
 
-class BlockArray:
+class BlockArray(Advising):
     """What `block_quantize` returns. The constructor rebuilds one from its stored parts.
 
     Each part is an array of its own type or of unsigned codes. NVFP4 also has `tensor_scale`,
@@ -189,11 +189,6 @@ class BlockArray:
             "a BlockArray is not one array; pass its dequantize(format) or its elements, "
             "or store it with save_blocks"
         )
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> NoReturn:
-            raise UnknownAttributeError("tilecast.BlockArray", name, name=name)
 
     def __repr__(self) -> str:
         flags = f", flags={self.flags!s}" if self.flags else ""
