@@ -10,7 +10,7 @@ from pathlib import Path
 import ml_dtypes
 
 import tilecast as tc
-from bench.harness import MI, gaussian, milliseconds, peak_memory_mib, race, report, steady_race
+from bench.harness import MI, gaussian, milliseconds, peak_memory_mib, race, report
 
 SMALL_JOB = """
 import sys, numpy, tilecast
@@ -56,12 +56,12 @@ def operators() -> None:
         "a * 0.5": {"operator": lambda: a * 0.5, "function": lambda: tc.multiply(a, 0.5)},
         "1 / a": {"operator": lambda: 1 / a, "function": lambda: tc.divide(1, a)},
     }.items():
-        seconds = steady_race(contenders, rounds=31)
+        seconds = race(contenders, rounds=31, calls=2000)
         report(
             f"{label} on 1,024 elements, time to the function's",
             seconds["operator"] / seconds["function"],
             at_most=1.1,
-            detail=milliseconds(seconds),
+            detail=", ".join(f"{name} {1e6 * value:.2f} us" for name, value in seconds.items()),
         )
 
 

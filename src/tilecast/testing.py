@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tilecast import golden as goldens
+from tilecast._support.guesses import publish
 from tilecast.errors import ArgumentError
 from tilecast.golden.judging.comparing import ZEROS_WOULD_PASS
 from tilecast.golden.judging.verify import verify
@@ -107,3 +108,6 @@ class _ForEveryOutput:
 
     # A copy into a dict would be empty, and every output would silently go back to `allclose`.
     __iter__ = None
+
+
+publish(globals())

@@ -32,6 +32,7 @@ A = tc.convert(X, "bf16")
         (tc.golden.verify(X, X.copy()), "ok", "Comparison.passed"),
         (tc.block_quantize(X, "mxfp8"), "tofile", "tilecast.save_blocks"),
         (tc, "to_bf16", "convert"),
+        (tc.testing, "assert_allclose", "tilecast.testing.assert_matches"),
         (A, "itemsize", "format.bits"),
         (tc.block_quantize(X, "mxfp8"), "numpy", "dequantize"),
     ],
@@ -123,3 +124,9 @@ def test_a_missing_type_is_asked_for_by_the_commands_own_option(
         X.tofile(name)
     assert f"({option})" in tilecast(*line.split()).err
     assert tilecast(*line.split(), option, "fp32").status == 0
+
+
+def test_a_dump_of_another_width_than_its_golden_is_asked_for_its_type(tmp_path):
+    A.tofile(tmp_path / "output.bin")
+    with pytest.raises(tc.FileError, match="if its elements have 16 bits, give their type"):
+        tc.golden.verify(tmp_path / "output.bin", X)

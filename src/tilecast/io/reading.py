@@ -345,4 +345,7 @@ def _explain_misfit(
             for packing in ("flat", "unpacked", "rows"):
                 if _geometry(content, shape, replace(options, packing=packing)):
                     return f"{message}; it would with {spell_option('packing', packing)}"
+        width, rest = divmod(content.words * fmt.code_dtype.itemsize, max(geometry.length, 1))
+        if content.shape is None and not rest and width in (1, 2, 4, 8):
+            return f"{message}; if its elements have {8 * width} bits, give their type"
     return message
