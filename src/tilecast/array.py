@@ -45,6 +45,7 @@ else:
 _WRITE_CHUNK = 1 << 20
 _NUMPY_FLOATS = (catalog.FP64, catalog.FP32, catalog.TF32, catalog.HF32, catalog.FP16)
 _DLPACK_CPU = (1, 0)
+_FORMAT_NAMES: tuple[type, ...] = (str, type)  # the types of "bf16" and of np.float16
 # Beside a float Array these need no check, and go straight to the operation. Array joins below.
 _SIMPLE_OPERANDS: set[type] = {float, int}
 
@@ -93,7 +94,7 @@ class Array(Advising):
         flags: int = 0,
         element_flags: NDArray[np.uint8] | None = None,
     ) -> None:
-        if type(format) in (str, type):
+        if type(format) in _FORMAT_NAMES:
             raise ArgumentTypeError(
                 "make an Array with tilecast.convert(values, format), or with "
                 "tilecast.from_codes(codes, format) for bit patterns"

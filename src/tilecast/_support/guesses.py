@@ -267,4 +267,6 @@ def publish(namespace: dict[str, Any], lazy: Mapping[str, str] | None = None) ->
 
     for name in namespace.keys() & namespace["__all__"]:
         keep(name, namespace[name])
-    namespace.update(__getattr__=find, __dir__=lambda: sorted({*namespace["__all__"], *lazy}))
+    # `help` loads all that is listed, and a subpackage outside `__all__` may need an extra.
+    listed = sorted({*namespace["__all__"], *(name for name in lazy if lazy[name])})
+    namespace.update(__getattr__=find, __dir__=listed.copy)
