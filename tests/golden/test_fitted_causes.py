@@ -61,15 +61,16 @@ UNITS = {
 @pytest.mark.parametrize(
     ("unit", "k", "length", "end"),
     [
-        ("exact", 200, 208, 0),
         ("exact", 200, 208, 3),
+        ("exact", 200, 208, 0),
         ("exact", 37, 64, np.nan),
         ("fitted", 40, 48, 3),
+        ("unknown", 600, 608, 3),  # too long to fit a unit, which takes seconds
         ("unknown", 200, 208, 3),
         ("unknown", 200, 192, 0),
     ],
 )
-@pytest.mark.sweep(every=2)
+@pytest.mark.sweep(every=4)
 def test_the_length_of_a_product(unit, k, length, end):
     seeded = np.random.default_rng(length)
     a, w = (seeded.random((rows, k)).astype("f2") for rows in (16, 12))
@@ -97,6 +98,7 @@ def test_the_length_of_a_product(unit, k, length, end):
     ],
     ids=["matmul", "sum", "col_sum"],
 )
+@pytest.mark.sweep(every=3)
 def test_terms_from_the_padding(words, shapes, kernel):
     inputs = [np.float32(np.random.default_rng(x).integers(1, 99, x)) for x in shapes]
     dump, files = kernel(*inputs), ["a.bin", "b.bin"][: len(inputs)]
@@ -114,7 +116,7 @@ def test_terms_from_the_padding(words, shapes, kernel):
 @pytest.mark.parametrize(
     ("length", "name"), [(208, "k-extra=8"), (197, "k-tail=3"), (192, "drop-tail")]
 )
-@pytest.mark.sweep(every=2)
+@pytest.mark.sweep(every=3)
 def test_the_length_of_a_sum(length, name):
     seeded = np.random.default_rng(length)
     x = seeded.normal(size=(24, 200)).astype("f4")
@@ -130,7 +132,7 @@ def test_the_length_of_a_sum(length, name):
 
 @pytest.mark.parametrize("draw", ["random", "standard_normal"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-@pytest.mark.sweep(every=3)
+@pytest.mark.sweep(every=4)
 def test_terms_that_nobody_gave_are_counted_by_the_rank_of_the_errors(draw, dtype):
     draw = getattr(np.random.default_rng(2), draw)
     a, b = draw((48, 208)).astype("f2").astype(float), draw((208, 40)).astype("f2").astype(float)
@@ -140,6 +142,12 @@ def test_terms_that_nobody_gave_are_counted_by_the_rank_of_the_errors(draw, dtyp
     golden = (a[:, :200] @ b[:200]).astype(dtype)
     for report in (explanation, locate(dump, golden), tc.golden.verify(dump, golden)):
         assert "each sum has 8 terms too many" in str(report)
+
+
+def test_a_unit_that_truncates_is_not_taken_for_a_wrong_term():
+    a, b = (np.random.default_rng(x).random(x).astype("f2") for x in ((32, 200), (200, 32)))
+    dump = unit_product(a, b, block=8, fraction_bits=13)
+    assert "rank" not in str(locate(dump, UNITS["exact"](a, b)))
 
 
 def test_a_factor_is_told_where_no_cause_fits():
@@ -160,7 +168,7 @@ def false_lengths(seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.sweep(every=4)
+@pytest.mark.sweep(every=None)
 def test_corrupted_sums_get_no_length(seed):
     assert not false_lengths(seed)
 
@@ -184,14 +192,14 @@ def mx(x, name, limit, is_inclusive=False):
 @pytest.mark.parametrize(
     ("name", "limit", "is_inclusive", "quirk"),
     [
-        ("mxfp8", 448, False, "step-at=448"),
+        ("mxfp8", 432, False, "step-at=432"),
         ("mxfp4", 5, True, "step-above=5"),
         ("mxfp8", 464, False, "step-at=464"),
         ("mxfp8", 240, True, "step-above=240"),
         ("mxfp4", 6.5, False, "step-at=6.5"),
     ],
 )
-@pytest.mark.sweep(every=2)
+@pytest.mark.sweep(every=3)
 def test_where_an_mx_exponent_steps_up(name, limit, is_inclusive, quirk):
     seeded = np.random.default_rng(4)
     x = seeded.normal(size=(128, 512)) * 2 ** seeded.uniform(-9, 9, (128, 1))

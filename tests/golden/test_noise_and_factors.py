@@ -44,6 +44,7 @@ NOISES = {
 
 
 @pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.sweep(every=2)
 def test_a_stale_tile_and_a_fill_are_found_in_noise(noise):
     dump, golden = NOISES[noise](np.random.default_rng(0))
     dump[16:32, 32:64], dump[48:, :8] = dump[:16, 32:64], 0
@@ -56,6 +57,7 @@ def test_a_stale_tile_and_a_fill_are_found_in_noise(noise):
 
 
 @pytest.mark.parametrize("fault", misplacing.WHOLE)
+@pytest.mark.sweep(every=3)
 def test_a_move_of_the_whole_is_found_in_noise(fault):
     spoil, name, words = misplacing.WHOLE[fault]
     make = [*NOISES.values()][[*misplacing.WHOLE].index(fault) % 4]
@@ -97,6 +99,7 @@ GROUPS = {
 
 @pytest.mark.parametrize("sides", GROUPS, ids=str)
 @pytest.mark.parametrize("name", ["factor", "offset"])
+@pytest.mark.sweep(every=5)
 def test_an_amount_is_fitted_to_each_group(name, sides):
     seeded = np.random.default_rng(sides)
     for dtype, size in ((np.float32, 0.003), (np.float16, 0.03), (np.float64, 3)):
@@ -211,6 +214,7 @@ def rope(x, head, pairing, table=None, start=0):
 
 
 @pytest.mark.parametrize(("dtype", "head", "heads"), [("f4", 128, 1), (BF16, 64, 3), ("f2", 96, 2)])
+@pytest.mark.sweep(every=3)
 def test_the_pairing_of_rope(dtype, head, heads):
     x = np.random.default_rng(7).normal(size=(64, head * heads))
 

@@ -342,6 +342,21 @@ def test_explain_finds_a_reciprocal_beside_elements_that_no_recipe_gives(tmp_pat
     assert "With that undone, RNE of the FP32 quotient gives every element" in report
 
 
+@pytest.mark.parametrize("is_corrupt", [False, True])
+def test_explain_finds_where_an_mx_exponent_steps_up(tmp_path, small_slabs, is_corrupt):
+    w = weights((96, 256))
+    blocks = w.reshape(96, -1, 32)
+    powers = np.floor(np.log2(abs(blocks).max(-1) / 320)) + 1
+    powers[:5, 0] += is_corrupt
+    elements = (blocks / 2 ** powers[..., None]).astype(E4M3).reshape(w.shape)
+    parts = {"up.weight": elements, "up.weight_scale": np.uint8(powers + 127)}
+    labels = dict.fromkeys(parts, "W8A8_MXFP8")
+    quantized = save_model(tmp_path / "model", parts, {}, quant_model_description=labels)
+    result = tilecast("explain", save(tmp_path / "in.safetensors", {"up.weight": w}), quantized)
+    assert ("scaled maximum reaches 320 (" in result.out) != is_corrupt, result.out + result.err
+    assert ("steps up" in result.out) != is_corrupt
+
+
 def test_explain_on_scales_that_no_recipe_makes(tmp_path):
     w = weights((4, 8))
     scales = np.array([[2.0**-9]], ml_dtypes.float8_e8m0fnu)

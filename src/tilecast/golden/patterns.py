@@ -11,7 +11,7 @@ from tilecast.program.products import Floats
 _LONGEST_RUN = 1024
 _FEWEST_GROUPS = 64
 _LEAST_CHANGE = 0.02  # of a group's sum of squares; less may be rounding
-_SIDE = 160  # of the corner in which a rank is sought
+_SIDE = 95  # of the corner in which a rank is sought; from 96 up, OpenBLAS starts its threads
 _GAP = 8  # between the last singular value that counts and the first one of the noise
 _FLAT = 5  # between the first singular value of noise and its middle one
 
@@ -29,7 +29,8 @@ def describe_rank(dump: Codes, golden: Codes, fmt: Format) -> str:
     expected = values(golden[corner], fmt)
     errors = values(dump[corner], fmt) - expected
     typical, ulp = np.median(np.abs(errors)), np.median(spacing(expected, fmt))
-    if not typical > 2 * ulp:
+    # Errors that are nearly all alike have the rank 1 too, but a biased rounding gives those.
+    if not (typical > 2 * ulp and errors.std() > typical / 4):
         return ""
     most_noise = 2 * ulp + widest_noise(golden[corner].ravel(), fmt).absolute
     for axis in (0, 1):  # so that no large row or column counts for more than the others
@@ -38,7 +39,7 @@ def describe_rank(dump: Codes, golden: Codes, fmt: Format) -> str:
         return ""
     sizes = np.linalg.svd(errors, compute_uv=False)
     sizes += 1e-12 * sizes[0]
-    for rank in range(1, sizes.size * 2 // 3):
+    for rank in range(1, sizes.size * 3 // 4):
         is_rest_noise = sizes[rank] < _FLAT * sizes[(rank + sizes.size) // 2]
         is_rest_noise &= typical * np.linalg.norm(sizes[rank:]) < most_noise * np.linalg.norm(sizes)
         if sizes[rank - 1] > _GAP * sizes[rank] and is_rest_noise:

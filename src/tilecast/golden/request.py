@@ -111,7 +111,8 @@ class Request:
         if self.operation is None:
             records = min((x for x in RECORDS.values() if x is not _MATMUL), key=misfit)
         else:
-            records = choose(self.operation, RECORDS, "operation")
+            accepted = f"{', '.join(RECORDS)}, or judge a whole kernel with verify --reference"
+            records = choose(self.operation, RECORDS, "operation", accepted)
         for name in (name for name in asked if name not in _setting_names(records)):
             owners = [x.name for x in RECORDS.values() if name in _setting_names(x)]
             if not owners and name not in BLOCK_OPTIONS:

@@ -21,10 +21,14 @@ from tilecast.checkpoint.scheduling import Progress, Runner, Scheduler, counting
 from tilecast.checkpoint.selection import Patterns, first_and_count
 from tilecast.control import Rounding
 from tilecast.errors import ArgumentError
+from tilecast.formats.blocks import BlockFormat, Family
 from tilecast.formats.catalog import BF16, FP16, FP32
+from tilecast.golden.limits import Limits
 from tilecast.plans.recipe import Recipe
 
 Item = TypeVar("Item")
+
+_FEWEST_SCALES = 4  # if fewer differ, a limit may fit them by chance
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Finding:
     gives_elements: bool  # the recipe gives every stored element, whatever the scales
     inverted: str | None  # "scales" or "tensor scale", if that is stored as its reciprocal
     factors: tuple[float, float] | None  # the least and the most by which a whole tensor is off
+    limits: Limits | None  # where an MX exponent steps up, if no recipe has such a rule
 
     def __str__(self) -> str:
         lines = [f"{first_and_count(self.tensors)}: {self.stored_as}"]
@@ -82,6 +87,8 @@ class Finding:
             )
         elif self.has_other_tensor_scales:
             lines.append("A stored tensor scale is not the largest magnitude over 2688, in FP32.")
+        if self.limits:
+            lines.append(f"One rule gives the scales: {self.limits}.")
         if self.alternatives:
             lines.append(f"These do just as well: {', '.join(self.alternatives)}.")
         if self.shares_tensor_scales:
@@ -234,6 +241,9 @@ def _finding(
     can_reround = total.weights and pairs[0].tensor.is_scaled
     faults = trials.scale_faults(names) if can_reround else [ScaleFault()]
     factors, inverted = [x.factor for x in faults], faults[0].inverted
+    stored = encoding_of(pairs[0].tensor)
+    is_mx = isinstance(stored.format, BlockFormat) and stored.format.family is Family.MX
+    has_other_rule = is_mx and total.scales >= _FEWEST_SCALES * stored.block_size
     return Finding(
         tuple(names),
         describe(pairs[0].tensor),
@@ -249,6 +259,7 @@ def _finding(
         not total.elements and pairs[0].tensor.is_scaled,
         inverted if inverted in (None, "scales") else "tensor scale",
         (min(factors), max(factors)) if factors[0] != 1 else None,
+        trials.limits(names) if has_other_rule else None,
     )
 
 

@@ -20,6 +20,7 @@ from tilecast.errors import Error
 from tilecast.formats import Format
 from tilecast.formats.blocks import NVFP4, BlockFormat
 from tilecast.formats.catalog import FP32, FP64, S4X2, S8
+from tilecast.golden.limits import Limits, scaled_maxima
 from tilecast.ops.arithmetic import divide
 from tilecast.ops.blocks.blocking import Slab
 from tilecast.ops.convert import convert
@@ -161,6 +162,12 @@ class Trials:
         self._faults.update(self._runner.map(_fit_scales, tasks))
         return [self._faults[name] for name in names]
 
+    def limits(self, names: Sequence[str]) -> Limits | None:
+        """Where the exponent steps up, if one limit gives every scale of these MX tensors."""
+        tasks = ((self._pairs[x], slab) for x in names for slab in self._job(x, ()).slabs())
+        lows, highs = zip(*self._runner.map(_limits_in, tasks), strict=True)
+        return Limits(max(lows), min(highs)) if 0 < max(lows) < min(highs) else None
+
     def of_element_rules(
         self, rules: Sequence[ElementRule], names: Sequence[str], sample: bool = False
     ) -> list[int]:
@@ -264,6 +271,15 @@ def _fit_scales(pair: Pair, slab: Slab) -> tuple[str, ScaleFault]:
     # A rounding that truncates also shrinks the values, but a factor undoes less of its error.
     is_scaled = rescaled < min(_MOST_ERROR, as_stored / 8)
     return quantized.name, ScaleFault(factor=factor if is_scaled else 1)
+
+
+def _limits_in(pair: Pair, slab: Slab) -> Limits:
+    quantized, original = pair
+    encoding, sizes = encoding_of(quantized), np.abs(original.read(slab, FP64).to_numpy())
+    starts = np.arange(0, sizes.shape[encoding.axis], encoding.block_size)
+    maxima = np.maximum.reduceat(sizes, starts, encoding.axis)
+    scaled = scaled_maxima(maxima, quantized.read_parts(slab)["scales"])
+    return Limits(float(scaled.max(initial=0)), 2 * float(scaled.min(initial=np.inf)))
 
 
 def _inverted(parts: Parts, part: str | None) -> Parts:

@@ -6,6 +6,7 @@ The cast of the elements has the causes of any conversion.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,13 @@ from tilecast.formats import BinaryFormat
 from tilecast.formats.blocks import Family as BlockFamily
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64
 from tilecast.golden.causes.cause import Cause, Edit, Family, Test, option
+from tilecast.golden.limits import (
+    LEAST_LIMIT,
+    MOST_LIMIT,
+    describe_limit,
+    likeliest_limits,
+    scaled_maxima,
+)
 from tilecast.ops.blocks.tensor_scale import get_tensor_scale, tensor_scale_of
 from tilecast.ops.creation import asarray
 from tilecast.plans.blocks import SCALE_RULES, ScaleRule
@@ -130,7 +138,7 @@ def _narrowed_logarithm(hop: BinaryFormat) -> Cause:
     return _of_maximum(f"log2-in-{hop.name.lower()}", text, "log", takes_logarithm, change)
 
 
-def _step_at(limit: float, is_above: bool, evidence: str = "", choices: int = 1) -> Cause:
+def _step_at(limit: float, is_above: bool) -> Cause:
     """The rule that takes the least scale under which the maximum stays below, or at, `limit`."""
 
     def change(largest: Floats, step: BlockScales) -> Any:
@@ -140,13 +148,9 @@ def _step_at(limit: float, is_above: bool, evidence: str = "", choices: int = 1)
         edited: BlockScales = _from_maximum(change)(step)
         return edited.but(scale_rule=ScaleRule.FLOOR)
 
-    word, verb = ("above", "exceeds") if is_above else ("at", "reaches")
-    shown = repr(limit).removesuffix(".0")
-    text = f"the exponent steps up where a block's scaled maximum {verb} {shown}{evidence}"
-    # fmt: off
-    return Cause(f"step-{word}={shown}", text, "rule max log bias", BlockScales, _is_mx, edit=edit,
-                 is_rare=True, choices=choices)
-    # fmt: on
+    name = f"step-{'above' if is_above else 'at'}={limit!r}".removesuffix(".0")
+    text = describe_limit(limit, is_above)
+    return Cause(name, text, "rule max log bias", BlockScales, _is_mx, edit=edit, is_rare=True)
 
 
 def _parse_step(name: str) -> Cause | None:
@@ -154,35 +158,19 @@ def _parse_step(name: str) -> Cause | None:
     if kind not in ("step-at", "step-above"):
         return None
     with suppress(ValueError):
-        if 2.0**-64 <= float(number) <= 2.0**64:
+        if LEAST_LIMIT <= float(number) <= MOST_LIMIT:
             return _step_at(float(number), kind == "step-above")
     raise ArgumentError(f"{kind} takes a number from 2^-64 to 2^64, as in scales:{kind}=448")
 
 
 def _fitted_step(step: BlockScales, dump: Array) -> list[Cause]:
-    """The limit that gives the most scales. It lies between each scaled maximum and twice that."""
     if not _is_mx(step):
         return []
-    with np.errstate(all="ignore"):
-        scaled = np.abs(_values(step.element_inputs[0])) / _values(dump)
-    # The lowest and the highest scale may have been clamped.
-    is_telling = (dump.codes > 0) & (dump.codes < 254) & (scaled > 2.0**-64) & (scaled < 2.0**63)
-    if not (scaled := np.sort(scaled[is_telling])).size:
+    if not (scaled := scaled_maxima(np.abs(_values(step.element_inputs[0])), dump)).size:
         return []
-    too_small = np.searchsorted(2 * scaled, scaled, "right")
-    last = int(np.argmax(np.searchsorted(scaled, scaled, "right") - too_small))
-    low, high = float(scaled[last]), float(2 * scaled[too_small[last]])
-    limit = _roundest(low, high)
-    bounds = f" (the data allows any limit from {low:.9g} to {high:.9g})"
-    return [_step_at(limit, limit == low, bounds, scaled.size)]
-
-
-def _roundest(low: float, high: float) -> float:
-    """The number from `low` to `high` that has the fewest significant bits."""
-    unit = 2.0 ** math.frexp(high)[1]
-    while high // unit * unit < low:
-        unit /= 2
-    return high // unit * unit
+    limits = likeliest_limits(scaled)
+    cause = _step_at(limits.roundest, limits.is_above)
+    return [replace(cause, text=str(limits), choices=scaled.size)]
 
 
 def _has_several_terms(step: BlockScales) -> bool:

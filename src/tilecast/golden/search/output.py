@@ -76,7 +76,9 @@ class OutputDiagnosis:
                     f"The move has no source for {vacated}, so any data may lie there."
                 )
             return [account], account, none
-        on_unit = self._fit_unit() if self.is_product else []
+        # No way to add the right products leaves errors of a low rank.
+        may_be_unit = self.is_product and (self.found or not self._rank())
+        on_unit = self._fit_unit() if may_be_unit else []
         if self.found:
             self.notes += on_unit
             accounts = self._whole_accounts()
@@ -188,7 +190,7 @@ class OutputDiagnosis:
         if output.size > MOST_ELEMENTS or not is_numeric(fmt):
             return ""
         columns = region[-1] if 1 < region[-1] < output.size else 0
-        text = describe_rank(self.held.reshape(region), output.codes.reshape(region), fmt)
+        text = self._rank()
         if fit := find_fit(values(self.held, fmt), values(output.codes, fmt), fmt, columns):
             text = str(fit)
             if fit.outliers.size:
@@ -196,6 +198,10 @@ class OutputDiagnosis:
         if text and self.best.causes:
             return f"With the nearest cause, {text[0].lower()}{text[1:]}"
         return text
+
+    def _rank(self) -> str:
+        output, region = self.search.output(self.best.causes), self.best.storage.region
+        return describe_rank(self.held.reshape(region), output.codes.reshape(region), output.format)
 
     def _moves(self) -> Whereabouts | None:
         """What no cause gives may be right results in wrong places. This can change `best`."""
