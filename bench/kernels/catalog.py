@@ -355,6 +355,7 @@ def gelu(device, x, bias):
     Fault(Kind.WRONG_CONSTANT, "e", value=-1.7),
     Fault(Kind.STALE_TILE, "x"),
     Fault(Kind.SHIFTED, "e", also=("out",)),
+    Fault(Kind.SATURATES, "e"),
 )
 def fast_gelu_fp16(device, x):
     x = device.read(x, "x")

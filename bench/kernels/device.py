@@ -18,6 +18,7 @@ class Kind(enum.Enum):
     TRUNCATES = "a cast truncates"
     TIES_AWAY = "a cast rounds ties away from zero"
     FLUSHES = "a cast flushes subnormals"
+    SATURATES = "a function saturates"
     EXTRA_CAST = "an intermediate is stored in 16 bits"
     SKIPPED_CAST = "a cast is skipped"
     ALL_FP16 = "every step is in FP16"
@@ -151,14 +152,18 @@ class Device:
 
     def function(self, function, x, at):
         exact = function(x.astype(F64))
+        if self.has(Kind.SATURATES, at):
+            exact = np.minimum(exact, float(finfo(x.dtype).max))
         if self.has(Kind.ESTIMATE, at):  # a table, indexed by the leading bits of the operand
             return _leading_bits(function(_cell_middle(x)), 9).astype(x.dtype)
         return self._to_an_ulp(exact, x)
 
     def _to_an_ulp(self, exact, operand):
+        nearest = exact.astype(operand.dtype)
         if self.functions == "nearest":
-            return exact.astype(operand.dtype)
-        inner, outer = _neighbours(exact, operand.dtype)
+            return nearest
+        # The largest finite value is not within an ulp of a result that overflows.
+        inner, outer = _neighbours(np.where(np.isinf(nearest), nearest, exact), operand.dtype)
         if self.functions == "toward zero":
             return inner
         # As in hardware, equal operands give equal results.
