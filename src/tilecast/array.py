@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import operator
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -46,6 +47,7 @@ _WRITE_CHUNK = 1 << 20
 _NUMPY_FLOATS = (catalog.FP64, catalog.FP32, catalog.TF32, catalog.HF32, catalog.FP16)
 _DLPACK_CPU = (1, 0)
 _FORMAT_NAMES: tuple[type, ...] = (str, type)  # the types of "bf16" and of np.float16
+_as_flags = cache(Flags)  # calling an enum takes five times as long
 # Beside a float Array these need no check, and go straight to the operation. Array joins below.
 _SIMPLE_OPERANDS: set[type] = {float, int}
 
@@ -120,7 +122,7 @@ class Array(Advising):
         A slice keeps the flags of the whole result, unless the operation was given
         `element_flags=True`.
         """
-        return Flags(self._flags)
+        return _as_flags(self._flags)
 
     @property
     def element_flags(self) -> NDArray[np.uint8] | None:

@@ -390,3 +390,37 @@ def test_a_tile_too_small_to_narrow_is_told_the_capacity_that_works():
     with pytest.raises(pto.TileLegality, match="capacity a multiple of 512"):
         holding(x, shape=None).tcvt("U", "T0", "e4m3")
     assert holding(x, shape=None, capacity=512).tcvt("U", "T0", "e4m3").tile.capacity == 128
+
+
+def test_a_repeated_tcvt_sees_every_change_to_its_registers():
+    ones = np.ones((16, 16), np.float32)
+    machine = holding(ones)
+    machine.tcvt("U", "T0", "fp16")
+    earlier = []
+    for value in (2, 3, 1e9):
+        machine["T0"][4, 5] = value
+        earlier.append(machine.tcvt("U0", "T0").tile)
+    assert [tile[4, 5].item() for tile in earlier] == [2, 3, np.inf]
+    assert machine.status == OF | NX
+
+    machine["U0"] = Tile("bf16", (16, 16))
+    assert machine.tcvt("U0", "T0").tile.format.name == "BF16"
+    for source, rule in (
+        (Tile("fp32", (16, 16)), "source-defined"),
+        (Tile.from_array(ones, location="Matrix"), "canonicalize"),
+        (Tile.from_array(ones, layout="NZ"), "source-layout"),
+        (Tile.from_array(ones[:9], shape=(16, 16)), "equal-valid"),
+    ):
+        machine["T0"] = source
+        with pytest.raises(pto.TileLegality) as fault:
+            machine.tcvt("U0", "T0")
+        assert fault.value.rule == rule
+    assert holding(ones, "raw").tcvt("U", "T0", "fp16").tile[0, 0].item() == 0
+
+
+def test_tiles_that_a_repeated_tcvt_makes_share_nothing():
+    machine = holding(np.ones((9, 16), np.float32))
+    first, second, third = (machine.tcvt("U", "T0").tile for _ in range(3))
+    second[...] = np.float32(5)
+    assert first == third and first.defined.sum() == 9 * 16 and second.defined.all()
+    assert machine["T0"][0, 0].item() == third[0, 0].item() == 1

@@ -5,6 +5,7 @@ Source: PTO v0.58.3, asl/tile/model/state/ and asl/tile/model/shape/.
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tilecast._support.floors import StrEnum
 from tilecast.errors import ArgumentError
@@ -42,6 +43,7 @@ class TileInfo:
     layout: Layout
 
 
+@lru_cache(maxsize=256)  # so that equal descriptions are mostly one object, and compare quickly
 def describe_tile(
     fmt: Format, capacity: int, columns: int, valid: Pair, layout: Layout
 ) -> TileInfo:

@@ -4,9 +4,11 @@ Source: PTO v0.58.3, asl/tile/model/numeric/formats.asl and asl/block/model/disp
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tilecast._support.arguments import choose, get_switch, get_whole_number
+from tilecast.array import Array, stored_codes
 from tilecast.control import PTO, Flags, Rounding, RoundingLike
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Format, FormatLike
@@ -29,13 +31,14 @@ from tilecast.pto.info import (
 )
 from tilecast.pto.padding import Pad, PadLike, get_pad
 from tilecast.pto.profiles import Profile, checked_result, get_profile
-from tilecast.pto.tile import Tile, filled_tile, info_of
+from tilecast.pto.tile import Form, Tile, filled_tile, info_of, lasting_form, view_if_alike
 
 RegisterLike = str | int
 
 HANDS = ("T", "U", "M", "N")
 RESET_TILE_CAPACITY = 262144
 _PER_HAND = 16
+_ANY = Location.ANY
 _NAMES = tuple(f"{hand}{index}" for hand in HANDS for index in range(_PER_HAND))
 _NAME_SET = frozenset(_NAMES)
 _NAME_THE_CHANGE = "the layout code must name both layouts, as NORM (ND to ND) or ND2NZ do"
@@ -139,6 +142,24 @@ class Outcome(NamedTuple):
     flags: Flags
 
 
+class _LegalTcvt(NamedTuple):
+    """A TCVT that has passed its checks, and would pass them again on a source of this form."""
+
+    source: str
+    form: Form
+    destination: str  # a register or a hand
+    info: TileInfo
+    mode: Rounding
+    saturate: bool
+    pad: Pad
+
+
+@lru_cache(maxsize=128, typed=True)
+def _last_legal(*arguments: object) -> list[_LegalTcvt]:
+    """Returns a list for the last legal TCVT with these arguments. Checks cost more than work."""
+    return []
+
+
 class Machine(Registers):
     """One processing element. `machine["T0"]` reads, configures or releases a register.
 
@@ -152,7 +173,7 @@ class Machine(Registers):
     ) -> None:
         super().__init__(tile_capacity)
         self._profile = get_profile(profile)
-        self._status = Flags.NONE
+        self._status = 0  # joining ints takes a tenth of the time that `Flags` take
 
     @property
     def profile(self) -> Profile:
@@ -161,10 +182,10 @@ class Machine(Registers):
     @property
     def status(self) -> Flags:
         """Every flag that an instruction has raised. No instruction clears one."""
-        return self._status
+        return Flags(self._status)
 
     def clear_status(self) -> None:
-        self._status = Flags.NONE
+        self._status = 0
 
     def reset(self) -> None:
         """Releases every register, and clears the status."""
@@ -180,7 +201,7 @@ class Machine(Registers):
     def __repr__(self) -> str:
         return (
             f"<Machine {self._profile.name}: {' '.join(self) or 'no tiles'}, "
-            f"{self.allocated_bytes} of {self.tile_capacity} B, status {self._status!s}>"
+            f"{self.allocated_bytes} of {self.tile_capacity} B, status {self.status!s}>"
         )
 
     def tcvt(
@@ -206,6 +227,14 @@ class Machine(Registers):
             layout: The change of layout, such as "ND2NZ", or its code.
             canonicalize: Must be set exactly when the source's location is Matrix.
         """
+        options = format, rounding, rmode, saturate, pad, layout, canonicalize, capacity
+        try:
+            last = _last_legal(destination, source, *options)
+        except TypeError:  # the checks below say what is wrong with an unhashable argument
+            last = []
+        if last and self._profile.convert is convert and (outcome := self._repeat(last[0])):
+            return outcome
+
         change, padding = legality.read_layout_change(layout), get_pad(pad)
         saturate = get_switch(saturate, "saturate")
         tile = self[source]
@@ -219,9 +248,29 @@ class Machine(Registers):
         legality.check_layout("destination", info.layout, change[1], _NAME_THE_CHANGE)
         legality.check_equal_shape(tile, info)
         legality.check_equal_valid(tile, info)
+        if not tile.format.reserved_bits and (form := lasting_form(tile)):
+            target = _hand_of(destination) or name
+            last[:] = [
+                _LegalTcvt(_register_name(source), form, target, info, mode, saturate, padding)
+            ]
 
         hook = convert if tile.format.is_integer and fmt.is_integer else self._profile.convert
         return self._publish(name, info, hook(x, fmt, rounding=mode, saturate=saturate), padding)
+
+    def _repeat(self, legal: _LegalTcvt) -> Outcome | None:
+        """Runs the TCVT again, or returns None if the registers have changed too much for that."""
+        source, form, name, info, mode, saturate, pad = legal
+        tiles = self._tiles
+        if source not in tiles or (x := view_if_alike(tiles[source], form)) is None:
+            return None
+        if name in HANDS:
+            name = self._lowest_free(name)
+            self._check_budget(name, info.capacity)
+        elif name not in tiles or info_of(tiles[name]) is not info:
+            return None
+        return self._store(
+            name, info, convert(x, info.format, rounding=mode, saturate=saturate), pad
+        )
 
     def tquant(
         self,
@@ -342,8 +391,11 @@ class Machine(Registers):
 
     def _publish(self, name: str, info: TileInfo, result: Any, pad: Pad) -> Outcome:
         array = checked_result(result, self._profile, info.format, info.valid)
-        tile = filled_tile(info, array.codes, pad, Location.ANY, stacklevel=3)
-        outcome = Outcome(name, tile, array.flags)
+        copy = Array(array.codes.copy(), info.format, array.flags)  # a hook may still hold it
+        return self._store(name, info, copy, pad)
+
+    def _store(self, name: str, info: TileInfo, result: Array, pad: Pad) -> Outcome:
+        tile, flags = filled_tile(info, stored_codes(result), pad, _ANY, stacklevel=4), result.flags
         # The state changes only now, when nothing can fail: even a warning may be an error.
-        self._tiles[name], self._status = tile, self._status | outcome.flags
-        return outcome
+        self._tiles[name], self._status = tile, self._status | int(flags)
+        return Outcome(name, tile, flags)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -109,7 +110,7 @@ class Tile:
             if capacity is None and power_of_two_from(rows) <= MAX_ROWS:
                 capacity = _within_limit(size_code_capacity(fmt, shape), fmt, shape)
         empty = cls(fmt, shape, valid=codes.shape, capacity=capacity, layout=order)
-        return filled_tile(empty._info, codes, padding, get_location(location), stacklevel=2)
+        return filled_tile(empty._info, codes.copy(), padding, get_location(location), stacklevel=2)
 
     @classmethod
     def frombuffer(
@@ -189,6 +190,10 @@ class Tile:
             raise ArrayIndexError(str(error)) from None
         except (ValueError, TypeError) as error:
             raise ArgumentError(f"the values do not fit that part of the tile: {error}") from None
+        if not self._defined.flags.writeable:  # it is shared with other tiles
+            if self._defined[index].all():
+                return
+            self._defined = self._defined.copy()
         self._defined[index] = True
 
     def to_array(self) -> Array:
@@ -213,7 +218,10 @@ class Tile:
         return arrange(self.shape, self.format, Placement(layout=self.layout))
 
     def copy(self) -> Tile:
-        return _assemble(self._info, self._location, self._codes.copy(), self._defined.copy())
+        defined = self._defined
+        if defined.flags.writeable:
+            defined = _defined_bits(self.shape, self.shape) if defined.all() else defined.copy()
+        return _assemble(self._info, self._location, self._codes.copy(), defined)
 
     __copy__ = copy
 
@@ -257,20 +265,50 @@ def info_of(tile: Tile) -> TileInfo:
     return tile._info
 
 
+class Form(NamedTuple):
+    """All of a tile but its codes."""
+
+    info: TileInfo
+    location: Location
+    defined: Codes
+
+
+def lasting_form(tile: Tile) -> Form | None:
+    """Returns the tile's form, unless its defined bits can still change in place."""
+    return (
+        None if tile._defined.flags.writeable else Form(tile._info, tile._location, tile._defined)
+    )
+
+
+def view_if_alike(tile: Tile, form: Form) -> Array | None:
+    """Returns the valid region, without a copy or a check, if the tile has this very form."""
+    info, location, defined = form
+    if not (tile._info is info and tile._location is location and tile._defined is defined):
+        return None
+    codes = tile._codes if info.valid == info.shape else tile._codes[_corner(info.valid)]
+    return Array(codes, info.format)
+
+
 def filled_tile(
     info: TileInfo, codes: Codes, pad: Pad, location: Location, stacklevel: int
 ) -> Tile:
-    """A tile with a copy of `codes` as its valid region. `stacklevel` is for the pad's warning."""
-    defined = np.empty(info.shape, np.bool_)
+    """A tile whose valid region is `codes`, which it may keep. `stacklevel` is for the warning."""
     if info.valid == info.shape:
-        payload = np.array(codes, info.format.code_dtype, order="C")
-    else:
-        warn_of_fallback(info.format, pad, stacklevel + 1)
-        payload = np.full(info.shape, pad_code(info.format, pad), info.format.code_dtype)
-        payload[_corner(info.valid)] = codes
-        defined[...] = pad is not Pad.NULL
-    defined[_corner(info.valid)] = True
+        return _assemble(info, location, codes, _defined_bits(info.shape, info.shape))
+    warn_of_fallback(info.format, pad, stacklevel + 1)
+    payload = np.full(info.shape, pad_code(info.format, pad), info.format.code_dtype)
+    payload[_corner(info.valid)] = codes
+    defined = _defined_bits(info.shape, info.valid if pad is Pad.NULL else info.shape)
     return _assemble(info, location, payload, defined)
+
+
+@lru_cache(maxsize=64)
+def _defined_bits(shape: Pair, region: Pair) -> Codes:
+    """Returns bits that are read-only, so that tiles can share them."""
+    defined = np.zeros(shape, np.bool_)
+    defined[_corner(region)] = True
+    defined.flags.writeable = False
+    return defined
 
 
 def _assemble(info: TileInfo, location: Location, codes: Codes, defined: Codes) -> Tile:
