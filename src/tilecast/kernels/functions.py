@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-from tilecast.control import Flags
-from tilecast.engine import FloatRoute, Kernel, Lanes, floats, where
+from tilecast.control import Flags, Rounding
+from tilecast.engine import FloatRoute, Kernel, Lanes, fast_path, floats, where
 from tilecast.formats import FloatFormat
 from tilecast.formats.catalog import FP32, FP64
 from tilecast.kernels import CACHED_KERNELS
@@ -44,9 +44,32 @@ def function_kernel(name: str, plan: Arithmetic) -> Kernel:
     assert isinstance(fmt, FloatFormat)
     route = arithmetic_route(_INSTRUCTIONS[name], plan) if name in _INSTRUCTIONS else None
     if route is None and name in IN_DOUBLES and fmt.precision <= exponentials.OPERAND_BITS:
-        route = flagless_route(partial(function_lanes, IN_DOUBLES[name], plan))
+        in_doubles = partial(function_lanes, IN_DOUBLES[name], plan)
+        has_quicker = (name, fmt, plan.rounding) == ("rsqrt", FP32, Rounding.RNE)
+        route = flagless_route(partial(_fp32_rsqrt, in_doubles) if has_quicker else in_doubles)
     body = partial(function_lanes, FUNCTIONS[name], plan)
     return Kernel(body, [port(fmt)], [port(fmt)], lane_bits(fmt), float_route=route)
+
+
+def _fp32_rsqrt(general: Callable[[Lanes], tuple[Lanes, Lanes]], x: Lanes) -> tuple[Lanes, ...]:
+    """Refines FP32's sqrt(x) / x, which rounds twice, by one step of Newton's method.
+
+    proof/functions.py shows that the result is correctly rounded for every positive normal x.
+    Some other forms of the same step are wrong for one x in 2**24.
+    """
+    one, fraction, sign = _ONES[32], FP32.fraction_bits, 1 << FP32.sign_bit
+
+    def quickly() -> tuple[Lanes, Lanes]:
+        y = floats.divide(floats.sqrt(x), x)
+        high = floats.multiply(x ^ sign, y)
+        low = floats.fma(x, y, high)  # so that x * y is exactly low - high
+        error = floats.fma(low ^ sign, y, floats.fma(high, y, x.like(one)))  # 1 - x * y * y
+        step = floats.multiply(error, x.like(one - (1 << fraction)))  # half of it
+        is_power_of_four = x & (2 << fraction) - 1 == 1 << fraction
+        return floats.fma(y, step, y), where(is_power_of_four, 0, Flags.NX)
+
+    is_ordinary = ~(x - (1 << fraction)).above(FP32.max_code - (1 << fraction))
+    return fast_path(is_ordinary, quickly, lambda: general(x))
 
 
 def flagless_route(body: Callable[..., tuple[Lanes, Lanes]]) -> FloatRoute:
