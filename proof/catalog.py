@@ -7,6 +7,7 @@ from functools import partial
 import tilecast as tc
 from proof import (
     arithmetic,
+    block_routes,
     device_routes,
     estimates,
     fp32,
@@ -94,7 +95,7 @@ def arithmetic_sweeps() -> Named:
 
 
 def route_sweeps() -> Named:
-    for module in (routes, device_routes, product_routes, sum_routes):
+    for module in (routes, device_routes, product_routes, sum_routes, block_routes):
         trials = module.sweeps(size=4)
         yield from ((name, Sweep(run, trials[name])) for name, run in module.sweeps().items())
 

@@ -10,8 +10,9 @@ from tilecast.control import PTO, Rounding, SpecialRounding
 from tilecast.engine import Kernel, Lanes, Port, Series, Signal, Steps, fold, where
 from tilecast.formats import BinaryFormat, FloatFormat
 from tilecast.formats.blocks import MICRO_SPANS, BlockFormat, Family
-from tilecast.formats.catalog import BF16, E6M2, E8M0, FP16, FP32, HIF4X2
+from tilecast.formats.catalog import BF16, E8M0, FP16, FP32
 from tilecast.kernels import CACHED_KERNELS
+from tilecast.kernels.blocks import hif4
 from tilecast.kernels.blocks.common import (
     Block,
     Quantized,
@@ -22,11 +23,10 @@ from tilecast.kernels.blocks.common import (
     mode_ports,
     nan_blocks_where,
     pack_element,
-    rounded,
 )
 from tilecast.kernels.convert import port
-from tilecast.kernels.core.floats import pack_float, pack_scale
-from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW, Number, unpack
+from tilecast.kernels.core.floats import pack_float
+from tilecast.kernels.core.number import OVERFLOW, UNDERFLOW, unpack
 from tilecast.kernels.core.unrounded import product
 from tilecast.kernels.narrowing import narrowing_kernel
 from tilecast.plans.blocks import BlockConversion, MxDialect, ScaleRule
@@ -62,10 +62,11 @@ def maxima_kernel(source: BinaryFormat, size: int) -> Kernel:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def column_maxima_kernel(source: BinaryFormat) -> Kernel:
-    """Finds the maxima of blocks that lie side by side. Each lane steps through one block."""
+    """Finds the maxima of blocks that lie side by side. A lane takes a block and a start."""
 
-    def body(block: Series, zero: Lanes) -> tuple[Lanes, ...]:
-        return *fold(lambda top, x: (top.max(_largest(x, source, 1)),), (zero,), block), zero
+    def body(block: Series, start: Lanes) -> tuple[Lanes, ...]:
+        (top,) = fold(lambda top, x: (top.max(_largest(x, source, 1)),), (start,), block)
+        return top, start.like(0)
 
     return Kernel(body, [Steps(source.bits), port(source)], [port(source)], source.bits, unroll=4)
 
@@ -85,7 +86,7 @@ def _quantize_lanes(
     largest = operands[:given] or (_largest(codes, request.source, request.block_size),)
     mode = mode_of(request, operands[given:], bits)
     block = Block(codes.resize(bits), tuple(x.resize(bits) for x in largest), mode)
-    steps = _quantize_hif4 if request.format.family is Family.HIF4 else _quantize_mx
+    steps = hif4.quantize if request.format.family is Family.HIF4 else _quantize_mx
     elements, scales, flags = steps(block, request)
     return (elements, *scales, flags)
 
@@ -97,45 +98,6 @@ def _lane_bits(request: BlockConversion) -> int:
         and request.rounding is not SpecialRounding.STOCHASTIC
     )
     return max(request.source.bits, 16 if narrow else 32)
-
-
-_RECIPROCALS = (0x80, 0xCD, 0xAB, 0x92)  # the BF16 significands of 1 / (1 + m/4)
-
-
-def _quantize_hif4(block: Block, request: BlockConversion) -> Quantized:
-    """Quantizes one lane. The HiFloat4 reference multiplies in FP32, and PTO's kernel in BF16."""
-    source, (largest, *of_groups) = request.source, block.largest
-    register = BF16 if request.scale_rule is ScaleRule.PTO else FP32
-
-    def times(codes: Lanes, factor: Number) -> Number:
-        return rounded(product(finite(codes, source), factor), register.precision)
-
-    seventh = constant(Fraction(1, 7), BF16.precision, largest)
-    wanted = rounded(times(largest, seventh), BF16.precision)
-    scale = pack_scale(wanted, E6M2, Rounding.RNE, saturate=True)[0]
-    reciprocal = replace(
-        seventh,
-        significand=(scale & 3).look_up(_RECIPROCALS, in_range=True),
-        exponent=E6M2.bias - ((scale + 3) >> E6M2.fraction_bits),
-        min_exponent=-E6M2.max_exponent - 1,
-        max_exponent=E6M2.bias,
-    )
-
-    scaled = times(block.codes, reciprocal)
-    if of_groups:
-        of_eight, of_four = (_exponent(times(codes, reciprocal)) for codes in of_groups)
-    else:
-        of_four = _exponent(scaled).group_max(4)
-        of_eight = of_four.group_max(8)
-    per_eight = where(of_eight >= 2, 1, 0)
-    per_four = where(of_four > per_eight, 1, 0)
-    elements, flags = pack_element(scaled.scaled(-per_eight - per_four, -2, 0), HIF4X2, block.mode)
-    result = Quantized(elements, (scale, per_eight, per_four), flags)
-    return nan_blocks_where(is_special(largest, source), result, E6M2.canonical_nan)
-
-
-def _exponent(number: Number) -> Lanes:
-    return where(number.significand == 0, 0, number.exponent)
 
 
 # MX: each block is divided by a power of two.

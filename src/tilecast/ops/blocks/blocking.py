@@ -131,14 +131,15 @@ class Blocking:
         """Packs a bit for each `span` elements into a word for each block, the first bit lowest."""
         per_block, shape = self.block_size // span, self.group_shape(self.block_size)
         rows, blocks, columns = self._folded_shape(shape)
-        padded = np.zeros((rows, blocks * per_block, columns), np.uint8)
-        padded[:, : bits.shape[self.axis]] = self.folded(bits)
+        whole, size = self.folded(bits), per_block // 8
+        if missing := blocks * per_block - whole.shape[1]:
+            whole = np.pad(whole, ((0, 0), (0, missing), (0, 0)))
         if columns == 1:
-            return np.packbits(padded, bitorder="little").view(f"<u{per_block // 8}").reshape(shape)
-        words = np.zeros((rows, blocks, columns), f"u{per_block // 8}")
-        for place in range(per_block):  # transposing for packbits would take ten times as long
-            words |= padded[:, place::per_block].astype(words.dtype) << place
-        return words.reshape(shape)
+            return np.packbits(whole, bitorder="little").view(f"<u{size}").reshape(shape)
+        # Transposing for packbits would take many times as long.
+        weights = (1 << np.arange(per_block)).astype(f"u{size}")
+        words = np.einsum("rbpc,p->rbc", whole.reshape(rows, blocks, per_block, columns), weights)
+        return np.asarray(words).reshape(shape)
 
     def unpack_bits(self, words: Codes, span: int) -> Codes:
         per_block, shape = 8 * words.itemsize, self.group_shape(span)
@@ -207,12 +208,12 @@ def largest_magnitudes(blocking: Blocking, finer: Plane, fmt: BinaryFormat, span
         return Plane(maxima, span)
     folded = blocking.folded(finer.codes)
     if _lies_across_rows(blocking):
-        if count > _MOST_STREAMS and count % _MOST_STREAMS == 0:
-            between = largest_magnitudes(blocking, finer, fmt, finer.span * _MOST_STREAMS)
-            return largest_magnitudes(blocking, between, fmt, span)
         rows, length, columns = folded.shape
         steps = np.moveaxis(folded.reshape(rows, length // count, count, columns), 2, 0)
-        run(column_maxima_kernel(fmt), [steps, 0], [blocking.folded(maxima)])
+        so_far = blocking.folded(maxima)
+        for first in range(0, count, _MOST_STREAMS):
+            inputs = steps[first : first + _MOST_STREAMS], so_far if first else 0
+            run(column_maxima_kernel(fmt), inputs, [so_far])
         return Plane(maxima, span)
 
     def work(slab: Slab) -> int:

@@ -13,7 +13,7 @@ from tilecast.errors import ArgumentError
 from tilecast.formats import Codes
 from tilecast.formats.blocks import MICRO_SPANS, BlockFormatLike, Family
 from tilecast.formats.catalog import FP64
-from tilecast.kernels.blocks import nvfp4
+from tilecast.kernels.blocks import hif4, nvfp4
 from tilecast.kernels.blocks.quantize import (
     UNUSUAL,
     MxNarrowing,
@@ -147,12 +147,25 @@ def _quantize(job: _Buffers) -> int:
         for level in reversed(outputs[1:]):
             finer = largest_magnitudes(blocking, finer, request.source, level.span)
             inputs.insert(1, finer)
+        if request.format.family is Family.HIF4:
+            return _quantize_hif4(job, inputs[1:])
     if narrowing := mx_narrowing(request):
         flags = _narrow(narrowing, job, inputs)
         if not flags & UNUSUAL:
             return flags
     kernel = block_kernel(request, blocking.is_fusable)
     return run_on_blocks(kernel, blocking, inputs, random, outputs, each)
+
+
+def _quantize_hif4(job: _Buffers, maxima: list[Plane]) -> int:
+    request, blocking, codes, random, (elements, *scales), each = job
+    fours = Blocking(blocking.group_shape(4), blocking.axis, blocking.block_size // 4)
+    stages = hif4.stages(request, fours.is_fusable)
+    run(stages.scale, [maxima[0].codes], [scales[0].codes])
+    planes = [Plane(x, span // 4) for x, span in (scales[0], *maxima[1:], *scales[1:])]
+    run_on_blocks(stages.finer_scales, fours, planes[:3], (), planes[3:], None)
+    inputs = Plane(codes), *scales
+    return run_on_blocks(stages.elements, blocking, inputs, random, [elements], each)
 
 
 def _narrow(kernels: MxNarrowing, job: _Buffers, inputs: list[Plane]) -> int:
