@@ -50,6 +50,26 @@ def test_each_order_equals_numpy_additions(order, monkeypatch):
         assert tc.from_codes(twin.code, dtype).tobytes() == IN_NUMPY[order](x)[1].tobytes()
 
 
+@pytest.mark.parametrize("order", sorted(IN_NUMPY.keys() - {"a2-special"}))
+@pytest.mark.sweep
+def test_every_length_equals_numpy_additions(order, monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "llvm")
+    x = np.random.default_rng(0).standard_normal((40, 2200), np.float32)
+    for length in (*range(1, 140), *range(140, 2200, 21), *range(192, 2200, 64)):
+        expected = IN_NUMPY[order](x[:, :length].T).tobytes()
+        for axis, terms in enumerate((x[:, :length].T.copy(), x[:, :length])):
+            assert tc.sum(terms, axis, order).tobytes() == expected, (length, axis)
+
+
+@pytest.mark.parametrize("order", ["950-binary", "a2-binary", "pairwise", "a2-row"])
+def test_no_added_zero_saturates_an_infinite_term(order, monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "numpy")
+    for length in (3, 6, 129) if order == "a2-row" else (3, 6, 7):
+        x = np.full((2, length), -6e4, np.float16)
+        x[0, 0] = x[1, -1] = np.inf
+        check_against_twin(tc.asarray(x), 1, order=order, saturate=True)
+
+
 @pytest.mark.parametrize(
     ("dtype", "order"),
     [

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from support.operations import fingerprint, patterns
 from support.process import run_python
+from support.sums import IN_NUMPY
 
 import tilecast as tc
 from tilecast.ops.registry import OPERATIONS
@@ -37,7 +38,7 @@ def learn(call, *arguments):
         call(*arguments)
 
 
-def is_native(call, *arguments):
+def is_native(call, *arguments, wrappers=0):
     """Whether the call runs no Python below the public function."""
     names = []
     sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
@@ -45,7 +46,7 @@ def is_native(call, *arguments):
         call(*arguments)
     finally:
         sys.setprofile(None)
-    return len(names) == 2
+    return len(names) == 2 + wrappers
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -150,6 +151,60 @@ def test_broadcast_and_strided_operands(name, shape):
         for _ in range(3):
             a, b = VIEWS[name](x)
             np.testing.assert_array_equal(call(a, b), a - b, strict=True)
+
+
+SUMMED = {
+    "rows": lambda x: x.reshape(24, 461),
+    "gaps": lambda x: x.reshape(24, 461)[::-2, 3:],
+    "columns": lambda x: x.reshape(2, 461, 12),
+    "Fortran's order": lambda x: x.reshape(3, 461, 8).T,  # its result has to be copied
+    "a reshaped copy": lambda x: x.reshape(4, 461, 2, 3)[..., :2],
+    "one row": lambda x: x[None, :1000],
+}
+
+
+@pytest.mark.parametrize("order", ["pairwise", "a2-row", "950-binary", "950-row", "a2-binary"])
+@pytest.mark.sweep(every=5)
+def test_a_sum_is_repeated_with_all_its_passes(order):
+    def call(x):
+        return tc.sum(x, 1, order)
+
+    rng = np.random.default_rng(0)
+    for name, view in SUMMED.items():
+        for turn in range(24):
+            x = view(rng.standard_normal(24 * 461, np.float32).round(turn % 3))
+            result = call(x)
+            assert result.tobytes() == IN_NUMPY[order](x.swapaxes(0, 1)).tobytes(), name
+            assert result.flags == (tc.Flags.NX if turn % 3 else 0)
+        if name == ("columns" if "binary" in order else "rows"):
+            assert is_native(call, x, wrappers=1)
+
+
+def test_a_large_sum_is_repeated_on_threads_and_leaks_nothing():
+    def call(x):
+        return tc.ascend.row_sum(x, "a2")
+
+    first, second = np.random.default_rng(0).standard_normal((2, 600, 461), np.float32)
+    learn(call, first)
+    assert is_native(call, second, wrappers=1)
+    expected, blocks = IN_NUMPY["a2-row"](second.T).tobytes(), sys.getallocatedblocks()
+    assert all(call(second).tobytes() == expected for _ in range(300))
+    assert sys.getallocatedblocks() - blocks < 150
+
+
+def test_a_result_may_start_anywhere_in_a_cache_line():
+    size = 5000
+    x, memory = np.arange(size, dtype=np.float32), np.zeros(4 * size + 200, np.uint8)
+    for start in range(1, 65):
+        memory[:] = 0xEE
+        out = memory[start : start + 4 * size].view(np.float32)
+        out[:] = x
+        tc.add(out, x, out=out)  # an element that ran twice would be tripled
+        assert (out == 2 * x).all() and {*memory[:start], *memory[start + 4 * size :]} == {0xEE}
+        codes = memory[start : start + size]
+        result = tc.convert(x / 99, "e4m3", rounding="stochastic", seed=1, out=codes)
+        whole = tc.convert((x / 99).astype(">f4"), "e4m3", rounding="stochastic", seed=1)
+        assert fingerprint(result) == fingerprint(whole)
 
 
 def test_an_array_of_one_element_is_read_every_time():

@@ -6,7 +6,7 @@ import pytest
 from support.process import run_python
 from support.shared import ROOT
 
-from proof import device_routes, routes
+from proof import block_routes, device_routes, routes, sum_routes
 
 SWEEPS = routes.sweeps(size=256)
 
@@ -22,6 +22,18 @@ def test_a_slice_of_the_proof(name, monkeypatch):
 def test_a_slice_of_the_devices_routes(name, monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "llvm")
     assert device_routes.sweeps(size=96)[name]() >= 192
+
+
+@pytest.mark.parametrize("name", ["fp32 to fp64 rne", "bf16 to bf16 rto"])
+@pytest.mark.sweep(every=2)
+def test_a_slice_of_the_exact_sums_route(name, monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "llvm")
+    assert sum_routes.sweeps(size=512)[f"route sum exact {name}"]() == 4 * 512
+
+
+def test_a_slice_of_the_blocks_in_columns(monkeypatch):
+    monkeypatch.setenv("TILECAST_ENGINE", "numpy")
+    assert block_routes.sweeps(size=1)["route columns fp32 to hif4 reference"]() == 1 << 17
 
 
 @pytest.mark.skipif(

@@ -1,6 +1,7 @@
 """TROWSUM and TCOLSUM, in the orders of PTO's tile library."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tilecast.array import Array
@@ -8,7 +9,8 @@ from tilecast.ops.arithmetic import read_operands
 from tilecast.ops.creation import Values
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import DEVICE, SATURATE, Option, switch
-from tilecast.ops.sums import compute, run_sum
+from tilecast.ops.prepared import Call, PreparedCall
+from tilecast.ops.sums import bind_sum, compute
 from tilecast.plans.ascend.sums import for_tile, resolve_col_sum, resolve_row_sum
 from tilecast.plans.sums import Summation
 
@@ -42,6 +44,16 @@ ROW_SUM = _record("row_sum", resolve_row_sum, SPECIAL_SHAPES)
 COL_SUM = _record("col_sum", resolve_col_sum, BINARY, POST_UPDATE)
 
 
+def _bind_arguments(operation: Operation, x: Values, *arguments: Any) -> Call | Array:
+    """Takes the operation's options, and then `keepdims`, `element_flags` and `out`."""
+    (array,) = read_operands(x=x)
+    plan = operation.prepare(array.format, None, *arguments[:-3]).plan
+    return bind_sum(for_tile(plan, array.shape), array, *arguments[-3:])
+
+
+_ROWS, _COLUMNS = (PreparedCall(partial(_bind_arguments, x)) for x in (ROW_SUM, COL_SUM))
+
+
 def row_sum(
     x: Values,
     device: str = "950",
@@ -64,9 +76,7 @@ def row_sum(
         saturate: Clamp each FP16 step, as in `add`.
         keepdims, element_flags, out: As for `tilecast.sum`.
     """
-    (array,) = read_operands(x=x)
-    plan = ROW_SUM.prepare(array.format, None, special_shapes, saturate, device).plan
-    return run_sum(for_tile(plan, array.shape), array, keepdims, element_flags, out)
+    return _ROWS.enter(x, special_shapes, saturate, device, keepdims, element_flags, out)
 
 
 def col_sum(
@@ -87,6 +97,4 @@ def col_sum(
         binary: The kernel's isBinary.
         post_update: False for the 950's NO_POST_UPDATE versions, which are sequential from +0.
     """
-    (array,) = read_operands(x=x)
-    plan = COL_SUM.prepare(array.format, None, binary, post_update, saturate, device).plan
-    return run_sum(for_tile(plan, array.shape), array, keepdims, element_flags, out)
+    return _COLUMNS.enter(x, binary, post_update, saturate, device, keepdims, element_flags, out)

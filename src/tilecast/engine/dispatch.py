@@ -1,6 +1,5 @@
 """Runs a kernel over whole arrays, on the executor that suits the amount of work."""
 
-import math
 import os
 import sys
 import threading
@@ -57,7 +56,7 @@ def run(
     if element_flags is not None:
         outputs = (*outputs, element_flags)
 
-    plain, steps = not kernel.folds, 1
+    plain = not kernel.folds
     operands: Sequence[Operand] = (*inputs, *outputs)
     # Preparing the jobs of a fold takes longer than summing a tile, so recent ones are kept.
     forms = (thread_count(), *map(_form, operands)) if kernel.folds else None
@@ -68,7 +67,7 @@ def run(
     # Generated code trusts these sizes.
     for operand, port in zip(operands, kernel.inputs + output_ports, strict=True):
         if isinstance(port, Steps):
-            steps = max(steps, _count_steps(operand, port, outputs[0].shape))
+            _check_steps(operand, port, outputs[0].shape)
         elif isinstance(operand, np.ndarray):
             if operand.size * port.per != lanes or operand.itemsize * 8 != port.bits:
                 raise ValueError(f"{operand.dtype}[{operand.size}] is not {lanes} lanes of {port}")
@@ -85,6 +84,7 @@ def run(
     if kernel.folds and rows is None:
         return _run_on_copies(kernel, inputs, outputs)
     accesses = rows.accesses if rows else plain_accesses(inputs)
+    steps = kernel.steps(inputs) if kernel.folds else 1
     executable = select_executable(kernel, accesses, with_flags, lanes, steps)
     if (plain or rows) and not isinstance(executable, Interpreted):
         compiled = cast("Compiled", executable)
@@ -121,7 +121,7 @@ def _form(operand: Operand) -> object:
     return type(operand)
 
 
-def _count_steps(operand: Operand, port: Steps, shape: tuple[int, ...]) -> int:
+def _check_steps(operand: Operand, port: Steps, shape: tuple[int, ...]) -> None:
     own = len(port.lengths)
     if not (
         isinstance(operand, np.ndarray)
@@ -130,7 +130,6 @@ def _count_steps(operand: Operand, port: Steps, shape: tuple[int, ...]) -> int:
         and all(n in (None, found) for n, found in zip(port.lengths, operand.shape, strict=False))
     ):
         raise ValueError(f"an operand of shape {np.shape(operand)} is not {port} over {shape}")
-    return math.prod(operand.shape[:own])
 
 
 def _run_on_copies(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[Words]) -> int:

@@ -1,5 +1,6 @@
 """A kernel: a function on lanes, and the arrays that it reads and writes."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -191,5 +192,19 @@ class Kernel:
             self.lanes(512), self.lanes(512, self.float_route and self.float_route.lane_bits)
         )
 
+    def steps(self, inputs: Sequence[Any]) -> int:
+        """Returns the most steps that a lane takes through any of these inputs."""
+        pairs = zip(inputs, self.inputs, strict=True)
+        counts = (math.prod(x.shape[: len(p.lengths)]) for x, p in pairs if isinstance(p, Steps))
+        return max([1, *counts])
+
     def output_ports(self, element_flags: bool) -> tuple[Port, ...]:
         return (*self.outputs, Port(8)) if element_flags else self.outputs
+
+
+class Run(NamedTuple):
+    """A run of a kernel that has one output."""
+
+    kernel: Kernel
+    inputs: Sequence[Operand]
+    output: Words

@@ -1,11 +1,24 @@
 """The kernels from which every order of a sum is put together."""
 
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial, reduce
 
-from tilecast.engine import FloatRoute, Kernel, Lanes, Series, Steps, floats, fold, where
+from tilecast.control import Rounding
+from tilecast.engine import (
+    FloatRoute,
+    Kernel,
+    Lanes,
+    Mask,
+    Port,
+    Series,
+    Steps,
+    fast_path,
+    floats,
+    fold,
+    where,
+)
 from tilecast.formats import FloatFormat, Format
-from tilecast.formats.catalog import FP16, FP32, FP64
+from tilecast.formats.catalog import BF16, FP16, FP32, FP64
 from tilecast.kernels import CACHED_KERNELS
 from tilecast.kernels.convert import convert_lanes, port
 from tilecast.kernels.core import arithmetic, unrounded
@@ -47,8 +60,16 @@ def chain_kernel(source: Format, adder: Adder, run: int, width: int, wide: bool)
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
+def copy_kernel(fmt: Format) -> Kernel:
+    return Kernel(lambda codes: (codes, codes.like(0)), [port(fmt)], [port(fmt)])
+
+
+@lru_cache(maxsize=CACHED_KERNELS)
 def exact_kernel(source: Format, adder: Adder) -> Kernel:
-    """Takes the terms, and rounds their sum once."""
+    """Rounds the sum of the terms once.
+
+    It takes them twice: one by one, and as runs of `UNROLLED` with the rest one by one.
+    """
     fmt = adder.format
     assert isinstance(source, FloatFormat) and isinstance(fmt, FloatFormat)
     wide = WideSum(source)
@@ -56,11 +77,48 @@ def exact_kernel(source: Format, adder: Adder) -> Kernel:
     def add(*carried: Lanes) -> tuple[Lanes, ...]:
         return wide.add(carried[:-1], unpack(carried[-1], source, 64))
 
-    def body(terms: Series, zero: Lanes) -> tuple[Lanes, Lanes]:
+    def body(terms: Series, runs: Series, rest: Series, zero: Lanes) -> tuple[Lanes, ...]:
         state = fold(add, wide.start(zero), terms)
         return pack_float(wide.total(state, adder.rounding), fmt, adder.rounding, adder.saturate)
 
-    return Kernel(body, [Steps(port(source).bits), port(fmt)], [port(fmt)], 64)
+    def in_doubles(terms: Series, runs: Series, rest: Series, zero: Lanes) -> tuple[Lanes, ...]:
+        total, is_exact = _sum_in_doubles(source, runs, rest, zero)
+
+        def quickly() -> tuple[Lanes, ...]:
+            return pack_float(unpack(total, FP64, 64), fmt, adder.rounding, adder.saturate)
+
+        return fast_path(is_exact, quickly, lambda: body(terms, runs, rest, zero))
+
+    # RTM gives another sign to a sum of zero than the route's RTP does.
+    has_route = source in (FP32, FP16, BF16) and adder.rounding is not Rounding.RTM
+    route = FloatRoute(in_doubles, "rtp", raises=(0, 0, 0, 0, 0)) if has_route else None
+    single, runs = (Steps(port(source).bits, lengths=x) for x in ((None,), (None, UNROLLED)))
+    return Kernel(body, [single, runs, single, Port(32)], [port(fmt)], 64, float_route=route)
+
+
+def _sum_in_doubles(
+    source: FloatFormat, runs: Series, rest: Series, zero: Lanes
+) -> tuple[Lanes, Mask]:
+    """Adds in FP64, rounding upward. Returns the sum, and where no addition can have rounded.
+
+    Every partial sum is a multiple of the smallest term's last place, and is no larger than the
+    sum of the magnitudes. So it is exact if those two lie within 53 bits of each other.
+    """
+
+    def add(total: Lanes, bound: Lanes, least: Lanes, terms: Iterable[Lanes]) -> tuple[Lanes, ...]:
+        values = [x.resize(32) << 16 if source == BF16 else floats.resize(x, 32) for x in terms]
+        magnitudes = [x & (1 << FP32.sign_bit) - 1 for x in values]
+        return (
+            floats.add(total, reduce(floats.add, (floats.resize(x, 64) for x in values))),
+            floats.add(bound, reduce(floats.add, magnitudes)),
+            reduce(Lanes.unsigned_min, (x - 1 for x in magnitudes), least),  # a zero wraps around
+        )
+
+    start = zero.resize(64).like(1 << FP64.sign_bit), zero, zero.like(-1)
+    total, bound, least = fold(lambda *x: add(*x[:3], x[3:]), fold(add, start, runs), rest)
+    top, bottom = bound >> FP32.fraction_bits, least >> FP32.fraction_bits
+    is_finite = top <= FP32.max_code >> FP32.fraction_bits
+    return total, is_finite & (top - bottom <= FP64.precision - source.precision)
 
 
 def _chain(

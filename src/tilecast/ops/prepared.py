@@ -10,7 +10,7 @@ import numpy as np
 
 from tilecast.array import Array, stored_codes
 from tilecast.control import Profile
-from tilecast.engine import Kernel, Operand
+from tilecast.engine import Kernel, Operand, Run
 from tilecast.engine.dispatch import compiler_lock
 from tilecast.formats import Codes, Format
 from tilecast.formats.dtypes import format_of_dtype
@@ -35,8 +35,12 @@ class Call(NamedTuple):
     # How many leading arguments reach the kernel unchanged. It is 0 if Python had to check their
     # elements, since the next call needs that check too.
     direct: int
+    # A call that took several runs of kernels has been made already. `kernel` is then the last.
+    finished: tuple[Array, Sequence[Run]] | None = None
 
     def run(self) -> Array:
+        if self.finished:
+            return self.finished[0]
         return apply(self.kernel, self.operands, self.format, self.element_flags, self.out)
 
 
@@ -115,19 +119,22 @@ class PreparedCall:
 
         codes, each = stored_codes(result), result.element_flags
         arrays = [codes, *(x for x in found.inputs if isinstance(x, np.ndarray))]
-        is_fixed = any(found.arrays.values()) or not all(
+        is_fixed = bool(call.finished or any(found.arrays.values())) or not all(
             x.shape == codes.shape and x.flags.c_contiguous for x in arrays
         )
         if is_fixed and (found.has_out or not self._is_recurring(key)):
             return
-        if (key := key if is_fixed else short_key(key)) not in entry:
+        if (key := key if is_fixed else short_key(key)) in entry:
+            return
+        if call.finished:
+            made = entry.record_runs(call.finished[1], arrays[1], codes)
+        else:
             outputs = [codes] if each is None else [codes, each]
             inputs = broadcast(found.inputs)[1]
-            if made := record_call(
-                call.kernel, found.inputs, inputs, outputs, found.arrays, is_fixed
-            ):
-                job, plan, code = made
-                entry.remember(key, job, plan, codes.dtype, call.format, code, found.named)
+            made = record_call(call.kernel, found.inputs, inputs, outputs, found.arrays, is_fixed)
+        if made:
+            job, plan, code = made
+            entry.remember(key, job, plan, codes.dtype, call.format, code, found.named)
 
     def _is_recurring(self, key: bytes) -> bool:
         """True on a key's 2nd, 4th, 8th, ... use, so that rare or unsuitable shapes cost little."""

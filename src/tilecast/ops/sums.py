@@ -1,8 +1,9 @@
 """Sums along an axis, in a stated order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,42 +11,52 @@ import numpy as np
 from tilecast._support.arguments import get_switch
 from tilecast.array import Array, stored_codes
 from tilecast.control import RoundingLike
-from tilecast.engine import Kernel, run
+from tilecast.engine import Kernel, Run, run
 from tilecast.formats import Codes, Format, FormatLike, get_format
 from tilecast.formats.catalog import FP32
 from tilecast.kernels.convert import conversion_kernel
-from tilecast.kernels.sums import UNROLLED, chain_kernel, exact_kernel, run_shape
+from tilecast.kernels.sums import UNROLLED, chain_kernel, copy_kernel, exact_kernel, run_shape
 from tilecast.ops.creation import Values, asarray
 from tilecast.ops.elementwise import deliver, valid_codes
 from tilecast.ops.operands import is_untyped, same_format
 from tilecast.ops.operation import Operation
 from tilecast.ops.options import ROUNDING, SATURATE, Option
+from tilecast.ops.prepared import Call, PreparedCall
 from tilecast.plans.sums import Adder, Order, Summation, get_order, resolve_sum
 
 
 def compute(plan: Summation, inputs: Sequence[Array], element_flags: bool, out: Any) -> Array:
-    (x,) = inputs
+    return deliver(_summed(plan, *inputs, element_flags)[0], out)
+
+
+def bind_sum(
+    plan: Summation, x: Array, keepdims: bool, element_flags: bool, out: Any
+) -> Call | Array:
+    """Checks the arguments that all public sums have, and computes the sum."""
+    codes = valid_codes(x)
+    plan = replace(plan, keepdims=True) if get_switch(keepdims, "keepdims") else plan
+    result, runs = _summed(plan, x, each := get_switch(element_flags, "element_flags"))
+    if each or out is not None or not runs:
+        return deliver(result, out)
+    return Call(runs[-1].kernel, [codes], result.format, False, None, 1, (result, runs))
+
+
+def _summed(plan: Summation, x: Array, element_flags: bool) -> tuple[Array, list[Run]]:
     axes, shape, fmt = plan.summed_axes(x.shape), plan.result_shape(x.shape), plan.destination
     parts = x.shape[: axes.start], x.shape[axes.start : axes.stop], x.shape[axes.stop :]
     before, length, after = map(math.prod, parts)
     plan.check_length(length)
-    passes, codes = (
-        Passes(plan.adder, before, after, element_flags),
-        np.zeros(shape, fmt.code_dtype),
-    )
+    passes = Passes(plan.adder, before, after, element_flags)
     if x.size:
         terms = Terms(stored_codes(x).reshape(before, length, after), x.format)
         total = add_up(passes, terms, plan.order, plan.vector_lanes)
-        codes[...] = passes.converted(total, fmt).codes.reshape(shape)
+        if total.format != fmt or not passes.runs:
+            total = passes.copy(total, passes.room(total, 1, fmt))
+        codes = np.ascontiguousarray(total.codes).reshape(shape)
+    else:
+        codes = np.zeros(shape, fmt.code_dtype)
     each = None if passes.each is None else passes.each.reshape(shape)
-    return deliver(Array(codes, fmt, passes.flags, each), out)
-
-
-def run_sum(plan: Summation, x: Array, keepdims: bool, element_flags: bool, out: Any) -> Array:
-    """Checks the arguments that all public sums have, and computes the sum."""
-    valid_codes(x)
-    plan = replace(plan, keepdims=True) if get_switch(keepdims, "keepdims") else plan
-    return compute(plan, [x], get_switch(element_flags, "element_flags"), out)
+    return Array(codes, fmt, passes.flags, each), passes.runs
 
 
 def _get_accumulator(name: FormatLike) -> Format | None:
@@ -107,11 +118,19 @@ def sum(
         element_flags: Also return the flags of each sum.
         out: Where to write, as for `convert`.
     """
+    options = order, accumulator, rounding, saturate
+    return _PREPARED.enter(x, axis, format, *options, keepdims, element_flags, out)
+
+
+def _bind_arguments(x: Values, axis: int | None, format: FormatLike, *rest: Any) -> Call | Array:
     array = same_format({"x": x}, [FP32])[0] if is_untyped(x) else asarray(x)
-    plan = SUM.prepare(array.format, format, order, accumulator, rounding, saturate).plan
+    plan = SUM.prepare(array.format, format, *rest[:4]).plan
     if not (type(axis) is int and axis == plan.axis):
         plan = replace(plan, axis=axis)
-    return run_sum(plan, array, keepdims, element_flags, out)
+    return bind_sum(plan, array, *rest[4:])
+
+
+_PREPARED = PreparedCall(_bind_arguments)
 
 
 # A pass is one run of a kernel over the terms of many sums at once.
@@ -137,6 +156,19 @@ class Terms(NamedTuple):
         before, _, after = self.codes.shape
         return bool(after == 1 and before >= 16 and self.codes.size >= _LARGE)
 
+    @property
+    def has_adjacent_rows(self) -> bool:
+        return len(self.codes) > 1 and self.codes.strides[0] == self.codes.itemsize
+
+    def are_best_by_rows(self, size: int) -> bool:
+        """Whether a pass over runs of `size` terms should give each lane a row of its own.
+
+        With short runs, that would read a large array from memory several times.
+        """
+        before, _, after = self.codes.shape
+        suits_cache = size >= 4 * UNROLLED or self.codes.size < _LARGE
+        return self.has_adjacent_rows or bool(after == 1 and before >= 16 and suits_cache)
+
     def part(self, start: int, stop: int | None = None) -> "Terms":
         return Terms(self.codes[:, start:stop], self.format)
 
@@ -159,89 +191,122 @@ class Terms(NamedTuple):
 class Passes:
     """Runs kernels over terms, and collects their flags.
 
-    Each pass gives new terms in the adder's format.
+    Each pass gives new terms in the adder's format. Only kernels move codes, so the native entry
+    can repeat a sum from its `runs`.
     """
 
     def __init__(self, adder: Adder, before: int, after: int, element_flags: bool) -> None:
         self.adder, self.flags = adder, 0
+        self.runs: list[Run] = []
         self.each = np.zeros((before, after), np.uint8) if element_flags else None
 
-    def chain(self, terms: Terms, start: Terms | int, width: int = 1) -> Terms:
+    def chain(
+        self, terms: Terms, start: Terms | int, width: int = 1, into: Terms | None = None
+    ) -> Terms:
         """Adds to `start`, in turn, the tree of each `width` terms and each term left over."""
         before, length, after = terms.codes.shape
-        total = start if isinstance(start, int) else self.converted(start).codes[:, 0]
+        total = start if isinstance(start, int) else self.converted(start)
+        into = into or self.room(terms, 1)
         # Where neighbours in the sum are neighbours in memory, several are loaded at once.
         is_long_row = after == 1 and length >= 4 * UNROLLED
         sizes = (max(width, UNROLLED), width, 1) if is_long_row else (width, 1)
         for size in sizes:
             if terms.length >= size:
                 whole, terms = terms.split(size)
-                runs = whole.codes.swapaxes(0, 1).reshape(-1, *run_shape(size), before, after)
+                runs = whole.codes.swapaxes(0, 1).reshape(-1, *run_shape(size), before, 1, after)
                 kernel = self._kernel(terms, size, min(size, width))
-                total = self._run(kernel, runs, total)
+                self._run(kernel, [runs, total if isinstance(total, int) else total.codes], into)
+                total = into
         assert not isinstance(total, int)
-        return Terms(total[:, None], self.adder.format)
+        return total
 
     def trees(self, terms: Terms, width: int, pad: int = 0) -> Terms:
         """Sums each `width` terms, a power of two, as a balanced tree.
 
-        `pad` fills up the last tree.
+        `pad`, a zero, fills up the last tree.
         """
         while width > 1:
             size = min(width, _widest(terms))
             whole, rest = terms.split(size)
-            parts = [whole] if whole.length else []
-            if rest.length:
-                parts.append(self.padded(rest, size, pad))
-            sums = [self._trees(part, size) for part in parts]
-            joined = np.concatenate(sums, axis=1) if len(sums) > 1 else sums[0]
-            terms, width = Terms(joined, self.adder.format), width // size
+            before, _, after = terms.codes.shape
+            count = whole.length // size
+            sums = self.room(terms, count + bool(rest.length), by_rows=terms.are_best_by_rows(size))
+            if count:
+                runs = whole.codes.reshape(before, count, size, after).transpose(2, 0, 1, 3)
+                runs = runs.reshape(1, *run_shape(size), before, count, after)
+                kernel = self._kernel(terms, size, size)
+                self._run(kernel, [runs, self.adder.identity], sums.part(0, count))
+            self._last_tree(rest, pad, sums.part(count))
+            terms, width = sums, width // size
         return terms
 
+    def _last_tree(self, terms: Terms, pad: int, into: Terms) -> None:
+        """Sums a tree that is not full: its whole subtrees join the padding, the smallest first."""
+        total: Terms | int = pad
+        while terms.length:
+            size = terms.length & -terms.length
+            total = self.chain(terms.part(-size), total, size, into)
+            terms = terms.part(0, -size)
+
     def exactly(self, terms: Terms) -> Terms:
-        total = self._run(exact_kernel(terms.format, self.adder), terms.codes.swapaxes(0, 1), 0)
-        return Terms(total[:, None], self.adder.format)
+        steps, total = terms.codes.swapaxes(0, 1)[:, :, None], self.room(terms, 1)
+        whole = terms.length - terms.length % UNROLLED
+        runs = steps[:whole].reshape(-1, UNROLLED, *total.codes.shape)
+        self._run(exact_kernel(terms.format, self.adder), [steps, runs, steps[whole:], 0], total)
+        return total
 
-    def add_to(self, sums: Terms, place: int, term: Terms) -> None:
-        sums.codes[:, place] = self.chain(term, sums.part(place, place + 1)).codes[:, 0]
+    def tree(self, terms: Terms) -> Terms:
+        """Returns, in new memory, the balanced tree of all the terms."""
+        if terms.length == 1:
+            return self.copy(terms, self.room(terms, 1))
+        return self.trees(terms, terms.length)
 
-    def padded(self, terms: Terms, length: int, pad: int = 0) -> Terms:
-        """Returns a copy in the adder's format, filled up with `pad` to `length` terms."""
-        before, given, after = terms.codes.shape
-        codes = np.full((before, length, after), pad, self.adder.format.code_dtype)
-        codes[:, :given] = self.converted(terms).codes
-        return Terms(codes, self.adder.format)
+    def add_trees(self, total: Terms, *parts: Terms) -> Terms:
+        """Adds to `total`, in place, the balanced tree of each part that is not empty."""
+        for part in parts:
+            terms = self.tree(part) if part.length > _widest(part) else part
+            if terms.length:
+                self.chain(terms, total, terms.length, into=total)
+        return total
 
-    def converted(self, terms: Terms, fmt: Format | None = None) -> Terms:
-        """Converts the terms to `fmt`, by default the adder's.
-
-        The result may be the terms themselves.
-        """
-        fmt = fmt or self.adder.format
-        if terms.format == fmt:
+    def converted(self, terms: Terms) -> Terms:
+        """Converts the terms to the adder's format. The result may be the terms themselves."""
+        if terms.format == self.adder.format:
             return terms
-        kernel = conversion_kernel(self.adder.conversion(terms.format, fmt))
-        return Terms(self._run(kernel, terms.codes), fmt)
+        return self.copy(terms, self.room(terms, terms.length))
 
-    def _trees(self, terms: Terms, size: int) -> Codes:
-        before, length, after = terms.codes.shape
-        runs = terms.codes.reshape(before, length // size, size, after).transpose(2, 0, 1, 3)
-        runs = runs.reshape(1, *run_shape(size), *runs.shape[1:])
-        return self._run(self._kernel(terms, size, size), runs, self.adder.identity)
+    def copy(self, terms: Terms, into: Terms) -> Terms:
+        if terms.format == into.format:
+            kernel = copy_kernel(terms.format)
+        else:
+            kernel = conversion_kernel(self.adder.conversion(terms.format, into.format))
+        self._run(kernel, [terms.codes], into)
+        return into
+
+    def room(
+        self, like: Terms, length: int, fmt: Format | None = None, by_rows: bool = False
+    ) -> Terms:
+        """Returns memory for `length` terms of each sum. `by_rows` makes the rows adjacent."""
+        (before, _, after), fmt = like.codes.shape, fmt or self.adder.format
+        if by_rows:
+            return Terms(np.empty((length, after, before), fmt.code_dtype).transpose(2, 0, 1), fmt)
+        return Terms(np.empty((before, length, after), fmt.code_dtype), fmt)
 
     def _kernel(self, terms: Terms, run: int, width: int) -> Kernel:
         return chain_kernel(terms.format, self.adder, run, width, terms.codes.shape[2] >= 64)
 
-    def _run(self, kernel: Kernel, codes: Codes, *others: Codes | int) -> Codes:
-        """The result has the shape of `codes` without the axes that the kernel folds."""
-        shape = codes.shape[len(getattr(kernel.inputs[0], "lengths", ())) :]
-        result = np.empty(shape, f"u{kernel.outputs[0].bits // 8}")
-        raised = None if self.each is None else np.empty(shape, np.uint8)
-        self.flags |= run(kernel, [codes, *others], [result], raised)
-        if self.each is not None and raised is not None:
+    def _run(self, kernel: Kernel, inputs: list[Codes | int], into: Terms) -> None:
+        """The last three axes of each input are those of `into`."""
+        output, rotate = into.codes, partial(np.moveaxis, source=-3, destination=-1)
+        raised = each = None if self.each is None else np.empty_like(output, np.uint8)
+        if into.has_adjacent_rows:  # lanes run along the last axis
+            inputs = [x if isinstance(x, int) else rotate(x) for x in inputs]
+            output, raised = rotate(output), None if raised is None else rotate(raised)
+        self.flags |= run(kernel, inputs, [output], raised)
+        self.runs.append(Run(kernel, inputs, output))
+        if self.each is not None and each is not None:
             before, after = self.each.shape
-            self.each |= np.bitwise_or.reduce(raised.reshape(before, -1, after), axis=1)
-        return result
+            self.each |= np.bitwise_or.reduce(each.reshape(before, -1, after), axis=1)
 
 
 def _widest(terms: Terms) -> int:
@@ -280,22 +345,30 @@ def add_up(passes: Passes, terms: Terms, order: Order, lanes: int) -> Terms:
             return passes.chain(terms.part(1), terms.part(0, 1), width)
         case Order.BINARY_950 if terms.length == 1:
             return passes.chain(terms, 0)
-        case Order.BINARY_950 | Order.BINARY_A2:
-            return _paired_down(passes, terms, to_first=order is Order.BINARY_A2)
+        case Order.BINARY_950:
+            return _paired_to_last(passes, terms)
+        case Order.BINARY_A2:
+            return _paired_to_first(passes, terms)
         case Order.ROW_A2:
             return passes.trees(_in_one_vector(passes, terms, lanes), lanes)
     assert order is Order.SPECIAL_A2
     blocks = passes.trees(terms, _BLOCK**2 if terms.length >= 512 else _BLOCK)
-    block = _paired_down(passes, blocks.in_vectors(_BLOCK))
+    block = _paired_to_last(passes, blocks.in_vectors(_BLOCK))
     return passes.trees(block.in_lanes(_BLOCK), _BLOCK)
 
 
 def _sums_of_lanes(passes: Passes, terms: Terms, lanes: int) -> Terms:
+    lanes = min(lanes, terms.length)
     whole, tail = terms.split(lanes)
-    total = passes.chain(whole.in_vectors(lanes), 0) if whole.length else None
-    if total is None or tail.length:
-        total = passes.chain(passes.padded(tail, lanes).in_vectors(lanes), total or 0)
+    total = passes.chain(whole.in_vectors(lanes), 0)
+    _add_to_first_lanes(passes, total, lanes, tail)
     return total.in_lanes(lanes)
+
+
+def _add_to_first_lanes(passes: Passes, vectors: Terms, lanes: int, tail: Terms) -> None:
+    if tail.length:
+        leading = vectors.part(0, 1).in_lanes(lanes).part(0, tail.length)
+        passes.add_trees(leading.in_vectors(tail.length), tail.in_vectors(tail.length))
 
 
 def _vector_by_vector(passes: Passes, terms: Terms, lanes: int) -> Terms:
@@ -303,37 +376,54 @@ def _vector_by_vector(passes: Passes, terms: Terms, lanes: int) -> Terms:
     if not (whole.length and terms.are_many_rows):
         return passes.chain(passes.trees(terms, lanes), 0)
     total = passes.chain(whole, 0, lanes)
-    return passes.chain(passes.padded(tail, lanes), total, lanes) if tail.length else total
+    return passes.chain(passes.trees(tail, lanes), total) if tail.length else total
 
 
 def _in_one_vector(passes: Passes, terms: Terms, lanes: int) -> Terms:
+    """The first round gives what it leaves over to the first sum, and the others to the last."""
     if terms.length <= lanes:
         return terms
     whole, tail = terms.split(lanes)
-    vectors = whole.in_vectors(lanes)
-    if vectors.length == 1:
-        vectors = passes.padded(vectors, 1)
-    elif tail.length or vectors.length % 2:  # otherwise the first round needs no special care
-        vectors = _paired(passes, vectors, 2, to_first=True)
-    if tail.length:
-        leading = vectors.in_lanes(lanes).part(0, tail.length)
-        passes.add_to(leading.in_vectors(tail.length), 0, tail.in_vectors(tail.length))
-    return _paired_down(passes, vectors).in_lanes(lanes)
+    paired, odd = whole.in_vectors(lanes).split(2)
+    if not (odd.length or tail.length):
+        return _paired_to_last(passes, paired).in_lanes(lanes)
+    if paired.length:
+        total = passes.add_trees(passes.tree(paired.part(0, 2)), odd)
+    else:
+        total = passes.tree(odd)
+    _add_to_first_lanes(passes, total, lanes, tail)
+    if paired.length > 2:
+        last, *others, first = _trees_from_last(paired, 2)
+        sizes = (1 << level for level in range(1, first.length.bit_length() - 1))
+        passes.add_trees(total, *(first.part(size, 2 * size) for size in sizes))
+        passes.add_trees(total, passes.add_trees(passes.tree(last), *others))
+    return total.in_lanes(lanes)
 
 
-def _paired_down(passes: Passes, terms: Terms, to_first: bool = False) -> Terms:
-    """Adds neighbouring terms, round after round, until one is left."""
-    while terms.length > 1:
-        # Rounds that leave nothing over are done together.
-        width = max(terms.length & -terms.length, 2)
-        terms = _paired(passes, terms, width, to_first)
-    return passes.converted(terms)
+# These orders add neighbours, round after round, until one sum is left. Only the sum at one end
+# ever takes a term that is left over, so all that joins that sum is a balanced tree.
 
 
-def _paired(passes: Passes, terms: Terms, width: int, to_first: bool) -> Terms:
-    """Adds each `width` neighbours. A term that is left over joins the first sum or the last."""
-    whole, leftover = terms.split(width)
-    sums = passes.trees(whole, width)
-    if leftover.length:
-        passes.add_to(sums, 0 if to_first else sums.length - 1, leftover)
-    return sums
+def _paired_to_first(passes: Passes, terms: Terms) -> Terms:
+    size = terms.length & -terms.length  # the rounds up to here leave nothing over
+    total = passes.tree(terms.part(0, size))
+    while terms.length > size:
+        terms, left_over = terms.split(2 * size)
+        passes.add_trees(total, terms.part(size, 2 * size), left_over)
+        size *= 2
+    return total
+
+
+def _paired_to_last(passes: Passes, terms: Terms) -> Terms:
+    last, *others = _trees_from_last(terms, terms.length & -terms.length)
+    return passes.add_trees(passes.tree(last), *others)
+
+
+def _trees_from_last(terms: Terms, size: int) -> Iterator[Terms]:
+    """Yields the last `size` terms, and then the tree that joins their sum in each round."""
+    count, stop = terms.length // size, terms.length - size
+    yield terms.part(stop)
+    while count > 1:
+        start = stop - (size << count % 2)  # with an odd count, two sums are paired first
+        yield terms.part(start, stop)
+        count, size, stop = count // 2, size * 2, start

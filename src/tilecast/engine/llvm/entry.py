@@ -16,7 +16,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from tilecast.engine.kernel import Kernel, Operand, Words, variant_of
+from tilecast.engine.kernel import Kernel, Operand, Run, Words, variant_of
+from tilecast.engine.llvm.chain import Frame, chain_function, record_chain
 from tilecast.engine.llvm.executor import Compiled, scalar_code
 from tilecast.engine.llvm.job import MOST_THREADS, python_function
 from tilecast.engine.llvm.objects import Field
@@ -61,7 +62,7 @@ class Entry:
         self._calls: dict[bytes, tuple[Any, ...]] = {}
         self._changing = threading.Lock()
         replay = replay_function(wrapper)
-        self._code = scalar_code(replay, self._enter(wrapper, replay))
+        self._code = scalar_code(replay, chain_function(), self._enter(wrapper, replay))
         self._method = _MethodDef(b"enter", self._code.address("enter"), _METH_FASTCALL)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # builtins point into it
 
@@ -86,6 +87,17 @@ class Entry:
                 self._calls[key] = (*call, settings)
             finally:
                 self._changing.release()
+
+    def record_runs(
+        self, runs: Sequence[Run], source: Words, result: Words
+    ) -> tuple[bytes, bytes, object] | None:
+        """As `record_call`, for a call whose runs of kernels made `result` from `source`."""
+        chain = record_chain(self._code.address("run_chain"), runs, source, result)
+        if chain is None:
+            return None
+        inputs = [Binding(Frame.INPUT)]
+        plan = plan_of(inputs, Frame.RESULT, True, result.shape, chain.scratch_bytes)
+        return chain.job, plan, chain.kept
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._calls

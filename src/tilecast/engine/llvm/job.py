@@ -46,6 +46,8 @@ class Role(IntEnum):
     OUTPUT = 2
 
 
+CACHE_LINE_BYTES = 64
+_LANES_TO_ALIGN = 1 << 12
 _STATUS_BITS = 6
 
 
@@ -61,13 +63,14 @@ def _width(job: Word) -> Word:
     return job.function.emit(f"shl i64 1, {job[Header.WIDTH_LOG2]}")
 
 
-def job_functions(has_mxcsr: bool) -> tuple[Function, Function]:
+def job_functions(has_mxcsr: bool) -> tuple[Function, ...]:
     """Returns the functions that walk a job.
 
     The last is `run_pieces(job, first, stop)`, which returns the flags.
     """
     run_piece = _run_piece()
-    return run_piece, _run_pieces(run_piece, has_mxcsr)
+    run_aligned = _run_aligned(run_piece)
+    return run_piece, run_aligned, _run_pieces(run_aligned, has_mxcsr)
 
 
 def _run_piece() -> Function:
@@ -110,6 +113,31 @@ def _run_piece() -> Function:
     return f
 
 
+def _run_aligned(run_piece: Function) -> Function:
+    """Generates the function that cuts a long piece in two, where an output's cache line starts.
+
+    NumPy aligns its arrays to only 16 bytes. Every store of AVX-512 would then touch two lines,
+    which takes up to twice as long.
+    """
+    f = Function("run_aligned", 3)
+    job, frame, lanes = f.parameters
+    records, width = job[Header.RECORDS], _width(job)
+    is_short = lanes < width * 2 + _LANES_TO_ALIGN
+    with f.when(is_short | (job[Header.GROUP] > 1)):
+        f.leave(f.call(run_piece, job, frame, lanes))
+
+    head, rest = f.variable(), f.reserve(records)
+    with f.count(0, records) as position:
+        role, advance = (record(job, position)[x] for x in (Record.ROLE, Record.ADVANCE))
+        with f.when(role.equals(Role.OUTPUT) & head[0].equals(0)):
+            gap = (f.word(0) - frame[position]) & CACHE_LINE_BYTES - 1
+            head[0] = width + gap * width // advance  # steps need at least a whole vector
+    with f.count(0, records) as position:
+        rest[position] = frame[position] + _offset(job, position, head[0])
+    f.leave(f.call(run_piece, job, frame, head[0]) | f.call(run_piece, job, rest, lanes - head[0]))
+    return f
+
+
 def _run_pieces(run_piece: Function, has_mxcsr: bool) -> Function:
     f = Function("run_pieces", 3)
     job, first, stop = f.parameters
@@ -128,6 +156,9 @@ def _run_pieces(run_piece: Function, has_mxcsr: bool) -> Function:
         start = begin * piece_lanes
         with f.count(0, records) as position:
             frame[position] = record(job, position)[Record.BASE] + _offset(job, position, start)
+        rows, innermost = f.variable(1), record(job, records)
+        with f.when(pieces_in_row.equals(1) & job[Header.AXES].differs(0)):
+            rows[0] = (innermost[0] - row[0] % innermost[0]).min(stop - piece[0])
         with f.count(0, job[Header.AXES]) as number:
             axis = record(job, records).at(number * (records + 1))
             index, row[0] = row[0] % axis[0], row[0] // axis[0]
@@ -135,7 +166,11 @@ def _run_pieces(run_piece: Function, has_mxcsr: bool) -> Function:
                 frame[position] += index * axis[position + 1]
         lanes = end.equals(pieces_in_row).choose(row_lanes, end * piece_lanes) - start
         flags[0] |= f.call(run_piece, job, frame, lanes)
-        piece[0] += end - begin
+        with f.count(1, rows[0]):  # the short rows that follow are one stride away each
+            with f.count(0, records) as position:
+                frame[position] += innermost[position + 1]
+            flags[0] |= f.call(run_piece, job, frame, lanes)
+        piece[0] += (end - begin) * rows[0]
 
     if has_mxcsr:
         _mxcsr("st", ours)
@@ -259,7 +294,7 @@ class Pool:
         first, stop, threads = job[Header.FIRST], job[Header.STOP], job[Header.THREADS]
         callers = self._seat(f.word(0)).at(_Seat.STATE)
         # While another caller has the pool, this one works alone.
-        with f.when(threads > 1), f.when(callers.replace(_IDLE, _BUSY)):
+        with f.when((threads > 1) & (stop - first > 1)), f.when(callers.replace(_IDLE, _BUSY)):
             with f.count(0, threads) as number:
                 seat = self._seat(number)
                 seat[_Seat.NEXT] = first + (stop - first) * number // threads

@@ -15,8 +15,8 @@ from typing import Any
 from tilecast.engine.kernel import Access, Body, Halves, Kernel, Port, Steps, evaluate, flags_of
 from tilecast.engine.lanes import Lanes, Series
 from tilecast.engine.llvm.ir import VectorIR
+from tilecast.engine.llvm.job import CACHE_LINE_BYTES
 
-_CACHE_LINE_BYTES = 64
 _PREFETCH_BYTES = 1024
 
 
@@ -175,7 +175,7 @@ def _prefetch(ir: VectorIR, base: str, port: Port) -> None:
     """Prefetches ahead of the loop. A prefetch past the end of the array does no harm."""
     ir.declarations["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
     address = _address(ir, base, port)
-    for line in range(0, ir.lanes * port.bits // 8, _CACHE_LINE_BYTES):
+    for line in range(0, ir.lanes * port.bits // 8, CACHE_LINE_BYTES):
         ahead = ir.emit(f"getelementptr i8, ptr {address}, i64 {_PREFETCH_BYTES + line}")
         ir.instructions.append(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
 

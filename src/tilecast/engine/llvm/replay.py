@@ -9,13 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilecast.engine.llvm.chain import Frame
 from tilecast.engine.llvm.executor import (
     CLAIMS_PER_THREAD,
     LONGEST_JOB,
     PIECE_LANES,
     runtime,
 )
-from tilecast.engine.llvm.job import LANES_TO_SHARE, Header, Record, python_function, record
+from tilecast.engine.llvm.job import (
+    CACHE_LINE_BYTES,
+    LANES_TO_SHARE,
+    Header,
+    Record,
+    python_function,
+    record,
+)
 from tilecast.engine.llvm.objects import C_CONTIGUOUS, WRITEABLE, Field, new_array_function, slot_of
 from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word
 
@@ -53,13 +61,18 @@ class _Plan(IntEnum):
     INPUTS = 0  # how many bindings there are; a further array is `out`
     WRITTEN = 1  # the record of the first output
     IS_FIXED = 2  # 1 if the job is for one shape, and 0 if for any contiguous arrays
-    RANK = 3
+    SCRATCH = 3  # the bytes of scratch memory that a chain needs
+    RANK = 4
 
 
 def plan_of(
-    bindings: Sequence[Binding], written: int, is_fixed: bool, shape: Sequence[int]
+    bindings: Sequence[Binding],
+    written: int,
+    is_fixed: bool,
+    shape: Sequence[int],
+    scratch: int = 0,
 ) -> bytes:
-    words = [len(bindings), written, is_fixed, len(shape), *chain(*bindings), *shape]
+    words = [len(bindings), written, is_fixed, scratch, len(shape), *chain(*bindings), *shape]
     return struct.pack(f"{len(words)}Q", *words)
 
 
@@ -125,7 +138,14 @@ def replay_function(wrapper: Wrapper) -> Function:
     with f.when(result[each_slot].equals(0)):
         result[each_slot] = _new_reference(f.word(id(None)))
     result[label_slot] = _new_reference(label)
-    result[flags_slot] = python(f, "PyLong_FromSize_t", _run(job, lanes[0]))  # a shared small int
+    with f.when(plan[_Plan.SCRATCH]):  # the result owns it until the flags take its place
+        size = plan[_Plan.SCRATCH] + CACHE_LINE_BYTES
+        keep(flags_slot, python(f, "PyBytes_FromStringAndSize", 0, size))
+        start = python(f, "PyBytes_AsString", result[flags_slot]) + (CACHE_LINE_BYTES - 1)
+        record(job, f.word(Frame.SCRATCH))[Record.BASE] = start & -CACHE_LINE_BYTES
+    flags = _run(job, lanes[0].max(job[Header.ROW_LANES]))
+    python(f, "Py_DecRef", result[flags_slot])  # which passes over null
+    result[flags_slot] = python(f, "PyLong_FromSize_t", flags)  # a shared small int
 
     with f.when(has_out & last.differs(target)):  # a wrapper gets the flags; its old ones are freed
         for slot in (flags_slot, each_slot):
