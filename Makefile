@@ -36,7 +36,7 @@ check: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# SUITES="casts startup" runs only those.
+# SUITES="sums first_calls" runs only those.
 bench: $(VENV)/.consumers $(VENV)/.peers
 	$(BIN)/python -m bench $(SUITES)
 
@@ -105,9 +105,9 @@ $(VENV)/.consumers: $(VENV)/.torch
 	$(BIN)/$(PIP) torch==2.13.0 transformers==5.27.1 compressed-tensors==0.21.0
 	touch $@
 
-# Other people's models of matrix units.
+# Other people's models of matrix units, and NumKong.
 $(VENV)/.peers: $(VENV)/.torch
-	$(BIN)/$(PIP) torch==2.13.0 mmasim==2.1.1 mmaemu==0.1.0 threadpoolctl
+	$(BIN)/$(PIP) torch==2.13.0 mmasim==2.1.1 mmaemu==0.1.0 numkong==7.8.6 threadpoolctl
 	touch $@
 
 $(VENV)-oldest/bin/python $(VENV)-cann/bin/python: VERSION := $(OLDEST_PYTHON)

@@ -42,7 +42,7 @@ def run_suite(module: str) -> list[str]:
 def describe_machine() -> str:
     import llvmlite.binding as llvm
 
-    packages = ("numpy", "llvmlite", "ml_dtypes", "en_dtypes", "torch")
+    packages = ("numpy", "llvmlite", "ml_dtypes", "en_dtypes", "numkong", "torch")
     return (
         f"{platform.machine()} {llvm.get_host_cpu_name()}, {os.cpu_count()} cores, "
         f"Python {platform.python_version()}, "

@@ -11,6 +11,7 @@ import tilecast as tc
 from bench.harness import Table, gaussian, one_thread, race, verdict
 
 SIDE = 4096
+Work = Callable[[], object]
 PEERS: dict[str, tuple[Callable[[torch.Tensor], tuple[torch.Tensor, ...]], float | None]] = {
     "mxfp8": (lambda x: to_mx(x, torch.float8_e4m3fn, 32), 6),
     "mxfp4": (lambda x: to_mx(x, torch.float4_e2m1fn_x2, 32), None),
@@ -43,16 +44,16 @@ def along_both_axes(inputs: dict[str, torch.Tensor]) -> None:
     columns = "Last axis, ms", "Axis 0, ms", "Time, axis 0 over last", "Target:"
     table = Table("Along either axis", "Operation:", *columns)
 
-    def measure(label: str, last: Callable[[], object], first: Callable[[], object]) -> None:
+    def measure(label: str, last: Work, first: Work, at_most: float = 1.5) -> None:
         seconds = race({"last": last, "first": first}, rounds=7)
         ratio = seconds["first"] / seconds["last"]
         times = (1e3 * seconds[axis] for axis in ("last", "first"))
-        table.row(label, *times, ratio, verdict(ratio, at_most=1.5))
+        table.row(label, *times, ratio, verdict(ratio, at_most=at_most))
 
     for format in ("mxfp8", "mxfp6_e2m3", "mxfp4", "mxint8", "nvfp4", "hif4"):
         for name, x in inputs.items():
             both = [partial(tc.block_quantize, x, format, axis=axis) for axis in (-1, 0)]
-            measure(f"{name} to {format}", *both)
+            measure(f"{name} to {format}", *both, 1 / 0.7 if format in ("mxfp4", "hif4") else 1.5)
         measure(f"{format} to FP32", *(blocks().dequantize for blocks in both))
 
 

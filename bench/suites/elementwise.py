@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import en_dtypes
 import ml_dtypes
+import numkong
 import numpy as np
 import torch
 
@@ -34,6 +35,7 @@ DTYPES: dict[str, dict[str, Any]] = {
         "e2m1": ml_dtypes.float4_e2m1fn,
     },
     "en_dtypes": {"fp32": np.float32, "e2m1": en_dtypes.float4_e2m1, "hif8": en_dtypes.hifloat8},
+    "NumKong": {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "e4m3": "e4m3", "e5m2": "e5m2"},
     "torch": {
         "fp32": torch.float32,
         "fp16": torch.float16,
@@ -76,6 +78,9 @@ def casts(values: np.ndarray) -> Iterator[Case]:
                 continue
             if library == "torch":
                 peers[library] = partial(x.to_torch().to, dtypes[destination])
+            elif library == "NumKong":  # from its own tensors, where it is quickest
+                tensor = numkong.Tensor(values).astype(dtypes[source])
+                peers[library] = partial(tensor.astype, dtypes[destination])
             elif not (library == "ml_dtypes" and "NumPy" in peers):
                 peers[library] = partial(x.codes.view(dtypes[source]).astype, dtypes[destination])
         yield Case(
@@ -126,10 +131,13 @@ def arithmetic(values: np.ndarray) -> Iterator[Case]:
             ("FP32 of any bits", any_bits, 0.9),
             ("FP16", normal.astype(np.float16), 10),
         ):
+            peers = {"NumPy": partial(getattr(np, name), a, b)}
+            if name != "divide":
+                peers["NumKong"] = partial(getattr(numkong, name), *map(numkong.Tensor, (a, b)))
             yield Case(
                 f"`{name}`, {label}",
                 partial(getattr(tc, name), a, b),
-                {"NumPy": partial(getattr(np, name), a, b)},
+                peers,
                 partial(tc.add, *(_words(tc.asarray(x)) for x in (a, b))),
                 target if size >= 1 << 16 else 1 / 3,
             )
@@ -148,11 +156,16 @@ def into_existing_arrays(values: np.ndarray) -> Iterator[Case]:
 
 
 def measure(case: Case, table: Table) -> None:
-    """A peer counts at the better of its times on one thread and on all."""
-    quick = {name: min(timeit.repeat(x, number=1, repeat=2)) for name, x in case.peers.items()}
-    peers = {name: x for name, x in case.peers.items() if quick[name] < 5 * min(quick.values())}
+    """A peer counts at the better of its times on one thread and on all.
+
+    NumKong has a column of its own, and the targets are for the other peers.
+    """
+    others = dict(case.peers)
+    apart = {"NumKong": others.pop("NumKong")} if "NumKong" in others else {}
+    quick = {name: min(timeit.repeat(x, number=1, repeat=2)) for name, x in others.items()}
+    peers = {name: x for name, x in others.items() if quick[name] < 5 * min(quick.values())}
     rounds = 3 if min(quick.values()) > 0.05 else 7
-    shared = steady_race({"ours": case.ours, "moving": case.moving, **peers}, rounds)
+    shared = steady_race({"ours": case.ours, "moving": case.moving, **peers, **apart}, rounds)
     with one_thread():
         threaded = {name: x for name, x in peers.items() if name == "torch"}
         alone = shared | steady_race({"ours": case.ours, **threaded}, rounds)
@@ -160,7 +173,8 @@ def measure(case: Case, table: Table) -> None:
     ratio = best / shared["ours"]
     times = 1e6 * shared["ours"], 1e6 * shared["moving"]
     single = min(alone[name] for name in peers) / alone["ours"]
-    table.row(case.label, *times, peer, ratio, verdict(ratio, case.at_least), single)
+    to_numkong = shared["NumKong"] / shared["ours"] if apart else ""
+    table.row(case.label, *times, peer, ratio, verdict(ratio, case.at_least), single, to_numkong)
 
 
 def run() -> None:
@@ -168,7 +182,8 @@ def run() -> None:
     np.seterr(all="ignore")
     columns = "µs", "Moving the bytes, µs", "Fastest peer:", "Ratio", "Target:", "On one thread"
     for label, size in SIZES.items():
-        table, values = Table(f"{label} elements", "Operation:", *columns), gaussian(size)
+        table = Table(f"{label} elements", "Operation:", *columns, "Ratio to NumKong")
+        values = gaussian(size)
         for cases in (casts, quantization, arithmetic, into_existing_arrays):
             for case in cases(values):
                 measure(case, table)

@@ -14,6 +14,7 @@ PEERS = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "reciprocal": np.reciprocal,
 }
+FP32_TARGETS = {"exp": 0.3, "rsqrt": 0.9}
 
 
 def run() -> None:
@@ -27,7 +28,7 @@ def run() -> None:
             times = steady_race({"ours": ours, "NumPy": partial(peer, x)})
             with one_thread():
                 alone = times["NumPy"] / steady_race({"ours": ours})["ours"]
-            target = verdict(alone, 0.3 if (name, label) == ("exp", "FP32") else None)
+            target = verdict(alone, FP32_TARGETS.get(name) if label == "FP32" else None)
             microseconds = 1e6 * times["ours"], 1e6 * times["NumPy"]
             ratio = times["NumPy"] / times["ours"]
             table.row(f"`{name}`, {label}", *microseconds, ratio, alone, target)

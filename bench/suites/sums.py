@@ -10,14 +10,14 @@ import tilecast as tc
 from bench.harness import Table, gaussian, one_thread, steady_race, verdict
 
 SHAPES = (64, 128), (1024, 1024), (1000, 1000), (4096, 4096)
-# Each with its axis, and the least ratio on a million elements or more.
-SUMS: dict[str, tuple[Callable[..., tc.Array], int, float | None]] = {
-    "`sum`, sequential": (tc.sum, -1, 1),
-    "`sum`, pairwise": (partial(tc.sum, order="pairwise"), -1, 1),
-    "`sum`, exact": (partial(tc.sum, order="exact"), -1, None),
-    "`row_sum`, 950": (tc.ascend.row_sum, -1, 1),
-    "`row_sum`, A2/A3": (partial(tc.ascend.row_sum, device="a2"), -1, 1),
-    "`col_sum`, 950": (tc.ascend.col_sum, 0, None),
+# Each with its axis, and the least ratios on a tile and on a million elements or more.
+SUMS: dict[str, tuple[Callable[..., tc.Array], int, float | None, float]] = {
+    "`sum`, sequential": (tc.sum, -1, None, 1),
+    "`sum`, pairwise": (partial(tc.sum, order="pairwise"), -1, 0.7, 1),
+    "`sum`, exact": (partial(tc.sum, order="exact"), -1, 0.35, 0.35),
+    "`row_sum`, 950": (tc.ascend.row_sum, -1, 0.7, 1),
+    "`row_sum`, A2/A3": (partial(tc.ascend.row_sum, device="a2"), -1, 0.7, 1),
+    "`col_sum`, 950": (tc.ascend.col_sum, 0, 0.7, 0.9),
 }
 
 
@@ -35,12 +35,12 @@ def run() -> None:
     for (rows, length), dtype, label in cases:
         table = Table(f"Sums of {rows}x{length} {label}", "Sum:", *columns)
         x, is_tile = gaussian(rows * length).reshape(rows, length).astype(dtype), rows < 1000
-        for name, (function, axis, least) in SUMS.items():
+        for name, (function, axis, on_a_tile, least) in SUMS.items():
             ours = partial(function, x)
             times = steady_race({"ours": ours, "NumPy": partial(np.sum, x, axis)})
             with one_thread():
                 alone = times["NumPy"] / steady_race({"ours": ours})["ours"]
             ratio, memory = times["NumPy"] / times["ours"], scratch_memory(ours) / x.nbytes
             speed = 1e6 * times["ours"], 1e6 * times["NumPy"], ratio
-            target = verdict(ratio, None if is_tile else least)
+            target = verdict(ratio, on_a_tile if is_tile else least)
             table.row(name, *speed, target, alone, memory, verdict(memory, at_most=3))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import tilecast as tc
-from bench.harness import MI, milliseconds, one_thread, race, report
+from bench.harness import MI, milliseconds, one_thread, race, report, steady_race
 from tilecast import pto
 
 SIDE = 4096
@@ -78,11 +78,11 @@ def instructions(x: np.ndarray) -> None:
             "TCVT": partial(machine.tcvt, register, "T0", layout=layout),
             "convert": partial(tc.convert, elements, destination),
         }
-        seconds = race(contenders, calls=300)
+        seconds = steady_race(contenders, rounds=21)
         report(
-            f"TCVT of 64 KiB, {source} to {destination} {layout}, cost over convert",
-            seconds["TCVT"] / seconds["convert"],
-            at_most=5,
+            f"TCVT of 64 KiB, {source} to {destination} {layout}, against convert",
+            seconds["convert"] / seconds["TCVT"],
+            at_least=0.4,
             detail=milliseconds(seconds),
         )
 
