@@ -91,7 +91,7 @@ class Harness:
         self._unanswered.discard(name)
         assert self.verdict is not None
         output = self.verdict.outputs[name]
-        return output.status == "pass", str(output)
+        return bool(output), "" if output else str(output)
 
 
 class _ForEveryOutput:
