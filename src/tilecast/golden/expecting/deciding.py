@@ -149,7 +149,7 @@ class Judge:
         differs = (self.trial.dumps[name].codes != own.codes).reshape(-1)
         differs[origins.computed] = differs[origins.unset] = False
         at = np.flatnonzero(differs)
-        got, wanted = self.trial.values[name][at], own.reshape(-1)[at].to_numpy()
+        got, wanted = self.trial.values(name, at), own.reshape(-1)[at].to_numpy()
         is_same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
         return at[~is_same | origins.untouched[at]]
 

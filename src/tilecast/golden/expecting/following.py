@@ -16,7 +16,14 @@ from tilecast.golden.expecting.allowance import Allowance
 from tilecast.program.recorded.capture import Recording
 from tilecast.program.recorded.estimate import Estimate, Values
 from tilecast.program.recorded.model import Model, Run
-from tilecast.program.recorded.origins import ALL, Origins, Piece, find_origins
+from tilecast.program.recorded.origins import (
+    ALL,
+    Origins,
+    Piece,
+    Positions,
+    find_origins,
+    plain_moves,
+)
 from tilecast.program.recorded.record import Recorded
 from tilecast.program.recorded.replay import replay, run_step
 from tilecast.program.recorded.rules.arithmetic import noise, wrapped
@@ -44,7 +51,8 @@ class Subject:
     def origins(self) -> dict[str, Origins]:
         outputs = {name: self.recording[name] for name in self.names}
         record = self.recording.record
-        return {name: find_origins(record, x.step, x.initial) for name, x in outputs.items()}
+        moves = plain_moves(record)
+        return {name: find_origins(record, moves, x.step, x.initial) for name, x in outputs.items()}
 
     @cached_property
     def pieces(self) -> dict[str, list[tuple[str, Piece]]]:
@@ -88,15 +96,18 @@ class Trial:
 
     subject: Subject
     dumps: Mapping[str, Array]
+    _computed: dict[str, Values] = field(default_factory=dict)
     _replays: dict[Model, Followed] = field(default_factory=dict)
 
-    @cached_property
-    def values(self) -> dict[str, Values]:
-        """Each dump's values, flat."""
-        return {name: dump.to_numpy().reshape(-1) for name, dump in self.dumps.items()}
+    def values(self, name: str, at: Positions) -> Values:
+        """Some values of a dump, by their flat indices."""
+        return self.dumps[name].reshape(-1)[at].to_numpy()
 
     def computed(self, name: str) -> Values:
-        return self.values[name][self.subject.origins[name].computed]
+        """The values of the elements that the golden computes."""
+        if name not in self._computed:
+            self._computed[name] = self.values(name, self.subject.origins[name].computed)
+        return self._computed[name]
 
     def model(self, **options: Any) -> Model:
         return Model(has_fp64=any(x.format == FP64 for x in self.dumps.values()), **options)
@@ -155,10 +166,10 @@ class Trial:
         pieces = self.subject.pieces[step.name]
         for name, piece in pieces:
             if piece.source is ALL:
-                return self.values[name][piece.target].reshape(step.shape), np.True_
+                return self.values(name, piece.target).reshape(step.shape), np.True_
         values, is_dumped = np.array(others, order="C"), np.zeros(step.shape, bool)
         for name, piece in pieces:
-            values.reshape(-1)[piece.source] = self.values[name][piece.target]
+            values.reshape(-1)[piece.source] = self.values(name, piece.target)
             is_dumped.reshape(-1)[piece.source] = True
         return values, is_dumped
 

@@ -157,7 +157,7 @@ class OutputVerdict:
             with np.errstate(all="ignore"):
                 low, high = allowance.ends(outside)
                 columns = [np.concatenate([x, own]) for x in (allowance.centre[outside], low, high)]
-        return [self._judge.trial.values[self.name][self.positions], *columns]
+        return [self._judge.trial.values(self.name, self.positions), *columns]
 
     def _failure(self, at: int) -> Failure:
         index = tuple(map(int, np.unravel_index(self.positions[at], self.shape or (1,))))

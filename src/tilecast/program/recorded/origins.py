@@ -36,12 +36,11 @@ class Origins(NamedTuple):
     unset: Positions = NONE  # they come from `empty`
 
 
-def find_origins(record: Record, output: str, initial: str | None) -> Origins:
-    """Replays the moves before an output on labels in place of values.
+def find_origins(record: Record, moves: set[str], output: str, initial: str | None) -> Origins:
+    """Replays the plain moves before an output on labels in place of values.
 
     `initial` is the step that gave its memory, if the output is an input that was written.
     """
-    moves = _plain_moves(record)
     tail, sources, waiting = set(), set(), [output]
     while waiting:
         name = waiting.pop()
@@ -91,7 +90,7 @@ def _is_given(step: Recorded) -> bool:
     return step.operation == "given" or bool(step.settings.get("is_rounded"))
 
 
-def _plain_moves(record: Record) -> set[str]:
+def plain_moves(record: Record) -> set[str]:
     """The steps that only move elements, to places that no rounding can change."""
     moves, uncertain, indices = set(), set(), set()
     for step in record.steps:

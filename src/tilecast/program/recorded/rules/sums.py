@@ -90,8 +90,8 @@ def contract(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
 def matmul(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
     """Both operands have at least two axes."""
     count, columns = b.value.shape[-2:]
-    if step.destination.is_integer and a.is_exact and b.is_exact:
-        return Estimate(wrapped(_whole_product(a.value, b.value), step))
+    if step.destination.is_integer:
+        return _whole_product(step, a, b)
     if not run.model.is_careful and (quick := _in_fp32(step, run, a, b)):
         return quick
     (a_shared, a_own), (b_shared, b_own) = _split(a, (-1,)), _split(b, (-2,))
@@ -110,8 +110,6 @@ def matmul(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
             carried[piece] += np.broadcast_to(a_own, left.shape) @ right
         if not is_nothing(b_own):
             carried[piece] += left_squares @ np.broadcast_to(b_own, b.value.shape)[piece]
-    if step.destination.is_integer:
-        value = _whole_product(a.value, b.value)
     shared = plus(a_shared, b_shared)
     carried = carried if is_nothing(shared) else plus(carried, shared * squares)
     variety = None
@@ -126,11 +124,33 @@ def matmul(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
     return _summed(step, run, (a, b), Estimate(value, shared, carried), squares, count, variety)
 
 
-def _whole_product(a: Values, b: Values) -> Values:
-    """BLAS is far quicker than NumPy's loop for integers, and exact while FP64 holds the sums."""
-    largest = math.prod(max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (a, b))
-    dtype = np.float64 if largest * a.shape[-1] < 2**53 else np.int64
-    return a.astype(dtype) @ b.astype(dtype)
+def _whole_product(step: Recorded, a: Estimate, b: Estimate) -> Estimate:
+    """BLAS is far quicker than NumPy's loop for integers, and exact while floats hold the sums."""
+    largest = math.prod(
+        max(int(x.value.max(initial=1)), -int(x.value.min(initial=0))) for x in (a, b)
+    )
+    count = a.value.shape[-1]
+    dtype, length = (
+        (np.float32, 2**24 // largest) if largest <= 2**16 else (np.float64, 2**53 // largest)
+    )
+    if not length:
+        dtype, length = np.int64, count
+    value, variance = np.zeros(step.shape, np.int64), 0.0
+    for start in range(0, count, max(length, 1)):
+        columns, rows = np.s_[..., start : start + length], np.s_[..., start : start + length, :]
+        left, right = a.value[columns].astype(dtype), b.value[rows].astype(dtype)
+        value += (left @ right).astype(np.int64)
+        if not a.is_exact:
+            own = np.broadcast_to(a.variance(), a.value.shape)[columns]
+            variance = variance + own.astype(np.float32) @ np.square(
+                right, dtype=np.float32, casting="unsafe"
+            )
+        if not b.is_exact:
+            own = np.broadcast_to(b.variance(), b.value.shape)[rows]
+            variance = variance + np.square(left, dtype=np.float32, casting="unsafe") @ own.astype(
+                np.float32
+            )
+    return Estimate(wrapped(value, step), 0.0, variance if is_nothing(variance) else wide(variance))
 
 
 def _in_fp32(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate | None:
@@ -140,9 +160,7 @@ def _in_fp32(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate | N
     narrow, a dump only goes on to the careful model.
     """
     count = b.value.shape[-2]
-    if count < _SHORT or step.destination.is_integer or run.model.has_fp64:
-        return None
-    if _are_whole((a, b)):
+    if count < _SHORT or run.model.has_fp64 or _are_whole((a, b)):
         return None
     of_value, of_squares = _noise_of_sum(step, run, count, None)
     (a_shared, a_own), (b_shared, b_own) = _split(a, (-1,)), _split(b, (-2,))
