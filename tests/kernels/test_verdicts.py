@@ -118,6 +118,33 @@ def test_an_error_that_all_terms_of_a_sum_share_fails_no_right_kernel():
     assert status(golden, (x,), golden(x, in_turn)) != "fail"
 
 
+def test_a_variance_that_cancels_to_nothing_fails_no_right_kernel():
+    def golden(x, add_up=lambda x: x.sum(-1)):
+        return 1 / np.sqrt(add_up(x * x) / 256 - (add_up(x) / 256) ** 2)
+
+    x = X.copy()
+    x[:5] = x[:5, :1]
+    with np.errstate(all="ignore"):
+        expected, dump = tc.golden.expect(golden, (x,)), golden(x, in_turn)
+    assert expected.judge(dump).status != "fail"
+    dump[0] = np.nan
+    assert expected.judge(dump).status == "unsure"
+    dump[9] *= 1.001
+    assert expected.judge(dump).status == "fail"
+
+
+def test_a_near_tie_in_rounding_to_integers_allows_its_two_neighbours_only():
+    x = np.arange(0.5, 100, dtype=F32) * 3
+    expected = tc.golden.expect(lambda x: np.rint(x / 3).clip(-127, 127).astype(np.int8), (x,))
+    statuses = [expected.judge(np.arange(100, dtype=np.int8) + x).status for x in (0, 1, 2, -2)]
+    assert statuses == ["pass", "pass", "fail", "fail"]
+
+
+def test_indices_are_unsure_if_rounding_alone_decides_them():
+    expected = tc.golden.expect(lambda x: (x * 1e-3 + 1e4).argmax(1), (X,))
+    assert expected.judge(X.argmax(1)).status == "unsure"
+
+
 def sinkhorn(x, epsilon=1e-6):
     y = np.exp(x)
     for axis in (-1, -2) * 20:
@@ -125,11 +152,20 @@ def sinkhorn(x, epsilon=1e-6):
     return y
 
 
-def test_errors_that_cancel_are_measured_by_random_executions():
-    x = draw(32, 4, 4)
-    expected = tc.golden.expect(sinkhorn, (x,))
-    assert expected.judge(sinkhorn(x.astype(float)).astype(F32)).status == "pass"
-    assert expected.judge(sinkhorn(x, 1e-4)).status == "fail"
+def newton(x, epsilon=0):
+    root = x
+    for _ in range(40):
+        root = root * (1.5 + epsilon - 0.5 * root * root / x)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("golden", "x"), [(sinkhorn, draw(32, 4, 4)), (newton, np.linspace(0.1, 2, 99, dtype=F32))]
+)
+def test_errors_that_cancel_in_an_iteration_are_not_added_up(golden, x):
+    expected = tc.golden.expect(golden, (x,))
+    assert expected.judge(golden(x.astype(float)).astype(F32)).status == "pass"
+    assert expected.judge(golden(x, 1e-4)).status == "fail"
     assert expected.resolution["output"] < 500
 
 

@@ -74,11 +74,20 @@ class Allowance:
             at = np.flatnonzero(dump != self.centre)
         if not at.size:
             return at
-        (low, high), got = self.ends(at), dump[at]
-        is_open = np.isnan(low) | np.isnan(high)
-        is_inside = ~((got < low) | (got > high)) & ~np.isnan(x.at(at).value)
-        is_inside &= ~(np.isnan(low) & np.isnan(high)) | np.isinf(x.at(at).deviation())
-        return at[~np.where(np.isnan(got), is_open, is_inside)]
+        x, got = x.at(at), dump[at]
+        low, high = map(self.rounded, x.ends())
+        is_inside = np.where(
+            np.isnan(got),
+            np.isnan(low) | np.isnan(high),
+            ~((got < low) | (got > high) | (np.isnan(low) & np.isnan(high))),
+        )
+        is_unbounded = np.isfinite(x.value) & ~np.isfinite(x.variance())
+        return at[~(is_inside | is_unbounded)]
+
+    def hides_nan(self, dump: Values) -> bool:
+        """Whether the dump has a NaN or an infinity that passes only since anything would."""
+        x = self.estimate.at(np.flatnonzero(~np.isfinite(dump)))
+        return bool(np.any(np.isfinite(x.value) & ~np.isfinite(x.variance())))
 
     def excess(self, dump: Values, at: Positions) -> Values:
         """How far these elements are from the most likely value, in units of what is allowed."""

@@ -10,7 +10,6 @@ from tilecast.golden.expecting.allowance import Allowance
 from tilecast.golden.expecting.following import Trial
 from tilecast.program.recorded.estimate import REACH, Values, wide
 from tilecast.program.recorded.record import MOVES, SUMS
-from tilecast.program.recorded.replay import EXAGGERATION
 
 _FEWEST_TIES, _MOST_TIES_AWAY = 40, 0.95
 # These never move an exact result to one side, as a product with a reciprocal does.
@@ -59,8 +58,7 @@ def bias(
     limit = REACH * np.abs(weighted(shared)).mean()
     if abs(mean) <= limit:
         return None
-    # Flips of casts grow only with the root of the exaggeration.
-    means = [weighted(x - value).mean() / EXAGGERATION**0.5 for x in executions()]
+    means = [weighted(x - value).mean() for x in executions()]
     # If values repeat, the last rounding need not average out either.
     repeats = abs(weighted(centre - value).mean()) + np.unique(centre).size ** -0.5
     if abs(mean) <= limit + _PROVEN * np.sqrt(np.mean(np.square(means))) + repeats:

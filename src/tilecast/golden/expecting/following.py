@@ -188,7 +188,10 @@ class Trial:
         proposed, is_dumped = self._dumped(step, x.value)
         if is_dumped.all() and step in run.near_ties:
             run.near_ties.remove(step)
-        return Estimate(Ranking(step, scores).preferring(proposed, x.value, is_dumped))
+        ranking = Ranking(step, scores)
+        if ranking.is_blind():
+            run.gaps[step.name] = "ranks scores so uncertain that nearly any choice would be legal"
+        return Estimate(ranking.preferring(proposed, x.value, is_dumped))
 
 
 def _joined(parts: list[Estimate]) -> Estimate:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._support.atomic import PathLike
-from tilecast.golden.expecting.deciding import Decision, Doubt, Judge
+from tilecast.golden.expecting.deciding import Decision, Judge
+from tilecast.golden.expecting.doubts import Doubt
 from tilecast.golden.expecting.following import Trial
 from tilecast.golden.wording import counted, narrow_slice, share, spell_index, table
 from tilecast.placement.shapes import spell_shape
@@ -56,9 +57,12 @@ class OutputVerdict:
         """The least error that would be seen in 9 of 10 elements, in ulp. Infinite if unsure."""
         if self.doubt:
             return math.inf
+        if self._decision.allowance is None:
+            return 1
         with np.errstate(all="ignore"):
-            allowances = self._judge.widest(self.name), self._decision.allowance
-            return max((x.resolution for x in allowances if x), default=1)
+            return max(
+                self._judge.careful(self.name).resolution, self._decision.allowance.resolution
+            )
 
     @cached_property
     def positions(self) -> Positions:

@@ -11,9 +11,10 @@ from tilecast.program.recorded.record import MOVES, SUMS, Record, Recorded
 
 _ADDITIONS = ("add", "subtract")
 _PRODUCTS = ("matmul", "contract")
+_NO_ARITHMETIC = MOVES | {"cast", "maximum", "minimum", "negative", "absolute"}
 _FREEDOMS = (
     *("chain_format", "is_optional", "is_rescaled"),
-    *("is_averaged", "biased_format", "is_enclosed"),
+    *("is_averaged", "biased_format", "is_enclosed", "is_final", "is_share"),
 )
 _FEWEST_AVERAGED = 32  # the noise of a cast with shorter rows, such as one of scales, stays whole
 
@@ -28,12 +29,16 @@ def with_freedoms(record: Record) -> Record:
     - `biased_format`: the terms of a sum come from a narrow function, which may err to one side.
     - `is_enclosed`: it follows narrow arithmetic and no sum follows it. A few coarse roundings
       are bounded more tightly by their worst case than by their variance.
+    - `is_final`: no arithmetic follows the rounding.
+    - `is_share`: a few terms are divided by their own sum, so their errors partly cancel.
     """
     powers = _spreading(record, lambda x: x.operation == "exp", _keeps_powers)
     narrow = _spreading(record, _is_narrow, lambda x: x.data)
     summed = {
         x.name for x in record.leading_to(x.name for x in record.steps if x.operation in SUMS)
     }
+    computing = (x for x in record.steps if x.operation not in _NO_ARITHMETIC)
+    inner = {x.name for x in record.leading_to(name for x in computing for name in x.inputs)}
     biased: dict[str, Format] = {}
     for step in record.steps:
         sources = [x for x in step.data if x in biased and record[x].operation not in SUMS]
@@ -43,6 +48,8 @@ def with_freedoms(record: Record) -> Record:
     def freedoms(step: Recorded) -> Iterator[tuple[str, Any]]:
         if step.name in narrow and step.name not in summed:
             yield "is_enclosed", True
+        if step.operation == "divide" and _is_share(record, step):
+            yield "is_share", True
         if step.operation in SUMS and step.name in biased:
             yield "biased_format", biased[step.name]
         if step.operation in _ADDITIONS and not step.destination.is_integer:
@@ -52,6 +59,8 @@ def with_freedoms(record: Record) -> Record:
                 yield "chain_format", result.destination
         if step.operation not in ("cast", "round", "loosen"):
             return
+        if step.name not in inner:
+            yield "is_final", True
         if step.name in summed and max(step.shape[-1:], default=0) >= _FEWEST_AVERAGED:
             yield "is_averaged", True
         if step.operation == "cast" and step.name in powers and _feeds(record, step, _PRODUCTS):
@@ -67,6 +76,14 @@ def with_freedoms(record: Record) -> Record:
         return step if is_same else replace(step, settings=settings | new)
 
     return replace(record, steps=tuple(map(marked, record.steps)))
+
+
+def _is_share(record: Record, step: Recorded) -> bool:
+    divisor = record[step.inputs[1]]
+    if divisor.operation == "add" and record[divisor.inputs[1]].operation == "constant":
+        divisor = record[divisor.inputs[0]]
+    is_own_sum = divisor.operation == "sum" and divisor.inputs[0] == step.inputs[0]
+    return is_own_sum and step.size < _FEWEST_AVERAGED * divisor.size
 
 
 def _is_narrow(step: Recorded) -> bool:

@@ -12,6 +12,7 @@ from tilecast.program.recorded.estimate import REACH, Estimate, Values, squared,
 from tilecast.program.recorded.model import Run
 from tilecast.program.recorded.record import Record, Recorded, words
 from tilecast.program.recorded.rules import RULES
+from tilecast.program.recorded.rules.roundings import jumps
 
 # Random errors are drawn this much too large, so that a few runs flip every doubtful cast.
 EXAGGERATION = 4.0
@@ -30,7 +31,11 @@ def run_step(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
     rule = RULES[step.operation]
     if run.model.seed is not None:
         result = rule(step, run, *operands)
-        return result if result.is_exact else _drawn(result, run.random)
+        return (
+            result
+            if result.is_exact
+            else _drawn(result, run.random, 1 if jumps(step) else EXAGGERATION)
+        )
     is_enclosed = step.settings.get("is_enclosed") and step.operation in _MONOTONIC
     if is_enclosed and not (step.destination.is_integer or all(x.is_exact for x in operands)):
         return _enclosed(step, run, operands)
@@ -83,7 +88,7 @@ def _normals() -> Values:
     return np.random.default_rng(0).standard_normal(1 << 16)
 
 
-def _drawn(x: Estimate, random: np.random.Generator) -> Estimate:
+def _drawn(x: Estimate, random: np.random.Generator, size: float) -> Estimate:
     """Half of the variance is drawn for each element, and half for each distinct value."""
     if x.value.dtype.kind != "f":
         return Estimate(x.value)
@@ -91,5 +96,5 @@ def _drawn(x: Estimate, random: np.random.Generator) -> Estimate:
     hashes = (x.value.astype(np.float32).view(np.uint32) ^ salt) * salt
     normal = _normals()[(hashes ^ hashes >> 15) * salt >> 16]
     normal = normal + random.standard_normal(x.value.shape, np.float32)
-    error = normal * x.deviation() * (EXAGGERATION / 2**0.5)
+    error = normal * x.deviation() * (size / 2**0.5)
     return Estimate(np.where(np.isfinite(x.value), x.value + error, x.value))

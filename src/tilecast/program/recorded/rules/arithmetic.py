@@ -26,6 +26,7 @@ from tilecast.program.recorded.record import Recorded
 # quotient may be a product with a reciprocal, and rsqrt may be a reciprocal of a root.
 _FUNCTION, _TWO_FUNCTIONS = 4, 6
 _LARGEST = float(np.finfo(np.float32).max)
+_LINEAR = 1e-3  # up to this variance of its argument, exp is as good as linear
 _SMALLEST_NORMAL = 2.0**-126
 _ERF_NODES, _ERF_END = 512, 6  # nodes for each unit of the argument; erf is 1 beyond the end
 
@@ -128,8 +129,26 @@ def square(step: Recorded, run: Run, x: Estimate) -> Estimate:
     return _rounded_once(step, run, value, 4 * x.relative, absolute)
 
 
+def _off_the_pole(x: Estimate, *, is_positive: bool = False) -> Estimate:
+    """A divisor with all its variance relative. If it could be zero, that is infinite."""
+    relative = x.relative_variance()
+    is_doubtful = relative > 1 / REACH**2
+    if not np.any(is_doubtful):
+        return Estimate(x.value, relative)
+    is_undefined = is_doubtful & (x.value <= 0 if is_positive else x.value == 0)
+    value = np.where(is_undefined, np.fmin(x.deviation(), 1), x.value)
+    return Estimate(value, np.where(is_doubtful, np.inf, relative))
+
+
 def divide(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
-    relative = a.relative + b.relative_variance() + noise(step, run, _FUNCTION)
+    b = _off_the_pole(b)
+    if step.settings.get("is_share"):  # the error of the dividend is in the divisor too
+        value = a.value / wide(b.value)
+        own, share = a.relative_variance(), np.clip(value, 0, 1)
+        # A divisor that comes from a dump has less variance than it would inherit.
+        relative = own + b.relative - 2 * np.minimum(share * own, np.sqrt(own * b.relative))
+        return finished(step, run, value, np.abs(relative) + noise(step, run, _FUNCTION), 0.0)
+    relative = a.relative + b.relative + noise(step, run, _FUNCTION)
     absolute = a.absolute if is_nothing(a.absolute) else a.absolute / squared(b.value)
     return finished(step, run, _combined(step, np.divide, a, b), relative, absolute)
 
@@ -154,20 +173,24 @@ def exp(step: Recorded, run: Run, x: Estimate) -> Estimate:
     relative = np.minimum(squared(x.value), 1e6)  # the cap is for masks of minus infinity
     relative *= x.relative + noise(step, run)
     relative += x.absolute + noise(step, run, _FUNCTION)
+    if np.max(relative, initial=0) > _LINEAR:
+        relative = squared(np.expm1(np.minimum(REACH * np.sqrt(relative), 80)) / REACH)
     return finished(step, run, np.exp(x.value, dtype=np.float64), relative, 0.0)
 
 
 def root(step: Recorded, run: Run, x: Estimate) -> Estimate:
     """The powers -1, 1/2 and -1/2."""
+    if step.operation != "sqrt":
+        x = _off_the_pole(x, is_positive=step.operation == "rsqrt")
     value = wide(x.value)
     if step.operation == "reciprocal":
-        relative = x.relative_variance() + noise(step, run, _FUNCTION)
-        return finished(step, run, 1 / value, relative, 0.0)
+        return finished(step, run, 1 / value, x.relative + noise(step, run, _FUNCTION), 0.0)
     if step.operation == "rsqrt":
-        relative = x.relative_variance() / 4 + noise(step, run, _TWO_FUNCTIONS)
+        relative = x.relative / 4 + noise(step, run, _TWO_FUNCTIONS)
         return finished(step, run, 1 / np.sqrt(value), relative, 0.0)
     absolute = x.absolute
     if not is_nothing(absolute):  # at zero, the error is the root of the operand's error
+        value = np.where(value * value < REACH**2 * absolute, np.maximum(value, 0), value)
         absolute = absolute / (4 * np.abs(value) + REACH * np.sqrt(absolute) + TINY)
     relative = x.relative / 4 + noise(step, run, _FUNCTION)
     return finished(step, run, np.sqrt(value), relative, absolute)
@@ -184,6 +207,8 @@ def power(step: Recorded, run: Run, x: Estimate, exponent: Estimate) -> Estimate
 
 def function(step: Recorded, run: Run, x: Estimate) -> Estimate:
     compute, slope = FUNCTIONS[step.operation]
+    if step.operation in ("log", "log2"):
+        x = _off_the_pole(x, is_positive=True)
     argument = wide(x.value)
     value = compute(argument)
     absolute = 0.0 if x.is_exact else squared(slope(argument, value)) * x.variance()

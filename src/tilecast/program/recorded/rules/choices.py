@@ -78,6 +78,13 @@ class Ranking:
     def best(self) -> Values:
         return np.moveaxis(self._order[..., : self.count], -1, self._axis)
 
+    def is_blind(self) -> bool:
+        """Whether the errors in most rows are larger than the differences between their scores."""
+        is_masked = np.abs(self._keys) > 1e30
+        spread = np.ma.array(self._keys, mask=is_masked).std(-1, keepdims=True).filled(0)
+        reach = np.ma.array(self._reach, mask=is_masked).mean(-1, keepdims=True).filled(0)
+        return bool(np.mean((reach > spread) & (spread > 0)) > 0.5)
+
     def rivals(self) -> Values:
         """The best indices, if each run of near ties were in reverse."""
         runs = np.zeros(self._order.shape, np.intp)

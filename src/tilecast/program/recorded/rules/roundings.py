@@ -12,7 +12,16 @@ from tilecast.array import Array
 from tilecast.formats import BinaryFormat, Format
 from tilecast.formats.catalog import FP32, FP64
 from tilecast.ops.convert import convert
-from tilecast.program.recorded.estimate import REACH, Estimate, Values, pick, plus, squared, wide
+from tilecast.program.recorded.estimate import (
+    REACH,
+    Estimate,
+    Values,
+    is_nothing,
+    pick,
+    plus,
+    squared,
+    wide,
+)
 from tilecast.program.recorded.model import LostTrack, Run
 from tilecast.program.recorded.record import Recorded
 from tilecast.program.recorded.rules.arithmetic import finished, in_fp32, noise, wrapped
@@ -45,11 +54,20 @@ def spacing(values: Values, fmt: Format) -> Values:
     return np.diff(grid).take(grid.searchsorted(np.abs(values), "right") - 1, mode="clip")
 
 
-def stepwise(jump: Callable[..., Values], x: Estimate, *others: Values) -> Estimate:
+def jumps(step: Recorded) -> bool:
+    """Whether the step rounds far more coarsely than FP32."""
+    is_narrow = step.operation == "cast" and step.destination not in (FP32, FP64)
+    return is_narrow or step.operation in ("round", "call", "reinterpret")
+
+
+def stepwise(
+    jump: Callable[..., Values], x: Estimate, *others: Values, is_final: bool = False
+) -> Estimate:
     """Applies a function that is constant between its jumps, element by element.
 
     The result is exact wherever no jump is within reach of the operand. Elsewhere its deviation
-    is such that a legal error in the operand is still a legal error in the result.
+    is such that a legal error in the operand is still a legal error in the result. Unless the
+    result is final, a jump that is likely counts for more, since several may then add up.
     """
     value = np.asarray(jump(x.value, *others))
     if x.is_exact:
@@ -70,9 +88,12 @@ def stepwise(jump: Callable[..., Values], x: Estimate, *others: Values) -> Estim
         kind = result.dtype if result.dtype.kind == "f" else np.float64
         return np.maximum(*(np.abs(np.subtract(end, result, dtype=kind)) for end in ends))
 
-    near = reach * (_LIKELY[0] / REACH)
-    likely = distance(jump(centre - near, *rest), jump(centre + near, *rest))
-    variance = np.asarray(squared(np.maximum(likely / _LIKELY[1], distance(low, high) / _RARE[1])))
+    deviation = distance(low, high) / _RARE[1]
+    if not is_final:
+        near = reach * (_LIKELY[0] / REACH)
+        likely = distance(jump(centre - near, *rest), jump(centre + near, *rest))
+        deviation = np.maximum(deviation, likely / _LIKELY[1])
+    variance = np.asarray(squared(deviation))
     variance[~np.isfinite(result)] = 0
     if at is None:
         return Estimate(value, 0.0, variance)
@@ -126,7 +147,9 @@ def cast(step: Recorded, run: Run, x: Estimate) -> Estimate:
         variance *= x.relative + run.model.unit(fmt) ** 2 / 4
         variance += (x.value != 0) * (fmt.smallest_positive**2 / 12)
         return finished(step, run, x.value, 0.0, plus(variance, x.absolute))
-    result = stepwise(lambda values: nearest(values, fmt, **options), x)
+    result = stepwise(
+        lambda values: nearest(values, fmt, **options), x, is_final="is_final" in settings
+    )
     if not (settings.get("is_optional") or settings.get("is_number")):
         return result
     half = np.nan_to_num((wide(result.value) - x.value) / 2, posinf=0, neginf=0)
@@ -139,7 +162,8 @@ def _to_integer(step: Recorded, run: Run, x: Estimate, options: dict[str, Any]) 
     """With no options, it truncates and wraps around, as torch and NumPy do."""
     if options:
         return _whole(step, run, x, lambda values: nearest(values, step.destination, **options))
-    if x.value.dtype.kind == "f" and not np.array_equal(np.trunc(x.value), x.value):
+    is_rounded = is_nothing(x.relative) and np.array_equal(np.trunc(x.value), x.value)
+    if x.value.dtype.kind == "f" and not is_rounded:
         x = _whole(step, run, x, np.trunc)
     return Estimate(wrapped(x.value, step), 0.0, x.variance())
 
@@ -151,7 +175,7 @@ def to_whole(step: Recorded, run: Run, x: Estimate) -> Estimate:
 def _whole(step: Recorded, run: Run, x: Estimate, jump: Callable[[Values], Values]) -> Estimate:
     if run.model.is_systematic and step.settings.get("is_averaged"):
         return Estimate(np.asarray(jump(x.value)), 0.0, x.variance())
-    return stepwise(jump, x)
+    return stepwise(jump, x, is_final="is_final" in step.settings)
 
 
 def reinterpret(step: Recorded, run: Run, x: Estimate) -> Estimate:
