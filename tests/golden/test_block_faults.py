@@ -1,10 +1,11 @@
 """`explain` on block quantizations by an MX kernel in NumPy, which has faults on request."""
 
-import shlex
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from support.causes import reproduced
 from support.command import tilecast
 
 import tilecast as tc
@@ -83,15 +84,12 @@ def explained(name, faults, folder, *more):
     ],
 )
 @pytest.mark.sweep(every=3)
-def test_it_is_named_and_reproduced(name, planted, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_it_is_named_and_reproduced(name, planted, tmp_path):
     outcome, dump = explained(name, planted.split(), tmp_path, "--json")
     causes = outcome.json["causes"]
     assert outcome.status == 1 and set(planted.split()) in [set(x["names"]) for x in causes]
     for cause in causes:
-        assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
-        again = (tmp_path / "reproduced" / f"golden{x}.bin" for x in ("", ".scales"))
-        assert tuple(path.read_bytes() for path in again) == dump
+        assert (reproduced(cause), Path("reproduced/golden.scales.bin").read_bytes()) == dump
     assert explained(name, planted.split(), tmp_path, *causes[0]["options"])[0].status == 0
 
 

@@ -1,12 +1,12 @@
 """Faults in parameters per channel, and misplaced data beside a known operation."""
 
 import pickle
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import misplacing
+from support.causes import reproduced
 from support.command import tilecast
 
 import tilecast as tc
@@ -67,8 +67,7 @@ def test_the_printed_command_writes_the_dump_again():
     words = ["x.npy", "output.bin", "--to", "s8", "--multiplier-file", "m.npy", "--axis", "0"]
     (cause, *_) = tilecast("explain", *words, "--json").json["causes"]
     assert cause["names"] == ["wrong-axis"]
-    assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
-    assert Path("reproduced/golden.bin").read_bytes() == Path("output.bin").read_bytes()
+    assert reproduced(cause) == Path("output.bin").read_bytes()
 
 
 def test_a_quirk_of_channels_leaves_the_generated_inputs_alone():

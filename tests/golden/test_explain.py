@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support import faults
-from support.causes import CAUSES
+from support.causes import CAUSES, check_pasted_back
 from support.command import tilecast
 from support.shared import ROOT
 
@@ -35,11 +35,7 @@ def diagnose(inputs, dump, words):
     assert outcome.status == 1, outcome.err
     cause = outcome.json["causes"][0]
     if not cause["caveats"]:
-        assert tilecast(*start, *cause["options"]).status == 0
-        again = tilecast(*shlex.split(cause["command"])[1:])
-        assert again.status == 0, again.err
-        written = "reproduced/golden.bin" if " generate " in cause["command"] else "reproduced.bin"
-        assert Path(written).read_bytes() == dump
+        check_pasted_back(start, cause, "dump.bin")
     return cause
 
 

@@ -1,11 +1,9 @@
 """Causes whose amounts `explain` finds from the dump, on faults that were met in the field."""
 
-import shlex
-from pathlib import Path
-
 import ml_dtypes
 import numpy as np
 import pytest
+from support.causes import check_pasted_back
 from support.command import tilecast
 from support.units import unit_product
 
@@ -108,9 +106,7 @@ def test_terms_from_the_padding(words, shapes, kernel):
     command = "explain", *files, "y.bin", "--from", "fp32", "--op", *words.split()
     (cause,) = tilecast(*command, "--json").json["causes"]
     assert cause["names"] == ["k-extra=5"] and not cause["caveats"]
-    assert tilecast(*command, *cause["options"]).status == 0
-    assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
-    assert Path("reproduced/golden.bin").read_bytes() == dump.tobytes()
+    check_pasted_back(command, cause, "y.bin")
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
 """`generate` and `explain` for the fixpipe, against a requantization in NumPy."""
 
-import shlex
-
 import numpy as np
 import pytest
+from support.causes import check_pasted_back
 from support.command import tilecast
 
 import tilecast as tc
@@ -53,8 +52,7 @@ def kernel(acc, faults, scale=SCALE, offset=OFFSET):
         "wraps whole-scale",
     ],
 )
-def test_it_is_named_and_its_options_paste_back(planted, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_it_is_named_and_its_options_paste_back(planted, tmp_path):
     words = ["--from", "fp32", "--to", "s8", "--words", hex(word())]
     assert tilecast("generate", ".", *words).status == 0
     acc = np.fromfile("input.bin", np.float32)
@@ -63,9 +61,7 @@ def test_it_is_named_and_its_options_paste_back(planted, tmp_path, monkeypatch):
     causes = tilecast("explain", "input.bin", "y.bin", *words, "--json").json["causes"]
     assert set(planted.split()) in [set(cause["names"]) for cause in causes]
     for cause in causes:
-        assert tilecast("explain", "input.bin", "y.bin", *words, *cause["options"]).status == 0
-        assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
-        assert np.array_equal(*(np.fromfile(x, "u1") for x in ("reproduced/golden.bin", "y.bin")))
+        check_pasted_back(["explain", "input.bin", "y.bin", *words], cause, "y.bin")
 
 
 @pytest.mark.parametrize(
@@ -92,8 +88,7 @@ def test_a_shift_that_is_not_switched_on():
 
 
 @pytest.mark.parametrize("planted", ["first-channel", "no-offset"])
-def test_a_word_for_each_column(planted, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_word_for_each_column(planted, tmp_path):
     scales, offsets = np.linspace(0.01, 0.4, 32, dtype=np.float32), np.arange(32) - 9
     np.uint64([word(x, int(y)) for x, y in zip(scales, offsets, strict=True)]).tofile("w.bin")
     words = ["--from", "s32", "--to", "s8", "--words-file", "w.bin", "--shape", "16x32"]
@@ -104,8 +99,7 @@ def test_a_word_for_each_column(planted, tmp_path, monkeypatch):
     kernel(acc, [planted], scales[used], offsets[used]).tofile("y.bin")
     (cause,) = tilecast("explain", "input.bin", "y.bin", *words, "--json").json["causes"]
     assert cause["options"] == ["--quirk", planted]
-    assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
-    assert np.array_equal(*(np.fromfile(x, "u1") for x in ("reproduced/golden.bin", "y.bin")))
+    check_pasted_back(["explain", "input.bin", "y.bin", *words], cause, "y.bin")
 
 
 def test_a_shift_by_one_less():
@@ -119,8 +113,7 @@ def test_a_shift_by_one_less():
     ]
 
 
-def test_without_words_a_truncating_cast(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_without_words_a_truncating_cast():
     words = ["--op", "fixpipe", "--from", "fp32", "--to", "bf16", "--relu"]
     tilecast("generate", ".", *words)
     acc = np.fromfile("input.bin", np.float32)

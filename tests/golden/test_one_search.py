@@ -1,11 +1,11 @@
 """What every kind of operation gets from the one search: moves, dropped quirks, shared causes."""
 
-import shlex
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from support.causes import check_pasted_back
 from support.command import tilecast
 
 import tilecast as tc
@@ -80,10 +80,7 @@ def test_a_quirk_that_the_kernel_lacks_is_taken_back(words, given, truth):
     command = "explain", *files, *words, "--quirk", given
     cause = tilecast(*command, "--json").json["causes"][0]
     assert cause["names"] == [f"without:{given}", *truth]
-    assert tilecast(*command, *cause["options"]).status == 0
-    assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
-    written = "reproduced/golden.bin" if " generate " in cause["command"] else "reproduced.bin"
-    assert Path(written).read_bytes() == Path("case/golden.bin").read_bytes()
+    check_pasted_back(command, cause, "case/golden.bin")
 
 
 def test_only_a_given_quirk_can_be_taken_back():

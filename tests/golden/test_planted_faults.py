@@ -1,7 +1,6 @@
 """`explain` against faults planted by independent code, in the inputs of `generate`."""
 
 import itertools
-import shlex
 import zlib
 from functools import cache
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from support import faults
-from support.causes import CAUSES
+from support.causes import CAUSES, reproduced
 from support.command import tilecast
 from support.edges import edge_codes, valid_codes
 
@@ -190,10 +189,7 @@ def test_explain_names_the_planted_fault_and_its_command_reproduces_it(kernel, n
 
     for cause in causes:
         assert not cause["caveats"]
-        again = tilecast(*shlex.split(cause["command"])[1:])
-        assert again.status == 0, again.err
-        written = "reproduced/golden.bin" if " generate " in cause["command"] else "reproduced.bin"
-        assert (tmp_path / written).read_bytes() == dump
+        assert reproduced(cause) == dump
 
 
 def _corrupt(codes, how, rng, bits):

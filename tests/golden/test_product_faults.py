@@ -1,10 +1,9 @@
 """`explain --op matmul` on dumps that NumPy got wrong on purpose."""
 
-import shlex
-
 import ml_dtypes
 import numpy as np
 import pytest
+from support.causes import check_pasted_back
 from support.command import tilecast
 from support.units import unit_product
 
@@ -53,31 +52,16 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("planted", FAULTS)
-def test_it_is_named_and_its_options_paste_back(planted, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_it_is_named_and_its_options_paste_back(planted):
     dump = FAULTS[planted]
     for name, x in zip("abcd", (A, B, C, dump), strict=True):
         x.tofile(f"{name}.bin")
-    command = [
-        "explain",
-        "a.bin",
-        "b.bin",
-        "c.bin",
-        "d.bin",
-        "--op",
-        "matmul",
-        "--from",
-        "fp16",
-        "--json",
-        "--shape",
-    ]
-    command += [f"{M}x{K}x{N}", "--to", dump.dtype.name]
+    command = ["explain", "a.bin", "b.bin", "c.bin", "d.bin", "--op", "matmul", "--from", "fp16"]
+    command += ["--shape", f"{M}x{K}x{N}", "--to", dump.dtype.name, "--json"]
     outcome = tilecast(*command)
     (cause,) = outcome.json["causes"]
     assert outcome.status == 1 and set(cause["names"]) == set(planted.split())
-    assert tilecast(*command, *cause["options"]).status == 0
-    assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
-    assert (tmp_path / "reproduced" / "golden.bin").read_bytes() == dump.tobytes()
+    check_pasted_back(command, cause, "d.bin")
 
 
 @pytest.mark.parametrize(("kept", "name"), [(11, "hf32-rna-operands"), (10, "tf32-rna-operands")])
@@ -172,7 +156,7 @@ def test_one_flipped_bit_is_no_proof(bit):
     assert not explain((a, b), dump).causes
 
 
-def test_the_padding_is_looked_at(tmp_path):
+def test_the_padding_is_looked_at():
     words = ["--op", "matmul", "--from", "fp16", "--shape", "8x64x8", "--valid", "5x40x6"]
     tilecast("generate", ".", *words)
     dump = np.fromfile("golden.bin", "f4").reshape(8, 8)
@@ -181,6 +165,4 @@ def test_the_padding_is_looked_at(tmp_path):
     files = "input_a.bin", "input_b.bin", "y.bin"
     (cause,) = tilecast("explain", *files, *words, "--json").json["causes"]
     assert cause["options"] == ["--pad", "0x40e00000"]
-    assert tilecast("explain", *files, *words, *cause["options"]).status == 0
-    assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
-    assert (tmp_path / "reproduced/golden.bin").read_bytes() == dump.tobytes()
+    check_pasted_back(["explain", *files, *words], cause, "y.bin")

@@ -1,9 +1,8 @@
 """`generate` and `explain` for sums, against orders written in NumPy."""
 
-import shlex
-
 import numpy as np
 import pytest
+from support.causes import check_pasted_back
 from support.command import tilecast
 
 import tilecast as tc
@@ -54,8 +53,7 @@ KERNELS = {
 
 @pytest.mark.parametrize("planted", KERNELS)
 @pytest.mark.sweep(every=3)
-def test_the_order_is_named_and_its_options_paste_back(planted, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_order_is_named_and_its_options_paste_back(planted):
     words = ["--op", "sum", "--from", "fp32", "--shape", "24x300"]
     assert "24x300 FP32 to 24x1 FP32" in tilecast("generate", ".", *words).out
     x = np.fromfile("input.bin", np.float32).reshape(24, 300)
@@ -67,9 +65,7 @@ def test_the_order_is_named_and_its_options_paste_back(planted, tmp_path, monkey
     cause, *alike = tilecast("explain", "input.bin", "y.bin", *words, "--json").json["causes"]
     assert set(cause["names"]) == set(planted.split())
     assert len(alike) == 2 * ("drop-tail" in planted)  # on 256 terms, both isBinary are pairwise
-    assert tilecast("explain", "input.bin", "y.bin", *words, *cause["options"]).status == 0
-    assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
-    assert (tmp_path / "reproduced/golden.bin").read_bytes() == (tmp_path / "y.bin").read_bytes()
+    check_pasted_back(["explain", "input.bin", "y.bin", *words], cause, "y.bin")
 
 
 @pytest.mark.parametrize("source", ["fp32", "fp16"])
@@ -80,10 +76,10 @@ def test_the_usual_case_tells_the_devices_orders_apart(source):
 
 
 def test_an_order_can_also_be_given_as_a_quirk():
-    case = tc.golden.generate("fp32", operation="sum", shape=(8, 200), quirks=["lane-by-lane"])
+    case = tc.golden.generate("fp32", operation="sum", shape=(8, 300), quirks=["lane-by-lane"])
     assert case.golden.tobytes() == tc.sum(case.input, order="lane-by-lane").tobytes()
     causes = tc.golden.explain(case.input, case.golden, operation="sum").causes
-    assert ("--order", "lane-by-lane") in [x.options for x in causes]  # so short, it is also a2-row
+    assert causes[0].options == ("--order", "lane-by-lane")
 
 
 def test_every_other_order_and_accumulator_is_named():
@@ -98,8 +94,7 @@ def test_every_other_order_and_accumulator_is_named():
         assert (f"--{name}", value) in [cause.options for cause in causes], other
 
 
-def test_a_column_sum_on_the_other_chip(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_column_sum_on_the_other_chip():
     words = [
         "--op",
         "col_sum",
@@ -117,9 +112,7 @@ def test_a_column_sum_on_the_other_chip(tmp_path, monkeypatch):
     assert golden.tolist() == [*tc.ascend.col_sum(x, True, "a2").codes.tolist(), *[0] * 14]
     (cause,) = tilecast("explain", "input.bin", "golden.bin", *words, "--json").json["causes"]
     assert cause["options"] == ["--order", "a2-binary"]
-    assert tilecast("explain", "input.bin", "golden.bin", *words, *cause["options"]).status == 0
-    assert tilecast(*shlex.split(cause["command"])[1:]).status == 0
-    assert np.array_equal(np.fromfile("reproduced/golden.bin", np.uint16), golden)
+    check_pasted_back(["explain", "input.bin", "golden.bin", *words], cause, "golden.bin")
 
 
 def test_arrays_and_a_wider_accumulator():
