@@ -61,7 +61,7 @@ def jumps(step: Recorded) -> bool:
 
 
 def stepwise(
-    jump: Callable[..., Values], x: Estimate, *others: Values, is_final: bool = False
+    step: Recorded, run: Run, jump: Callable[..., Values], x: Estimate, *others: Values
 ) -> Estimate:
     """Applies a function that is constant between its jumps, element by element.
 
@@ -88,11 +88,16 @@ def stepwise(
         kind = result.dtype if result.dtype.kind == "f" else np.float64
         return np.maximum(*(np.abs(np.subtract(end, result, dtype=kind)) for end in ends))
 
-    deviation = distance(low, high) / _RARE[1]
-    if not is_final:
+    furthest = distance(low, high)
+    deviation = furthest / _RARE[1]
+    if "is_final" not in step.settings:
         near = reach * (_LIKELY[0] / REACH)
         likely = distance(jump(centre - near, *rest), jump(centre + near, *rest))
         deviation = np.maximum(deviation, likely / _LIKELY[1])
+        if run.model.is_careful and "is_averaged" in step.settings:
+            # An error that a row shares makes many rare jumps, and equal values jump as one.
+            deviation = np.where(likely == 0, furthest / _LIKELY[1], deviation)
+            deviation = np.minimum(deviation * np.sqrt(_occurrences(centre)), furthest)
     variance = np.asarray(squared(deviation))
     variance[~np.isfinite(result)] = 0
     if at is None:
@@ -100,6 +105,13 @@ def stepwise(
     whole = np.zeros(value.shape)
     whole.reshape(-1)[at] = variance
     return Estimate(value, 0.0, whole)
+
+
+def _occurrences(values: Values) -> Values:
+    """How often each value occurs, whatever its sign and its exponent."""
+    significands = np.abs(np.frexp(values)[0]).reshape(-1)
+    _, inverse, counts = np.unique(significands, return_inverse=True, return_counts=True)
+    return counts[inverse].reshape(np.shape(values))
 
 
 @lru_cache(maxsize=256)
@@ -147,9 +159,7 @@ def cast(step: Recorded, run: Run, x: Estimate) -> Estimate:
         variance *= x.relative + run.model.unit(fmt) ** 2 / 4
         variance += (x.value != 0) * (fmt.smallest_positive**2 / 12)
         return finished(step, run, x.value, 0.0, plus(variance, x.absolute))
-    result = stepwise(
-        lambda values: nearest(values, fmt, **options), x, is_final="is_final" in settings
-    )
+    result = stepwise(step, run, lambda values: nearest(values, fmt, **options), x)
     if not (settings.get("is_optional") or settings.get("is_number")):
         return result
     half = np.nan_to_num((wide(result.value) - x.value) / 2, posinf=0, neginf=0)
@@ -175,7 +185,7 @@ def to_whole(step: Recorded, run: Run, x: Estimate) -> Estimate:
 def _whole(step: Recorded, run: Run, x: Estimate, jump: Callable[[Values], Values]) -> Estimate:
     if run.model.is_systematic and step.settings.get("is_averaged"):
         return Estimate(np.asarray(jump(x.value)), 0.0, x.variance())
-    return stepwise(jump, x, is_final="is_final" in step.settings)
+    return stepwise(step, run, jump, x)
 
 
 def reinterpret(step: Recorded, run: Run, x: Estimate) -> Estimate:
@@ -194,7 +204,7 @@ def reinterpret(step: Recorded, run: Run, x: Estimate) -> Estimate:
         return Array(np.ascontiguousarray(codes).view(fmt.code_dtype), fmt).to_numpy()
 
     if source.bits == fmt.bits:
-        return stepwise(as_other_type, x)
+        return stepwise(step, run, as_other_type, x)
     if np.any(x.variance()):
         run.gaps[step.name] = "reads rounded values as a type of another width"
     return Estimate(as_other_type(x.value))
@@ -241,6 +251,6 @@ def exact(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
             varied = varied if values[at].dtype.kind == "f" else np.rint(varied)
             return compute(*others[:at], varied, *others[at:])
 
-        moved = stepwise(jump, operands[at], *values[:at], *values[at + 1 :])
+        moved = stepwise(step, run, jump, operands[at], *values[:at], *values[at + 1 :])
         result = result._replace(absolute=plus(result.absolute, moved.absolute))
     return result
