@@ -120,3 +120,4 @@ _MODULE_OF = {
     "sum": "ops.sums",
 }
 publish(globals(), _MODULE_OF)
+del globals()["array"]  # the module, which would keep `tilecast.array(...)` from getting advice

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tilecast._support.atomic import PathLike, write_atomically
 from tilecast._support.floors import NUMPY_1
-from tilecast._support.guesses import Advising, refuse_keywords
+from tilecast._support.guesses import AdvisingOnLikelyNames, refuse_call
 from tilecast.control import Flags
 from tilecast.engine import run
 from tilecast.engine.runs import gather
@@ -79,7 +79,7 @@ def _operator(symbol: Callable[[Any, Any], Any]) -> tuple[Operator, Operator, Op
     return forward, reflected, in_place
 
 
-class Array(Advising):
+class Array(metaclass=AdvisingOnLikelyNames):
     """An array of codes with their format, as `asarray`, `from_codes` and every operation return.
 
     `to_numpy()` and `tolist()` give the values, and `codes` gives the bits. Views share memory, as
@@ -195,28 +195,38 @@ class Array(Advising):
     def swapaxes(self, axis1: int, axis2: int) -> Array:
         return self._rearranged("swapaxes", axis1, axis2)
 
-    def astype(self, format: FormatLike, **options: Any) -> Array:
+    def astype(self, format: FormatLike, *misplaced: NoReturn, **options: Any) -> Array:
         """A copy in another format. This is `tilecast.convert`, and takes its options."""
+        if misplaced:
+            refuse_call(operators.convert, misplaced, ())
         return operators.convert(self, format, **options)
 
-    def max(self, axis: Axes = None, *, keepdims: bool = False, **unknown: NoReturn) -> Array:
+    def max(
+        self, axis: Axes = None, *misplaced: NoReturn, keepdims: bool = False, **unknown: NoReturn
+    ) -> Array:
         """The largest element, of all or along axes. A NaN gives NaN, and +0 is above -0."""
-        if unknown:
-            refuse_keywords(Array.max, unknown)
+        if misplaced or unknown:
+            refuse_call(Array.max, misplaced, unknown)
         return operators.select(np.max, self, axis=axis, keepdims=keepdims)
 
-    def min(self, axis: Axes = None, *, keepdims: bool = False, **unknown: NoReturn) -> Array:
+    def min(
+        self, axis: Axes = None, *misplaced: NoReturn, keepdims: bool = False, **unknown: NoReturn
+    ) -> Array:
         """The smallest element, of all or along axes. A NaN gives NaN, and -0 is below +0."""
-        if unknown:
-            refuse_keywords(Array.min, unknown)
+        if misplaced or unknown:
+            refuse_call(Array.min, misplaced, unknown)
         return operators.select(np.min, self, nan_is_lowest=True, axis=axis, keepdims=keepdims)
 
-    def sum(self, axis: Axes = None, *, keepdims: bool = False, **options: Any) -> Array:
+    def sum(
+        self, axis: Axes = None, *misplaced: NoReturn, keepdims: bool = False, **options: Any
+    ) -> Array:
         """The sum, of all elements or along axes. This is `tilecast.sum`, and takes its options.
 
         So each addition of floats rounds to this format, unless you give an `accumulator`.
         Integers are summed in 64 bits, as in NumPy, unless you give a `format`.
         """
+        if misplaced:
+            refuse_call(Array.sum, misplaced, ())
         return operators.total(self, axis, keepdims, **options)
 
     def classify(self) -> Any:

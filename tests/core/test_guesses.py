@@ -11,6 +11,7 @@ import tilecast as tc
 
 X = np.float32([[1, 2], [3, 4]])
 A = tc.convert(X, "bf16")
+BLOCKS = tc.block_quantize(X, "mxfp8")
 
 
 @pytest.mark.parametrize(
@@ -20,8 +21,8 @@ A = tc.convert(X, "bf16")
         (A, "numpy", "Array.to_numpy"),
         (A, "exp", "tilecast.exp"),
         (A, "mean", "array.sum(axis) / n"),
-        (A, "tolsit", "tolist"),
-        (A, "zzz", "codes"),
+        (BLOCKS, "dequantise", "dequantize"),
+        (BLOCKS, "zzz", "scales"),
         (tc, "verify", "tilecast.golden.verify"),
         (tc, "fromfile", "tilecast.load"),
         (tc, "bfloat16", "tilecast.convert(x, 'bfloat16')"),
@@ -30,11 +31,23 @@ A = tc.convert(X, "bf16")
         (tc.ascend, "Cast", "tilecast.ascend.cast"),
         (tc.ascend, "Muls", "tilecast.ascend.multiply"),
         (tc.golden.verify(X, X.copy()), "ok", "Comparison.passed"),
-        (tc.block_quantize(X, "mxfp8"), "tofile", "tilecast.save_blocks"),
+        (BLOCKS, "tofile", "tilecast.save_blocks"),
         (tc, "to_bf16", "convert"),
         (tc.testing, "assert_allclose", "tilecast.testing.assert_matches"),
+        (tc, "array", "tilecast.asarray(values, format=None)"),
+        (tc, "from_bits", "tilecast.from_codes(codes, format)"),
+        (tc, "mul", "tilecast.multiply("),
+        (tc, "div", "tilecast.divide("),
+        (tc.ascend, "TADDS", "tilecast.ascend.add("),
+        (tc.ascend, "Axpy", "tilecast.ascend.multiply_add("),
+        (tc.ascend, "ReduceSum", "tilecast.ascend.row_sum("),
+        (BLOCKS, "packed_data", "elements"),
+        (tc.checkpoint, "quantize", "convert"),
+        (tc.golden.expect(lambda x: x * 2, (X,)), "check", "Expected.judge("),
+        (A, "to_float32", "Array.astype"),
+        (tc, "decode", "tilecast.from_codes"),
         (A, "itemsize", "format.bits"),
-        (tc.block_quantize(X, "mxfp8"), "numpy", "dequantize"),
+        (BLOCKS, "numpy", "dequantize"),
     ],
 )
 def test_attributes(owner, guess, advice):
@@ -56,13 +69,27 @@ def test_attributes(owner, guess, advice):
         (lambda: tc.golden.verify(X, X, tol=1), "max_ulp="),
         (lambda: tc.testing.assert_matches(X, X, dtype="fp32"), "format="),
         (lambda: tc.golden.generate("fp32", "s8", round_mode="rna"), "rounding="),
-        (lambda: tc.convert(X, "s8", "CAST_RINT"), "after convert(x, format), write rounding="),
-        (lambda: tc.quantize(X, 0.05, 0, "s8"), "after quantize(x, format), write multiplier="),
-        (lambda: tc.block_quantize(X, "mxfp8", 1, 2, 3), "after block_quantize(x, format"),
+        (lambda: tc.convert(X, "s8", "CAST_RINT"), "convert(x, format, *, rounding=None"),
+        (lambda: tc.quantize(X, 0.05, 0, "s8"), "quantize(x, format, *, multiplier="),
+        (lambda: tc.block_quantize(X, "mxfp8", 1, 2, 3), "block_quantize(x, format, *, axis"),
         (lambda: tc.matmul(X, X, transpose_b=True), "b.T"),
-        (lambda: tc.golden.verify(X, X, "fp32"), "after verify(actual, golden), write format="),
+        (lambda: tc.golden.verify(X, X, "fp32"), "Did you mean format=?"),
         (lambda: tc.asarray(A.codes, "bf16"), "from_codes"),
         (lambda: tc.save("x.bin", X, dtype="fp16"), "a step of its own, with convert"),
+        (lambda: tc.save("x.bin", X, "fp16"), "a step of its own, with convert"),
+        (lambda: tc.convert(A.codes, "fp32", src="bf16"), "from_codes"),
+        (lambda: tc.sqrt(A, precision="high"), "tilecast.ascend.sqrt(high_precision=)"),
+        (lambda: tc.sum(A, 1, True), "keepdims=False"),
+        (lambda: A.sum(1, True), "keepdims=False"),
+        (lambda: tc.add(A, A, "rtz"), "add(a, b, *, rounding="),
+        (lambda: tc.add(A, A, ftz=True), "Did you mean flush_subnormals=?"),
+        (lambda: tc.matmul(A, A, acc_dtype="fp32"), "accumulator="),
+        (lambda: tc.matmul(A), "matmul(a, b, c=None"),
+        (lambda: tc.pto.Tile(16, 16, dtype="fp16"), "Tile(format, shape, *"),
+        (lambda: tc.convert(X, "e4m3", stochastic=True), "rounding="),
+        (lambda: A.astype("fp16", "rtz"), "rounding=None"),
+        (lambda: tc.golden.generate("fp32", "hif8", n=9), "Did you mean shape=?"),
+        (lambda: tc.checkpoint.convert("a", "b", "mxfp8", skip=["x"]), "exclude"),
         (lambda: tc.save(A, "x.bin"), "save(path, array)"),
         (lambda: tc.convert("x.bin", "fp16"), "tilecast.load"),
         (lambda: tc.Array(X, "bf16"), "tilecast.convert(values, format)"),
@@ -72,6 +99,12 @@ def test_arguments(call, advice):
     with pytest.raises(tc.Error) as caught:
         call()
     assert advice in str(caught.value)
+
+
+def test_an_array_lists_only_what_it_has_and_has_no_hook_that_slows_it():
+    assert not hasattr(tc.Array, "__getattr__")
+    for owner in (A, tc.Array):
+        assert {"codes", "sum"} <= set(dir(owner)) and not {"dtype", "numpy"} & set(dir(owner))
 
 
 @pytest.mark.parametrize("module", [tc, tc.ascend, tc.pto])
@@ -92,6 +125,8 @@ def test_no_public_function_swallows_an_unknown_keyword(module):
     [
         ("compare a.bin b.bin", "Did you mean verify?"),
         ("zzz", "dump, explain"),
+        ("generate case --op softmax", "verify --reference"),
+        ("show fp16 1 --max-ulp 1", "--max-ulp belongs to the command verify"),
         ("verify a.bin b.bin --dtype fp16", "Did you mean --format?"),
         ("convert a.bin b.bin --dtype=fp16", "--from or --to"),
         ("quantize a.bin b.bin --scale 0.5", "--multiplier? It multiplies"),
@@ -99,6 +134,12 @@ def test_no_public_function_swallows_an_unknown_keyword(module):
         ("convert 0.3 --to fp16", "tilecast show TYPE 0.3"),
         ("show 0x3c00 fp16", "tilecast show fp16 0x3c00"),
         ("show bf16 3f80", "A code starts with 0x"),
+        ("report m.safetensors --format hif8", "Did you mean --formats?"),
+        ("convert a.bin b.bin --nz", "--layout"),
+        ("generate case --op matmul --m 16", "An example is 'tilecast generate case/ --op matmul"),
+        ("plot a.npy b.npy", "verify"),
+        ("verify --actual a.npy", "the argument OUTPUT"),
+        ("version", "Did you mean --version?"),
         ("show", "An example is 'tilecast show"),
     ],
 )
@@ -124,6 +165,11 @@ def test_a_missing_type_is_asked_for_by_the_commands_own_option(
         X.tofile(name)
     assert f"({option})" in tilecast(*line.split()).err
     assert tilecast(*line.split(), option, "fp32").status == 0
+
+
+def test_show_points_to_dump_for_a_file(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    assert "tilecast dump" in tilecast("show", str(tmp_path / "x.npy")).err
 
 
 def test_a_dump_of_another_width_than_its_golden_is_asked_for_its_type(tmp_path):

@@ -2,8 +2,9 @@
 
 import importlib
 import inspect
+import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
@@ -16,47 +17,41 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Names that other tools use, and ours for the same thing. Those that exist in the place are shown.
 _SYNONYMS = {
-    "to cast float half bfloat16 type": "astype convert",
-    "dtype type fmt data_type format": "format from to source",
+    "to cast encode float half bfloat16 float16 float32 fp16 fp32 bf16 type": "astype convert",
+    "dtype type fmt format": "format from to source type",
     "src src_dtype src_type in_dtype input_dtype input_format from": "from source format",
-    "dst dst_dtype dst_type out_dtype output_dtype out_format output_format to": "to format",
-    "acc_dtype accumulate": "accumulator accumulation",
-    "round round_mode rounding_mode mode rm trunc truncate floor ceil": "rounding",
-    "clip clamp sat satfinite": "saturate",
-    "ftz flush": "flush_subnormals ftz",
-    "scale scales scale_factor": "multiplier scale",
+    "dst out_dtype output_dtype out_format output_format to": "to format",
+    "round mode rm trunc truncate floor ceil": "rounding",
+    "clip clamp satfinite": "saturate",
+    "scale": "multiplier scale",
     "zp offset": "zero_point offset",
-    "dim dims": "axis ndim shape",
-    "block group_size": "block_size",
-    "tol tolerance threshold ulp ulps": "max_ulp rtol atol",
+    "dim": "axis ndim shape",
+    "group": "block_size",
+    "tol tolerance threshold": "max_ulp rtol atol",
+    "skip ignore": "exclude",
+    "expected ref reference": "golden",
     "f": "from format",
     "t": "to",
-    "expected ref reference": "golden",
-    "o out": "output folder",
+    "o out actual": "output folder",
     "i input": "input path",
-    "n size numel count": "size shape count",
+    "n num size numel count rows cols": "size shape count",
     "chip soc arch": "device",
-    "numpy to_numpy tolist values value data": "to_numpy tolist dequantize",
+    "numpy to_numpy tolist value data": "to_numpy tolist dequantize",
     "torch tensor cpu detach": "to_torch",
-    "bits hex raw view": "codes from_codes reshape",
+    "bits hex raw view decode": "codes from_codes reshape",
     "array tensor from_numpy from_torch as_tensor": "asarray",
     "fromfile read loadtxt": "load",
     "write savetxt": "save",
     "tofile tobytes": "save_blocks save",
-    "compare diff cmp check allclose isclose assert_close assert_allclose": "verify assert_matches",
-    "gen golden": "generate",
+    "compare diff cmp check judge allclose isclose close": "verify assert_matches judge",
+    "golden": "generate",
     "view print cat inspect info decode encode": "show dump",
     "list types dtypes finfo iinfo": "formats get_format",
-    "adds tadd tadds": "add",
-    "sub subs tsub tsubs": "subtract",
-    "mul muls tmul tmuls": "multiply",
-    "divs tdivs div": "tdiv divide",
-    "axpy taxpy muladddst fusedmuladd": "multiply_add fma",
-    "ln tlog": "log",
-    "trecip": "reciprocal",
-    "reduce_sum reducesum trowsum tcolsum": "row_sum col_sum sum",
     "ok success": "passed matches status",
-    "dot mm gemm": "matmul",
+    "ln": "log",
+    "div": "divide",
+    "ftz": "flush_subnormals",
+    "dot mm bmm gemm": "matmul",
     "permute": "transpose",
     "clone contiguous": "copy",
 }
@@ -68,7 +63,8 @@ _RECIPES = {
     "mean": "Write array.sum(axis) / n, or np.mean(array) to compute in NumPy.",
     "itemsize element_size": "array.format.bits is the width of an element, in bits.",
     "transpose_a= transpose_b= trans_a= trans_b=": "Transpose the operand itself, as in b.T.",
-    "dtype= format= --dtype --to": "Change the format in a step of its own, with convert.",
+    "format= --format --to": "Change the format in a step of its own, with convert.",
+    "source=": "An input has the format of its dtype. For bit patterns, use tilecast.from_codes.",
     "fake_quantize quantize_linears": "It is in tilecast.torch.",
     "cat": "np.concatenate keeps the format of Arrays.",
     "clamp relu": "np.clip and np.maximum keep the format of an Array.",
@@ -88,45 +84,91 @@ _CAUTIONS = {
         "itself to dequantize."
     ),
 }
-_MODULES = ("", ".golden", ".testing", ".ascend", ".pto", ".checkpoint")
+_FILLERS = ("", "a", "as", "at", "by", "in", "is", "no", "of", "on", "to")
+_MODULES = [f"tilecast{x}" for x in ("", ".golden", ".testing", ".ascend", ".pto", ".checkpoint")]
 
 
 def advice(guess: str, names: Iterable[str]) -> str:
-    """Says which of `names` to use in place of `guess`.
+    """Says which of `names` to use in place of `guess`, or else lists them all.
 
     Each is spelled as it should be shown, such as "--to", "format=" or "tilecast.golden.verify".
+    If `names` is a mapping, its values are their documentation, which is searched too.
     """
-    names = list(names)
+    described = names if isinstance(names, Mapping) else dict.fromkeys(names, "")
+    return _lead(guess, described) or f"Use {alternatives(list(described))}."
+
+
+def _lead(guess: str, described: Mapping[str, str], elsewhere: Iterable[str] = ()) -> str:
+    """Advice about `guess`, or "". `described` maps each right name to its documentation.
+
+    `elsewhere` are names of other places, such as "tilecast.ascend.exp(ftz=)". They come last.
+    """
     return (
-        _same_meaning(guess, names)
-        or ("" if guess.isidentifier() else _look_up(_RECIPES, guess))
-        or _similar_spelling(guess, names)
-        or next(filter(None, (_same_meaning(part, names) for part in _word(guess).split("_"))), "")
-        or f"Use {alternatives(names)}."
+        _suggest(_same_meaning(guess, described))
+        or ("" if guess.isidentifier() else _recipe(guess))
+        or _suggest(_similar(guess, described))
+        or _suggest(_similar(guess, dict.fromkeys(elsewhere, "")))
     )
 
 
 def _word(name: str) -> str:
-    return re.split(r"[ .]", name)[-1].strip("-=").replace("-", "_").lower()
+    return re.split(r"[ .(]", name)[-1].strip("-=)").replace("-", "_").lower()
 
 
 def _look_up(table: Mapping[str, str], word: str) -> str:
     return " ".join(entry for words, entry in table.items() if word in words.split())
 
 
-def _same_meaning(guess: str, names: list[str]) -> str:
-    words = dict.fromkeys([_word(guess), *_look_up(_SYNONYMS, _word(guess)).split()])
-    return _suggest([name for word in words for name in names if _word(name) == word])
+def _meanings(word: str) -> list[str]:
+    synonyms = _look_up(_SYNONYMS, word) or _look_up(_SYNONYMS, word.removesuffix("s"))
+    return list(dict.fromkeys([word, f"{word}s", *synonyms.split()]))
 
 
-def _similar_spelling(guess: str, names: list[str]) -> str:
+def _recipe(guess: str) -> str:
+    """The recipe for a keyword or an option, or for another that means the same."""
+    form = "{}=" if guess.endswith("=") else "--{}"
+    recipes = (_look_up(_RECIPES, form.format(word)) for word in _meanings(_word(guess)))
+    return next(filter(None, recipes), "")
+
+
+def _same_meaning(guess: str, names: Iterable[str]) -> list[str]:
+    words = {name: _word(name) for name in names}
+    return [name for word in _meanings(_word(guess)) for name in words if words[name] == word]
+
+
+def _similar(guess: str, described: Mapping[str, str]) -> list[str]:
+    """The names that are spelled like `guess`, or else those that have most to do with its words.
+
+    A word counts most in a name, less in a summary, and least in the rest of the documentation.
+    It counts less the more names it fits.
+    """
     from difflib import get_close_matches
 
-    word, by_word = _word(guess), {_word(name): name for name in names}
-    close = get_close_matches(word, by_word, cutoff=0.7)
-    if len(word) > 2:
-        close += [x for x in by_word if len(x) > 2 and (word in x or x in word) and x not in close]
-    return _suggest([by_word[x] for x in close])
+    alike = {word for word in map(_word, described) if word[:1] == _word(guess)[:1]}
+    if close := get_close_matches(_word(guess), alike, cutoff=0.75):
+        return [name for word in close for name in described if _word(name) == word]
+    scores = dict.fromkeys(described, 0.0)
+    for word in _word(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", guess)).split("_"):
+        in_name, in_text = _patterns("type" if _is_format(word) else word)
+        weights = {}
+        for name, text in described.items():
+            if in_name.search(_word(name)):
+                weights[name] = 4
+            elif found := in_text.search(text):
+                weights[name] = 1 if "\n" in text[: found.start()] else 2
+        for name, weight in weights.items():
+            scores[name] += weight * math.log(1 + len(described) / len(weights))
+    best = max(scores.values(), default=0)
+    return sorted((x for x in scores if scores[x] > 0.5 * best), key=lambda x: -scores[x])
+
+
+def _patterns(word: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """What finds a word in a name, and in a text. A word of three letters or more may be a stem."""
+    bare = word.removeprefix("t").removesuffix("s")  # PTO and Ascend C write TMULS and Muls for mul
+    stems = [re.escape(x[:6]) for x in (word, bare) if len(x) > 2]
+    wholes = [f"{re.escape(x)}(_|$)" for x in _meanings(word) + _meanings(bare)]
+    in_text = "|".join(stems) or (rf"{re.escape(word)}\b" if word not in _FILLERS else "(?!)")
+    return re.compile(f"(^|_)({'|'.join(stems + wholes)})"), re.compile(rf"(?i)\b({in_text})")
 
 
 def _suggest(names: list[str]) -> str:
@@ -134,6 +176,36 @@ def _suggest(names: list[str]) -> str:
         return ""
     caution = _look_up(_CAUTIONS, _word(names[0]))
     return f"Did you mean {alternatives(names[:4])}? {caution}".strip()
+
+
+def _usage(name: str, value: Any) -> str:
+    """A line with the signature, if this is a function, and the first line of the docstring."""
+    if inspect.isfunction(value):
+        signature = inspect.signature(value)
+        shown = [
+            x.replace(annotation=x.empty)
+            for x in signature.parameters.values()
+            if x.name not in ("self", "misplaced", "unknown")
+        ]
+        name += str(inspect.Signature(shown))
+    summary = _documentation(value).partition("\n")[0]
+    return f"\n  {name}\n      {summary}".rstrip() if summary or "(" in name else ""
+
+
+def _documentation(value: Any) -> str:
+    has_its_own = inspect.isfunction(value) or isinstance(value, type | property)
+    return inspect.cleandoc(value.__doc__ or "") if has_its_own else ""
+
+
+def _members(*owners: Any) -> dict[str, Any]:
+    """The public members of classes and of modules, which are given by name."""
+    members = {}
+    for each in owners:
+        owner = importlib.import_module(each) if isinstance(each, str) else each
+        for name in sorted({*dir(owner), *getattr(owner, "__dataclass_fields__", ())}):
+            if not (name.startswith("_") or name.endswith("Error")):
+                members[f"{owner.__name__}.{name}"] = getattr(owner, name, None)
+    return members
 
 
 class UnknownAttributeError(AttributeError):
@@ -144,18 +216,38 @@ class UnknownAttributeError(AttributeError):
 
     def __str__(self) -> str:
         owner, guess = self.args
-        names = _public_names(owner)
-        places = _MODULES if isinstance(owner, type) else (*_MODULES, ".Array")
-        elsewhere = [name for place in places for name in _public_names(f"tilecast{place}")]
-        found = (
-            _look_up(_RECIPES, guess)
-            or _as_format(owner, guess)
-            or _same_meaning(guess, names)
-            or _same_meaning(guess, elsewhere)
-            or _in_numpy(guess)
-            or advice(guess, [name.rpartition(".")[2] for name in names])
-        )
-        return f"{getattr(owner, '__name__', owner)} has no attribute {guess!r}. {found}"
+        return f"{getattr(owner, '__name__', owner)} has no attribute {guess!r}. {self._advice()}"
+
+    def _advice(self) -> str:
+        owner, guess = self.args
+        if recipe := _look_up(_RECIPES, guess):
+            return recipe
+        if owner == "tilecast" and _is_format(guess):
+            return f"Give a format by its name, as in tilecast.convert(x, {guess!r})."
+        own, is_class = _members(owner), isinstance(owner, type)
+        methods = {} if is_class else _members(importlib.import_module("tilecast").Array)
+        everything = own | _members(*_MODULES) | methods
+        described = {name: _documentation(value) for name, value in everything.items()}
+        found = _same_meaning(guess, own) or _same_meaning(guess, everything)
+        if not found and callable(vars(np).get(guess)):
+            return (
+                f"np.{guess} takes an Array. NumPy's functions that move or pick elements keep its "
+                "format, and the others give plain NumPy arrays."
+            )
+        if not found and owner != "tilecast":
+            found = _similar(guess, {name: described[name] for name in own})
+        if not (found or is_class):
+            found = _similar(guess, described)
+        lines = [_suggest(found), *(_usage(x, everything[x]) for x in found[:4])]
+        if not found or (owner != "tilecast" and not _same_meaning(guess, own)):
+            lines.append(f"\nIt has {', '.join(name.rpartition('.')[2] for name in own)}.")
+            lines.append(_usage(owner.__name__, owner) if is_class else "")
+        return "".join(lines)
+
+
+def _is_format(name: object) -> bool:
+    formats = importlib.import_module("tilecast.formats.names")
+    return isinstance(name, str) and formats.find_format(name) is not None
 
 
 class Advising:
@@ -169,55 +261,83 @@ class Advising:
             raise UnknownAttributeError(type(self), name, name=name)
 
 
-def _public_names(owner: Any) -> list[str]:
-    import pkgutil
+class _Absent(str):
+    """A descriptor that gives advice about the attribute of this name."""
 
-    owner = pkgutil.resolve_name(owner) if isinstance(owner, str) else owner
-    names = {*dir(owner), *getattr(owner, "__dataclass_fields__", ())}
-    return [f"{owner.__name__}.{name}" for name in sorted(names) if not name.startswith("_")]
+    __slots__ = ()
 
-
-def _as_format(owner: str, guess: str) -> str:
-    formats = importlib.import_module("tilecast.formats.names")
-    if owner == "tilecast" and formats.find_format(guess):
-        return f"Give a format by its name, as in tilecast.convert(x, {guess!r})."
-    return ""
+    def __get__(self, _instance: object, owner: type) -> NoReturn:
+        raise UnknownAttributeError(owner, str(self), name=str(self))
 
 
-def _in_numpy(guess: str) -> str:
-    if not callable(vars(np).get(guess)):
-        return ""
-    return (
-        f"np.{guess} takes an Array. NumPy's functions that move or pick elements keep its format, "
-        "and the others give plain NumPy arrays."
-    )
+class AdvisingOnLikelyNames(type):
+    """A metaclass in place of `Advising`, whose `__getattr__` slows every use of an instance.
+
+    It advises on the names that NumPy or the tables here know. Python itself advises on a typo.
+    """
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> type:
+        if not bases:
+            known = " ".join([*_SYNONYMS, *_SYNONYMS.values(), *_RECIPES]).split()
+            likely = [*known, *(f"to_{x}" for x in known), *dir(np.ndarray), *vars(np)]
+            absent = {x: _Absent(x) for x in likely if not x.startswith("_")}
+            namespace = absent | namespace | {"__dir__": lambda self: dir(type(self))}
+        return super().__new__(cls, name, bases, namespace)
+
+    def __dir__(cls) -> list[str]:
+        return [name for name in super().__dir__() if hasattr(cls, name)]
 
 
-def refuse_keywords(
-    function: Callable[..., Any], unknown: Iterable[str], passed_on: Iterable[str] = ()
+def _title(function: Callable[..., Any]) -> str:
+    return function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
+
+
+def _passages_about(keyword: str, function: Callable[..., Any]) -> str:
+    """The keyword's entry under "Args:", or else the sentences of the docstring that name it."""
+    text = _documentation(function)
+    entries = re.findall(rf"(?m)^    [\w, ]*\b{keyword}\b[\w, ]*: (.*(?:\n {{8}}.*)*)", text)
+    passages = entries or [x for x in re.split(r"\.\s", text) if f"`{keyword}`" in x]
+    return " ".join(passages).replace("\n", " ")
+
+
+def refuse_call(
+    function: Callable[..., Any],
+    misplaced: Sequence[object],
+    unknown: Iterable[str],
+    passed_on: Iterable[str] = (),
+    filled: int | None = None,
 ) -> NoReturn:
-    """`passed_on` are the keywords that the function accepts without naming them."""
-    guess, parameters = min(unknown), inspect.signature(function).parameters.values()
-    named = [x.name for x in parameters if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)]
-    names = [f"{name}=" for name in (*named, *passed_on) if name != "self"]
-    found = advice(f"{guess}=", names)
-    raise ArgumentTypeError(f"{function.__name__}() has no argument {guess!r}. {found}") from None
+    """Raises for surplus arguments or unknown keywords, and shows how the function is called.
 
-
-def refuse_positions(function: Callable[..., Any]) -> NoReturn:
-    parameters = inspect.signature(function).parameters.values()
-    leading = ", ".join(x.name for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD)
-    keywords = alternatives([f"{x.name}=" for x in parameters if x.kind is x.KEYWORD_ONLY])
-    raise ArgumentTypeError(
-        f"too many arguments without a name; after {function.__name__}({leading}), write {keywords}"
-    ) from None
+    `passed_on` are the keywords that it accepts without naming them. `filled` is the number of
+    arguments that were given by position. By default, those are the required ones.
+    """
+    name, parameters = _title(function), inspect.signature(function).parameters.values()
+    leading = [x for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD]
+    filled = sum(x.default is x.empty for x in leading) if filled is None else filled
+    named_only = [x for x in parameters if x.kind is x.KEYWORD_ONLY]
+    free = [*(x.name for x in (*leading[filled:], *named_only)), *passed_on]
+    described = {f"{keyword}=": _passages_about(keyword, function) for keyword in free}
+    if guess := min(unknown, default=""):
+        namesakes = [
+            f"{path}({keyword}=)"
+            for path, other in _members(*_MODULES).items()
+            if _word(path) == name and inspect.isfunction(other)
+            for keyword in inspect.signature(other).parameters.keys() - {x.name for x in parameters}
+        ]
+        problem = f"has no argument {guess!r}. {_lead(f'{guess}=', described, namesakes)}"
+    else:
+        problem = f"got too many arguments without a name, from {misplaced[0]!r:.40} on. "
+        if _is_format(misplaced[0]):
+            problem += _lead("format=", described)
+    raise ArgumentTypeError(f"{name}() {problem}".rstrip() + _usage(name, function)) from None
 
 
 def guided(function: Function) -> Function:
-    """Wraps a function, so that a wrong keyword, or a missing one, leads to the right one.
+    """Wraps a function, so that a call that does not fit its signature leads to one that does.
 
-    A function that takes about a microsecond cannot afford a wrapper. It takes `**unknown` and
-    calls `refuse_keywords` itself.
+    A function that takes about a microsecond cannot afford a wrapper. It takes `*misplaced` and
+    `**unknown`, and calls `refuse_call` itself.
     """
 
     @wraps(function)
@@ -225,22 +345,31 @@ def guided(function: Function) -> Function:
         __tracebackhide__ = True
         try:
             return function(*arguments, **keywords)
-        except TypeError:
+        except TypeError as error:
+            code = function.__code__
+            if error.__traceback__ and error.__traceback__.tb_next:  # it arose inside the function
+                required = code.co_argcount - len(function.__defaults__ or ())
+                if type(error) is ArgumentTypeError and len(arguments) > required:
+                    # An option that was given by position may have been meant for another.
+                    error.args = (f"{error}{_usage(_title(function), function)}",)
+                raise
             unknown = keywords.keys() - inspect.signature(function).parameters.keys()
-            if unknown and not function.__code__.co_flags & inspect.CO_VARKEYWORDS:
-                refuse_keywords(function, unknown)
-            if function.__kwdefaults__ and len(arguments) > function.__code__.co_argcount:
-                refuse_positions(function)
-            raise
+            if code.co_flags & inspect.CO_VARKEYWORDS:
+                unknown = set()
+            misplaced = () if code.co_flags & inspect.CO_VARARGS else arguments[code.co_argcount :]
+            if not (misplaced or unknown):  # Python's own words name the missing argument
+                raise ArgumentTypeError(f"{error}{_usage(_title(function), function)}") from None
+            refuse_call(function, misplaced, unknown, filled=len(arguments))
 
     return cast(Function, wrapper)
 
 
 def _needs_guiding(value: object) -> bool:
-    """Whether this is a function with options, which does not call `refuse_keywords` itself."""
+    """Whether this is a function with options, which does not call `refuse_call` itself."""
     if not inspect.isfunction(value) or "unknown" in value.__annotations__:
         return False
-    return bool(value.__defaults__ or value.__kwdefaults__)
+    takes_any_keyword = value.__code__.co_flags & inspect.CO_VARKEYWORDS
+    return bool(value.__defaults__ or value.__kwdefaults__ or takes_any_keyword)
 
 
 def publish(namespace: dict[str, Any], lazy: Mapping[str, str] | None = None) -> None:

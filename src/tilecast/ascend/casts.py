@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from tilecast._support.guesses import refuse_keywords
+from tilecast._support.guesses import refuse_call
 from tilecast.array import Array
 from tilecast.ascend.routines import DEVICE, run_steps
 from tilecast.control import RoundingLike
@@ -39,7 +39,7 @@ def cast(
     x: Values,
     format: FormatLike,
     rounding: RoundingLike = None,
-    *,
+    *misplaced: NoReturn,
     saturate: bool = True,
     keep_nan: bool = False,
     deq_scale: Values = None,
@@ -61,8 +61,8 @@ def cast(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `tilecast.convert`.
     """
-    if unknown:
-        refuse_keywords(cast, unknown)
+    if misplaced or unknown:
+        refuse_call(cast, misplaced, unknown)
     options = rounding, saturate, keep_nan, device
     if deq_scale is None:
         return CAST.prepared.enter(x, format, *options, element_flags, out)

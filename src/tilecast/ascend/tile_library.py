@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from tilecast._support.arguments import get_switch
-from tilecast._support.guesses import refuse_keywords
+from tilecast._support.guesses import refuse_call
 from tilecast.array import Array
 from tilecast.ascend.casts import MODE, cast_operand
 from tilecast.ascend.routines import DEVICE, affine_record
@@ -74,7 +74,7 @@ def tcvt(
     x: Values,
     format: FormatLike,
     rounding: RoundingLike = "CAST_RINT",
-    *,
+    *misplaced: NoReturn,
     saturate: bool | None = None,
     staged: bool | None = None,
     device: str = "950",
@@ -97,8 +97,8 @@ def tcvt(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `tilecast.convert`.
     """
-    if unknown:
-        refuse_keywords(tcvt, unknown)
+    if misplaced or unknown:
+        refuse_call(tcvt, misplaced, unknown)
     fmt = get_format(format)
     if fmt.bits == 4 and _loses_last_column((x := cast_operand(x)).format, fmt, x.shape):
         codes = x.codes.copy()
@@ -159,7 +159,7 @@ def tdequant(
 def tdiv(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     high_precision: bool = False,
     device: str = "950",
     element_flags: bool = False,
@@ -174,8 +174,8 @@ def tdiv(
         high_precision: DivAlgorithm::HIGH_PRECISION, with which the 950 keeps FP16 subnormals.
         device: "950", "a2" or "a3".
     """
-    if unknown:
-        refuse_keywords(tdiv, unknown)
+    if misplaced or unknown:
+        refuse_call(tdiv, misplaced, unknown)
     return TDIV.prepared.enter(a, b, None, high_precision, device, element_flags, out)
 
 

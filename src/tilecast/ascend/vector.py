@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from tilecast._support.arguments import choose, get_switch
-from tilecast._support.guesses import refuse_keywords
+from tilecast._support.guesses import refuse_call
 from tilecast.array import Array
 from tilecast.formats.catalog import FP16, FP32
 from tilecast.kernels.ascend.vector import vector_kernel
@@ -82,7 +82,7 @@ LOG = _record("log", "x")
 def add(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
@@ -101,15 +101,15 @@ def add(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `tilecast.convert`.
     """
-    if unknown:
-        refuse_keywords(add, unknown)
+    if misplaced or unknown:
+        refuse_call(add, misplaced, unknown)
     return ADD.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
 def subtract(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
@@ -117,15 +117,15 @@ def subtract(
     **unknown: NoReturn,
 ) -> Array:
     """Sub: a - b. The arguments are as for `add`."""
-    if unknown:
-        refuse_keywords(subtract, unknown)
+    if misplaced or unknown:
+        refuse_call(subtract, misplaced, unknown)
     return SUBTRACT.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
 def multiply(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
@@ -133,15 +133,15 @@ def multiply(
     **unknown: NoReturn,
 ) -> Array:
     """Mul: a * b. The arguments are as for `add`, except that 8-bit integers are refused."""
-    if unknown:
-        refuse_keywords(multiply, unknown)
+    if misplaced or unknown:
+        refuse_call(multiply, misplaced, unknown)
     return MULTIPLY.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
 def maximum(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
@@ -149,15 +149,15 @@ def maximum(
     **unknown: NoReturn,
 ) -> Array:
     """Max: a NaN operand gives NaN, and +0 is above -0. The arguments are as for `add`."""
-    if unknown:
-        refuse_keywords(maximum, unknown)
+    if misplaced or unknown:
+        refuse_call(maximum, misplaced, unknown)
     return MAXIMUM.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
 def minimum(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
@@ -165,8 +165,8 @@ def minimum(
     **unknown: NoReturn,
 ) -> Array:
     """Min: a NaN operand gives NaN, and -0 is below +0. The arguments are as for `add`."""
-    if unknown:
-        refuse_keywords(minimum, unknown)
+    if misplaced or unknown:
+        refuse_call(minimum, misplaced, unknown)
     return MINIMUM.prepared.enter(a, b, None, saturate, device, element_flags, out)
 
 
@@ -174,7 +174,7 @@ def multiply_add(
     a: Values,
     b: Values,
     c: Values,
-    *,
+    *misplaced: NoReturn,
     saturate: bool = False,
     device: str = "950",
     element_flags: bool = False,
@@ -186,14 +186,14 @@ def multiply_add(
     The 950 rounds once. A2/A3 rounds the product too, which can overflow or saturate. With FP16
     factors and an FP32 `c`, the product is exact on both, and the result is FP32.
     """
-    if unknown:
-        refuse_keywords(multiply_add, unknown)
+    if misplaced or unknown:
+        refuse_call(multiply_add, misplaced, unknown)
     return MULTIPLY_ADD.prepared.enter(a, b, c, None, saturate, device, element_flags, out)
 
 
 def sqrt(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     ftz: bool | None = None,
     high_precision: bool = False,
     saturate: bool = False,
@@ -212,14 +212,14 @@ def sqrt(
         high_precision: The tile library's algorithm HIGH_PRECISION, which only the 950 obeys. It
             is `ftz=False`, except that an FP32 square root is also corrected to the last bit.
     """
-    if unknown:
-        refuse_keywords(sqrt, unknown)
+    if misplaced or unknown:
+        refuse_call(sqrt, misplaced, unknown)
     return SQRT.prepared.enter(x, None, ftz, high_precision, saturate, device, element_flags, out)
 
 
 def rsqrt(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     ftz: bool | None = None,
     high_precision: bool = False,
     estimate: bool = False,
@@ -237,8 +237,8 @@ def rsqrt(
         estimate: Give the 8-bit estimate of A2/A3's instruction Rsqrt, which is also TRSQRT with
             no scratch tile. It is up to 3.3e-3 from the true value.
     """
-    if unknown:
-        refuse_keywords(rsqrt, unknown)
+    if misplaced or unknown:
+        refuse_call(rsqrt, misplaced, unknown)
     return RSQRT.prepared.enter(
         x, None, ftz, high_precision, estimate, saturate, device, element_flags, out
     )
@@ -246,7 +246,7 @@ def rsqrt(
 
 def reciprocal(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     ftz: bool | None = None,
     high_precision: bool = False,
     estimate: bool = False,
@@ -262,8 +262,8 @@ def reciprocal(
         estimate: Give the 8-bit estimate of A2/A3's instruction Reciprocal, which is up to 2.9e-3
             from the true value.
     """
-    if unknown:
-        refuse_keywords(reciprocal, unknown)
+    if misplaced or unknown:
+        refuse_call(reciprocal, misplaced, unknown)
     return RECIPROCAL.prepared.enter(
         x, None, ftz, high_precision, estimate, saturate, device, element_flags, out
     )
@@ -271,7 +271,7 @@ def reciprocal(
 
 def exp(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     ftz: bool | None = None,
     high_precision: bool = False,
     saturate: bool = False,
@@ -281,14 +281,14 @@ def exp(
     **unknown: NoReturn,
 ) -> Array:
     """Exp: e to the power x. The arguments are as for `sqrt`."""
-    if unknown:
-        refuse_keywords(exp, unknown)
+    if misplaced or unknown:
+        refuse_call(exp, misplaced, unknown)
     return EXP.prepared.enter(x, None, ftz, high_precision, saturate, device, element_flags, out)
 
 
 def log(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     ftz: bool | None = None,
     high_precision: bool = False,
     saturate: bool = False,
@@ -298,8 +298,8 @@ def log(
     **unknown: NoReturn,
 ) -> Array:
     """Ln: the natural logarithm. The arguments are as for `sqrt`."""
-    if unknown:
-        refuse_keywords(log, unknown)
+    if misplaced or unknown:
+        refuse_call(log, misplaced, unknown)
     return LOG.prepared.enter(x, None, ftz, high_precision, saturate, device, element_flags, out)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._support.atomic import PathLike, write_atomically
+from tilecast._support.guesses import Advising
 from tilecast.array import Array
 from tilecast.checkpoint.layouts.config import model_dtype
 from tilecast.checkpoint.layouts.layers import is_mask, is_usually_quantized
@@ -41,7 +42,7 @@ from tilecast.plans.scaling import Scaling, can_be_scaled
 
 
 @dataclass(frozen=True)
-class Summary:
+class Summary(Advising):
     """What `convert` did."""
 
     format: str

@@ -19,6 +19,7 @@ from tilecast._support.atomic import (
     write_atomically,
 )
 from tilecast._support.escaping import printable
+from tilecast._support.guesses import Advising
 from tilecast.checkpoint.layouts.layers import is_mask
 from tilecast.checkpoint.layouts.opening import open_model
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
@@ -60,7 +61,7 @@ _STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Advising):
     """What one format does to each tensor."""
 
     format: str
@@ -79,7 +80,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Advising):
     checkpoint: str
     shapes: Mapping[str, tuple[int, ...]]  # of the tensors that were measured
     results: tuple[Result, ...]  # in the order in which the formats were asked for

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast._support.guesses import Advising
+
 _PIECE = 1 << 15  # the float64 temporaries stay in cache
 
 
 @dataclass(frozen=True)
-class Statistics:
+class Statistics(Advising):
     """A weight that was NaN or infinite to begin with is left out of the errors."""
 
     weights: int = 0

@@ -42,6 +42,11 @@ def load_command(name: str) -> click.Command:
     return command
 
 
+def _whole_help(command: click.Command) -> str:
+    options = [f"{x.opts[0]} {x.help}" for x in command.params if isinstance(x, click.Option)]
+    return "\n".join([str(command.help), *options])
+
+
 class _Commands(click.Group):
     """Imports only the command that runs, which keeps the start quick."""
 
@@ -50,7 +55,9 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in command_names():
-            ctx.fail(f"No such command {cmd_name!r}. {advice(cmd_name, command_names())}")
+            described = {name: _whole_help(load_command(name)) for name in command_names()}
+            described |= {"--help": "", "--version": ""}
+            ctx.fail(f"No such command {cmd_name!r}. {advice(cmd_name, described)}")
         return load_command(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -6,11 +6,12 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
 
 import click
 from click.core import ParameterSource
 
+from tilecast._support.arguments import alternatives
 from tilecast._support.guesses import advice
 from tilecast.errors import ArgumentError, TypeNeededError
 
@@ -87,13 +88,34 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         self._refuse_wrong_guesses(ctx, args)
         try:
-            return super().parse_args(ctx, args)
+            return super().parse_args(ctx, list(args))  # it empties the list
         except click.UsageError as error:
-            example = str(self.epilog).splitlines()[2].strip()
-            ctx.fail(f"{error.format_message().rstrip('.')}. An example is '{example}'.")
+            ctx.fail(f"{error.format_message().rstrip('.')}. {self._example(args)}")
+
+    def _example(self, args: Sequence[str]) -> str:
+        """Quotes the example that has the most words in common with what the user typed."""
+        examples = [line.strip() for line in str(self.epilog).splitlines()[2:]]
+        typed = set(re.findall(r"[\w-]+", " ".join(args)))
+        nearest = max(examples, key=lambda x: len(typed.intersection(re.findall(r"[\w-]+", x))))
+        return f"An example is '{nearest}'."
+
+    def _advise(self, ctx: click.Context, guess: str, by_flag: Mapping[str, click.Option]) -> str:
+        """Names the options that may be meant, here or in another command."""
+        described = {flag: option.help or "" for flag, option in by_flag.items()}
+        described |= {f"the argument {x.metavar}": x.description for x in self._arguments}
+        group = cast(click.Group, ctx.find_root().command)
+        owners = [
+            name
+            for name in group.list_commands(ctx)
+            if any(guess in x.opts for x in cast(Command, group.get_command(ctx, name)).params)
+        ]
+        found = advice(guess, described)
+        if 0 < len(owners) <= 3:
+            found += f" {guess} belongs to the command {alternatives(owners)}."
+        return found
 
     def _refuse_wrong_guesses(self, ctx: click.Context, args: list[str]) -> None:
-        """Gives advice about an unknown option, and about a number in place of an input file."""
+        """Gives advice about an unknown option, and about a number or a file in the wrong place."""
         options = [x for x in self.get_params(ctx) if isinstance(x, click.Option)]
         by_flag = {flag: x for x in options for flag in (*x.opts, *x.secondary_opts)}
         words, positional = takewhile("--".__ne__, args), []
@@ -103,12 +125,14 @@ class Command(click.Command):
                 if not (by_flag[flag].is_flag or has_value):
                     next(words, None)
             elif re.fullmatch(r"--[\w-]+|-[a-zA-Z]", flag):
-                names = [*by_flag, *(f"the argument {x.metavar}" for x in self._arguments)]
-                ctx.fail(f"No such option {flag!r}. {advice(flag, names)}")
+                found = self._advise(ctx, flag, by_flag)
+                ctx.fail(f"No such option {flag!r}. {found} {self._example(args)}")
             else:
                 positional.append(word)
         reads_a_file = self._arguments and self._arguments[0].name in ("input", "path")
         for first in positional[:1]:
+            if ctx.info_name == "show" and "." in first and os.path.isfile(first):
+                ctx.fail(f"show takes a type and numbers. For a file, use 'tilecast dump {first}'.")
             if reads_a_file and _NUMBER.fullmatch(first) and not os.path.exists(first):
                 ctx.fail(
                     f"{ctx.info_name} takes a file. To see how a number rounds, or what a code "

@@ -119,7 +119,8 @@ def _refuse_block_format(format: object) -> None:
     if block_format := find_block_format(format):
         raise ArgumentError(
             f"{block_format} is a block format, not an element type; use block_quantize or "
-            f"load_blocks for it, or {block_format.element} for its elements without their scales"
+            f"load_blocks for it (the command is convert), or {block_format.element} for its "
+            "elements without their scales"
         )
 
 

@@ -122,10 +122,10 @@ def _case(
 
 def _hard_inputs(request: Request, seed: int) -> tuple[list[Array], list[Shape]]:
     """The inputs of any operation but a product, in the form that `Request.load` gives."""
+    usual = _SHAPE_OF_SUMS if request.is_sum else _USUAL_SHAPE  # refuses an unknown operation
     if request.source is None:
         raise ArgumentError("generate needs the type of the input (source, or --from)")
     fmt, reading = get_format(request.source), request.reading
-    usual = _SHAPE_OF_SUMS if request.is_sum else _USUAL_SHAPE
     shape = reading.shape if reading.shape is not None else reading.valid or usual
     region = check_valid(reading.valid, shape)
     if min(region, default=0) < 1:

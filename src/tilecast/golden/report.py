@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilecast._support.guesses import Advising
 from tilecast.array import Array
 from tilecast.formats import Codes
 from tilecast.golden.causes.cause import label
@@ -77,7 +78,7 @@ def examples_of(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
+class Explanation(Advising):
     """True if the dump matches the reference. `str` gives the report that the command prints."""
 
     matches: bool

@@ -119,7 +119,7 @@ class Request:
                 known = {f"{x}=" for each in RECORDS.values() for x in _setting_names(each)}
                 raise ArgumentError(
                     f"{name} is not an option of {records.name}. "
-                    + advice(name, ["source=", "format=", *sorted(known)])
+                    + advice(name, ["source=", "format=", "shape=", *sorted(known)])
                 )
             if not owners or name == "block_size":
                 raise ArgumentError(

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tilecast._support.guesses import refuse_keywords
+from tilecast._support.guesses import refuse_call
 from tilecast.array import Array, stored_codes
 from tilecast.control import RoundingLike, get_rounding
 from tilecast.errors import ArgumentError
@@ -92,7 +92,7 @@ ROUND = _record("round", ("x",), ROUNDING, kernels.ROUND)
 def add(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = "rne",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -112,15 +112,15 @@ def add(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `convert`.
     """
-    if unknown:
-        refuse_keywords(add, unknown)
+    if misplaced or unknown:
+        refuse_call(add, misplaced, unknown)
     return ADD.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
 def subtract(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = "rne",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -128,15 +128,15 @@ def subtract(
     **unknown: NoReturn,
 ) -> Array:
     """a - b, rounded once. Operands and options are as for `add`."""
-    if unknown:
-        refuse_keywords(subtract, unknown)
+    if misplaced or unknown:
+        refuse_call(subtract, misplaced, unknown)
     return SUBTRACT.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
 def multiply(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = "rne",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -144,15 +144,15 @@ def multiply(
     **unknown: NoReturn,
 ) -> Array:
     """a * b, rounded once. Operands and options are as for `add`."""
-    if unknown:
-        refuse_keywords(multiply, unknown)
+    if misplaced or unknown:
+        refuse_call(multiply, misplaced, unknown)
     return MULTIPLY.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
 def divide(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = None,
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -164,8 +164,8 @@ def divide(
     The default mode is RNE for floats. Integers divide toward zero, so any other mode is refused,
     and so is a divisor of zero.
     """
-    if unknown:
-        refuse_keywords(divide, unknown)
+    if misplaced or unknown:
+        refuse_call(divide, misplaced, unknown)
     return DIVIDE.prepared.enter(a, b, None, rounding, flush_subnormals, element_flags, out)
 
 
@@ -173,7 +173,7 @@ def fma(
     a: Values,
     b: Values,
     c: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = "rne",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -181,15 +181,15 @@ def fma(
     **unknown: NoReturn,
 ) -> Array:
     """a * b + c, fused: only the sum is rounded. Operands and options are as for `add`."""
-    if unknown:
-        refuse_keywords(fma, unknown)
+    if misplaced or unknown:
+        refuse_call(fma, misplaced, unknown)
     return FMA.prepared.enter(a, b, c, None, rounding, flush_subnormals, element_flags, out)
 
 
 def maximum(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     nan: str = "ignore",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -202,15 +202,15 @@ def maximum(
         nan: With "ignore", as in PTO, one NaN gives the other operand. With "propagate", as on
             Ascend, it gives NaN. Either way a signalling NaN raises NV.
     """
-    if unknown:
-        refuse_keywords(maximum, unknown)
+    if misplaced or unknown:
+        refuse_call(maximum, misplaced, unknown)
     return MAXIMUM.prepared.enter(a, b, None, nan, flush_subnormals, element_flags, out)
 
 
 def minimum(
     a: Values,
     b: Values,
-    *,
+    *misplaced: NoReturn,
     nan: str = "ignore",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -218,14 +218,14 @@ def minimum(
     **unknown: NoReturn,
 ) -> Array:
     """The smaller of a and b, -0 being below +0. Operands and options are as for `maximum`."""
-    if unknown:
-        refuse_keywords(minimum, unknown)
+    if misplaced or unknown:
+        refuse_call(minimum, misplaced, unknown)
     return MINIMUM.prepared.enter(a, b, None, nan, flush_subnormals, element_flags, out)
 
 
 def round(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = "rne",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -236,6 +236,6 @@ def round(
 
     A zero keeps the sign of x. The operand and options are as for `add`.
     """
-    if unknown:
-        refuse_keywords(round, unknown)
+    if misplaced or unknown:
+        refuse_call(round, misplaced, unknown)
     return ROUND.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)

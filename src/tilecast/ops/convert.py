@@ -8,7 +8,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from tilecast._support.arguments import get_switch
-from tilecast._support.guesses import refuse_keywords, refuse_positions
+from tilecast._support.guesses import refuse_call
 from tilecast.array import Array
 from tilecast.control import (
     Profile,
@@ -76,10 +76,8 @@ def convert(
         seed: For stochastic rounding. Each element's result depends on this, on its value and
             on its index in C order, and on nothing else.
     """
-    if misplaced:
-        refuse_positions(convert)
-    if unknown:
-        refuse_keywords(convert, unknown)
+    if misplaced or unknown:
+        refuse_call(convert, misplaced, unknown)
     return _PREPARED.enter(x, format, rounding, saturate, profile, element_flags, out, seed)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
-from tilecast._support.guesses import refuse_keywords
+from tilecast._support.guesses import refuse_call
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import Codes, Format, FormatLike, get_format
@@ -29,7 +29,7 @@ from tilecast.placement.shapes import ShapeLike, parse_shape
 
 # An Array, a NumPy, ml_dtypes or en_dtypes array, a CPU torch tensor, a number, or lists of them.
 Values = Any
-_NOT_PLACEMENT = ("data", "format", "shape", "unknown")
+_NOT_PLACEMENT = ("data", "format", "shape", "misplaced", "unknown")
 _MAX_RANK = 64  # NumPy's
 
 
@@ -41,7 +41,7 @@ def asarray(values: Values, format: FormatLike = None, **unknown: NoReturn) -> A
     integers, since they may be its codes.
     """
     if unknown:
-        refuse_keywords(asarray, unknown)
+        refuse_call(asarray, (), unknown)
     if format is not None:
         array, fmt = asarray(values), get_format(format)
         if array.format.is_integer and array.format.min == 0 and not fmt.is_integer:
@@ -77,7 +77,7 @@ def from_codes(codes: Values, format: FormatLike, **unknown: NoReturn) -> Array:
     that they can be classified; operations refuse them.
     """
     if unknown:
-        refuse_keywords(from_codes, unknown)
+        refuse_call(from_codes, (), unknown)
     fmt = get_format(format)
     _refuse_mask(codes)
     words = integer_array(codes, "codes")
@@ -91,7 +91,7 @@ def frombuffer(
     data: Any,
     format: FormatLike,
     shape: ShapeLike | None = None,
-    *,
+    *misplaced: NoReturn,
     valid: ShapeLike | None = None,
     row_stride: int | None = None,
     layout: LayoutLike | None = None,
@@ -105,8 +105,8 @@ def frombuffer(
     The options are those of `load`: `shape` is the physical one, and the result is the valid
     region in C order. It shares the buffer's memory unless elements had to be moved or unpacked.
     """
-    if unknown:
-        refuse_keywords(frombuffer, unknown)
+    if misplaced or unknown:
+        refuse_call(frombuffer, misplaced, unknown)
     given = {name: x for name, x in locals().items() if name not in _NOT_PLACEMENT}
     fmt = get_format(format)
     try:

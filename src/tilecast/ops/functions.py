@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, NoReturn
 
-from tilecast._support.guesses import refuse_keywords
+from tilecast._support.guesses import refuse_call
 from tilecast.array import Array
 from tilecast.control import RoundingLike
 from tilecast.kernels.functions import function_kernel
@@ -29,7 +29,7 @@ LOG = _record("log")
 
 def sqrt(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = "rne",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -41,14 +41,14 @@ def sqrt(
     x has a float format with a NaN; Python numbers are rounded to FP32 first. The options are as
     for `add`.
     """
-    if unknown:
-        refuse_keywords(sqrt, unknown)
+    if misplaced or unknown:
+        refuse_call(sqrt, misplaced, unknown)
     return SQRT.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
 def rsqrt(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = "rne",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -59,14 +59,14 @@ def rsqrt(
 
     The operand and the options are as for `sqrt`.
     """
-    if unknown:
-        refuse_keywords(rsqrt, unknown)
+    if misplaced or unknown:
+        refuse_call(rsqrt, misplaced, unknown)
     return RSQRT.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
 def reciprocal(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = "rne",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -77,14 +77,14 @@ def reciprocal(
 
     The operand and the options are as for `sqrt`.
     """
-    if unknown:
-        refuse_keywords(reciprocal, unknown)
+    if misplaced or unknown:
+        refuse_call(reciprocal, misplaced, unknown)
     return RECIPROCAL.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
 def exp(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = "rne",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -95,14 +95,14 @@ def exp(
 
     The operand and the options are as for `sqrt`, but the format must be no more precise than FP32.
     """
-    if unknown:
-        refuse_keywords(exp, unknown)
+    if misplaced or unknown:
+        refuse_call(exp, misplaced, unknown)
     return EXP.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)
 
 
 def log(
     x: Values,
-    *,
+    *misplaced: NoReturn,
     rounding: RoundingLike = "rne",
     flush_subnormals: bool = False,
     element_flags: bool = False,
@@ -113,6 +113,6 @@ def log(
 
     The operand and the options are as for `exp`.
     """
-    if unknown:
-        refuse_keywords(log, unknown)
+    if misplaced or unknown:
+        refuse_call(log, misplaced, unknown)
     return LOG.prepared.enter(x, None, rounding, flush_subnormals, element_flags, out)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tilecast._support.guesses import refuse_keywords, refuse_positions
+from tilecast._support.guesses import refuse_call
 from tilecast.array import Array
 from tilecast.control import RoundingLike
 from tilecast.errors import ArgumentError
@@ -87,10 +87,8 @@ def quantize(
         element_flags: Also return the flags of each element.
         out: Where to write, as for `convert`.
     """
-    if misplaced:
-        refuse_positions(quantize)
-    if unknown:
-        refuse_keywords(quantize, unknown)
+    if misplaced or unknown:
+        refuse_call(quantize, misplaced, unknown)
     return QUANTIZE.prepared.enter(
         x, format, rounding, saturate, multiplier, zero_point, element_flags, out
     )
@@ -111,10 +109,8 @@ def dequantize(
     The multiplier multiplies here too: to undo `quantize`, pass the reciprocal of its multiplier.
     An overflow gives infinity in every mode. The arguments are those of `quantize`.
     """
-    if misplaced:
-        refuse_positions(dequantize)
-    if unknown:
-        refuse_keywords(dequantize, unknown)
+    if misplaced or unknown:
+        refuse_call(dequantize, misplaced, unknown)
     return DEQUANTIZE.prepared.enter(q, None, rounding, multiplier, zero_point, element_flags, out)
 
 

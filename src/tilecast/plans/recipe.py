@@ -171,7 +171,7 @@ def make_recipes(
     """A recipe for each format. Each common option goes to those that take it, and one must."""
     if unknown := common.keys() - _FROM_TEXT.keys():
         guess = min(unknown)
-        raise ArgumentTypeError(f"unknown option {guess!r}. {advice(guess, _FROM_TEXT)}")
+        raise ArgumentTypeError(f"unknown option {guess!r}. {advice(guess, [*_FROM_TEXT])}")
     common = {name: value for name, value in common.items() if value is not None}
     if not formats:
         raise ArgumentError("name at least one format")
@@ -238,7 +238,7 @@ def parse_spec(item: FormatLike) -> tuple[Format | BlockFormat, dict[str, Any]]:
             key, text = (text, "true") if plain_name(text) == "zero_point" else ("scaling", text)
         key = plain_name(key)
         if key not in _FROM_TEXT:
-            raise ArgumentError(f"unknown option {key!r} in {item!r}. {advice(key, _FROM_TEXT)}")
+            raise ArgumentError(f"unknown option {key!r} in {item!r}. {advice(key, [*_FROM_TEXT])}")
         if key in own:
             raise ArgumentError(f"{key} is given twice in {item!r}")
         try:

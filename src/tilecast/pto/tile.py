@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast._support.guesses import guided
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError, ArrayIndexError
 from tilecast.formats import Codes, Format, FormatLike
@@ -46,6 +47,7 @@ class Tile:
 
     __slots__ = ("_codes", "_defined", "_info", "_location")
 
+    @guided
     def __init__(
         self,
         format: FormatLike,

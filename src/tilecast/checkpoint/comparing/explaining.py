@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from tilecast._support.atomic import PathLike
 from tilecast._support.escaping import printable
+from tilecast._support.guesses import Advising
 from tilecast.checkpoint.comparing.pairs import Pair, describe, pair_up
 from tilecast.checkpoint.comparing.trials import (
     Candidates,
@@ -115,7 +116,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Advising):
     """True if recipes account for the whole model."""
 
     findings: tuple[Finding, ...]

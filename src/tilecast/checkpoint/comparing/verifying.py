@@ -10,6 +10,7 @@ import numpy as np
 from tilecast._support.arguments import get_whole_number
 from tilecast._support.atomic import PathLike
 from tilecast._support.escaping import printable
+from tilecast._support.guesses import Advising
 from tilecast.checkpoint.comparing.pairs import SAME_VALUES, Pair, compare_files, describe, pair_up
 from tilecast.checkpoint.loading import get_float_format
 from tilecast.checkpoint.quantizing import TensorPlan
@@ -55,7 +56,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Advising):
     """True if the checkpoints match."""
 
     tensors: Mapping[str, Difference]

@@ -125,8 +125,8 @@ def _in_halves(fmt: Format, step: Product) -> Array:
     blocks = [x.block_size for x in (step.a, step.b) if isinstance(x, BlockArray)]
     size = int(np.lcm.reduce([1, *blocks]))
     middle = step.k // size // 2 * size
-    halves = step.between(0, middle), step.between(middle, step.k).without_c()
-    return step.finish(add(*(half.held_in(fmt) for half in halves)))
+    first, second = step.between(0, middle), step.between(middle, step.k).without_c()
+    return step.finish(add(first.held_in(fmt), second.held_in(fmt)))
 
 
 def _with_c_last(step: Product) -> Array:

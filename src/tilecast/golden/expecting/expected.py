@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from tilecast._support.guesses import Advising
 from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
@@ -44,7 +45,7 @@ def expect(function: Callable[..., Any], inputs: Any, quirks: Iterable[str] = ()
     return Expected(capture(function, inputs))
 
 
-class Expected:
+class Expected(Advising):
     """What a golden's outputs may be. One of these can judge any number of dumps."""
 
     def __init__(self, recording: Recording) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._support.atomic import PathLike
+from tilecast._support.guesses import Advising
 from tilecast.golden.expecting.deciding import Decision, Judge
 from tilecast.golden.expecting.doubts import Doubt
 from tilecast.golden.expecting.following import Trial
@@ -226,7 +227,7 @@ class OutputVerdict:
         return remarks
 
 
-class Verdict:
+class Verdict(Advising):
     """Its `status` is "pass", "fail" or "unsure", and it is true for "pass" alone.
 
     One output that fails makes it fail. `str` gives the report that the command prints.

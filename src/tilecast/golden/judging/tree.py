@@ -8,6 +8,7 @@ from typing import Any
 
 from tilecast._support.atomic import PathLike
 from tilecast._support.escaping import printable
+from tilecast._support.guesses import Advising
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileError
 from tilecast.formats import Format, FormatLike
 from tilecast.formats.catalog import U8, U16, U32, U64
@@ -39,7 +40,7 @@ class CaseResult:
 
 
 @dataclass(frozen=True, repr=False)
-class TreeComparison:
+class TreeComparison(Advising):
     """True if every case passed. `str` gives the report that the command prints."""
 
     cases: tuple[CaseResult, ...]

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from tilecast._support.atomic import PathLike
-from tilecast._support.guesses import refuse_keywords
+from tilecast._support.guesses import refuse_call
 from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, FileError
@@ -80,7 +80,7 @@ def verify(
     options = dict(locals())
     del options["actual"], options["golden"], options["file_options"]
     if unknown := file_options.keys() - _FILE_OPTIONS:
-        refuse_keywords(verify, unknown, _FILE_OPTIONS)
+        refuse_call(verify, (), unknown, _FILE_OPTIONS)
     if _has_parts(actual) or _has_parts(golden) or _are_tuples_of_arrays(actual, golden):
         return _compare_tuples(actual, golden, options | file_options)
     del options["enclosure"]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast._support.guesses import Advising
 from tilecast.formats import Format
 from tilecast.golden.factors import Fit
 from tilecast.golden.noise import Noise
@@ -35,7 +36,7 @@ class Move:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Whereabouts:
+class Whereabouts(Advising):
     """True if the dump equals the golden. `str` gives the report that the command prints."""
 
     format: Format
