@@ -89,7 +89,6 @@ def test_attributes(owner, guess, advice):
         (lambda: tc.convert(X, "e4m3", stochastic=True), "rounding="),
         (lambda: A.astype("fp16", "rtz"), "rounding=None"),
         (lambda: tc.golden.generate("fp32", "hif8", n=9), "Did you mean shape=?"),
-        (lambda: tc.checkpoint.convert("a", "b", "mxfp8", skip=["x"]), "exclude"),
         (lambda: tc.save(A, "x.bin"), "save(path, array)"),
         (lambda: tc.convert("x.bin", "fp16"), "tilecast.load"),
         (lambda: tc.Array(X, "bf16"), "tilecast.convert(values, format)"),
@@ -165,6 +164,12 @@ def test_a_missing_type_is_asked_for_by_the_commands_own_option(
         X.tofile(name)
     assert f"({option})" in tilecast(*line.split()).err
     assert tilecast(*line.split(), option, "fp32").status == 0
+
+
+def test_a_wrong_option_for_a_checkpoint(tmp_path):
+    tc.save(tmp_path / "m.safetensors", X, tensor="w")
+    with pytest.raises(tc.ArgumentTypeError, match="Did you mean block_size"):
+        tc.checkpoint.convert(tmp_path / "m.safetensors", tmp_path / "q", "s8", group_size=2)
 
 
 def test_show_points_to_dump_for_a_file(tmp_path):
