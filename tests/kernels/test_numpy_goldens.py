@@ -33,6 +33,9 @@ def assigned(x, w):
     np.add.at(y, ROWS, x[:5])
     np.multiply(y[5], x[6], out=y[5])
     np.copyto(y[6], x[7] / 3)
+    np.divide(x[1], x[2], out=y[9], where=x[2] > 0)
+    np.clip(y[10], -0.1, 0.1, y[10])
+    y[11] = np.full_like(y[11], x[0, 0] / 3)
     y[7].sort()
     y[8].fill(0.1)
     return y

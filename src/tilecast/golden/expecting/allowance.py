@@ -126,7 +126,7 @@ class Allowance:
     def is_loose(self) -> bool:
         size, reach = self._sizes
         limit = np.maximum(_LOOSE_ULP * self.ulp(size), _LOOSE_SHARE * size)
-        return 2 * np.count_nonzero(reach > limit) > size.size
+        return bool(2 * np.count_nonzero(reach > limit) > size.size)
 
     @property
     def resolution(self) -> float:

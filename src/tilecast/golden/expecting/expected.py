@@ -17,7 +17,7 @@ from tilecast.formats.dtypes import carries
 from tilecast.golden.expecting.deciding import decide, own_trial
 from tilecast.golden.expecting.following import Subject, Trial
 from tilecast.golden.expecting.verdict import Verdict
-from tilecast.golden.operand import Operand, error_about, get_any_format, is_path
+from tilecast.golden.operand import Operand, error_about, get_any_format
 from tilecast.golden.wording import counted
 from tilecast.io.options import ReadOptions
 from tilecast.io.source import array_source
@@ -25,7 +25,7 @@ from tilecast.ops.blocks import BlockArray
 from tilecast.ops.convert import convert
 from tilecast.placement.shapes import spell_shape
 from tilecast.program.recorded.capture import SOLE_OUTPUT, Recording, capture
-from tilecast.program.recorded.from_numpy import as_array
+from tilecast.program.recorded.kinds import as_array, is_bool
 
 
 def expect(function: Callable[..., Any], inputs: Any, quirks: Iterable[str] = ()) -> Expected:
@@ -144,7 +144,7 @@ def _read(name: str, source: Any, own: Array, options: dict[str, Any]) -> Array:
     """A dump that does not record its type or its shape takes those of the golden's output."""
     role = "the dump" if name == SOLE_OUTPUT else f"the dump of {name}"
     if not isinstance(source, Operand):
-        if not is_path(source) and str(getattr(source, "dtype", "")).endswith("bool"):
+        if is_bool(source):
             source = as_array(source)
         fmt = get_any_format(options.pop("format"))
         source = Operand(source, fmt, ReadOptions.parse(**options), role=role)
@@ -167,4 +167,4 @@ def _read(name: str, source: Any, own: Array, options: dict[str, Any]) -> Array:
             f"{source.name} has the shape {spell_shape(dump.shape)}, but the golden gives "
             f"{spell_shape(own.shape)}; if it is padded, give its shape and its valid region"
         )
-    return dump.reshape(own.shape).copy()
+    return Array(dump.codes.reshape(own.shape).copy(), own.format)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ from tilecast.program.recorded.rules.roundings import spacing
 _SHOWN = 5
 
 
-class Failure(NamedTuple):
+@dataclass(frozen=True)
+class Failure:
     """An element that no legal kernel gives."""
 
     index: tuple[int, ...]
@@ -124,7 +126,10 @@ class OutputVerdict:
         """Values are text, and an infinite number is None, since JSON has neither it nor NaN."""
 
         def record(x: Failure) -> dict[str, Any]:
-            values = {key: self._spell(getattr(x, key)) for key in Failure._fields[1:-1]}
+            values = {
+                key: self._spell(getattr(x, key))
+                for key in ("actual", "expected", "lowest", "highest")
+            }
             return {"index": list(x.index), **values, "ulp": _finite(x.ulp)}
 
         doubt = self.doubt and {

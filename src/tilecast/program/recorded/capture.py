@@ -18,10 +18,11 @@ from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats.dtypes import is_tensor
 from tilecast.ops.blocks import BlockArray
 from tilecast.program.recorded.freedoms import with_freedoms
-from tilecast.program.recorded.from_numpy import NumpyFront, as_array
+from tilecast.program.recorded.from_numpy import NumpyFront
+from tilecast.program.recorded.kinds import as_array
 from tilecast.program.recorded.record import Record
 from tilecast.program.recorded.recorder import Node, Recorder, is_library
-from tilecast.program.recorded.traced import Traced, each_leaf, leaves, real, standing_in
+from tilecast.program.recorded.traced import Traced, each_leaf, leaves, parts, real, standing_in
 
 SOLE_OUTPUT = "output"
 _PLAIN = "Write that line with plain operations on arrays of real numbers."
@@ -61,14 +62,13 @@ def capture(function: Callable[..., Any], inputs: Any) -> Recording:
             f"name, not {type(inputs).__name__}"
         )
     inputs = dict(inputs) if isinstance(inputs, Mapping) else tuple(inputs)
+    obstacle = None
     try:
         recording = _watch(function, inputs)
     except Exception as error:
         frames = list(traceback.walk_tb(error.__traceback__))
         lines = [(x.f_code.co_filename, line) for x, line in frames if not is_library(x)]
         obstacle = f"{type(error).__name__}: {error}", *(lines or [_caller()])[-1]
-    else:
-        obstacle = None
     if obstacle:  # an error of the golden's own is raised again here, with a plain traceback
         recording = _run_unwatched(function, inputs, *obstacle)
     if not recording.outputs:
@@ -110,7 +110,7 @@ def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
             node = recorder.given(own, own.format, own.shape)
         return Output(node.name, own, initial.get(name or ""))
 
-    returned = {name: output(x) for name, x in named_arrays(result, has_numbers=True)}
+    returned = {name: output(x) for name, x in _named_arrays(result, has_numbers=True)}
     steps = {x.step for x in returned.values()}
     written, unwritten = {}, {}
     for name, x in _named_inputs(function, arguments):
@@ -137,28 +137,28 @@ def _run_unwatched(
         own = _own(x)
         return Output(recorder.given(own, own.format, own.shape).name, own)
 
-    returned = {name: output(x) for name, x in named_arrays(result, has_numbers=True)}
+    returned = {name: output(x) for name, x in _named_arrays(result, has_numbers=True)}
     before = dict(_named_inputs(function, inputs))
     written, unwritten = {}, {}
     for name, x in _named_inputs(function, arguments):
-        is_same = name in before and np.array_equal(_own(x).codes, _own(before[name]).codes)
-        (unwritten if is_same else written)[name] = output(x)
+        if name in before and np.array_equal(_own(x).codes, _own(before[name]).codes):
+            unwritten[name] = output(x)
+        else:
+            written[name] = output(x)
     return Recording(Record(tuple(recorder.steps)), returned, written, unwritten)
 
 
-def named_arrays(
+def _named_arrays(
     tree: Any, name: str = "", *, has_numbers: bool = False
 ) -> Iterator[tuple[str, Any]]:
     """The arrays in a result. One inside another container has a name such as `cache.0`."""
-    if isinstance(blocks := real(tree) if type(tree) is Traced else tree, BlockArray):
-        tree = {
-            key: x if blocks is tree else Traced(x, tree._front) for key, x in blocks.parts.items()
-        }
+    if isinstance(tree, BlockArray | Traced) and isinstance(real(tree), BlockArray):
+        tree = dict(zip(real(tree).parts, parts(tree), strict=True))
     if isinstance(tree, list | tuple):
         tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
     if isinstance(tree, Mapping):
         for key, x in tree.items():
-            yield from named_arrays(
+            yield from _named_arrays(
                 x, f"{name}.{key}" if name else str(key), has_numbers=has_numbers
             )
     elif _is_array(tree) or (has_numbers and isinstance(tree, int | float | np.generic)):
@@ -176,7 +176,7 @@ def _named_inputs(function: Callable[..., Any], arguments: Any) -> Iterator[tupl
     for parameter, value in arguments.items():
         is_bare = isinstance(value, dict) and taken.isdisjoint(value.keys() - {parameter})
         taken |= value.keys() if is_bare else set()
-        yield from named_arrays(value, "" if is_bare else str(parameter))
+        yield from _named_arrays(value, "" if is_bare else str(parameter))
 
 
 def _caller() -> tuple[str, int]:
@@ -194,8 +194,7 @@ def _is_array(x: Any) -> bool:
 
 
 def _own(x: Any) -> Array:
-    is_complex = is_tensor(x) and x.is_complex()
-    return as_array(sys.modules["torch"].view_as_real(x) if is_complex else real(x))
+    return as_array(real(x))
 
 
 def _plain_copy(x: Any) -> Any:

@@ -130,7 +130,7 @@ def divide(a: Node, b: Operand) -> Node:
     divisor = _number_of(b) if isinstance(b, Node) else b
     if divisor and abs(math.frexp(divisor)[0]) == 0.5:
         return multiply(a, 1 / divisor)
-    return b.then("reciprocal") if _number_of(a) == 1 else _binary("divide", a, b)  # type: ignore[no-any-return]
+    return b.then("reciprocal") if _number_of(a) == 1 else _binary("divide", a, b)
 
 
 def _power(x: Node, exponent: Node) -> Node:

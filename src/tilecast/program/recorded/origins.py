@@ -92,7 +92,9 @@ def _is_given(step: Recorded) -> bool:
 
 def plain_moves(record: Record) -> set[str]:
     """The steps that only move elements, to places that no rounding can change."""
-    moves, uncertain, indices = set(), set(), set()
+    moves: set[str] = set()
+    uncertain: set[str] = set()  # rounding may change their values
+    indices: set[str] = set()  # they hold a ranking, which kernels store in a narrower type
     for step in record.steps:
         is_move = step.operation in MOVES
         computes = not (is_move or step.destination.is_integer or _is_given(step))

@@ -20,9 +20,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from tilecast.formats.dtypes import is_tensor
+from tilecast.ops.blocks import BlockArray
 from tilecast.program.recorded.record import words
 from tilecast.program.recorded.recorder import is_library
 
+TO_PLAIN = "a plain NumPy array"  # the name of the call that makes one from a traced array
 _OPERATORS = {
     **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"},
     **{"matmul": "matmul", "floordiv": "floor_divide", "mod": "remainder"},
@@ -82,6 +84,19 @@ def real(tree: Any) -> Any:
     return each_leaf(lambda x: x._value if type(x) is Traced else x, tree)
 
 
+def parts(tree: Any) -> list[Any]:
+    """The leaves, with the parts of a BlockArray in its place."""
+    found = []
+    for x in leaves(tree):
+        if not isinstance(real(x), BlockArray):
+            found.append(x)
+        else:
+            found += [
+                Traced(y, x._front) if type(x) is Traced else y for y in real(x).parts.values()
+            ]
+    return found
+
+
 def report(name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Makes a call by way of the front end that is recording, if one is."""
     if (front := _FRONT.get()) is None:  # the golden has kept this array, as in a cache
@@ -126,7 +141,7 @@ class Traced:
         return report(function.__name__, function, *args, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return report("a plain NumPy array", np.array if copy else np.asarray, self, dtype)
+        return report(TO_PLAIN, np.array if copy else np.asarray, self, dtype)
 
     def __len__(self) -> int:
         return len(self._value)

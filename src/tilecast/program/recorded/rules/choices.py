@@ -111,7 +111,9 @@ class Ranking:
             indices = np.take_along_axis(indices, by_score, -1)
         best = self._order[..., : self.count]
         is_legal &= (indices == best) | self._are_near(indices, best) | ~is_given
-        chosen = np.where(is_legal.all(-1, keepdims=True) & are_distinct, proposed, fallback)
+        chosen: Values = np.where(
+            is_legal.all(-1, keepdims=True) & are_distinct, proposed, fallback
+        )
         return np.moveaxis(chosen, -1, self._axis)
 
     def _are_near(self, first: Values, second: Values) -> Values:

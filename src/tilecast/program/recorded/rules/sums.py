@@ -130,11 +130,8 @@ def _whole_product(step: Recorded, a: Estimate, b: Estimate) -> Estimate:
         max(int(x.value.max(initial=1)), -int(x.value.min(initial=0))) for x in (a, b)
     )
     count = a.value.shape[-1]
-    dtype, length = (
-        (np.float32, 2**24 // largest) if largest <= 2**16 else (np.float64, 2**53 // largest)
-    )
-    if not length:
-        dtype, length = np.int64, count
+    dtype: type = np.float32 if largest <= 2**16 else np.float64 if largest <= 2**45 else np.int64
+    length = {np.float32: 2**24 // largest, np.float64: 2**53 // largest}.get(dtype, count)
     value, variance = np.zeros(step.shape, np.int64), 0.0
     for start in range(0, count, max(length, 1)):
         columns, rows = np.s_[..., start : start + length], np.s_[..., start : start + length, :]
@@ -194,8 +191,10 @@ def _summed(
 ) -> Estimate:
     """Adds the rounding errors of `count` terms whose squares add up to `squares`."""
     value, relative, absolute = result
-    # FP32 holds every partial sum of small whole numbers.
-    if step.destination.is_integer or (_are_whole(operands) and np.all(count * squares <= 2.0**48)):
+    # The type holds every partial sum of small whole numbers.
+    if step.destination.is_integer or (
+        _are_whole(operands) and np.all(count * squares <= run.model.unit(step.destination) ** -2)
+    ):
         return finished(step, run, value, relative, absolute)
     of_value, of_squares = _noise_of_sum(step, run, count, variety)
     return finished(step, run, value, relative + of_value, plus(absolute, of_squares * squares))
