@@ -3,6 +3,7 @@
 import functools
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -152,6 +153,8 @@ def added_to_a_global(x):
     [
         into_a_global,
         added_to_a_global,
+        lambda x: np.exp(X),
+        lambda x: x + np.tanh(X @ W),
         lambda x: x / float(x.std()),
         lambda x: x / np.float32(x.std()),
         lambda x: np.array(np.exp(x).tolist(), np.float32),
@@ -186,6 +189,20 @@ def test_a_cached_table_serves_again_and_numpy_is_left_as_it_was():
         assert tc.golden.expect(golden, (X,)).judge(golden(X)).status == "pass"
     assert type(golden(X)) is np.ndarray
     assert np.zeros is zeros
+
+
+def test_a_global_table_is_a_constant():
+    assert tc.golden.expect(lambda x: x @ W.T, (X,)).judge(X @ W.T).status == "pass"
+
+
+def test_arrays_in_a_namespace_are_inputs_too():
+    def golden(state):
+        state.total += state.x / 3
+
+    state = types.SimpleNamespace(x=X, total=X.copy())
+    expected = tc.golden.expect(golden, (state,))
+    assert np.array_equal(state.total, X)
+    assert expected.judge({"state.total": X + X * np.float32(1 / 3)}).status == "pass"
 
 
 def test_inputs_that_share_memory_still_do():

@@ -24,6 +24,12 @@ BLIND = 0.25
 _LOOSE_ULP, _LOOSE_SHARE = 64, 2.0**-13
 
 
+def _are_telling(sizes: Values) -> Values:
+    """Which elements are finite, and have not underflowed beside the others."""
+    is_finite = np.isfinite(sizes)
+    return is_finite & (sizes > min(_UNDERFLOW, sizes.max(initial=0, where=is_finite) / 2**30))
+
+
 @dataclass(frozen=True, eq=False)
 class Allowance:
     """An element may be whatever a value within reach of its estimate rounds to.
@@ -113,7 +119,7 @@ class Allowance:
         x = self.estimate.at(self.sample)
         size = np.abs(wide(x.value))
         reach = np.nan_to_num(REACH * np.broadcast_to(x.deviation(), size.shape), nan=np.inf)
-        counts = np.isfinite(size) & (size + reach > _UNDERFLOW)
+        counts = np.isfinite(size) & (_are_telling(size) | (reach > _UNDERFLOW))
         return size[counts], reach[counts]
 
     @property
@@ -133,7 +139,7 @@ class Allowance:
         """The least error in one element, in whole ulp, that would be seen in most elements."""
         centre = wide(self.rounded(self.estimate.at(self.sample).value))
         low, high = self.ends(self.sample)
-        counts = np.isfinite(centre) & (np.abs(centre) > _UNDERFLOW)
+        counts = _are_telling(np.abs(centre))
         if not counts.any():
             return 1
         allowed = (np.maximum(high - centre, centre - low) / self.ulp(centre))[counts]

@@ -8,21 +8,23 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.formats import Format
 from tilecast.formats.dtypes import is_tensor
 from tilecast.ops.blocks import BlockArray
 from tilecast.program.recorded.freedoms import with_freedoms
 from tilecast.program.recorded.from_numpy import NumpyFront
-from tilecast.program.recorded.kinds import as_array
+from tilecast.program.recorded.kinds import as_array, has_fractions
 from tilecast.program.recorded.record import Record
-from tilecast.program.recorded.recorder import Node, Recorder, is_library
-from tilecast.program.recorded.traced import Traced, each_leaf, leaves, parts, real, standing_in
+from tilecast.program.recorded.recorder import Recorder, is_library
+from tilecast.program.recorded.traced import Traced, parts, real, standing_in
 
 SOLE_OUTPUT = "output"
 _PLAIN = "Write that line with plain operations on arrays of real numbers."
@@ -78,7 +80,9 @@ def capture(function: Callable[..., Any], inputs: Any) -> Recording:
 
 def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
     recorder, torch_front = Recorder(), None
-    has_tensors = any(map(is_tensor, leaves(inputs)))
+    given: list[Any] = []
+    _each_input(given.append, inputs)
+    has_tensors = any(map(is_tensor, given))
     if "torch" in sys.modules:
         from tilecast.program.recorded.from_torch import TorchFront
 
@@ -91,11 +95,11 @@ def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
             copies[id(x)] = (
                 torch_front.copy_of_input(x)
                 if torch_front and is_tensor(x)
-                else front.copy_of_input(x, leaves(inputs))
+                else front.copy_of_input(x, given)
             )
         return copies.get(id(x), x)
 
-    arguments = each_leaf(copied, inputs)
+    arguments = _each_input(copied, inputs)
     before = dict(_named_inputs(function, arguments))
     initial = {name: recorder.name_input(front.place(x), name) for name, x in before.items()}
     with ExitStack() as watching:
@@ -104,11 +108,20 @@ def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
             watching.enter_context(torch_front.watching())
         result = _call(function, arguments)
 
+    front.finish()
+    code = getattr(function, "__code__", None)
+    recorder.enter("the golden's result")
+    if code:
+        recorder.file, recorder.line = code.co_filename, code.co_firstlineno
+
     def output(x: Any, name: str | None = None) -> Output:
-        own, node = _own(x), front.node(x)
-        if not isinstance(node, Node):
-            node = recorder.given(own, own.format, own.shape)
-        return Output(node.name, own, initial.get(name or ""))
+        own = _own(x)
+        if front.is_followed(x) and recorder.knows(front.place(x)):
+            return Output(front.node(x).name, own, initial.get(name or ""))
+        node = recorder.given(own.copy(), own.format, own.shape)
+        if has_fractions(own):
+            recorder.distrust(node)
+        return Output(node.name, own.copy())
 
     returned = {name: output(x) for name, x in _named_arrays(result, has_numbers=True)}
     steps = {x.step for x in returned.values()}
@@ -125,7 +138,7 @@ def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
 def _run_unwatched(
     function: Callable[..., Any], inputs: Any, error: str, file: str, line: int
 ) -> Recording:
-    arguments = each_leaf(_plain_copy, inputs)
+    arguments = _each_input(_plain_copy, inputs)
     result = _call(function, arguments)
     recorder = Recorder()
     recorder.called, recorder.file, recorder.line = "the code", file, line
@@ -154,6 +167,8 @@ def _named_arrays(
     """The arrays in a result. One inside another container has a name such as `cache.0`."""
     if isinstance(tree, BlockArray | Traced) and isinstance(real(tree), BlockArray):
         tree = dict(zip(real(tree).parts, parts(tree), strict=True))
+    if _is_record(tree):
+        tree = vars(tree)
     if isinstance(tree, list | tuple):
         tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
     if isinstance(tree, Mapping):
@@ -177,6 +192,25 @@ def _named_inputs(function: Callable[..., Any], arguments: Any) -> Iterator[tupl
         is_bare = isinstance(value, dict) and taken.isdisjoint(value.keys() - {parameter})
         taken |= value.keys() if is_bare else set()
         yield from _named_arrays(value, "" if is_bare else str(parameter))
+
+
+def _each_input(change: Callable[[Any], Any], tree: Any) -> Any:
+    """Also goes into dataclasses and namespaces, and keeps the class of a dict."""
+    if not (isinstance(tree, dict) or _is_record(tree)):
+        if isinstance(tree, list | tuple):
+            return getattr(tree, "_make", type(tree))([_each_input(change, x) for x in tree])
+        return change(tree)
+    twin = copy.copy(tree)
+    items = twin if isinstance(twin, dict) else vars(twin)
+    items.update({key: _each_input(change, x) for key, x in items.items()})
+    return twin
+
+
+def _is_record(x: Any) -> bool:
+    is_plain = isinstance(x, SimpleNamespace) or (
+        is_dataclass(x) and not isinstance(x, type | Format)
+    )
+    return is_plain and hasattr(x, "__dict__")
 
 
 def _caller() -> tuple[str, int]:

@@ -13,7 +13,14 @@ from tilecast.array import Array, stored_codes
 from tilecast.formats.dtypes import is_tensor
 from tilecast.ops.blocks import BlockArray
 from tilecast.program.recorded.estimate import Values
-from tilecast.program.recorded.kinds import as_array, blocks_maker, format_of, is_array, is_bool
+from tilecast.program.recorded.kinds import (
+    as_array,
+    blocks_maker,
+    format_of,
+    has_fractions,
+    is_array,
+    is_bool,
+)
 from tilecast.program.recorded.numpy_calls import NumpyCall
 from tilecast.program.recorded.operations import OPERATIONS
 from tilecast.program.recorded.record import words
@@ -39,6 +46,7 @@ class NumpyFront:
         self._owners: dict[int, tuple[weakref.ref[Any], object]] = {}
         self._copies: dict[int, Values] = {}
         self._plain: dict[int, tuple[Array, Node]] = {}
+        self._outsiders: list[tuple[weakref.ref[Any], Node]] = []
 
     def place(self, x: Any) -> Place:
         if is_tensor(x):
@@ -101,7 +109,16 @@ class NumpyFront:
             return known[1]
         copy = values.copy()
         self._plain[id(x)] = copy, self.recorder.given(copy, copy.format, copy.shape)
+        if isinstance(x, np.ndarray | Array) and has_fractions(copy):
+            owner = _owner(stored_codes(values))
+            self._outsiders.append((weakref.ref(owner), self._plain[id(x)][1]))
         return self._plain[id(x)][1]
+
+    def finish(self) -> None:
+        """A plain array that has not outlived the golden was computed by it, unseen."""
+        for owner, node in self._outsiders:
+            if owner() is None:
+                self.recorder.distrust(node)
 
     def call(self, name: str, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         """A name with a leading dot is that of a method."""

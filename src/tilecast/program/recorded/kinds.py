@@ -46,6 +46,12 @@ def values_of(x: Any) -> Values:
     return np.asarray(x) if is_native else as_array(x).to_numpy()
 
 
+def has_fractions(array: Array) -> bool:
+    """Whole numbers, such as a mask, are exact wherever they come from."""
+    values = array.to_numpy()
+    return not (array.format.is_integer or np.array_equal(np.trunc(values), values))
+
+
 def restorer(x: Any) -> Callable[[Values], Any]:
     """Gives the function that turns the values of a replay into an array of this kind and type."""
     fmt, dtype, is_torch = format_of(x), getattr(x, "dtype", None), is_tensor(x)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from tilecast.program.recorded.estimate import Values
 from tilecast.program.recorded.record import MOVES, Recorded
 from tilecast.program.recorded.rules.moves import Window
 
-_LIBRARIES = ("tilecast", "torch", "numpy", "ml_dtypes", "contextlib", "functools")
+_LIBRARIES = ("tilecast", "torch", "numpy", "ml_dtypes", "contextlib", "copy", "functools")
 # Python may read a tiny input, such as a scale. With a larger one it could be computing.
 _LARGEST_READABLE = 4
 
@@ -130,6 +130,13 @@ class Recorder:
 
     def given(self, values: Array | Values, fmt: Format, shape: Shape, is_set: bool = True) -> Node:
         return self.add("given", (), fmt, shape, values=values, is_set=is_set)
+
+    def distrust(self, node: Node) -> None:
+        """Notes that a given array is the result of a computation that was not seen."""
+        reason = "uses an array that was computed outside the record"
+        remedy = "Pass the arrays that it is computed from as inputs, and not as globals."
+        step = node.step.but(reason=reason, remedy=remedy)
+        self.steps[int(node.name)] = replace(step, operation="unknown")
 
     def knows(self, place: Place) -> bool:
         return place.block in self._blocks

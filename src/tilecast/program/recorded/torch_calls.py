@@ -228,7 +228,7 @@ class TorchCall:
             limits: Any = (*self.operands, 0, None)
             result, low, high = limits[:3]
             result = result if low is None else record("maximum", result, low)
-            return result if high is None else record("minimum", result, high)  # type: ignore[no-any-return]
+            return result if high is None else record("minimum", result, high)
         if name == "convolution" and self.dtype.is_floating_point:
             a, b, bias = (self.node(given[key]) for key in ("input", "weight", "bias"))
             self.given = given | {"bias": None}

@@ -250,7 +250,9 @@ def _stand_in(module: str, name: str, function: Any) -> Any:
         is_traced = any(
             type(x) is Traced or (is_ours and is_tensor(x)) for x in leaves((args, kwargs))
         )
-        if is_traced or (module == "numpy" and "-packages" not in caller.f_code.co_filename):
+        # Compiled code has no frame of its own, so the caller must name the function.
+        is_users = name in caller.f_code.co_names and "-packages" not in caller.f_code.co_filename
+        if is_traced or (module == "numpy" and is_users):
             return report(f"{module}.{name}" if is_ours else name, function, *args, **kwargs)
         return function(*args, **kwargs)
 

@@ -122,5 +122,5 @@ def escape(step: Recorded, run: Run, x: Estimate) -> Estimate:
 
 def unknown(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
     """An operation with no rule. Later steps go on from what it gave in the golden."""
-    run.gaps[step.name] = "has no rule"
+    run.gaps[step.name] = step.settings.get("reason", "has no rule")
     return given(step, run)

@@ -131,7 +131,7 @@ def _whole_product(step: Recorded, a: Estimate, b: Estimate) -> Estimate:
     )
     count = a.value.shape[-1]
     dtype: type = np.float32 if largest <= 2**16 else np.float64 if largest <= 2**45 else np.int64
-    length = {np.float32: 2**24 // largest, np.float64: 2**53 // largest}.get(dtype, count)
+    length = count if dtype is np.int64 else 2 ** (24 if dtype is np.float32 else 53) // largest
     value, variance = np.zeros(step.shape, np.int64), 0.0
     for start in range(0, count, max(length, 1)):
         columns, rows = np.s_[..., start : start + length], np.s_[..., start : start + length, :]
@@ -268,8 +268,9 @@ def _distinct(rows: Values) -> Values:
 
 def _one_sidedness(values: Values, axis: int) -> Values:
     """The square of the mean over the mean of the squares: 1 for equal values, 0 for balanced."""
-    mean = values.mean(axis, np.float64, keepdims=True)
-    return np.nan_to_num(squared(mean) / squared(values).mean(axis, keepdims=True))
+    total = values.sum(axis, np.float64, keepdims=True)
+    squares = squared(values).sum(axis, keepdims=True)
+    return np.nan_to_num(squared(total) / (squares * values.shape[axis]))
 
 
 def _transposed(values: Values) -> Values:
