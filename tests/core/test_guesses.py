@@ -46,6 +46,9 @@ BLOCKS = tc.block_quantize(X, "mxfp8")
         (tc.golden.expect(lambda x: x * 2, (X,)), "check", "Expected.judge("),
         (A, "to_float32", "Array.astype"),
         (tc, "decode", "tilecast.from_codes"),
+        (tc.golden.expect(lambda x: x * 2, (X,)).judge(X * 2), "ok", "Verdict.status"),
+        (tc.golden.locate(X, X.copy()), "indices", "It has "),
+        (tc, "quantize_mx", "mx_quantize("),
         (A, "itemsize", "format.bits"),
         (BLOCKS, "numpy", "dequantize"),
     ],
@@ -139,6 +142,7 @@ def test_no_public_function_swallows_an_unknown_keyword(module):
         ("plot a.npy b.npy", "verify"),
         ("verify --actual a.npy", "the argument OUTPUT"),
         ("version", "Did you mean --version?"),
+        ("hexdump a.bin", "Did you mean dump?"),
         ("show", "An example is 'tilecast show"),
     ],
 )

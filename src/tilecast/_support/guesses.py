@@ -17,7 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Names that other tools use, and ours for the same thing. Those that exist in the place are shown.
 _SYNONYMS = {
-    "to cast encode float half bfloat16 float16 float32 fp16 fp32 bf16 type": "astype convert",
+    "to cast encode type type_as": "astype convert",
+    "float half bfloat16 float16 float32 fp16 fp32 bf16": "astype convert",
     "dtype type fmt format": "format from to source type",
     "src src_dtype src_type in_dtype input_dtype input_format from": "from source format",
     "dst out_dtype output_dtype out_format output_format to": "to format",
@@ -34,7 +35,7 @@ _SYNONYMS = {
     "t": "to",
     "o out actual": "output folder",
     "i input": "input path",
-    "n num size numel count rows cols": "size shape count",
+    "n num limit size numel count rows cols": "size shape count",
     "chip soc arch": "device",
     "numpy to_numpy tolist value data": "to_numpy tolist dequantize",
     "torch tensor cpu detach": "to_torch",
@@ -137,7 +138,7 @@ def _same_meaning(guess: str, names: Iterable[str]) -> list[str]:
 
 
 def _similar(guess: str, described: Mapping[str, str]) -> list[str]:
-    """The names that are spelled like `guess`, or else those that have most to do with its words.
+    """The names that are spelled like `guess`, and those that have most to do with its words.
 
     A word counts most in a name, less in a summary, and least in the rest of the documentation.
     It counts less the more names it fits.
@@ -145,8 +146,11 @@ def _similar(guess: str, described: Mapping[str, str]) -> list[str]:
     from difflib import get_close_matches
 
     alike = {word for word in map(_word, described) if word[:1] == _word(guess)[:1]}
-    if close := get_close_matches(_word(guess), alike, cutoff=0.75):
-        return [name for word in close for name in described if _word(name) == word]
+    close = get_close_matches(_word(guess), alike, cutoff=0.75)
+    close += [x for x in map(_word, described) if len(x) > 3 and _word(guess).endswith(x)]
+    spelled = [name for word in close for name in described if _word(name) == word]
+    if spelled and "_" not in _word(guess):
+        return list(dict.fromkeys(spelled))
     scores = dict.fromkeys(described, 0.0)
     for word in _word(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", guess)).split("_"):
         in_name, in_text = _patterns("type" if _is_format(word) else word)
@@ -159,7 +163,8 @@ def _similar(guess: str, described: Mapping[str, str]) -> list[str]:
         for name, weight in weights.items():
             scores[name] += weight * math.log(1 + len(described) / len(weights))
     best = max(scores.values(), default=0)
-    return sorted((x for x in scores if scores[x] > 0.5 * best), key=lambda x: -scores[x])
+    related = sorted((x for x in scores if scores[x] > 0.5 * best), key=lambda x: -scores[x])
+    return list(dict.fromkeys([*spelled[:1], *related]))
 
 
 def _patterns(word: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
@@ -209,27 +214,31 @@ def _members(*owners: Any) -> dict[str, Any]:
 
 
 class UnknownAttributeError(AttributeError):
-    """Takes a class or a module's name, and the guess. With `name=`, Python adds no guess to it.
+    """Takes a class or a module's name, the guess, and the names of an instance's own attributes.
 
-    It looks for its advice only when it is shown, since `hasattr` and `import` raise it too.
+    With `name=`, Python adds no guess to it. It looks for its advice only when it is shown, since
+    `hasattr` and `import` raise it too.
     """
 
     def __str__(self) -> str:
-        owner, guess = self.args
+        owner, guess = self.args[:2]
         return f"{getattr(owner, '__name__', owner)} has no attribute {guess!r}. {self._advice()}"
 
     def _advice(self) -> str:
-        owner, guess = self.args
-        if recipe := _look_up(_RECIPES, guess):
+        owner, guess, *stored = self.args
+        is_class = isinstance(owner, type)
+        is_result = is_class and not owner.__name__.endswith("Array")  # no function applies to it
+        if not is_result and (recipe := _look_up(_RECIPES, guess)):
             return recipe
         if owner == "tilecast" and _is_format(guess):
             return f"Give a format by its name, as in tilecast.convert(x, {guess!r})."
-        own, is_class = _members(owner), isinstance(owner, type)
+        own = _members(owner)
+        own |= {f"{owner.__name__}.{name}": None for name in stored if not name.startswith("_")}
         methods = {} if is_class else _members(importlib.import_module("tilecast").Array)
-        everything = own | _members(*_MODULES) | methods
+        everything = own if is_result else own | _members(*_MODULES) | methods
         described = {name: _documentation(value) for name, value in everything.items()}
         found = _same_meaning(guess, own) or _same_meaning(guess, everything)
-        if not found and callable(vars(np).get(guess)):
+        if not (found or is_result) and callable(vars(np).get(guess)):
             return (
                 f"np.{guess} takes an Array. NumPy's functions that move or pick elements keep its "
                 "format, and the others give plain NumPy arrays."
@@ -258,7 +267,8 @@ class Advising:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> NoReturn:
-            raise UnknownAttributeError(type(self), name, name=name)
+            stored = vars(self) if type(self).__dictoffset__ else ()  # not with __slots__
+            raise UnknownAttributeError(type(self), name, *stored, name=name)
 
 
 class _Absent(str):
