@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from tilecast._support.progress import progress
 from tilecast.array import Array
 from tilecast.cli.declaring import (
     Argument,
@@ -27,7 +28,6 @@ from tilecast.cli.options.blocks import (
 from tilecast.cli.options.checkpoint import CHECKPOINT_OPTIONS, convert_checkpoint
 from tilecast.cli.options.files import READING, WRITING, print_summary, refuse_empty, stream_files
 from tilecast.cli.options.numeric import AXIS, DEVICE, FROM, JSON, PROFILE, ROUNDING, SATURATE
-from tilecast.cli.output import progress
 from tilecast.control import SpecialRounding, get_rounding, get_seed
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format, get_format

@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from tilecast._support.atomic import refuse_overwriting
+from tilecast._support.progress import progress
 from tilecast.cli import checkpoints
 from tilecast.cli.declaring import (
     Argument,
@@ -19,7 +20,7 @@ from tilecast.cli.options.blocks import BLOCK_SIZE, SCALE_PLACEMENT, scale_file_
 from tilecast.cli.options.checkpoint import INCLUDE, SCHEDULER
 from tilecast.cli.options.files import READING, file_options, overlay
 from tilecast.cli.options.numeric import AXIS, JSON
-from tilecast.cli.output import print_json, progress
+from tilecast.cli.output import print_json
 from tilecast.cli.reference import REFERENCE, Reference, verify_by_reference
 from tilecast.errors import ArgumentError
 from tilecast.golden.judging.comparing import Settings

@@ -7,11 +7,11 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
+from tilecast._support import progress
 from tilecast._support.escaping import printable
 from tilecast.cli.declaring import Bundle, option, switch
-from tilecast.cli.output import print_json, progress
+from tilecast.cli.output import print_json
 
-_STEPS = 10_000
 _OWN_LAYOUT = (
     "is in a layout that only tilecast reads. A framework needs --target compressed-tensors or "
     "--target msmodelslim."
@@ -121,15 +121,7 @@ def convert_checkpoint(
 
 @contextmanager
 def share_done(description: str) -> Iterator[Callable[[int, int], None]]:
-    """A progress bar for work whose amount is known only once it has begun."""
-    with progress(description, _STEPS) as advance, _quiet_dask():
-        shown = 0
-
-        def show(done: int, total: int) -> None:
-            nonlocal shown
-            before, shown = shown, _STEPS * done // total
-            advance(shown - before)
-
+    with progress.share_done(description) as show, _quiet_dask():
         yield show
 
 

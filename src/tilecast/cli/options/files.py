@@ -11,9 +11,10 @@ from typing import TypeVar
 import click
 
 from tilecast._support.escaping import printable
+from tilecast._support.progress import progress
 from tilecast.array import Array
 from tilecast.cli.declaring import Bundle, option
-from tilecast.cli.output import print_json, progress
+from tilecast.cli.output import print_json
 from tilecast.errors import FileError
 from tilecast.io.options import ReadOptions, WriteOptions
 from tilecast.io.safetensors import DEFAULT_TENSOR

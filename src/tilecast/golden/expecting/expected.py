@@ -14,6 +14,7 @@ from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats import FormatLike
 from tilecast.formats.catalog import S64
 from tilecast.formats.dtypes import carries
+from tilecast.golden.expecting.causes.catalog import with_quirks
 from tilecast.golden.expecting.deciding import decide, own_trial
 from tilecast.golden.expecting.following import Subject, Trial
 from tilecast.golden.expecting.verdict import Verdict
@@ -40,9 +41,7 @@ def expect(function: Callable[..., Any], inputs: Any, quirks: Iterable[str] = ()
         inputs: Its arguments, as a tuple by position or as a dict by name. They are not changed.
         quirks: Known habits of the device, as a verdict's causes name them.
     """
-    if quirks:
-        raise ArgumentError("a golden function takes no quirks")
-    return Expected(capture(function, inputs))
+    return Expected(with_quirks(capture(function, inputs), quirks))
 
 
 class Expected(Advising):

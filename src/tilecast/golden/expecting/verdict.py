@@ -12,6 +12,8 @@ import numpy as np
 
 from tilecast._support.atomic import PathLike
 from tilecast._support.guesses import Advising
+from tilecast._support.progress import share_done
+from tilecast.golden.expecting.causes.findings import Diagnosis, StepFinding, diagnose
 from tilecast.golden.expecting.deciding import Decision, Judge
 from tilecast.golden.expecting.doubts import Doubt
 from tilecast.golden.expecting.following import Trial
@@ -239,7 +241,8 @@ class Verdict(Advising):
     """
 
     def __init__(self, trial: Trial, decisions: Mapping[str, Decision]) -> None:
-        self._trial, judge = trial, Judge(trial)
+        self._trial, self._decisions, judge = trial, decisions, Judge(trial)
+        self._diagnosis: Diagnosis | None = None
         self.outputs = {name: OutputVerdict(name, judge, x) for name, x in decisions.items()}
         statuses = {x.status for x in self.outputs.values()}
         self.status = next(x for x in ("fail", "unsure", "pass") if x in statuses)
@@ -250,6 +253,18 @@ class Verdict(Advising):
     def resolution(self) -> dict[str, float]:
         """For each output, the least error that would be seen in 9 of 10 elements, in ulp."""
         return {name: x.resolution for name, x in self.outputs.items()}
+
+    @property
+    def causes(self) -> tuple[StepFinding, ...]:
+        """Each way in which the kernel is proved to account for a failure, the simplest first.
+
+        They are searched for when first asked, which takes seconds and shows its progress on a
+        terminal. From then on, the report and `to_dict` have them too.
+        """
+        if self._diagnosis is None and self.status == "fail":
+            with share_done("Searching for causes") as progress:
+                self._diagnosis = diagnose(self._trial, self._decisions, progress)
+        return self._diagnosis.causes if self._diagnosis else ()
 
     def __bool__(self) -> bool:
         return self.status == "pass"
@@ -265,6 +280,8 @@ class Verdict(Advising):
             sections.insert(0, self._headline())
         if self.not_dumped:
             sections.append(f"Not judged, for lack of a dump: {', '.join(self.not_dumped)}.")
+        if self._diagnosis:
+            sections.append(str(self._diagnosis))
         return "\n\n".join(sections)
 
     def to_dict(self) -> dict[str, Any]:
@@ -274,6 +291,7 @@ class Verdict(Advising):
             "passed": bool(self),
             "outputs": {name: x.to_dict() for name, x in self.outputs.items()},
             "not_dumped": list(self.not_dumped),
+            **(self._diagnosis.to_dict() if self._diagnosis else {}),
         }
 
     def plot(self, path: PathLike) -> None:

@@ -34,6 +34,7 @@ RULES: dict[str, Callable[..., Estimate]] = {
     **dict.fromkeys(("reciprocal", "sqrt", "rsqrt"), arithmetic.root),
     **dict.fromkeys(arithmetic.FUNCTIONS, arithmetic.function),
     "sum": sums.total,
+    "fold": sums.fold,
     "accumulate": sums.accumulate,
     "contract": sums.contract,
     "matmul": sums.matmul,

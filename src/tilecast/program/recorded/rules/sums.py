@@ -7,7 +7,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tilecast.program.recorded.estimate import Estimate, Values, is_nothing, plus, squared, wide
+from tilecast.program.recorded.estimate import (
+    REACH,
+    Estimate,
+    Values,
+    is_nothing,
+    plus,
+    squared,
+    wide,
+)
 from tilecast.program.recorded.model import LostTrack, Run
 from tilecast.program.recorded.record import Recorded
 from tilecast.program.recorded.rules.arithmetic import finished, wrapped
@@ -65,6 +73,20 @@ def accumulate(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
     if run.model.is_careful:
         variety = _least_variety(data[-1].value)
     return _summed(step, run, data, Estimate(value, 0.0, carried), squares, count, variety)
+
+
+def fold(step: Recorded, run: Run, x: Estimate) -> Estimate:
+    """A sum along one axis whose function states every rounding. It grows with each term."""
+    (axis,) = step["axes"]
+
+    def add_up(terms: Values) -> Values:
+        return np.expand_dims(wide(step["function"](np.moveaxis(terms, axis, -1))), axis)
+
+    value = add_up(x.value)
+    if x.is_exact:
+        return Estimate(value)
+    reach = np.fmax(*(np.abs(add_up(end) - value) for end in x.ends()))
+    return Estimate(value, 0.0, np.where(np.isfinite(value), squared(reach / (REACH - 1)), 0))
 
 
 def contract(step: Recorded, run: Run, *operands: Estimate) -> Estimate:

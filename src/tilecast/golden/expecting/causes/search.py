@@ -1,0 +1,393 @@
+"""The search for the edits of a record under which a dump passes.
+
+Every edit is tried on a few of the wrong elements, and the nearest are refined there. Those are
+then compared on all elements, and the best are judged as the golden itself was.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tilecast.errors import ArgumentError
+from tilecast.golden.expecting.causes import reads, slopes
+from tilecast.golden.expecting.causes.catalog import KINDS, EditedRecording, with_edits
+from tilecast.golden.expecting.causes.distance import Dumps, is_clearly_worse
+from tilecast.golden.expecting.causes.edit import Account, Edit, Kind, Scope, edited
+from tilecast.golden.expecting.causes.sample import Sample
+from tilecast.golden.expecting.causes.sites import Sites
+from tilecast.golden.expecting.causes.values import Baseline
+from tilecast.golden.expecting.deciding import Decision, decide
+from tilecast.golden.expecting.following import Subject, Trial
+from tilecast.golden.sampling import choice_bits
+from tilecast.golden.search.beam import beam_search
+from tilecast.program.recorded.estimate import Values, wide
+from tilecast.program.recorded.model import LostTrack
+from tilecast.program.recorded.record import Record
+
+Progress = Callable[[float, float], None]  # takes the work that is done, and all the work
+
+_MOST_EDITS = 2
+_REFINED, _OF_ONE_KIND = 24, 6  # the edits that are refined, and compared on all elements
+_MOST_JUDGED = 6  # accounts that may fail before the search gives up
+_MOST_FITTED = 1 << 24  # elements of an array in which a shift or a tile is looked for
+_MARGIN_BITS = 24  # for the choice among all kinds and sites, and odds of a thousand to one
+_SIMPLER_BITS = 12  # an account that takes so many more bits than an equal one is a coincidence
+_UNSUITABLE = (LostTrack, ArgumentError)
+
+
+class Search:
+    """`causes` has the accounts that are proved, and `nearest` the best one that is not."""
+
+    def __init__(self, trial: Trial, decisions: Mapping[str, Decision]) -> None:
+        self._trial, recording = trial, trial.subject.recording
+        is_edited = isinstance(recording, EditedRecording)
+        self.plain = recording.plain if is_edited else recording  # type: ignore[attr-defined]
+        self.given: Account = recording.account if is_edited else ()  # type: ignore[attr-defined]
+        self.record: Record = self.plain.record
+        self.sites, self.dumps = Sites(self.record), Dumps(trial, decisions)
+        self._needed = {x.name for x in self.record.leading_to(self.dumps.steps)}
+        self._unfailed = {name for name, x in decisions.items() if x.status == "unsure"}
+        self.start = _Stage(self, ())
+        self.causes: list[Account] = []
+        self.nearest: Account = ()
+
+    def run(self, progress: Progress, most_edits: int = _MOST_EDITS) -> None:
+        stage = self.start
+        for depth in range(most_edits):
+            ranked = stage.rank(lambda share, n=depth: progress(n + share, most_edits))  # type: ignore[misc]
+            if not ranked:
+                break
+            self.causes = self._proved(stage, ranked)
+            if self.causes or not is_clearly_worse(stage.costs(), stage.costs(ranked[0]), 0):
+                break
+            self.nearest = (*stage.account, ranked[0])
+            if depth + 1 < most_edits:
+                stage = _Stage(self, self.nearest)
+
+    def edits_of(self, kind: Kind, *, with_aliases: bool = False) -> Iterator[Edit]:
+        """The kind at each site where it applies, with no amount yet."""
+        sites = self.sites
+        if kind.scope is Scope.VALUE:
+            places = list(sites.values(with_aliases=with_aliases))
+        else:
+            places = list(sites.lines if kind.scope is Scope.LINES else sites.places)
+        seen = set()
+        for site in places + ([sites.everywhere] if kind.is_habit else []):
+            edit = Edit(kind, site)
+            steps = tuple(x for x, _ in edit.targets(self.record) if x.name in self._needed)
+            if steps and (steps, site.operand) not in seen:
+                seen.add((steps, site.operand))
+                yield Edit(kind, site._replace(steps=steps) if site.text else site)
+
+    def bits(self, account: Account) -> float:
+        return sum(x.bits(self.record) for x in account)
+
+    def _proved(self, stage: _Stage, ranked: list[Edit]) -> list[Account]:
+        """The simplest accounts that pass, of those that are as near to the dump as any."""
+        best, proved, failures = stage.costs(ranked[0]), {}, 0
+
+        def is_rival(edit: Edit) -> bool:
+            allowed = ranked[0].bits(self.record) - edit.bits(self.record)
+            return not is_clearly_worse(stage.costs(edit), best, allowed)
+
+        def attempt(account: Account) -> bool:
+            """A line is named once, unless two edits of it are equally simple."""
+            bits, lines = self.bits(account), tuple(map(_line, account))
+            kinds = tuple(x.kind for x in account)
+            for other, other_bits in proved.items():
+                is_here = tuple(map(_line, other)) == lines
+                is_alike = bits > other_bits or kinds == tuple(x.kind for x in other)
+                if (is_here and is_alike) or bits > other_bits + _SIMPLER_BITS:
+                    return True
+            if not self._is_proved(account):
+                return False
+            proved[account] = bits
+            return True
+
+        for edit in sorted(filter(is_rival, ranked), key=lambda x: x.bits(self.record)):
+            is_proved = any(attempt((*stage.account, x)) for x in stage.simplest(edit))
+            failures += not is_proved
+            if failures == _MOST_JUDGED:
+                break
+        for account in list(proved):
+            for other in self._elsewhere(stage, account):
+                attempt(other)
+        order = {name: n for n, name in enumerate(KINDS)}
+        return sorted(proved, key=lambda x: (proved[x], order[x[-1].kind.name]))
+
+    def _elsewhere(self, stage: _Stage, account: Account) -> Iterator[Account]:
+        """The same edits at other sites, where they give the same results."""
+        limit = 1.25 * stage.distance(account, [stage.sample]) + 4
+        costs = self.start.costs(*account)
+        for at, edit in enumerate(account):
+            for site in (x.site for x in self.edits_of(edit.kind, with_aliases=True)):
+                moved = replace(edit, site=site)
+                other = (*account[:at], moved, *account[at + 1 :])
+                if moved == edit or not any(moved.targets(self.record)):
+                    continue
+                is_near = stage.distance(other, [stage.sample]) <= limit
+                if is_near and not is_clearly_worse(self.start.costs(*other), costs, 0):
+                    yield other
+
+    def _is_proved(self, account: Account) -> bool:
+        """It must predict the errors, and not only allow them, by more than chance would."""
+        before, after, failing = self.start.costs(), self.start.costs(*account), self.dumps.failing
+        if 2 * after[failing].sum() > before[failing].sum():
+            return False
+        evidence = float(before.sum() - after.sum())
+        if not any(x.region for x in account):
+            evidence += choice_bits(before.size, failing.size)
+        if evidence < self.bits(account) + _MARGIN_BITS * len(account):
+            return False
+        recording = with_edits(self.plain, (*self.given, *account))
+        trial = Trial(Subject(recording, self._trial.subject.names), self._trial.dumps)
+        return all(
+            x.status == "pass" or (x.status == "unsure" and name in self._unfailed)
+            for name, x in decide(trial).items()
+        )
+
+
+def _line(edit: Edit) -> tuple[str, int] | None:
+    step = edit.site.step
+    return step and (step.file, step.line)
+
+
+class _Stage:
+    """The search for one more edit, after those of an account."""
+
+    def __init__(self, search: Search, account: Account) -> None:
+        self._search, self._dumps, self._record = search, search.dumps, search.record
+        self.account = account
+        self.baseline = Baseline(self._edited(account), self._dumps.steps, self._dumps.anchors)
+        self._costs: dict[Account, Values] = {}
+        self._distances: dict[tuple[Account, Sample], float] = {}
+
+    def _edited(self, account: Account) -> Record:
+        return edited(self._record, (*self._search.given, *account))
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(self.baseline, self._dumps.worst(self.costs()))
+
+    def costs(self, *edits: Edit) -> Values:
+        """The cost of every element of the dumps, with these further edits."""
+        if edits not in self._costs:
+            try:
+                values = self.baseline.run(self._edited((*self.account, *edits)))
+                self._costs[edits] = self._dumps.costs(values)
+            except _UNSUITABLE:
+                self._costs[edits] = self.costs() + 1
+        return self._costs[edits]
+
+    def total(self, edit: Edit) -> float:
+        return float(self.costs(edit).sum()) + edit.bits(self._record)
+
+    def distance(self, account: Account, samples: Iterable[Sample]) -> float:
+        total = 0.0
+        for sample in samples:
+            if (account, sample) not in self._distances:
+                try:
+                    values = sample.run(self._edited(account))
+                    found = float(self._dumps.costs(values, sample.places).sum())
+                except _UNSUITABLE:
+                    found = math.inf
+                self._distances[account, sample] = found
+            total += self._distances[account, sample]
+        return total
+
+    def near(self, edit: Edit) -> float:
+        return self.distance((*self.account, edit), [self.sample])
+
+    def rank(self, progress: Callable[[float], None]) -> list[Edit]:
+        """The most promising edits, refined, with the nearest to the whole dump first."""
+        before = self.distance(self.account, [self.sample])
+        work = [edit for kind in KINDS.values() for edit in self._search.edits_of(kind)]
+        found = []
+        for done, edit in enumerate(work):
+            progress(0.7 * done / len(work))
+            proposed = list(self._proposals(edit))
+            for group in ([x for x in proposed if x.region], [x for x in proposed if not x.region]):
+                if group and self.near(best := min(group, key=self.near)) < before:
+                    found.append(best)
+        found.sort(key=lambda x: self.near(x) + x.bits(self._record) / 4)
+        chosen, counts = [], Counter[Kind]()
+        for edit in found:
+            counts[edit.kind] += 1
+            is_close = self.near(edit) <= 1.25 * self.near(found[0]) + 4
+            if len(chosen) < _REFINED and (is_close or counts[edit.kind] <= _OF_ONE_KIND):
+                chosen.append(edit)
+        ranked, least = [], math.inf
+        for done, edit in enumerate(chosen):
+            progress(0.7 + 0.25 * done / len(chosen))
+            if done >= _OF_ONE_KIND and 2 * least < before < 1.1 * self.near(edit):
+                continue  # another edit explains most of the errors, and this one hardly any
+            best = self._climb(edit, [self.sample])
+            least = min(least, self.near(best))
+            if self.near(best) - least <= (before - least) / 4:
+                ranked.append(self._settle(best) if 4 * self.near(best) < 3 * before else best)
+        return sorted(dict.fromkeys(ranked), key=self.total)
+
+    # Proposing
+
+    def _proposals(self, edit: Edit) -> Iterator[Edit]:
+        kind, (_, x) = edit.kind, next(edit.targets(self._record))
+        if kind.neutral:
+            with suppress(*_UNSUITABLE):
+                yield from self._solved(edit.with_amount(kind.neutral(x)))
+            return
+        starts = (
+            [edit.with_amount(n) for n in kind.amounts(self._record, x)] if kind.amounts else [edit]
+        )
+        yield from starts
+        if kind.tries_options:
+            for start in starts:
+                keys = list(kind.options)[:2]
+                for values in itertools.product(*(kind.options[key] for key in keys)):
+                    varied = start
+                    for key, value in zip(keys, values, strict=True):
+                        varied = varied.with_option(key, value)
+                    yield varied
+        if kind in (reads.ZEROS, reads.SHIFT, reads.STRIDE) and (found := self._slopes_at(edit)):
+            yield from self._misreadings(edit, *found)
+
+    def _solved(self, edit: Edit) -> Iterator[Edit]:
+        """Fits a real amount to the sample by least squares, with the secant method."""
+        assert edit.amount is not None
+        places = self.sample.places
+        dump, tolerance = self._dumps.at(places)
+
+        def run(edit: Edit) -> Values:
+            values = self.sample.run(self._edited((*self.account, edit)), is_smooth=True)
+            return wide(np.concatenate([values[name] for name in places]))
+
+        last = edit.with_amount(edit.amount + (abs(edit.amount) or 1e-3) * 2**-13)
+        before = run(last)
+        for _ in range(6):
+            assert edit.amount is not None and last.amount is not None
+            values = run(edit)
+            slope, errors = (values - before) / (edit.amount - last.amount), dump - values
+            weights = slope / (tolerance**2 + errors**2 / 16)
+            is_used = np.isfinite(weights * errors * slope)
+            gain, norm = (weights * errors)[is_used].sum(), (weights * slope)[is_used].sum()
+            if not gain**2 > 0.05 * norm * np.nansum(errors**2 / (tolerance**2 + errors**2 / 16)):
+                break
+            last, before, edit = edit, values, edit.with_amount(edit.amount + gain / norm)
+            if edit == last or not math.isfinite(gain / norm):
+                break
+            yield edit
+
+    @cached_property
+    def _slopes(self) -> dict[slopes.Place, slopes.Slopes]:
+        return slopes.carry_back(self.baseline, self._dumps.values)
+
+    def _slopes_at(self, edit: Edit) -> tuple[slopes.Slopes, Values] | None:
+        """The slopes and the values at the site of an edit, if that is one array."""
+        (step, x), *others = edit.targets(self._record)
+        found = self._slopes.get((step.name, edit.site.operand))
+        values = self.baseline.values.get(x.name)
+        if others or found is None or values is None or found.pull.shape != x.shape:
+            return None
+        if not (1 < x.size <= _MOST_FITTED and found.pull.any()):
+            return None
+        return found, np.broadcast_to(values, x.shape).astype(np.float32)
+
+    def _misreadings(self, edit: Edit, at: slopes.Slopes, values: Values) -> Iterator[Edit]:
+        if edit.kind is reads.STRIDE:
+            yield edit.with_amount(slopes.fit_stride(at, values))
+        elif edit.kind is reads.ZEROS:
+            yield replace(edit, region=slopes.fit_region(at, -values))
+        else:
+            for shift in sorted(slopes.fit_shifts(at, values)):
+                region = slopes.fit_region(at, np.roll(values, -shift) - values)
+                yield from (replace(edit, amount=shift, region=x) for x in (None, region))
+
+    # Refining
+
+    def _climb(self, edit: Edit, samples: list[Sample]) -> Edit:
+        def distance(edit: Edit) -> float:
+            # Of two that the sample cannot tell apart, the one with fewer options is kept.
+            return self.distance((*self.account, edit), samples) + len(edit.options) / 4
+
+        def is_progress(new: float, old: float) -> bool:
+            return new < 0.998 * old
+
+        tried = beam_search(edit, self._neighbours, distance, [1] * 16, is_progress)
+        return min(tried, key=tried.__getitem__)
+
+    def _neighbours(self, edit: Edit) -> Iterator[Edit]:
+        kind, (_, x) = edit.kind, next(edit.targets(self._record))
+        for key, values in kind.options.items():
+            yield from (edit.with_option(key, value) for value in values)
+        if edit.amount is not None:
+            if kind.neutral:
+                steps = [(edit.amount - kind.neutral(x)) / 4**n for n in range(1, 9)]
+            else:
+                steps = [n for n in (1, 2, 4, 8, 16, 64, 256) if n <= max(abs(edit.amount), 8)]
+                steps = steps if kind.is_gradual else []
+            amounts = (edit.amount + sign * step for step in steps for sign in (1, -1))
+            yield from (edit.with_amount(n) for n in amounts if n >= kind.least)
+        for axis, (low, high) in enumerate(edit.region or ()):
+            lows, highs = _nearby(low) | {0}, _nearby(high) | {x.shape[axis]}
+            for side in (*((n, high) for n in sorted(lows)), *((low, n) for n in sorted(highs))):
+                if edit.region and 0 <= side[0] < side[1] <= x.shape[axis]:
+                    yield replace(
+                        edit, region=(*edit.region[:axis], side, *edit.region[axis + 1 :])
+                    )
+
+    def _settle(self, edit: Edit) -> Edit:
+        """Refines an edit on the elements that it still gets wrong, wherever those are."""
+        share = self.near(edit) / self.distance(self.account, [self.sample])
+        if not edit.region and self.costs(edit).sum() > max(2 * share, 0.5) * self.costs().sum():
+            edit = min(edit, self._confined(edit), key=self.total)
+        samples = [self.sample]
+        while len(samples) < 5 and any(x != edit for x in self._neighbours(edit)):
+            if not self.costs(edit).any() or self.total(edit) > 2 * self.costs().sum():
+                break
+            samples.append(Sample(self.baseline, self._dumps.worst(self.costs(edit))))
+            better = self._climb(edit, samples)
+            if self.total(better) >= self.total(edit):
+                break
+            edit = better
+        return edit
+
+    def _confined(self, edit: Edit) -> Edit:
+        """The edit in only that part of its site where the dump shows it."""
+        if edit.kind.scope is Scope.LINES or not (found := self._slopes_at(edit)):
+            return edit
+        record, step = self._edited((*self.account, edit)), edit.site.steps[0]
+        name = (
+            step.name if edit.site.operand is None else record[step.name].inputs[edit.site.operand]
+        )
+        try:
+            changed = self.baseline.run(record, keeps_all=True)[name]
+        except _UNSUITABLE:
+            return edit
+        return replace(edit, region=slopes.fit_region(found[0], changed - found[1]))
+
+    def simplest(self, edit: Edit) -> Iterator[Edit]:
+        """The edit with no options, or with a short decimal, if that does as well. Then itself."""
+        plain = replace(edit, options={})
+        if edit.options and not is_clearly_worse(self.costs(plain), self.costs(edit), 0):
+            yield plain
+        if edit.kind.neutral and edit.amount is not None:
+            for digits in range(1, 9):
+                short = edit.with_amount(float(f"{edit.amount:.{digits}g}"))
+                is_near = self.near(short) <= 1.1 * self.near(edit) + 4
+                if is_near and self.total(short) <= 1.02 * self.total(edit) + 4 and short != edit:
+                    yield short
+                    break
+        yield edit
+
+
+def _nearby(edge: int) -> set[int]:
+    """Other places for the edge of a tile."""
+    aligned = {edge // n * n + up for n in (8, 16, 32, 64, 128) for up in (0, n)}
+    return aligned | {edge + n for n in (-16, -4, -1, 1, 4, 16)}
