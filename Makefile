@@ -6,6 +6,8 @@ NEWEST_PYTHON := 3.15
 
 # Python then compiles and keeps the modules that are imported, a small part of those installed.
 unexport PYTHONDONTWRITEBYTECODE
+# Checks leave the user's cache of compiled code alone.
+export TILECAST_CACHE := off
 PIP := python -m pip install --quiet --no-compile
 PYTEST := python -m pytest -q
 IN_PARALLEL := -n auto --dist worksteal

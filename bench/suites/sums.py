@@ -1,5 +1,6 @@
 """Sums in a stated order, flags on, against NumPy's in an order of its own."""
 
+import os
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
@@ -30,6 +31,7 @@ def scratch_memory(work: Callable[[], object]) -> int:
 
 
 def run() -> None:
+    os.environ["TILECAST_ENGINE"] = "llvm"  # small passes would outlast the warm-up in NumPy
     columns = "µs", "NumPy, µs", "Ratio", "Target:", "On one thread", "Memory / operand", "Target:"
     cases = [(shape, np.float32, "FP32") for shape in SHAPES] + [((1024, 1024), np.float16, "FP16")]
     for (rows, length), dtype, label in cases:

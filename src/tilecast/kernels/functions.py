@@ -72,7 +72,7 @@ def _fp32_rsqrt(general: Callable[[Lanes], tuple[Lanes, Lanes]], x: Lanes) -> tu
     return fast_path(is_ordinary, quickly, lambda: general(x))
 
 
-def flagless_route(body: Callable[..., tuple[Lanes, Lanes]]) -> FloatRoute:
+def flagless_route(body: Callable[..., tuple[Lanes, ...]]) -> FloatRoute:
     """Returns a route for a body that works out its own flags, as those of `IN_DOUBLES` do."""
     return FloatRoute(body, "rne", raises=(0, 0, 0, 0, 0))
 

@@ -115,7 +115,8 @@ def _sum_in_doubles(
         )
 
     start = zero.resize(64).like(1 << FP64.sign_bit), zero, zero.like(-1)
-    total, bound, least = fold(lambda *x: add(*x[:3], x[3:]), fold(add, start, runs), rest)
+    so_far = fold(add, start, runs)
+    total, bound, least = fold(lambda a, b, c, term: add(a, b, c, [term]), so_far, rest)
     top, bottom = bound >> FP32.fraction_bits, least >> FP32.fraction_bits
     is_finite = top <= FP32.max_code >> FP32.fraction_bits
     return total, is_finite & (top - bottom <= FP64.precision - source.precision)

@@ -26,7 +26,7 @@ from tilecast.plans.sums import Adder, Order, Summation, get_order, resolve_sum
 
 
 def compute(plan: Summation, inputs: Sequence[Array], element_flags: bool, out: Any) -> Array:
-    return deliver(_summed(plan, *inputs, element_flags)[0], out)
+    return deliver(_summed(plan, inputs[0], element_flags)[0], out)
 
 
 def bind_sum(

@@ -80,13 +80,13 @@ def record_chain(loop: int, runs: Sequence[Run], source: Words, result: Words) -
             return None  # Python made this input, as a copy
         codes.append(compiled)
         for job in compiled.jobs(operands, output.size, rows, kernel.steps(inputs)):
-            words, patches = array("q", job), []
+            words, patches = array("q", job), array("q")
             if len(words) > _LONGEST_JOB_WORDS:
                 return None
             for number, key in arrays:
                 position = len(Header) + number * len(Record) + Record.BASE
                 words[position] -= places[key][1]
-                patches += position, places[key][0]
+                patches.extend([position, places[key][0]])
             script.extend([len(words), len(arrays), *words, *patches])
             script[0] += 1
             threads = max(threads, words[Header.THREADS])
