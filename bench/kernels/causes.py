@@ -1,6 +1,7 @@
 """Asks for the causes of every fault that fails, and compares them with what was planted."""
 
 import enum
+import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,13 +12,36 @@ from bench.kernels.cases import Case, Golden
 from bench.kernels.device import EVERYWHERE, NOWHERE, Fault, Kind
 
 _OF_30_STEPS = "query_projection"
+# Patterns for the names of the causes that describe each kind of fault.
+_NAMES = {
+    Kind.TRUNCATES: "rtz",
+    Kind.TIES_AWAY: "rna",
+    Kind.FLUSHES: "flush",
+    Kind.SATURATES: "saturate",
+    Kind.EXTRA_CAST: "via-.*|inputs-in-.*|cast-to-.*",
+    Kind.SKIPPED_CAST: "no-cast",
+    Kind.ALL_FP16: "all-in-fp16",
+    Kind.ESTIMATE: ".*estimate",
+    Kind.TERM_LEFT_OUT: "without-.*|constant|zeros",
+    Kind.WRONG_CONSTANT: "constant|factor",
+    Kind.NARROW_ACCUMULATOR: "(summed|lanes)-in-fp16",
+    Kind.TAIL_DROPPED: "k-tail",
+    Kind.PADDING_ADDED: "k-extra",
+    Kind.TRANSPOSED: "transposed|by-columns",
+    Kind.WRONG_STRIDE: "stride",
+    Kind.SHIFTED: ".*shift",
+    Kind.STALE_TILE: ".*shift",
+    Kind.PAIRED_OTHERWISE: "pairs-.*|.*zipped",
+    Kind.WRONG_LOGIC: ".*",
+    Kind.UNWRITTEN_TILE: "fill|zeros",
+}
 
 
 class Answer(enum.Enum):
-    TRUE = "True"  # every cause that is listed is at the fault's place
+    TRUE = "True"  # every cause that is listed has the fault's place and its kind
     AMONG_OTHERS = "True, among others"
     NONE = "No cause"
-    NO_LINE = "Wrong, with no line"
+    WRONG_KIND = "Wrong kind"  # at the right line, or with no line
     WRONG_LINE = "Wrong line"
 
 
@@ -54,20 +78,21 @@ def search(case: Case, libraries=("torch", "NumPy")) -> Iterator[Search]:
 
 
 def _answer(causes, golden: Golden, fault: Fault) -> Answer:
-    are_true = [_is_true(cause, golden, fault) for cause in causes]
+    lines = golden.lines_of(fault)
+    are_true = [_is_true(cause, lines, fault) for cause in causes]
     if any(are_true):
         return Answer.TRUE if all(are_true) else Answer.AMONG_OTHERS
-    if any(cause.step is not None for cause in causes):
+    named = {cause.step.line for cause in causes if cause.step}
+    if named and named.isdisjoint(lines):
         return Answer.WRONG_LINE
-    return Answer.NO_LINE if causes else Answer.NONE
+    return Answer.WRONG_KIND if causes else Answer.NONE
 
 
-def _is_true(cause, golden: Golden, fault: Fault) -> bool:
+def _is_true(cause, lines: set[int], fault: Fault) -> bool:
     if fault.kind is Kind.CORRUPTION:
         return False
-    if cause.step is None:
-        return fault.at in (EVERYWHERE, NOWHERE)
-    return cause.step.line in golden.lines_of(fault)
+    is_there = cause.step.line in lines if cause.step else fault.at in (EVERYWHERE, NOWHERE)
+    return is_there and any(re.fullmatch(_NAMES[fault.kind], name) for name in cause.names)
 
 
 def report(cases: Iterable[Case], with_reports: bool) -> None:
