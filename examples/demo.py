@@ -41,4 +41,6 @@ for name, epsilon in (("the right", 1e-6), ("a wrong", 1e-5)):
     dump = x / np.sqrt(mean + epsilon)
     is_close = np.allclose(dump, rms_norm(x))
     print(f"\nOne has {name} epsilon. np.allclose says {is_close}, and tilecast says:\n")
-    print(expected.judge(dump))
+    verdict = expected.judge(dump)
+    causes = verdict.causes  # once they have been asked for, the report has them too
+    print(verdict)

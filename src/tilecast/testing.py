@@ -38,6 +38,7 @@ def assert_kernel(
     inputs: Any,
     *,
     quirks: Iterable[str] = (),
+    causes: bool = True,
     **options: Any,
 ) -> "Verdict":
     """Raises AssertionError, with the verdict's report, unless a legal kernel may give the dump.
@@ -45,10 +46,13 @@ def assert_kernel(
     `function` is the kernel's golden, in torch or NumPy. `inputs` and `quirks` are those of
     `tilecast.golden.expect`, and `dump` and the file options are those of its `judge`. The status
     "unsure" raises too. The verdict that is returned says how small an error would have been seen.
+    After a failure it searches for the causes, which takes seconds, unless `causes` is false.
     """
     __tracebackhide__ = True
     verdict = goldens.expect(function, inputs, quirks=quirks).judge(dump, **options)
     if not verdict:
+        if causes:
+            _ = verdict.causes  # which adds them to the report
         raise AssertionError(str(verdict))
     return verdict
 
@@ -59,13 +63,15 @@ class Harness:
         harness = tc.testing.Harness(golden_fn)
         run_jit(..., golden_fn=harness.golden_fn, compare_fn=harness.compare_fn)
 
-    `compare_fn` has a comparator for every output. After a run, `verdict` holds the result.
+    `compare_fn` has a comparator for every output. After a run, `verdict` holds the result, and
+    `verdict.causes` searches for the causes of a failure.
     """
 
     def __init__(self, golden_fn: Callable[..., Any], *, quirks: Iterable[str] = ()) -> None:
         self.compare_fn = _ForEveryOutput(self._compare)
         self.verdict: Verdict | None = None
-        self._function, self._quirks = golden_fn, tuple(quirks)
+        self._function = golden_fn
+        self._quirks = [quirks] if isinstance(quirks, str) else list(quirks)
         self._expected: Expected | None = None
         self._dumps: Mapping[str, Any] = {}
         self._unanswered: set[str] = set()

@@ -24,8 +24,9 @@ def test_a_right_dump_gives_its_verdict():
 
 def test_a_wrong_dump_raises_with_the_report():
     dump = device_softmax(X, "rtz")
-    with pytest.raises(AssertionError, match="^FAIL"):
+    with pytest.raises(AssertionError, match=r"(?s)^FAIL.*astype\(np\.float16\)"):
         tc.testing.assert_kernel(dump, softmax, {"x": X})
+    assert tc.testing.assert_kernel(dump, softmax, {"x": X}, quirks=["rtz"])
 
 
 def test_unsure_raises_and_names_the_line():
@@ -40,7 +41,7 @@ def test_file_options_reach_the_dump(tmp_path):
     tc.save(tmp_path / "output.bin", device_softmax(X), layout="nz")
     tc.testing.assert_kernel(tmp_path / "output.bin", softmax, (X,), layout="nz")
     with pytest.raises(AssertionError):
-        tc.testing.assert_kernel(tmp_path / "output.bin", softmax, (X,))
+        tc.testing.assert_kernel(tmp_path / "output.bin", softmax, (X,), causes=False)
 
 
 def test_an_error_of_the_golden_keeps_its_type_and_its_line():
@@ -143,6 +144,15 @@ def test_the_harness_lets_the_golden_use_an_input_as_scratch():
     harness = tc.testing.Harness(golden)
     runner = Runner(harness.golden_fn)
     assert not runner.failures(runner.outputs_of(golden), harness.compare_fn)
+
+
+def test_the_harness_names_the_cause_of_a_failure_and_takes_it_as_a_quirk(harness):
+    runner = Runner(harness.golden_fn)
+    dumps = runner.outputs_of(fill_cache)
+    dumps["cache"][4:20] = tc.convert(X * np.float32(0.3), "bf16", rounding="rtz").to_torch()
+    assert list(runner.failures(dumps, harness.compare_fn)) == ["cache"]
+    lenient = tc.testing.Harness(fill_cache, quirks=harness.verdict.causes[0].options)
+    assert not Runner(lenient.golden_fn).failures(dumps, lenient.compare_fn)
 
 
 def test_the_harness_refuses_to_judge_if_it_has_not_seen_the_golden_run(harness):

@@ -71,9 +71,9 @@ RIGHT = {
 }
 # The first two use the 8-bit estimate of the reciprocal, and the last rounds ties away from zero.
 WRONG = {
-    "sinh_reciprocal_310b": sinh_by_reciprocal,
-    "sinh_reciprocal_910_1": sinh_by_reciprocal,
-    "add_bf16": add,
+    "sinh_reciprocal_310b": (sinh_by_reciprocal, "estimate", "torch.reciprocal(e)"),
+    "sinh_reciprocal_910_1": (sinh_by_reciprocal, "estimate", "torch.reciprocal(e)"),
+    "add_bf16": (add, "rna", ".to(torch.bfloat16)"),
 }
 
 
@@ -91,9 +91,9 @@ def read(name):
     return tensors, outputs
 
 
-def judge(name, golden):
+def judge(name, golden, quirks=()):
     inputs, outputs = read(name)
-    return tc.golden.expect(golden, inputs).judge(outputs["output"])
+    return tc.golden.expect(golden, inputs, quirks).judge(outputs["output"])
 
 
 @pytest.mark.parametrize("name", RIGHT)
@@ -103,9 +103,13 @@ def test_a_right_kernel_passes(name):
 
 
 @pytest.mark.parametrize("name", WRONG)
-def test_an_estimate_or_another_rounding_fails(name):
-    verdict = judge(name, WRONG[name])
+def test_an_estimate_or_another_rounding_fails_and_gets_its_line(name):
+    golden, cause, call = WRONG[name]
+    verdict = judge(name, golden)
     assert verdict.status == "fail", verdict
+    assert verdict.causes[0].names == (cause,), verdict
+    assert call in verdict.causes[0].step.source_line
+    assert judge(name, golden, verdict.causes[0].options)
 
 
 @pytest.mark.parametrize(

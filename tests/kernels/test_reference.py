@@ -93,9 +93,18 @@ def verify(line):
     ],
 )
 def test_a_right_dump_passes_and_a_wrong_one_fails(line):
-    right, wrong = verify(line), verify(line.replace("right.bin", "wrong.bin"))
+    right, wrong = verify(line), verify(line.replace("right.bin", "wrong.bin") + " --no-causes")
     assert (right.status, right.out[:4]) == (0, "PASS"), right
     assert (wrong.status, wrong.out[:4]) == (1, "FAIL"), wrong
+    assert "cause" not in wrong.out
+
+
+def test_a_failure_shows_the_line_at_fault_and_the_option_that_accepts_it():
+    line = "wrong.bin --reference golden.py:norm --input x.npy"
+    outcome = verify(line)
+    assert outcome.out.count("FAIL") == 1
+    assert "return (x * inverse * gain).astype(np.float16)" in outcome.out
+    assert verify(f"{line} {outcome.out.split()[-1]}").status == 0
 
 
 def test_unsure_exits_with_1_and_names_the_line():
@@ -108,6 +117,7 @@ def test_unsure_exits_with_1_and_names_the_line():
 def test_what_the_golden_prints_does_not_spoil_the_json():
     outcome = verify("wrong.bin --reference golden.py:norm --input x.npy --json")
     assert outcome.json["status"] == "fail"
+    assert outcome.json["causes"][0]["step"]["line"] == 10
     assert "a line that the golden prints" in outcome.err
 
 
@@ -116,7 +126,7 @@ def test_each_file_has_its_own_options():
     tc.save("nz.bin", tc.convert(EXACT, "fp16"), layout="nz")
     rest = "--reference golden.py:norm --input x.bin,format=fp32,shape=16x256,layout=nz"
     assert verify(f"right.bin {rest}").status == 0
-    assert verify(f"nz.bin {rest}").status == 1
+    assert verify(f"nz.bin {rest} --no-causes").status == 1
     assert verify(f"nz.bin {rest} --layout nz").status == 0
     assert verify(f"nz.bin,layout=nz {rest}").status == 0
 
@@ -148,7 +158,7 @@ def test_a_file_that_imports_torch_is_given_tensors():
 
 def test_plot():
     pytest.importorskip("matplotlib")
-    assert verify("wrong.bin --reference golden.py:norm --input x.npy --plot where.svg").status == 1
+    verify("wrong.bin --reference golden.py:norm --input x.npy --plot where.svg --no-causes")
     assert "<svg" in Path("where.svg").read_text()
 
 
@@ -187,6 +197,7 @@ def test_a_file_that_does_not_load_shows_its_line(source):
         ("right.bin --reference golden.py:norm --input x=1 --input 2", "needs one too"),
         ("right.bin --reference golden.py:norm --input x.npy --rtol 1", "--rtol does not go with"),
         ("right.bin wrong.bin --reference golden.py:norm --input x.npy", "takes the place of"),
+        ("right.bin --reference golden.py:norm --input x.npy --quirk typo", "there is no quirk"),
         ("right.bin wrong.bin --input x.npy", "--input goes with --reference"),
         ("right.bin --reference golden.py:both --input x.npy", "has 2 outputs"),
         ("top.npy --reference golden.py:norm --input x.npy", "top.npy"),

@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 import runpy
+import shlex
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +19,7 @@ import click
 
 import tilecast
 from tilecast._support.atomic import FATAL_SIGNALS, refuse_overwriting
-from tilecast.cli.declaring import Bundle, option
+from tilecast.cli.declaring import Bundle, option, switch
 from tilecast.cli.options.files import overlay
 from tilecast.cli.output import print_json
 from tilecast.errors import ArgumentError, FileError, naming
@@ -39,6 +40,8 @@ class Reference(NamedTuple):
     inputs: Sequence[str]
     outputs: Sequence[str]
     arrays: str | None
+    quirks: Sequence[str]
+    causes: bool
 
 
 REFERENCE = Bundle(
@@ -71,6 +74,14 @@ REFERENCE = Bundle(
             "What the function takes: torch or numpy. The default is torch if its file imports it.",
             type=click.Choice(list(_ARRAYS)),
         ),
+        option(
+            "--quirk",
+            "TEXT",
+            "Accept a known habit of the device, as a cause names it. May be repeated.",
+            name="quirks",
+            multiple=True,
+        ),
+        switch("--causes/--no-causes", "After a failure, search for its causes.", default=True),
     ],
     Reference,
 )
@@ -104,14 +115,22 @@ def verify_by_reference(
     library = reference.arrays or ("torch" if _imports_torch(path) else "numpy")
     arguments = {key: _load(value, library) for key, value in inputs.items()}
     with _running(path, f"It was given {_ARRAYS[library]}; --arrays chooses that."):
-        expected = tilecast.golden.expect(function, _bind(function, name, arguments))
-        verdict = expected.judge(_as_result(dumps))
-    if json:
-        print_json(verdict.to_dict())
-    else:
-        print(verdict)
+        bound = _bind(function, name, arguments)
+        expected = tilecast.golden.expect(function, bound, reference.quirks)
+    verdict = expected.judge(_as_result(dumps))
+    report = str(verdict)
+    if not json:
+        print(report, flush=True)  # the search for causes takes longer, and may be interrupted
     if plot is not None:
         verdict.plot(plot)
+    causes = verdict.causes if reference.causes else ()
+    if json:
+        print_json(verdict.to_dict())
+    elif added := str(verdict).removeprefix(report):
+        print(added.removeprefix("\n"))
+        if causes and causes[0].options:
+            words = shlex.join(f"--quirk={x}" for x in causes[0].options)
+            print(f"\nTo accept {'that' if len(causes) == 1 else 'the first'} cause, give {words}")
     return 0 if verdict else 1
 
 
