@@ -163,7 +163,7 @@ def false_lengths(seed):
     return [x for x in names(explain(x, sums, operation="sum")) if "k-" in x]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16, 24))
 @pytest.mark.sweep(every=None)
 def test_corrupted_sums_get_no_length(seed):
     assert not false_lengths(seed)

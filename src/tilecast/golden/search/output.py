@@ -111,7 +111,7 @@ class OutputDiagnosis:
             is_uniform = doubts_input and isinstance(step, Elementwise) and not step.channels
             storages += unlikely_storages(given, step.source if is_uniform else None)
             found = search.find(storages, most_causes=3)
-        if found and self._may_be_chance(found):
+        if found and all(map(self._may_be_chance, found)):
             return [], found[0]
         if found:
             found = self._subtlest_first(found)
@@ -126,23 +126,22 @@ class OutputDiagnosis:
             return [], min(leads, key=lambda one: search.errors(one).sum() * 2 ** len(one.causes))
         # A rule that gives one code for the last elements looks like an unwritten region.
         for each in [given, storage] if storage.written and given.fits else [storage]:
-            best, is_doubtful = find_rules(search, each, search.leads(each))
+            starts = [x for x in search.leads(each) if not self._may_be_chance(Candidate(x, each))]
+            best, is_doubtful = find_rules(search, each, starts)
             if not (left := search.wrong(best).size):
                 return [] if is_doubtful else [best], best
         if not given.fits and 2 * left > step.size:
             raise self._wrong_size()
         return [], best
 
-    def _may_be_chance(self, found: list[Candidate]) -> bool:
+    def _may_be_chance(self, candidate: Candidate) -> bool:
         """One of a product's many causes, or a fitted amount, may match a few flipped bits."""
-        first = found[0]
-        if not any(self.is_product or cause.choices > 1 for cause in first.causes):
+        causes, search = candidate.causes, self.search
+        if not any(self.is_product or cause.choices > 1 for cause in causes):
             return False
-        bits = bits_apart(self.search.output(()), first.storage.read())
-        return not any(
-            outweighs_chance(one.causes, bits[is_modelled(applied(self.step, one.causes))])
-            for one in found
-        )
+        fixed = bits_apart(search.output(()), candidate.storage.read())
+        fixed *= search.errors(candidate) == 0
+        return not outweighs_chance(causes, fixed[is_modelled(applied(self.step, causes))])
 
     def _subtlest_first(self, found: list[Candidate]) -> list[Candidate]:
         """Of rare causes that fit alike, one that spoils most inputs would have been noticed."""
