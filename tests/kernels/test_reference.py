@@ -83,7 +83,7 @@ def verify(line):
     "line",
     [
         "right.bin --reference golden.py:norm --input x.npy",
-        "right.bin --reference golden.py:norm --input gain=1 --input x=x.npy",
+        "right.bin --reference golden.py:norm --input gain=True --input x=x.npy",
         "right.bin --reference golden.py:norm --input x.npy --input gain=1.0",
         "right.bin --reference golden.py:both --input x.npy --output top.npy",
         "top=top.npy --reference golden.py:named --input x.npy --output y=right.bin",
@@ -192,6 +192,7 @@ def test_a_file_that_does_not_load_shows_its_line(source):
         ("right.bin --reference golden.py:norm --input y=x.npy", "do not fit norm(x, gain=1.0)"),
         ("right.bin --reference golden.py:norm --input absent.npy", "absent.npy"),
         ("right.bin --reference golden.py:norm --input right.bin", "right.bin,format="),
+        ("right.bin --reference golden.py:norm --input right.bin,format=fp16", "and its shape"),
         ("right.bin --reference golden.py:norm --input x.npy,typo=1", "there is no option typo"),
         ("right.bin --reference golden.py:norm --input x=1 --input x=2", "x is given twice"),
         ("right.bin --reference golden.py:norm --input x=1 --input 2", "needs one too"),

@@ -28,10 +28,12 @@ from tilecast.golden.operand import Operand, get_any_format
 from tilecast.io import npy, safetensors
 from tilecast.io.content import choose_tensor
 from tilecast.io.input_file import InputFile
+from tilecast.io.names import read_name
 from tilecast.io.options import ReadOptions
 
 _FILE_OPTIONS = ["format", *(field.name for field in fields(ReadOptions))]
 _LIBRARIES = {"tilecast", "torch", "numpy", *sys.stdlib_module_names}
+_WORDS = {"True": True, "False": False, "None": None}
 _ARRAYS = {"torch": "torch tensors", "numpy": "NumPy arrays"}
 
 
@@ -41,7 +43,7 @@ class Reference(NamedTuple):
     outputs: Sequence[str]
     arrays: str | None
     quirks: Sequence[str]
-    causes: bool
+    no_causes: bool
 
 
 REFERENCE = Bundle(
@@ -56,8 +58,8 @@ REFERENCE = Bundle(
         option(
             "--input",
             "[NAME=]FILE",
-            "An argument of the function: a file or a number. May be repeated. Options of one "
-            "file follow it, as in x.bin,format=fp16,shape=8x128.",
+            "An argument of the function: a file, a number, True, False or None. May be repeated. "
+            "Options of one file follow it, as in x.bin,format=fp16,shape=8x128.",
             name="inputs",
             multiple=True,
         ),
@@ -81,7 +83,7 @@ REFERENCE = Bundle(
             name="quirks",
             multiple=True,
         ),
-        switch("--causes/--no-causes", "After a failure, search for its causes.", default=True),
+        switch("--no-causes", "After a failure, do not search for its causes."),
     ],
     Reference,
 )
@@ -104,7 +106,7 @@ def verify_by_reference(
     dumps = _by_name_or_position([output, *reference.outputs], "output")
     dumps = {key: _operand(text, format, reading) for key, text in dumps.items()}
     texts = _by_name_or_position(reference.inputs, "input")
-    inputs = {key: _number_or_file(text) for key, text in texts.items()}
+    inputs = {key: _value_or_file(text) for key, text in texts.items()}
     if plot is not None:
         picture_kind(plot)
         files = [x.source for x in (*dumps.values(), *inputs.values()) if isinstance(x, Operand)]
@@ -123,7 +125,7 @@ def verify_by_reference(
         print(report, flush=True)  # the search for causes takes longer, and may be interrupted
     if plot is not None:
         verdict.plot(plot)
-    causes = verdict.causes if reference.causes else ()
+    causes = () if reference.no_causes else verdict.causes
     if json:
         print_json(verdict.to_dict())
     elif added := str(verdict).removeprefix(report):
@@ -161,19 +163,25 @@ def _operand(text: str, format: str | None, reading: ReadOptions) -> Operand:
         return Operand(path, fmt, overlay(reading, ReadOptions.parse(**options)))
 
 
-def _number_or_file(text: str) -> int | float | Operand:
+def _value_or_file(text: str) -> Any:
     if not os.path.exists(text):
+        if text in _WORDS:
+            return _WORDS[text]
         for number in (int, float):
             with suppress(ValueError):
                 return number(text)
     operand = _operand(text, None, ReadOptions())
-    if operand.format is None and operand.own_format() is None:
+    # Read as one long row, a matrix would make the golden sum over the wrong elements.
+    lacks_shape = not (operand.placement.shape or read_name(operand.name).shape)
+    if (operand.kind == "raw" and lacks_shape) or not (operand.format or operand.own_format()):
         example = f"{operand.name},format=fp16,shape=8x128"
-        raise ArgumentError(f"{operand.name} does not record its type; give it as in {example}")
+        raise ArgumentError(
+            f"{operand.name} does not record its type and its shape; give them as in {example}"
+        )
     return replace(operand, is_input=True)
 
 
-def _load(value: int | float | Operand, library: str) -> Any:
+def _load(value: Any, library: str) -> Any:
     if not isinstance(value, Operand):
         return value
     array, _ = value.load()

@@ -178,8 +178,7 @@ def command(
     if reference.reference is not None:
         if golden is not None:
             raise ArgumentError(
-                f"--reference takes the place of GOLDEN; if {golden} is the dump of a further "
-                "output, put --output before it"
+                f"--reference takes the place of GOLDEN; put --input or --output before {golden}"
             )
         reason = "does not go with --reference"
         allow_only([REFERENCE, _FORMAT, _PLOT, JSON, READING, _OF_OUTPUT], reason)
