@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from tilecast.program.recorded.rules.roundings import jumps
 EXAGGERATION = 4.0
 # Over a short interval, each of these is extreme at an end or at zero.
 _MONOTONIC = words(
-    "add subtract multiply divide square absolute maximum minimum loosen cast round "
+    "add subtract multiply divide square absolute maximum minimum cast round "
     "reciprocal sqrt rsqrt exp exp2 expm1 log log2 log1p sinh cosh tanh erf"
 )
 _DIVISORS = {"divide": 1, "reciprocal": 0}
@@ -63,12 +63,14 @@ def _enclosed(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
     ends = [[x.value] if x.is_exact else list(x.ends()) for x in operands]
     if step.operation in ("square", "absolute", "cosh"):
         ends[0].append(np.clip(0, *ends[0]))
-    ranges = [
-        RULES[step.operation](step, run, *(Estimate(np.asarray(x)) for x in corner)).ends()
-        for corner in itertools.product(*ends)
-    ]
-    low = wide(reduce(np.fmin, (x for x, _ in ranges)))
-    high = wide(reduce(np.fmax, (x for _, x in ranges)))
+    low: Values = None
+    high: Values = None
+    for corner in itertools.product(*ends):
+        first, last = RULES[step.operation](
+            step, run, *map(Estimate, map(np.asarray, corner))
+        ).ends()
+        low, high = (first, last) if low is None else (np.fmin(low, first), np.fmax(high, last))
+    low, high = wide(low), wide(high)
     middle, half = (low + high) / 2, (high - low) / 2
     if step.operation in _DIVISORS:
         divisor = ends[_DIVISORS[step.operation]]

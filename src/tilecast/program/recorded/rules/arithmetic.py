@@ -158,10 +158,13 @@ def loosen(step: Recorded, run: Run, x: Estimate) -> Estimate:
     if run.model.is_systematic and step.settings.get("is_averaged"):
         return x  # the sum that follows allows for its bias
     fmt = step["format"]
-    share = step["roundings"] ** 2 / (REACH**2 if step.settings.get("is_enclosed") else 3)
-    underflow = (x.value != 0) * (share * fmt.smallest_positive**2 / 4)
-    relative = x.relative + share * run.model.unit(fmt) ** 2
-    return finished(step, run, x.value, relative, x.absolute + underflow)
+    slack = np.abs(x.value) * (step["roundings"] * run.model.unit(fmt))
+    slack += (x.value != 0) * (step["roundings"] * fmt.smallest_positive / 2)
+    slack = np.where(np.isfinite(slack), slack, 0)
+    if step.settings.get("is_enclosed") and run.model.seed is None:
+        widened = x.deviation() * (1 + step["roundings"] * run.model.unit(fmt))
+        return Estimate(x.value, 0.0, squared(widened + slack / REACH))
+    return Estimate(x.value, x.relative, x.absolute + squared(slack) / 3)
 
 
 def change_sign(step: Recorded, run: Run, x: Estimate) -> Estimate:
