@@ -44,6 +44,12 @@ def test_no_order_of_addition_fails_however_few_values_there_are(variety, seed):
     assert products.judge(x[:, 64:] @ w[64:]).status == "fail"
 
 
+def test_a_row_that_is_mostly_one_value_fails_no_plain_loop():
+    x = np.abs(draw(400, 8192))
+    x[:, 500:] = x[:, :1]
+    assert status(lambda x: x.sum(-1), (x,), in_turn(x)) == "pass"
+
+
 def test_fp16_steps_may_be_fused_and_their_constants_rounded_or_not():
     x, y = X.astype(F16), X[::-1].astype(F16)
     expected = tc.golden.expect(lambda x, y: x * 1.702 + y, (x, y))

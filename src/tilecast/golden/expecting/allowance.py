@@ -11,7 +11,14 @@ import numpy as np
 
 from tilecast.formats import Format
 from tilecast.formats.catalog import FP32, FP64
-from tilecast.program.recorded.estimate import REACH, Estimate, Values, squared, wide
+from tilecast.program.recorded.estimate import (
+    REACH,
+    Estimate,
+    Values,
+    spread_indices,
+    squared,
+    wide,
+)
 from tilecast.program.recorded.origins import Positions
 from tilecast.program.recorded.rules.roundings import nearest, spacing
 
@@ -108,10 +115,7 @@ class Allowance:
 
     @cached_property
     def sample(self) -> Positions:
-        """Elements spread evenly, in a way that keeps to no row or column."""
-        if self.size <= _SAMPLE:
-            return np.arange(self.size)
-        return (np.arange(_SAMPLE) * (5**0.5 - 1) / 2 % 1 * self.size).astype(np.intp)
+        return spread_indices(self.size, _SAMPLE)
 
     @cached_property
     def _sizes(self) -> tuple[Values, Values]:

@@ -15,6 +15,7 @@ from tilecast.golden.expecting.following import Subject, Trial
 from tilecast.program.recorded.estimate import Values, squared, wide
 from tilecast.program.recorded.model import LostTrack
 from tilecast.program.recorded.origins import ALL, NONE, Positions
+from tilecast.program.recorded.record import SUMS
 from tilecast.program.recorded.replay import EXAGGERATION
 from tilecast.program.recorded.rules.roundings import jumps
 
@@ -165,6 +166,9 @@ class Judge:
         assert allowance is not None
         if decision.changed.size or allowance.excess(dump, decision.outside).max() >= _GROSS:
             return decision
+        steps = self.trial.subject.steps_before(name)
+        if "is_enclosed" in steps[-1].settings and not any(x.operation in SUMS for x in steps):
+            return decision  # its bounds are those of the worst case already
         beyond = self._measured(name) / EXAGGERATION - allowance.deviation
         allowance = allowance.with_deviation(np.fmax(allowance.deviation, _MARGIN * beyond))
         outside = np.intersect1d(decision.outside, allowance.outside(dump))

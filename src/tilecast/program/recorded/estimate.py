@@ -85,6 +85,13 @@ def pick(values: Values, flat_indices: Any) -> Values:
     return values[np.unravel_index(flat_indices, values.shape)]
 
 
+def spread_indices(size: int, most: int) -> Values:
+    """A sample that is spread evenly, in a way that keeps to no row or column."""
+    if size <= most:
+        return np.arange(size)
+    return (np.arange(most) * (5**0.5 - 1) / 2 % 1 * size).astype(np.intp)
+
+
 def is_nothing(variance: Values) -> bool:
     return not getattr(variance, "ndim", 0) and not variance
 

@@ -12,7 +12,6 @@ from tilecast.program.recorded.estimate import REACH, Estimate, Values, squared,
 from tilecast.program.recorded.model import Run
 from tilecast.program.recorded.record import Record, Recorded, words
 from tilecast.program.recorded.rules import RULES
-from tilecast.program.recorded.rules.roundings import jumps
 
 # Random errors are drawn this much too large, so that a few runs flip every doubtful cast.
 EXAGGERATION = 4.0
@@ -31,11 +30,9 @@ def run_step(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
     rule = RULES[step.operation]
     if run.model.seed is not None:
         result = rule(step, run, *operands)
-        return (
-            result
-            if result.is_exact
-            else _drawn(result, run.random, 1 if jumps(step) else EXAGGERATION)
-        )
+        # The noise of a long cast is large enough as it is.
+        size = 1 if step.operation == "cast" and "is_averaged" in step.settings else EXAGGERATION
+        return result if result.is_exact else _drawn(result, run.random, size)
     is_enclosed = step.settings.get("is_enclosed") and step.operation in _MONOTONIC
     if is_enclosed and not (step.destination.is_integer or all(x.is_exact for x in operands)):
         return _enclosed(step, run, operands)

@@ -26,7 +26,7 @@ RULES: dict[str, Callable[..., Estimate]] = {
     "divide": arithmetic.divide,
     "negative": arithmetic.change_sign,
     "absolute": arithmetic.change_sign,
-    "loosen": arithmetic.loosen,
+    "loosen": roundings.loosen,
     "exp": arithmetic.exp,
     "pointwise": arithmetic.pointwise,
     "prod": arithmetic.product,

@@ -153,20 +153,6 @@ def divide(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
     return finished(step, run, _combined(step, np.divide, a, b), relative, absolute)
 
 
-def loosen(step: Recorded, run: Run, x: Estimate) -> Estimate:
-    """A function in a narrow type need not give the nearest value of that type."""
-    if run.model.is_systematic and step.settings.get("is_averaged"):
-        return x  # the sum that follows allows for its bias
-    fmt = step["format"]
-    slack = np.abs(x.value) * (step["roundings"] * run.model.unit(fmt))
-    slack += (x.value != 0) * (step["roundings"] * fmt.smallest_positive / 2)
-    slack = np.where(np.isfinite(slack), slack, 0)
-    if step.settings.get("is_enclosed") and run.model.seed is None:
-        widened = x.deviation() * (1 + step["roundings"] * run.model.unit(fmt))
-        return Estimate(x.value, 0.0, squared(widened + slack / REACH))
-    return Estimate(x.value, x.relative, x.absolute + squared(slack) / 3)
-
-
 def change_sign(step: Recorded, run: Run, x: Estimate) -> Estimate:
     return x._replace(value=np.asarray(getattr(np, step.operation)(x.value)))
 

@@ -19,6 +19,7 @@ from tilecast.program.recorded.estimate import (
     is_nothing,
     pick,
     plus,
+    spread_indices,
     squared,
     wide,
 )
@@ -136,6 +137,22 @@ def constant(step: Recorded, run: Run) -> Estimate:
     )
 
 
+def loosen(step: Recorded, run: Run, x: Estimate) -> Estimate:
+    """A function in a narrow type need not give the nearest value of that type."""
+    if run.model.is_systematic and step.settings.get("is_averaged"):
+        return x  # the sum that follows allows for its bias
+    fmt, roundings = step["format"], step["roundings"]
+    share = roundings * run.model.unit(fmt)
+    if roundings == 1:  # half a step more lets the cast give either neighbour
+        slack = spacing(x.value, fmt) / 2
+    else:
+        slack = np.maximum(share * np.abs(x.value), roundings * fmt.smallest_positive / 2)
+    slack = np.where(np.isfinite(x.value) & (x.value != 0), slack, 0)
+    if step.settings.get("is_enclosed"):
+        return Estimate(x.value, 0.0, squared(x.deviation() * (1 + share) + slack / REACH))
+    return Estimate(x.value, x.relative, x.absolute + squared(slack) / 3)
+
+
 def cast_options(step: Recorded) -> dict[str, Any]:
     """The settings of a cast that are options of `convert`."""
     return {x: step[x] for x in ("rounding", "saturate", "profile") if x in step.settings}
@@ -153,8 +170,8 @@ def cast(step: Recorded, run: Run, x: Estimate) -> Estimate:
     if run.model.is_systematic and settings.get("is_averaged"):
         is_kept = not settings.get("is_rescaled")
         return x._replace(value=nearest(x.value, fmt, **options)) if is_kept else x
-    if settings.get("is_rescaled"):
-        # Online softmax rounds these values times another factor, so any rounding error may occur.
+    # Online softmax rounds these values times another factor, so any rounding error may occur.
+    if settings.get("is_rescaled") or _is_mostly_doubtful(step, run, x):
         variance = squared(x.value)
         variance *= x.relative + run.model.unit(fmt) ** 2 / 4
         variance += (x.value != 0) * (fmt.smallest_positive**2 / 12)
@@ -166,6 +183,19 @@ def cast(step: Recorded, run: Run, x: Estimate) -> Estimate:
     spread = half / (REACH if settings.get("is_enclosed") else 1)
     variance = plus(plus(result.absolute, x.variance()), squared(spread) if half.any() else 0.0)
     return finished(step, run, result.value - half, 0.0, variance)
+
+
+def _is_mostly_doubtful(step: Recorded, run: Run, x: Estimate) -> bool:
+    """Then the quick model takes the rounding for noise, which is cheaper and no wider."""
+    if (
+        run.model.is_careful
+        or x.is_exact
+        or "is_averaged" not in step.settings
+        or cast_options(step)
+    ):
+        return False
+    some = x.at(spread_indices(x.value.size, 128))
+    return bool(np.mean(4 * some.deviation() > spacing(some.value, step.destination)) > 0.5)
 
 
 def _to_integer(step: Recorded, run: Run, x: Estimate, options: dict[str, Any]) -> Estimate:

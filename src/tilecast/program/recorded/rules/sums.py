@@ -13,6 +13,7 @@ from tilecast.program.recorded.estimate import (
     Values,
     is_nothing,
     plus,
+    spread_indices,
     squared,
     wide,
 )
@@ -23,6 +24,7 @@ from tilecast.program.recorded.rules.arithmetic import finished, wrapped
 # The errors of a long sum do not quite cancel. They drift as if its terms had this many values.
 _USUAL_VARIETY = 64
 _FEW = 8  # the errors of so few terms stay within reach even if they all agree
+_VARIETY_SAMPLE = 512
 _SHORT = 48  # the errors of a shorter product are too near to those of BLAS
 _PIECE = 1 << 19  # so many elements of a product's right operand are widened at a time
 
@@ -140,8 +142,8 @@ def matmul(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
         b_variety, b_repeats = (v.swapaxes(-1, -2) for v in _repetition(b.rearranged(_transposed)))
         variety = _if_all_equal(a_variety * b_variety)
         # Equal errors add up only as far as the factors that they meet have one sign.
-        a_gain = (a_repeats - 1) * _one_sidedness(b.value, -2)
-        b_gain = (b_repeats - 1) * _one_sidedness(a.value, -1)
+        a_gain = 0 if a.is_exact else (a_repeats - 1) * _one_sidedness(b.value, -2)
+        b_gain = 0 if b.is_exact else (b_repeats - 1) * _one_sidedness(a.value, -1)
         carried = carried * (1 + np.maximum(a_gain, b_gain))
     return _summed(step, run, (a, b), Estimate(value, shared, carried), squares, count, variety)
 
@@ -260,13 +262,14 @@ def _split(x: Estimate, axes: tuple[int, ...]) -> tuple[Values, Values]:
 
 
 def _repetition(rows: Estimate) -> tuple[Values, Values]:
-    """How many distinct values each row has, and how often each of its inexact values occurs."""
-    variety = _distinct(rows.value)
-    if rows.is_exact:
+    """The variety of each row, and how often each of its inexact values occurs."""
+    length = rows.value.shape[-1]
+    if rows.is_exact:  # a sample will do, and weights are large
+        variety = _variety(rows.value[..., spread_indices(length, _VARIETY_SAMPLE)])
         return variety, np.ones(variety.shape)
     inexact = np.where(rows.variance() > 0, rows.value, 0)
     count = np.count_nonzero(inexact, axis=-1, keepdims=True)
-    return variety, np.maximum(count / _distinct(inexact), 1)
+    return _variety(rows.value), np.maximum(count / _variety(inexact), 1)
 
 
 def _if_all_equal(variety: Values) -> Values:
@@ -275,17 +278,24 @@ def _if_all_equal(variety: Values) -> Values:
 
 
 def _least_variety(values: Values) -> float:
-    """How many distinct values a line has on average, along the long axis that has the fewest."""
+    """The mean variety of the lines along a long axis, for the axis where it is least."""
     axes = [axis for axis, size in enumerate(values.shape) if size >= _USUAL_VARIETY]
     lines = [np.moveaxis(values, axis, -1) for axis in axes] or [values.reshape(-1)]
-    return min(float(_distinct(x).mean()) for x in lines)
+    return min(float(_variety(x).mean()) for x in lines)
 
 
-def _distinct(rows: Values) -> Values:
-    """Zero does not count, since adding it is exact. The result is at least 1."""
-    ordered = np.sort(np.ascontiguousarray(rows), axis=-1)
-    changes = np.count_nonzero(ordered[..., 1:] != ordered[..., :-1], axis=-1, keepdims=True)
-    return np.maximum(changes + ordered.all(axis=-1, keepdims=True), 1)
+def _variety(rows: Values) -> Values:
+    """How many equally common values would repeat as often as those of each row do.
+
+    Zero does not count, since adding it is exact. The result is at least 1.
+    """
+    ordered, places = np.sort(np.ascontiguousarray(rows), axis=-1), np.arange(rows.shape[-1])
+    starts = np.zeros(rows.shape, np.intp)
+    starts[..., 1:] = (ordered[..., 1:] != ordered[..., :-1]) * places[1:]
+    earlier_equals = places - np.maximum.accumulate(starts, axis=-1)
+    count = np.count_nonzero(ordered, axis=-1, keepdims=True)
+    pairs = 2 * earlier_equals.sum(-1, keepdims=True, where=ordered != 0) + count
+    return np.maximum(count**2 / np.maximum(pairs, 1), 1)
 
 
 def _one_sidedness(values: Values, axis: int) -> Values:
