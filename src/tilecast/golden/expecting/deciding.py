@@ -191,10 +191,13 @@ class Judge:
         inner = set(self.trial.subject.steps_before(name)) - {piece.step for piece in pieces}
         return 1 if any(map(jumps, inner)) else EXAGGERATION
 
-    def _executed(self, name: str) -> list[Values]:
-        return [self.trial.execute(seed)[name] for seed in range(_EXECUTIONS)]
+    def _executed(self, name: str, *, is_lopsided: bool = False) -> list[Values]:
+        runs = (self.trial.execute(seed, is_lopsided=is_lopsided) for seed in range(_EXECUTIONS))
+        return [run[name] for run in runs]
 
     def _measured(self, name: str) -> Values:
         """The root mean square of each element's error in the random executions."""
         value = wide(self.trial.follow(is_careful=True).allowances[name].estimate.value).reshape(-1)
-        return np.sqrt(sum(squared(x - value) for x in self._executed(name)) / _EXECUTIONS)
+        is_lopsided = any(x.operation == "loosen" for x in self.trial.subject.steps_before(name))
+        runs = self._executed(name, is_lopsided=is_lopsided)
+        return np.sqrt(sum(squared(x - value) for x in runs) / _EXECUTIONS)

@@ -120,9 +120,9 @@ class Trial:
             kept[model] = self._follow(model)
         return kept[model]
 
-    def execute(self, seed: int) -> dict[str, Values]:
+    def execute(self, seed: int, *, is_lopsided: bool = False) -> dict[str, Values]:
         """The computed elements, before their last rounding, with errors drawn at random."""
-        allowances = self.follow(is_careful=True, seed=seed).allowances
+        allowances = self.follow(is_careful=True, seed=seed, is_lopsided=is_lopsided).allowances
         return {name: x.estimate.value.reshape(-1) for name, x in allowances.items()}
 
     def _follow(self, model: Model) -> Followed:

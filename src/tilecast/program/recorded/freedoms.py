@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from tilecast.formats import Format
 from tilecast.program.recorded.record import MOVES, SUMS, Record, Recorded
 
 _ADDITIONS = ("add", "subtract")
@@ -14,7 +13,7 @@ _PRODUCTS = ("matmul", "contract")
 _NO_ARITHMETIC = MOVES | {"cast", "maximum", "minimum", "negative", "absolute"}
 _FREEDOMS = (
     *("chain_format", "is_optional", "is_rescaled"),
-    *("is_averaged", "biased_format", "is_enclosed", "is_final", "is_share"),
+    *("is_averaged", "term_bias", "is_enclosed", "is_final", "is_share"),
 )
 _FEWEST_AVERAGED = 32  # the noise of a cast with shorter rows, such as one of scales, stays whole
 
@@ -26,7 +25,7 @@ def with_freedoms(record: Record) -> Record:
     - `is_optional`: a product is rounded and then added, so the kernel may fuse the two.
     - `is_rescaled`: powers of e are cast and then summed, as online softmax does at another scale.
     - `is_averaged`: a sum follows the rounding, so its errors are noise and not a bias.
-    - `biased_format`: the terms of a sum come from a narrow function, which may err to one side.
+    - `term_bias`: by this share, narrow functions may move all terms of a sum to one side.
     - `is_enclosed`: it follows narrow arithmetic and no sum follows it. A few coarse roundings
       are bounded more tightly by their worst case than by their variance.
     - `is_final`: no arithmetic follows the rounding.
@@ -39,19 +38,20 @@ def with_freedoms(record: Record) -> Record:
     }
     computing = (x for x in record.steps if x.operation not in _NO_ARITHMETIC)
     inner = {x.name for x in record.leading_to(name for x in computing for name in x.inputs)}
-    biased: dict[str, Format] = {}
+    bias: dict[str, float] = {}
     for step in record.steps:
-        sources = [x for x in step.data if x in biased and record[x].operation not in SUMS]
-        if step.operation == "loosen" or sources:
-            biased[step.name] = step["format"] if step.operation == "loosen" else biased[sources[0]]
+        inherited = (bias[x] for x in step.data if record[x].operation not in SUMS)
+        bias[step.name] = max(inherited, default=0.0)
+        if step.operation == "loosen":  # an ulp is at most two roundings
+            bias[step.name] += max(2, step["roundings"]) * 2.0 ** -step["format"].precision
 
     def freedoms(step: Recorded) -> Iterator[tuple[str, Any]]:
         if step.name in narrow and step.name not in summed:
             yield "is_enclosed", True
         if step.operation == "divide" and _is_share(record, step):
             yield "is_share", True
-        if step.operation in SUMS and step.name in biased:
-            yield "biased_format", biased[step.name]
+        if step.operation in SUMS and bias[step.name]:
+            yield "term_bias", bias[step.name]
         if step.operation in _ADDITIONS and not step.destination.is_integer:
             rounded = [x for x in record.readers[step.name] if x.settings.get("is_implicit")]
             result = rounded[0] if rounded else step

@@ -22,6 +22,7 @@ class Model:
     takes_rivals: bool = False  # it decides every near tie of a comparison or a sort the other way
     is_systematic: bool = False  # it leaves out the noise of casts that a later sum averages
     seed: int | None = None  # with one, errors are drawn at random and not carried as variances
+    is_lopsided: bool = False  # the drawn errors of a narrow function also share a part in each row
 
     def unit(self, fmt: Format) -> float:
         """The largest relative error of one rounding in this type."""

@@ -30,9 +30,7 @@ def run_step(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
     rule = RULES[step.operation]
     if run.model.seed is not None:
         result = rule(step, run, *operands)
-        # The noise of a long cast is large enough as it is.
-        size = 1 if step.operation == "cast" and "is_averaged" in step.settings else EXAGGERATION
-        return result if result.is_exact else _drawn(result, run.random, size)
+        return result if result.is_exact else _drawn(step, run, result)
     is_enclosed = step.settings.get("is_enclosed") and step.operation in _MONOTONIC
     if is_enclosed and not (step.destination.is_integer or all(x.is_exact for x in operands)):
         return _enclosed(step, run, operands)
@@ -66,19 +64,20 @@ def _enclosed(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
         first, last = RULES[step.operation](
             step, run, *map(Estimate, map(np.asarray, corner))
         ).ends()
-        low, high = (first, last) if low is None else (np.fmin(low, first), np.fmax(high, last))
+        low, high = (
+            (first, last) if low is None else (np.minimum(low, first), np.maximum(high, last))
+        )
     low, high = wide(low), wide(high)
     middle, half = (low + high) / 2, (high - low) / 2
     if step.operation in _DIVISORS:
         divisor = ends[_DIVISORS[step.operation]]
         half = np.where((divisor[0] < 0) & (divisor[-1] > 0), np.inf, half)
-    if not np.isfinite(half).all():
-        middle = np.where(
-            np.isfinite(half) | (low == high),
-            middle,
-            np.nan_to_num(np.clip(0, low, high), nan=np.nan),
-        )
-        half = np.where((low == high) | np.isnan(low), 0, half)
+    if not (is_bounded := np.isfinite(half)).all():
+        centre = RULES[step.operation](step, run, *(Estimate(x.value) for x in operands)).value
+        for end in (low, high):  # at the edge of overflow, the result may be finite too
+            centre = np.where(np.isinf(centre), np.where(np.isfinite(end), end, centre), centre)
+        middle = np.where(is_bounded, middle, centre)
+        half = np.where(is_bounded, half, np.where(np.isfinite(centre), np.inf, 0))
     return Estimate(np.asarray(middle), 0.0, squared(half / REACH))
 
 
@@ -87,13 +86,19 @@ def _normals() -> Values:
     return np.random.default_rng(0).standard_normal(1 << 16)
 
 
-def _drawn(x: Estimate, random: np.random.Generator, size: float) -> Estimate:
+def _drawn(step: Recorded, run: Run, x: Estimate) -> Estimate:
     """Half of the variance is drawn for each element, and half for each distinct value."""
     if x.value.dtype.kind != "f":
         return Estimate(x.value)
+    random = run.random
     salt = np.uint32(int(random.random() * 2**31) * 2 + 1)
     hashes = (x.value.astype(np.float32).view(np.uint32) ^ salt) * salt
     normal = _normals()[(hashes ^ hashes >> 15) * salt >> 16]
     normal = normal + random.standard_normal(x.value.shape, np.float32)
+    is_averaged = "is_averaged" in step.settings
+    if run.model.is_lopsided and step.operation == "loosen" and is_averaged:
+        normal += random.standard_normal((*x.value.shape[:-1], 1)) * np.sign(x.value)
+    # The noise of a long cast is large enough as it is.
+    size = 1 if step.operation == "cast" and is_averaged else EXAGGERATION
     error = normal * x.deviation() * (size / 2**0.5)
     return Estimate(np.where(np.isfinite(x.value), x.value + error, x.value))

@@ -239,9 +239,7 @@ def _noise_of_sum(
     of_squares = count * unit**2 / 6 + (count > 0) * unit**2 / 3
     if variety is not None:
         of_value, of_squares = of_value + drift / variety, of_squares + drift / variety / 2
-    if narrow := step.settings.get("biased_format"):
-        of_value = of_value + run.model.unit(narrow) ** 2 / 9
-    return of_value, of_squares
+    return of_value + (step.settings.get("term_bias", 0.0) / REACH) ** 2, of_squares
 
 
 def _are_whole(operands: tuple[Estimate, ...]) -> bool:
