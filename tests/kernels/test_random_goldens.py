@@ -97,6 +97,6 @@ def verdict_for(seed):
 
 
 @pytest.mark.sweep(every=10)
-@pytest.mark.parametrize("seed", [*range(300), 956, 2684, 2861, 7271])
+@pytest.mark.parametrize("seed", [*range(300), 956, 2684, 2861, 7271, 9207, 9301])
 def test_a_legal_device_never_fails(seed):
     assert (verdict := verdict_for(seed)).status != "fail", verdict

@@ -127,10 +127,17 @@ class Allowance:
         return size[counts], reach[counts]
 
     @property
+    def usual_size(self) -> float:
+        size = self._sizes[0]
+        return float(size.mean()) if size.size else 0.0
+
+    @property
     def blind_share(self) -> float:
         """The share of the elements that could be nearly anything."""
         size, reach = self._sizes
-        return float(np.mean(reach > BLIND * np.maximum(size, size.mean()))) if size.size else 0.0
+        return (
+            float(np.mean(reach > BLIND * np.maximum(size, self.usual_size))) if size.size else 0.0
+        )
 
     @property
     def is_loose(self) -> bool:

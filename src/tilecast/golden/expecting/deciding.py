@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast.golden.expecting import doubts
-from tilecast.golden.expecting.allowance import Allowance
+from tilecast.golden.expecting.allowance import BLIND, Allowance
 from tilecast.golden.expecting.bias import bias, ties_away
 from tilecast.golden.expecting.doubts import Doubt
 from tilecast.golden.expecting.following import Subject, Trial
@@ -164,7 +164,7 @@ class Judge:
         """The rules take errors to be independent, but all terms of a sum may share one."""
         allowance, dump = decision.allowance, self.trial.computed(name)
         assert allowance is not None
-        if decision.changed.size or allowance.excess(dump, decision.outside).max() >= _GROSS:
+        if decision.changed.size or self._is_gross(name, allowance, decision.outside):
             return decision
         steps = self.trial.subject.steps_before(name)
         if "is_enclosed" in steps[-1].settings and not any(x.operation in SUMS for x in steps):
@@ -173,6 +173,18 @@ class Judge:
         allowance = allowance.with_deviation(np.fmax(allowance.deviation, _MARGIN * beyond))
         outside = np.intersect1d(decision.outside, allowance.outside(dump))
         return Decision(allowance, outside, doubt=decision.doubt if outside.size else None)
+
+    def _is_gross(self, name: str, allowance: Allowance, outside: Positions) -> bool:
+        """Whether no agreement of errors could explain it. One that tips a cast explains much."""
+        dump = self.trial.computed(name)
+        at = outside[allowance.excess(dump, outside) >= _GROSS]
+        if not (at.size and self._has_inner_jumps(name)):
+            return bool(at.size)
+        centre = wide(allowance.centre[at])
+        is_small = np.abs(dump[at] - centre) <= BLIND * np.fmax(
+            np.abs(centre), allowance.usual_size
+        )
+        return not is_small.all()
 
     def _cancels(self, name: str) -> bool:
         """Whether errors cancel, as in an iteration that converges. One execution shows that."""
@@ -187,9 +199,11 @@ class Judge:
 
     def _exaggeration(self, name: str) -> float:
         """How much too large the errors of an execution surely are. A cast's flips do not grow."""
-        pieces = self.trial.subject.origins[name].pieces
-        inner = set(self.trial.subject.steps_before(name)) - {piece.step for piece in pieces}
-        return 1 if any(map(jumps, inner)) else EXAGGERATION
+        return 1 if self._has_inner_jumps(name) else EXAGGERATION
+
+    def _has_inner_jumps(self, name: str) -> bool:
+        last = {piece.step for piece in self.trial.subject.origins[name].pieces}
+        return any(jumps(x) for x in self.trial.subject.steps_before(name) if x not in last)
 
     def _executed(self, name: str, *, is_lopsided: bool = False) -> list[Values]:
         runs = (self.trial.execute(seed, is_lopsided=is_lopsided) for seed in range(_EXECUTIONS))

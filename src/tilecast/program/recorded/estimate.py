@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
     def deviation(self) -> Values:
         """The standard deviation."""
         if is_nothing(self.absolute) and not is_nothing(self.relative):
-            return np.abs(self.value) * np.sqrt(np.asarray(self.relative))
+            return np.abs(self.value, dtype=np.float64) * np.sqrt(self.relative)
         return np.sqrt(self.variance())
 
     def ends(self) -> tuple[Values, Values]:
@@ -58,7 +58,7 @@ class Estimate(NamedTuple):
             reach = np.where(
                 np.isfinite(self.value), np.nan_to_num(reach, nan=np.inf, posinf=np.inf), 0
             )
-        return self.value - reach, self.value + reach
+        return wide(self.value) - reach, wide(self.value) + reach
 
     def relative_variance(self) -> Values:
         """The whole variance, over the square of the value."""

@@ -92,8 +92,8 @@ def _drawn(step: Recorded, run: Run, x: Estimate) -> Estimate:
         return Estimate(x.value)
     random = run.random
     salt = np.uint32(int(random.random() * 2**31) * 2 + 1)
-    hashes = (x.value.astype(np.float32).view(np.uint32) ^ salt) * salt
-    normal = _normals()[(hashes ^ hashes >> 15) * salt >> 16]
+    hashes = (x.value.astype(np.float32).reshape(-1).view(np.uint32) ^ salt) * salt
+    normal = _normals()[(hashes ^ hashes >> 15) * salt >> 16].reshape(x.value.shape)
     normal = normal + random.standard_normal(x.value.shape, np.float32)
     is_averaged = "is_averaged" in step.settings
     if run.model.is_lopsided and step.operation == "loosen" and is_averaged:
