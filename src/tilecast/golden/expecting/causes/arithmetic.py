@@ -13,6 +13,7 @@ from tilecast.ascend import vector
 from tilecast.formats import BinaryFormat, Format
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64, HF32, TF32
 from tilecast.golden.expecting.causes.edit import Kind, Patch, Scope
+from tilecast.golden.expecting.causes.sums import in_lanes
 from tilecast.golden.expecting.causes.values import ROUNDINGS, is_pointwise
 from tilecast.program.recorded.estimate import Values
 from tilecast.program.recorded.record import MOVES, SUMS, Record, Recorded
@@ -29,6 +30,7 @@ _MODES = {
     "rhb": "with ties upward",
     "rto": "to odd",
 }
+_HOW = {"rounding": {x: _MODES[x] for x in ("rne", "rtz", "rna")}}
 _TO_WHOLE: dict[str, Callable[[Values], Values]] = {
     "rne": np.rint,
     "rtz": np.trunc,
@@ -36,6 +38,13 @@ _TO_WHOLE: dict[str, Callable[[Values], Values]] = {
     "rtm": np.floor,
     "rtp": np.ceil,
     "rhb": lambda x: np.floor(np.add(x, 0.5, dtype=np.float64)),
+}
+_CELLS = {"nearest": np.rint, "start": np.trunc, "middle": lambda x: np.trunc(x) + np.sign(x) / 2}
+_IN_CELL = {"nearest": "", "start": ", cut off", "middle": ", for the middle of their range"}
+_INDICES = {
+    "all": "",
+    "-1": ", from one bit fewer of its operand",
+    "0": ", from as many bits of its operand",
 }
 _MISTAKEN = (
     ("add", "subtract"),
@@ -47,6 +56,12 @@ _MISTAKEN = (
     ("log", "log2"),
     ("sin", "cos"),
 )
+# For each order of a sum in a narrow type: its lanes, and how those are added in the end.
+_NARROW_SUMS = {
+    **{f"{n}-lanes": (n, "wide") for n in (64, 128)},
+    **{f"{n}-lanes-and-a-tree": (n, "tree") for n in (64, 128)},
+    "turn": (1, "wide"),
+}
 _EXACT = ("add", "subtract", "multiply", "square", *SUMS)  # they are rounded correctly
 _NOT_ROUNDED = ("negative", "absolute", "maximum", "minimum", "compare", *ROUNDINGS)
 
@@ -96,8 +111,8 @@ def _through(patch: Patch, x: Recorded, fmt: Format, rounding: str, **settings: 
 
 
 def _narrowings(fmt: Format) -> Iterator[Kind]:
-    name, modes = fmt.name.lower(), {"rounding": {x: _MODES[x] for x in ("rne", "rtz", "rna")}}
-    common: dict[str, Any] = {"options": modes, "tries_options": True}
+    name = fmt.name.lower()
+    common: dict[str, Any] = {"options": _HOW, "tried_options": 1}
 
     def via(patch: Patch, x: Recorded, rounding: str) -> Recorded:
         return _through(patch, x, fmt, rounding)
@@ -106,7 +121,10 @@ def _narrowings(fmt: Format) -> Iterator[Kind]:
         return patch.again(x, *(via(patch, y, rounding) for y in patch.operands(x)))
 
     def loses_bits(record: Record, x: Recorded) -> bool:
-        return x.destination != fmt and not holds(fmt, x.destination) and x.destination.bits > 8
+        readers = record.readers[x.name]
+        is_cast_anyway = readers and all(y.destination == fmt for y in readers)
+        is_held = x.destination == fmt or holds(fmt, x.destination) or x.destination.bits <= 8
+        return not (is_held or is_cast_anyway)
 
     text = f"is rounded to {fmt}, {{rounding}}"
     if fmt.bits == 16:
@@ -123,7 +141,34 @@ def _narrowings(fmt: Format) -> Iterator[Kind]:
     )
 
 
-def _all_in(fmt: Format) -> Kind:
+def _shortened(patch: Patch, x: Recorded, bits: int, whole: Callable[[Values], Values]) -> Recorded:
+    def function(values: Values) -> Values:
+        significands, exponents = np.frexp(np.asarray(values, np.float64))
+        kept = whole(np.ldexp(significands, bits))
+        return np.where(values == 0, values, np.ldexp(kept, exponents - bits))
+
+    return patch.add("round", x, fmt=FP32, function=function)
+
+
+def _from_table(
+    patch: Patch, x: Recorded, bits: int, index: str, rounding: str, cell: str
+) -> Recorded:
+    """A quotient is a product with such a reciprocal."""
+    *first, last = patch.operands(x)
+    if index != "all":
+        last = _shortened(patch, last, bits + int(index), _CELLS[cell])
+    is_quotient = x.operation == "divide"
+    exact = patch.add("reciprocal", last, fmt=FP32) if is_quotient else patch.again(x, *first, last)
+    entry = _shortened(patch, exact, bits, _TO_WHOLE[rounding])
+    return patch.add("multiply", entry, *first) if is_quotient else entry
+
+
+def _is_function(record: Record, x: Recorded) -> bool:
+    is_computed = is_pointwise(x) and x.operation not in (*_EXACT, *_NOT_ROUNDED)
+    return is_computed and _is_float(record, x) and (len(x.inputs) == 1 or x.operation == "divide")
+
+
+def _all_in(fmt: BinaryFormat) -> Kind:
     def when(record: Record, x: Recorded) -> bool:
         if x.destination not in (FP32, FP64) or x.operation in _NOT_ROUNDED:
             return False
@@ -135,9 +180,18 @@ def _all_in(fmt: Format) -> Kind:
             x = patch.add("loosen", x, format=fmt, roundings=1 + (x.operation == "divide"))
         return _through(patch, x, fmt, "rne", is_implicit=True)
 
-    def build(patch: Patch, x: Recorded) -> Recorded:
+    def build(patch: Patch, x: Recorded, keeps: str, sums: str, division: str) -> Recorded:
         if x.operation == "constant":
-            return patch.number(x["number"], fmt)
+            return x if keeps in ("numbers", "both") else patch.number(x["number"], fmt)
+        if x.operation == "view" and keeps in ("inputs", "both"):
+            return x
+        if x.operation == "sum" and x.shape and sums != "wide":
+            size, end = _NARROW_SUMS[sums]
+            return rounded(patch, in_lanes(fmt, patch, x, size, "rounded", end))
+        if x.operation == "divide" and division == "reciprocal":
+            dividend, divisor = patch.operands(x)
+            inverse = rounded(patch, patch.add("reciprocal", divisor, fmt=FP32))
+            return rounded(patch, patch.add("multiply", inverse, dividend))
         if x.operation not in ("sinh", "cosh"):
             return rounded(patch, x)
         # The vector unit has no such functions, so a kernel builds them from two powers of e.
@@ -147,8 +201,27 @@ def _all_in(fmt: Format) -> Kind:
         twice = rounded(patch, patch.add(operation, *(rounded(patch, z) for z in powers)))
         return rounded(patch, patch.add("multiply", twice, patch.number(0.5, FP32)))
 
-    text = f"{{it}} is rounded to {fmt}: the kernel computes in that type"
-    return Kind(f"all-in-{fmt.name.lower()}", text, Scope.LINES, build, when, is_habit=True, bits=2)
+    sums = {x: f", with sums in {x.replace('-', ' ')}" for x in _NARROW_SUMS}
+    return Kind(
+        f"all-in-{fmt.name.lower()}",
+        f"the kernel computes {{it}} in {fmt}{{sums}}{{division}}{{keeps}}",
+        Scope.LINES,
+        build,
+        when,
+        options={
+            "keeps": {
+                "nothing": "",
+                "inputs": ", but reads its inputs in FP32",
+                "numbers": ", but keeps its constants in FP32",
+                "both": ", but reads its inputs and constants in FP32",
+            },
+            "sums": {"wide": "", **sums},
+            "division": {"true": "", "reciprocal": ", and multiplies by reciprocals"},
+        },
+        tried_options=2,
+        is_habit=True,
+        bits=2,
+    )
 
 
 def _flushed(patch: Patch, x: Recorded) -> Recorded:
@@ -235,6 +308,9 @@ KINDS = (
          is_habit=True),
     Kind("estimate", f"{{it}} comes from {_ESTIMATE} Reciprocal or Rsqrt", Scope.STEP, _estimated,
          _is("reciprocal", "rsqrt", "sqrt", "divide"), is_habit=True),
+    Kind("table-estimate", "{it} is an estimate of {amount} bits, rounded {rounding}{index}{cell}",
+         Scope.STEP, _from_table, _is_function, lambda record, x: range(6, 17), least=3, most=52,
+         options={"index": _INDICES, **_HOW, "cell": _IN_CELL}, tried_options=1, is_habit=True),
     Kind("times-estimate", f"{{it}} is its operand times {_ESTIMATE} Rsqrt", Scope.STEP,
          _root_by_estimate, _is("sqrt")),
     Kind("root-then-estimate", f"{{it}} is {_ESTIMATE} Reciprocal, of the root", Scope.STEP,
@@ -245,7 +321,7 @@ KINDS = (
     Kind("swapped-operands", "{it} has its operands the other way round", Scope.STEP,
          lambda patch, x: patch.again(x, *patch.operands(x)[::-1]), _is("subtract", "divide")),
     *(_instead(operation, group) for group in _MISTAKEN for operation in group),
-    Kind("constant", "the constant is {amount:.9g}", Scope.STEP,
+    Kind("constant", "the constant is {amount:.9g}, not {step[number]:.9g}", Scope.STEP,
          lambda patch, x, amount: patch.again(x, number=amount), _is_number,
          neutral=lambda x: float(x["number"])),
     Kind("factor", "{it} is multiplied by {amount:.9g}", Scope.VALUE,

@@ -108,10 +108,12 @@ def _amount(text: str, edit: Edit) -> float:
         amount = float(text) if kind.neutral else int(text)
     except ValueError:
         amount = math.nan
-    if not (kind.least <= amount < math.inf and (kind.neutral or abs(amount) < _LARGEST_AMOUNT)):
+    is_in_range = math.isfinite(amount) if kind.neutral else abs(amount) < _LARGEST_AMOUNT
+    if not (is_in_range and kind.least <= amount <= kind.most):
         what = "a number" if kind.neutral else "a whole number"
         least = f" from {kind.least}" if kind.least > -math.inf else ""
-        raise ArgumentError(f"the quirk {kind.name} takes {what}{least}, not {text[:80]!r}")
+        most = f" to {kind.most}" if kind.most < math.inf else ""
+        raise ArgumentError(f"the quirk {kind.name} takes {what}{least}{most}, not {text[:80]!r}")
     return amount
 
 

@@ -11,9 +11,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tilecast.formats import Format
 from tilecast.golden.expecting.deciding import Decision
 from tilecast.golden.expecting.following import Trial
 from tilecast.golden.sampling import spread
+from tilecast.placement.shapes import Shape
 from tilecast.program.elements import Indices
 from tilecast.program.recorded.estimate import Values, wide
 from tilecast.program.recorded.origins import ALL
@@ -33,26 +35,30 @@ class Dumps:
         self.values: dict[str, Values] = {}
         self._tolerances: dict[str, Values] = {}
         self.anchors: dict[str, Values] = {}
-        self._shapes = {}
+        self._shapes: dict[str, Shape] = {}
+        self._formats: dict[str, Format] = {}
         for name, decision in decisions.items():
             step = subject.recording.record[subject.recording[name].step]
             if decision.doubt or step.name in self.values:
                 continue
             origins, values = subject.origins[name], wide(trial.values(name, ALL))
-            tolerance = np.nan_to_num(spacing(values, trial.dumps[name].format)) / 2
+            start = sum(x.size for x in self.values.values())
+            self.values[step.name], self._formats[step.name] = values, trial.dumps[name].format
+            tolerance = self._half_ulps(step.name)
             if decision.allowance:
                 tolerance[origins.computed] += 2 * decision.allowance.deviation
             tolerance[origins.unset] = np.inf
-            start = sum(x.size for x in self.values.values())
             outside = np.arange(values.size)[origins.computed][decision.outside]
             failing += [start + outside, start + decision.changed]
-            self.values[step.name], self._tolerances[step.name] = values, tolerance
-            self._shapes[step.name] = step.shape or (1,)
+            self._tolerances[step.name], self._shapes[step.name] = tolerance, step.shape or (1,)
             is_whole = any(piece.source is ALL for _, piece in subject.pieces.get(step.name, ()))
             if step.name in subject.anchors and is_whole and step.operation != "rank":
                 self.anchors[step.name] = trial.values(name, ALL).reshape(step.shape)
         self.steps = tuple(self.values)
         self.failing: Indices = np.concatenate(failing)
+
+    def _half_ulps(self, name: str) -> Values:
+        return np.nan_to_num(spacing(self.values[name], self._formats[name])) / 2
 
     def at(self, places: Mapping[str, Indices]) -> tuple[Values, Values]:
         """The values and the tolerances of some elements."""
@@ -63,10 +69,17 @@ class Dumps:
         return values, tolerances
 
     def costs(
-        self, values: Mapping[str, Values], places: Mapping[str, Indices] | None = None
+        self,
+        values: Mapping[str, Values],
+        places: Mapping[str, Indices] | None = None,
+        *,
+        in_ulp: bool = False,
     ) -> Values:
+        """An error is measured by what a legal kernel may have, or else by the last place."""
         chosen = places or dict.fromkeys(self.steps, ALL)
         dump, tolerance = self.at(chosen)  # type: ignore[arg-type]
+        if in_ulp:
+            tolerance = np.concatenate([self._half_ulps(name) for name in chosen])
         own = np.concatenate([values[name].reshape(-1) for name in chosen])
         costs = np.fmin(np.log2(1 + np.square((own - dump) / tolerance)) / 2, _MOST_BITS)
         is_same = (own == dump) | (np.isnan(own) & np.isnan(dump)) | np.isinf(tolerance)

@@ -22,6 +22,7 @@ from tilecast.program.recorded.record import Record, Recorded
 
 Region = tuple[tuple[int, int], ...]  # for each axis, the first index and the one after the last
 _REAL_BITS = 16
+_UNUSUAL_BITS = 14
 
 
 class Scope(enum.IntEnum):
@@ -41,7 +42,7 @@ class Kind:
     """One way in which a kernel may depart from its golden."""
 
     name: str
-    text: str  # its fields are `it`, for the values at the site, `amount`, and the options
+    text: str  # its fields are `it`, for the values at the site, `step`, `amount` and the options
     scope: Scope
     # Takes a patch, the step, the amount if it has one, and the options. It gives the new result.
     build: Callable[..., Recorded]
@@ -49,12 +50,14 @@ class Kind:
     # For a whole amount, the values at which the search starts. For a real one, that of no change.
     amounts: Callable[[Record, Recorded], Iterable[int]] | None = None
     neutral: Callable[[Recorded], float] | None = None
-    least: float = -math.inf  # the least amount that means anything
+    least: float = -math.inf  # the least and the largest amount that mean anything
+    most: float = math.inf
     is_gradual: bool = False  # a whole amount that is nearly right gives nearly the right results
     # For each option, its values and the words for each. The first is the default.
     options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    tries_options: bool = False  # even where the default comes no nearer to the dump
+    tried_options: int = 0  # so many are varied even if the default comes no nearer to the dump
     is_habit: bool = False  # a kernel may well have it at all of its steps
+    is_local: bool = False  # a kernel may well have it in one tile only
     bits: float = 0  # how much less likely it is than others that would give the same dump
 
 
@@ -114,12 +117,12 @@ class Edit:
 
     def bits(self, record: Record) -> float:
         """What it takes to state this edit, once its kind and its site are chosen."""
-        bits = self.kind.bits + 2 * len(self.options)
+        bits = self.kind.bits + 2 * len(self.options) + (not self.site.text)
         if self.amount is not None:
             bits += _REAL_BITS if self.kind.neutral else 2 + math.log2(abs(self.amount) + 1)
         if self.region:
             _, x = next(self.targets(record))
-            bits += 2 * math.log2(x.size)
+            bits += 2 * math.log2(x.size) + (0 if self.kind.is_local else _UNUSUAL_BITS)
         return bits
 
     def describe(self, record: Record) -> str:
@@ -127,10 +130,10 @@ class Edit:
         it = subject(record, self.site) if self.site.text else "every result"
         if self.kind.scope is Scope.LINES and self.site.text:
             it = "every result of this line"
-        text = self.kind.text.format(it=it, amount=self.amount, **words)
+        _, x = next(self.targets(record))
+        text = self.kind.text.format(it=it, amount=self.amount, step=x, **words)
         if not self.region:
             return text
-        _, x = next(self.targets(record))
         sides = zip(self.region, x.shape, strict=True)
         axes = (":" if high - low == n else f"{low}:{high}" for (low, high), n in sides)
         return f"in [{', '.join(axes)}] only, {text}"
@@ -143,7 +146,7 @@ class Patch:
     """Makes one edit at one step, by adding steps before it. The last one takes over its name."""
 
     def __init__(self, editor: _Editor, step: Recorded, tag: str) -> None:
-        self.record, self._editor, self._step, self._tag = editor.record, editor, step, tag
+        self.record, self.step, self._editor, self._tag = editor.record, step, editor, tag
         self._added = editor.added.setdefault(step.name, [])
         self._start = len(self._added)
         self.target = step  # what is being changed, as the record has it
@@ -164,9 +167,9 @@ class Patch:
         **settings: Any,
     ) -> Recorded:
         """By default, the new step has its first input's type and the shape of all, broadcast."""
-        name = f"{self._step.name} {self._tag} {len(self._added) - self._start}"
+        name = f"{self.step.name} {self._tag} {len(self._added) - self._start}"
         step = replace(
-            self._step,
+            self.step,
             name=name,
             operation=operation,
             inputs=tuple(x.name for x in inputs),
@@ -217,7 +220,7 @@ class Patch:
         return self.gather(x, lambda at: in_window(window_of(x.shape, shape), at), shape)
 
     def change_result(self, change: Callable[[Recorded], Recorded]) -> None:
-        old = self._editor.steps[self._step.name]
+        old = self._editor.steps[self.step.name]
         own = self._keep(replace(old, name=f"{old.name} before {self._tag}"))
         new = self.spread(change(own), old.shape)
         if self._added[-1] is not new or new is own:
@@ -225,8 +228,8 @@ class Patch:
         self._editor.steps[old.name] = replace(self._added.pop(), name=old.name)
 
     def change_operand(self, at: int, change: Callable[[Recorded], Recorded]) -> None:
-        old = self._editor.steps[self._step.name]
-        x, self.target = self.operands(old)[at], self.record[self._step.inputs[at]]
+        old = self._editor.steps[self.step.name]
+        x, self.target = self.operands(old)[at], self.record[self.step.inputs[at]]
         x = self.spread(x, old.shape) if is_pointwise(old) else x
         new = self.spread(change(x), x.shape)
         inputs = *old.inputs[:at], new.name, *old.inputs[at + 1 :]
@@ -274,7 +277,9 @@ def _inside(region: Region, shape: Shape) -> Callable[[Indices], Indices]:
 def edited(record: Record, account: Iterable[Edit]) -> Record:
     """The record with these edits. Each of its names still stands for the same quantity."""
     editor = _Editor(record)
-    for edit in sorted(account, key=lambda x: (x.site.operand is None, x.kind.scope)):
+    for edit in sorted(
+        dict.fromkeys(account), key=lambda x: (x.site.operand is None, x.kind.scope)
+    ):
         for step, _ in edit.targets(record):
             editor.make(edit, step)
     steps = (y for x in record.steps for y in (*editor.added.get(x.name, ()), editor.steps[x.name]))

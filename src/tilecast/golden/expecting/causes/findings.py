@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilecast.golden.expecting.causes.edit import Account
+from tilecast.golden.expecting.causes.catalog import KINDS
+from tilecast.golden.expecting.causes.edit import Account, Edit
 from tilecast.golden.expecting.causes.search import Progress, Search
-from tilecast.golden.expecting.causes.sites import label
+from tilecast.golden.expecting.causes.sites import Site, subject
 from tilecast.golden.expecting.deciding import Decision
 from tilecast.golden.expecting.following import Trial
+from tilecast.golden.moves.proof import FILL
 from tilecast.golden.moves.result import Whereabouts
 from tilecast.golden.moves.search import MOST_ELEMENTS, locate_within
 from tilecast.golden.report import Finding
@@ -21,6 +23,7 @@ from tilecast.program.recorded.estimate import wide
 from tilecast.program.recorded.record import MOVES, Recorded
 
 _SHOWN = 6
+_ALIKE = 1.5  # two independent errors of one size cost less than this many times one
 _FEWEST_ALIKE = 8
 _PURITY = 0.9  # the share of the elements in a range that must fail, for the range to be a trait
 
@@ -82,13 +85,19 @@ class Diagnosis(NamedTuple):
 @np.errstate(all="ignore")
 def diagnose(trial: Trial, decisions: Mapping[str, Decision], progress: Progress) -> Diagnosis:
     failed = {name: x for name, x in decisions.items() if x.status == "fail"}
+    if blank := _blank(trial, failed):
+        return Diagnosis((blank,))
     located = {name: _locate(trial, name, x) for name, x in failed.items()}
     search = Search(trial, decisions)
     is_moved = all(x is not None and x.moves and x._is_complete for x in located.values())
     search.run(progress, *([1] if is_moved else []))
     causes = [_finding(search, x) for x in search.causes]
     if is_moved:
-        causes.insert(0, _misplaced(located))
+        misplaced = _misplaced(located)
+        if misplaced.names != (FILL,):
+            causes.insert(0, misplaced)
+        else:  # every step that could give such a tile would fit it, and none is likely
+            causes = [_finding(search, x) for x in search.causes if not x[0].region] or [misplaced]
     if causes:
         return Diagnosis(tuple(causes))
     notes = []
@@ -101,6 +110,7 @@ def diagnose(trial: Trial, decisions: Mapping[str, Decision], progress: Progress
     nearest = _finding(search, search.nearest) if search.nearest else None
     if nearest:
         notes.append("\n  ".join(["This comes nearer, but is not proved:", *nearest.lines()]))
+    notes += _narrow_type(search)
     notes += _next_dump(search, trial, next(iter(failed)), located, nearest)
     return Diagnosis((), nearest, tuple(notes))
 
@@ -114,6 +124,18 @@ def _finding(search: Search, account: Account) -> StepFinding:
         rules=texts if len(texts) > 1 else (),
         steps=tuple(x.site.step for x in account),
     )
+
+
+def _blank(trial: Trial, failed: Mapping[str, Decision]) -> StepFinding | None:
+    """Nearly any step could make a whole output zero, so none is named."""
+    if any(trial.dumps[x].size < 2 or trial.dumps[x].codes.any() for x in failed):
+        return None
+    text = f"every bit of {' and '.join(map(_called, failed))} is zero, as if it was never written"
+    return StepFinding((FILL,), text, ())
+
+
+def _called(output: str) -> str:
+    return "the output" if output == SOLE_OUTPUT else f"the output {output}"
 
 
 def _locate(trial: Trial, name: str, decision: Decision) -> Whereabouts | None:
@@ -136,14 +158,16 @@ def _locate(trial: Trial, name: str, decision: Decision) -> Whereabouts | None:
 
 def _misplaced(located: Mapping[str, Any]) -> StepFinding:
     moves = [(name, move) for name, found in located.items() for move in found.moves]
-    text = "; ".join(f"{x.count:,} elements of {name} {x.where}: {x.text}" for name, x in moves)
+    text = "; ".join(
+        f"{x.count:,} elements of {_called(name)} {x.where}: {x.text}" for name, x in moves
+    )
     names = tuple(dict.fromkeys(x.name for _, x in moves))
     return StepFinding(names, text, (), moves=tuple(x for _, x in moves))
 
 
 def _traced(found: Whereabouts) -> Iterator[str]:
     yield from (f"{x.count:,} elements {x.where}: {x.text}." for x in found.moves)
-    yield from (x for x in found._notes if "`explain`" not in x)
+    yield from (x for x in found._notes if "`explain`" not in x and x != "Nothing is left.")
 
 
 def _shared(search: Search, trial: Trial, name: str, decision: Decision) -> Iterator[str]:
@@ -165,11 +189,25 @@ def _shared(search: Search, trial: Trial, name: str, decision: Decision) -> Iter
                 and fails[inside].mean() >= _PURITY
                 and 2 * inside.sum() < x.size + fails.sum()
             ):
+                it = subject(search.record, Site("", (step,)))
                 yield (
-                    f"The failing elements are those where {label(search.record, step)} at line "
-                    f"{step.line} {what} from {low:.6g} to {high:.6g}."
+                    f"The failing elements are those where {it} "
+                    f"{what} from {low:.6g} to {high:.6g}, at {step.file}:{step.line}."
                 )
                 return
+
+
+def _narrow_type(search: Search) -> Iterator[str]:
+    """A kernel in a narrow type that orders its work otherwise has errors that no edit predicts."""
+    for name in ("FP16", "BF16"):
+        edit = Edit(KINDS[f"all-in-{name.lower()}"], search.sites.everywhere)
+        is_alike = search.start.costs(edit).sum() < _ALIKE * search.start.costs().sum()
+        if is_alike and any(edit.targets(search.record)) and search.passes((edit,)):
+            yield (
+                f"The errors are as large as if every step were done in {name}, which does not "
+                f'prove that it is. With quirks=["{edit}"] the dump passes.'
+            )
+            return
 
 
 def _next_dump(

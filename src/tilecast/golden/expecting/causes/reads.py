@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tilecast.errors import ArgumentError
 from tilecast.golden.expecting.causes.edit import Kind, Patch, Scope
 from tilecast.golden.expecting.causes.sample import in_window, window_of
 from tilecast.placement.shapes import Shape
@@ -26,6 +28,8 @@ ENDS = {
     "unknown": ", with unknown values past the end",
 }
 _FRACTAL = 16
+_BLOCKS = 8, 16, 32  # the elements of 32 bytes, by which a device pads and aligns
+_NEAREST_LINES = 4
 
 
 def within(patch: Patch, x: Recorded, sources: Sources, ends: str, shape: Shape) -> Recorded:
@@ -81,15 +85,14 @@ def _stepped(patch: Patch, x: Recorded, amount: int, ends: str) -> Recorded:
 
 
 def _shifts(record: Record, x: Recorded) -> list[int]:
-    return [
-        n for stride in sorted(set(window_of(x.shape).strides) - {0}) for n in (stride, -stride)
-    ]
+    strides = sorted(set(window_of(x.shape).strides) - {0})
+    return [*strides, *(-n for n in strides), *(n for n in _BLOCKS if n < x.size)]
 
 
 def _strides(record: Record, x: Recorded) -> list[int]:
     width = x.shape[-1]
     padded = (width + -width % n for n in (16, 64, 256))
-    return sorted({0, width // 2, 2 * width, *padded} - {width})
+    return sorted({0, width // 2, 2 * width, *padded, *(width + n for n in _BLOCKS)} - {width})
 
 
 def _periods(size: int) -> list[int]:
@@ -180,15 +183,38 @@ def _paired(name: str, text: str, there: Any, back: Any) -> Kind:
 
     until = {"join": "", "sum": ", and so is what they are multiplied by"}
     text = f"the elements of {{it}} are paired {text}{{until}}"
-    return Kind(name, text, Scope.VALUE, build, when, options={"until": until}, tries_options=True)
+    return Kind(name, text, Scope.VALUE, build, when, options={"until": until}, tried_options=1)
+
+
+def _alike(record: Record, x: Recorded) -> Iterator[Recorded]:
+    """The other arrays that could be mistaken for this one."""
+    for y in record.steps:
+        is_alike = y.shape == x.shape and y.destination.is_integer == x.destination.is_integer
+        if is_alike and y.file == x.file and y.name != x.name and y.operation != "given":
+            yield y
+
+
+def _other_lines(record: Record, x: Recorded) -> list[int]:
+    lines = sorted({y.line for y in _alike(record, x)}, key=lambda n: (abs(n - x.line), n))
+    return lines[:_NEAREST_LINES]
+
+
+def _of_line(patch: Patch, x: Recorded, line: int) -> Recorded:
+    steps = patch.record.steps
+    earlier = set(steps[: steps.index(patch.step)])
+    target = replace(patch.target, result_shape=x.shape)
+    found = [y for y in _alike(patch.record, target) if y.line == line and y in earlier]
+    if not found:
+        raise ArgumentError(f"line {line} computes no such array before line {patch.step.line}")
+    return found[-1]
 
 
 _WITH_ENDS: dict[str, Any] = {"options": {"ends": ENDS}}
 # fmt: off
 ZEROS = Kind("zeros", "{it} is read as zeros", Scope.VALUE,
-             lambda patch, x: patch.filler(x), _is_array)
+             lambda patch, x: patch.filler(x), _is_array, is_local=True, bits=1)
 SHIFT = Kind("shift", "{it} is read with an offset of {amount:+,} in its flat index{ends}",
-             Scope.VALUE, _shifted, _is_array, _shifts, **_WITH_ENDS)
+             Scope.VALUE, _shifted, _is_array, _shifts, is_local=True, **_WITH_ENDS)
 STRIDE = Kind("stride", "the rows of {it} are read {amount:,} elements apart{ends}", Scope.VALUE,
               _strided, _has_rows, _strides, least=0, **_WITH_ENDS)
 KINDS = (
@@ -229,6 +255,8 @@ KINDS = (
              _unzipped, _has_pairs),
     _reading("zipped", "the two halves of each row of {it} are read interleaved",
              _zipped, _has_pairs),
+    Kind("from-line", "what line {amount} computes is used in place of {it}", Scope.VALUE, _of_line,
+         _is_array, _other_lines, least=1),
     _paired("pairs-neighbours", "with their neighbours, and not across halves", _unzipped, _zipped),
     _paired("pairs-halves", "across halves, and not with their neighbours", _zipped, _unzipped),
 )

@@ -39,7 +39,7 @@ class _Plan(NamedTuple):
 
 
 class Sample:
-    """Some elements of the targets of a baseline, as sorted flat indices for each step's name."""
+    """Some elements of some steps, as sorted flat indices for each step's name."""
 
     def __init__(self, baseline: Baseline, places: Mapping[str, Indices]) -> None:
         self._baseline, self.places = baseline, places
@@ -49,7 +49,7 @@ class Sample:
         self._kept: dict[Hashable, Any] = {}
 
     def run(self, record: Record, *, is_smooth: bool = False) -> dict[str, Values]:
-        steps, known = self._baseline.changes(record)
+        steps, known = self._baseline.changes(record, self.places)
         readable = {**known, **self._baseline.anchors}
         wanted: dict[str, list[Indices]] = {name: [at] for name, at in self.places.items()}
         places, plans = {}, {}

@@ -6,7 +6,6 @@ then compared on all elements, and the best are judged as the golden itself was.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -36,9 +35,15 @@ Progress = Callable[[float, float], None]  # takes the work that is done, and al
 
 _MOST_EDITS = 2
 _REFINED, _OF_ONE_KIND = 24, 6  # the edits that are refined, and compared on all elements
-_MOST_JUDGED = 6  # accounts that may fail before the search gives up
+_MOVED = 3  # the edits that are tried at every other site too
+_MOST_JUDGED = 10  # accounts that may fail before the search gives up
+_LARGE, _PART = 1 << 19, 1 << 16  # elements
 _MOST_FITTED = 1 << 24  # elements of an array in which a shift or a tile is looked for
+# A cause leaves at most this share of the wrong elements off, and that share of all elements.
+_MOST_LEFT, _STRAYS = 0.2, 0.002
+_SLACK = 0.15  # of what the best edit explains, another may leave so much and still be judged
 _MARGIN_BITS = 24  # for the choice among all kinds and sites, and odds of a thousand to one
+_REAL_BITS = 16  # that a short decimal may cost
 _SIMPLER_BITS = 12  # an account that takes so many more bits than an equal one is a coincidence
 _UNSUITABLE = (LostTrack, ArgumentError)
 
@@ -87,72 +92,81 @@ class Search:
                 seen.add((steps, site.operand))
                 yield Edit(kind, site._replace(steps=steps) if site.text else site)
 
-    def bits(self, account: Account) -> float:
-        return sum(x.bits(self.record) for x in account)
+    def elsewhere(self, edit: Edit) -> list[Edit]:
+        moved = (replace(edit, site=x.site) for x in self.edits_of(edit.kind, with_aliases=True))
+        return [x for x in moved if x != edit and any(x.targets(self.record))]
 
-    def _proved(self, stage: _Stage, ranked: list[Edit]) -> list[Account]:
-        """The simplest accounts that pass, of those that are as near to the dump as any."""
-        best, proved, failures = stage.costs(ranked[0]), {}, 0
-
-        def is_rival(edit: Edit) -> bool:
-            allowed = ranked[0].bits(self.record) - edit.bits(self.record)
-            return not is_clearly_worse(stage.costs(edit), best, allowed)
-
-        def attempt(account: Account) -> bool:
-            """A line is named once, unless two edits of it are equally simple."""
-            bits, lines = self.bits(account), tuple(map(_line, account))
-            kinds = tuple(x.kind for x in account)
-            for other, other_bits in proved.items():
-                is_here = tuple(map(_line, other)) == lines
-                is_alike = bits > other_bits or kinds == tuple(x.kind for x in other)
-                if (is_here and is_alike) or bits > other_bits + _SIMPLER_BITS:
-                    return True
-            if not self._is_proved(account):
-                return False
-            proved[account] = bits
-            return True
-
-        for edit in sorted(filter(is_rival, ranked), key=lambda x: x.bits(self.record)):
-            is_proved = any(attempt((*stage.account, x)) for x in stage.simplest(edit))
-            failures += not is_proved
-            if failures == _MOST_JUDGED:
-                break
-        for account in list(proved):
-            for other in self._elsewhere(stage, account):
-                attempt(other)
-        order = {name: n for n, name in enumerate(KINDS)}
-        return sorted(proved, key=lambda x: (proved[x], order[x[-1].kind.name]))
-
-    def _elsewhere(self, stage: _Stage, account: Account) -> Iterator[Account]:
-        """The same edits at other sites, where they give the same results."""
-        limit = 1.25 * stage.distance(account, [stage.sample]) + 4
-        costs = self.start.costs(*account)
-        for at, edit in enumerate(account):
-            for site in (x.site for x in self.edits_of(edit.kind, with_aliases=True)):
-                moved = replace(edit, site=site)
-                other = (*account[:at], moved, *account[at + 1 :])
-                if moved == edit or not any(moved.targets(self.record)):
-                    continue
-                is_near = stage.distance(other, [stage.sample]) <= limit
-                if is_near and not is_clearly_worse(self.start.costs(*other), costs, 0):
-                    yield other
-
-    def _is_proved(self, account: Account) -> bool:
-        """It must predict the errors, and not only allow them, by more than chance would."""
-        before, after, failing = self.start.costs(), self.start.costs(*account), self.dumps.failing
-        if 2 * after[failing].sum() > before[failing].sum():
-            return False
-        evidence = float(before.sum() - after.sum())
-        if not any(x.region for x in account):
-            evidence += choice_bits(before.size, failing.size)
-        if evidence < self.bits(account) + _MARGIN_BITS * len(account):
-            return False
+    def passes(self, account: Account) -> bool:
         recording = with_edits(self.plain, (*self.given, *account))
         trial = Trial(Subject(recording, self._trial.subject.names), self._trial.dumps)
         return all(
             x.status == "pass" or (x.status == "unsure" and name in self._unfailed)
             for name, x in decide(trial).items()
         )
+
+    def bits(self, account: Account) -> float:
+        return sum(x.bits(self.record) for x in account)
+
+    def _proved(self, stage: _Stage, ranked: list[Edit]) -> list[Account]:
+        """The simplest accounts that pass, of those that are about as near to the dump as any."""
+        best, proved, failed = stage.costs(ranked[0]), dict[Account, float](), set[Account]()
+        # Equal causes at other steps round in other places, so they must not need to do as well.
+        slack = _SLACK * float(stage.costs().sum() - best.sum())
+
+        def attempt(account: Account, costs: Values) -> bool:
+            bits = self.bits(account)
+            if any(_is_covered(account, bits, *other) for other in proved.items()):
+                return True
+            if account in failed or is_clearly_worse(costs, best, slack + _SIMPLER_BITS):
+                return False
+            if len(failed) < _MOST_JUDGED and self._is_predicted(account, costs):
+                if self.passes(account):
+                    proved[account] = bits
+                else:
+                    failed.add(account)
+            return account in proved
+
+        for edit in sorted(ranked, key=lambda x: x.bits(self.record)):
+            any(attempt((*stage.account, x), stage.costs(x)) for x in stage.simplest(edit))
+        failed.clear()
+        for account in list(proved):
+            limit = stage.distance(account, [stage.sample]) * (1 - _SLACK)
+            limit += _SLACK * stage.distance(stage.account, [stage.sample]) + 4
+            for at, edit in enumerate(account):
+                for moved in (x for x in self.elsewhere(edit) if x not in account):
+                    other = (*account[:at], moved, *account[at + 1 :])
+                    if stage.distance(other, [stage.sample]) <= limit:
+                        attempt(other, self.start.costs(*other))
+        order = {name: n for n, name in enumerate(KINDS)}
+        return sorted(proved, key=lambda x: (proved[x], order[x[-1].kind.name]))
+
+    def _is_predicted(self, account: Account, after: Values) -> bool:
+        """A cause must give the errors, and not only allow them, and do so beyond chance."""
+        before, failing = self.start.costs(), self.dumps.failing
+        left, wrong = (np.count_nonzero(x > 1) for x in (after, before))
+        if left > _MOST_LEFT * wrong + _STRAYS * before.size:
+            return False
+        if 2 * after[failing].sum() > before[failing].sum():
+            return False
+        evidence = float(before.sum() - after.sum())
+        if not any(x.region for x in account):  # it has also told which elements fail
+            evidence += choice_bits(before.size, failing.size)
+        needed = self.bits(account) + _MARGIN_BITS * len(account)
+        if evidence < needed:  # a few elements are enough if it gives their last bits too
+            baseline = self.start.baseline
+            runs = (baseline.run(edited(self.record, (*self.given, *x))) for x in ((), account))
+            before, after = (self.dumps.costs(x, in_ulp=True) for x in runs)
+            evidence = float(before.sum() - after.sum())
+        return evidence >= needed
+
+
+def _is_covered(account: Account, bits: float, other: Account, other_bits: float) -> bool:
+    """Whether a cause that is proved already is far simpler, or says as much about its lines."""
+    lines = tuple(map(_line, account))
+    is_simpler = other_bits < bits
+    is_here = tuple(map(_line, other)) == lines or (None in lines and is_simpler)
+    is_alike = [x.kind for x in account] == [x.kind for x in other]
+    return (is_here and (is_simpler or is_alike)) or other_bits + _SIMPLER_BITS < bits
 
 
 def _line(edit: Edit) -> tuple[str, int] | None:
@@ -210,14 +224,18 @@ class _Stage:
         """The most promising edits, refined, with the nearest to the whole dump first."""
         before = self.distance(self.account, [self.sample])
         work = [edit for kind in KINDS.values() for edit in self._search.edits_of(kind)]
-        found = []
+        proposed: list[Edit] = []
         for done, edit in enumerate(work):
             progress(0.7 * done / len(work))
-            proposed = list(self._proposals(edit))
-            for group in ([x for x in proposed if x.region], [x for x in proposed if not x.region]):
-                if group and self.near(best := min(group, key=self.near)) < before:
-                    found.append(best)
-        found.sort(key=lambda x: self.near(x) + x.bits(self._record) / 4)
+            proposed += sorted(self._proposals(edit), key=self.near)
+        # What the slopes find in a result may be true of the operand that it comes from.
+        for edit in sorted(proposed, key=self.near)[:_MOVED]:
+            proposed += self._search.elsewhere(edit)
+        nearer = (x for x in proposed if self.near(x) < before and x not in self.account)
+        bests: dict[object, Edit] = {}
+        for edit in sorted(nearer, key=lambda x: self.near(x) + x.bits(self._record) / 4):
+            bests.setdefault((edit.kind, edit.site.text, edit.region is None), edit)
+        found = list(bests.values())
         chosen, counts = [], Counter[Kind]()
         for edit in found:
             counts[edit.kind] += 1
@@ -246,16 +264,10 @@ class _Stage:
         starts = (
             [edit.with_amount(n) for n in kind.amounts(self._record, x)] if kind.amounts else [edit]
         )
-        yield from starts
-        if kind.tries_options:
-            for start in starts:
-                keys = list(kind.options)[:2]
-                for values in itertools.product(*(kind.options[key] for key in keys)):
-                    varied = start
-                    for key, value in zip(keys, values, strict=True):
-                        varied = varied.with_option(key, value)
-                    yield varied
-        if kind in (reads.ZEROS, reads.SHIFT, reads.STRIDE) and (found := self._slopes_at(edit)):
+        for key, values in list(kind.options.items())[: kind.tried_options]:
+            starts = [start.with_option(key, value) for start in starts for value in values]
+        yield from filter(self._is_worth_running, starts)
+        if kind in (reads.SHIFT, reads.STRIDE) and (found := self._slopes_at(edit)):
             yield from self._misreadings(edit, *found)
 
     def _solved(self, edit: Edit) -> Iterator[Edit]:
@@ -302,12 +314,26 @@ class _Stage:
     def _misreadings(self, edit: Edit, at: slopes.Slopes, values: Values) -> Iterator[Edit]:
         if edit.kind is reads.STRIDE:
             yield edit.with_amount(slopes.fit_stride(at, values))
-        elif edit.kind is reads.ZEROS:
-            yield replace(edit, region=slopes.fit_region(at, -values))
-        else:
-            for shift in sorted(slopes.fit_shifts(at, values)):
-                region = slopes.fit_region(at, np.roll(values, -shift) - values)
-                yield from (replace(edit, amount=shift, region=x) for x in (None, region))
+            return
+        # Whatever a tile holds in place of its own values, those are missing from it.
+        missing = slopes.fit_region(at, -values)
+        yield Edit(reads.ZEROS, edit.site, region=missing)
+        for shift in sorted({n for x in {None, missing} for n in slopes.fit_shifts(at, values, x)}):
+            region = slopes.fit_region(at, np.roll(values, -shift) - values)
+            yield from (replace(edit, amount=shift, region=x) for x in (None, region or missing))
+
+    def _is_worth_running(self, edit: Edit) -> bool:
+        """To rearrange a large array such as a weight is slow, so a part is tried on its slopes."""
+        step, x = next(edit.targets(self._record))
+        is_slow = edit.kind in reads.KINDS and x.size > _LARGE and edit.site.steps == (x,)
+        if not is_slow or (step.name, None) not in self._slopes or edit.kind is reads.ZEROS:
+            return True
+        at = np.arange(0, x.size, x.size // _PART | 1)
+        try:
+            values = Sample(self.baseline, {x.name: at}).run(self._edited((*self.account, edit)))
+        except _UNSUITABLE:
+            return False
+        return slopes.is_suggested(self._slopes[x.name, None].pull.take(at), values[x.name])
 
     # Refining
 
@@ -333,7 +359,7 @@ class _Stage:
                 steps = [n for n in (1, 2, 4, 8, 16, 64, 256) if n <= max(abs(edit.amount), 8)]
                 steps = steps if kind.is_gradual else []
             amounts = (edit.amount + sign * step for step in steps for sign in (1, -1))
-            yield from (edit.with_amount(n) for n in amounts if n >= kind.least)
+            yield from (edit.with_amount(n) for n in amounts if kind.least <= n <= kind.most)
         for axis, (low, high) in enumerate(edit.region or ()):
             lows, highs = _nearby(low) | {0}, _nearby(high) | {x.shape[axis]}
             for side in (*((n, high) for n in sorted(lows)), *((low, n) for n in sorted(highs))):
@@ -380,10 +406,10 @@ class _Stage:
         if edit.kind.neutral and edit.amount is not None:
             for digits in range(1, 9):
                 short = edit.with_amount(float(f"{edit.amount:.{digits}g}"))
-                is_near = self.near(short) <= 1.1 * self.near(edit) + 4
-                if is_near and self.total(short) <= 1.02 * self.total(edit) + 4 and short != edit:
+                if short == edit or self.near(short) > 2 * self.near(edit) + _REAL_BITS:
+                    continue
+                if not is_clearly_worse(self.costs(short), self.costs(edit), _REAL_BITS):
                     yield short
-                    break
         yield edit
 
 

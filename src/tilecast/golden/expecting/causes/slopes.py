@@ -20,7 +20,7 @@ from tilecast.program.recorded.estimate import Values, wide
 from tilecast.program.recorded.record import Recorded
 
 _STEP = 1e-6  # of a difference quotient
-_LEAST_SIGNAL = 5  # standard deviations
+_LIKELY_SIGNAL, _LEAST_SIGNAL = 3, 5  # standard deviations
 _STRIDES = np.arange(-64, 257)  # beside the length of a row
 _STRIDE_SAMPLE = 1 << 14
 _ROUNDS = 5
@@ -147,10 +147,18 @@ def _centred(values: Values) -> Values:
     return values - values.mean()
 
 
-def fit_shifts(slopes: Slopes, values: Values) -> set[int]:
+def is_suggested(pull: Values, values: Values) -> bool:
+    """Whether the pull is toward these values by more than chance."""
+    products = wide(pull) * _centred(values)
+    return bool(products.sum() > _LIKELY_SIGNAL * np.linalg.norm(products))
+
+
+def fit_shifts(slopes: Slopes, values: Values, region: Region | None) -> set[int]:
     """The flat offsets at which the values best match the pull: of all, and of whole tiles."""
-    size = values.size
-    spectra = (np.fft.rfft(x) for x in (_centred(slopes.pull), _centred(values)))
+    size, pull = values.size, np.zeros(values.shape, np.float32)
+    box = tuple(slice(*side) for side in region or ())
+    pull[box] = slopes.pull[box] - slopes.pull[box].mean()
+    spectra = (np.fft.rfft(x) for x in (pull.reshape(-1), _centred(values)))
     scores = np.fft.irfft(next(spectra).conj() * next(spectra), size)
     scores[0] = 0
     sides = zip(values.shape, window_of(values.shape).strides, strict=True)
@@ -158,7 +166,7 @@ def fit_shifts(slopes: Slopes, values: Values) -> set[int]:
     usual = np.array([sign * x for x in tiles for sign in (-1, 1)])
     best = (int(scores.argmax()) + size // 2) % size - size // 2
     noise, likeliest = scores.std(), usual[np.argsort(-scores[usual], kind="stable")[:2]].tolist()
-    found = {x for x in likeliest if scores[x] > 2.5 * noise or size < 64}
+    found = {x for x in likeliest if scores[x] > _LIKELY_SIGNAL * noise or size < 64}
     return found | ({best} if scores[best] > (2 * np.log(size)) ** 0.5 * noise else set())
 
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import BF16, FP16, FP32
 from tilecast.golden.expecting.causes.edit import Kind, Patch, Scope
@@ -22,6 +23,8 @@ from tilecast.program.recorded.rules.moves import Window
 from tilecast.program.recorded.rules.roundings import nearest
 
 _TILES = tuple(1 << n for n in range(2, 13))
+_MOST_TILES = 64
+_LONGEST = 1 << 16  # of a block, or of the padding
 _LEAST_PRODUCTS = 16  # the Cube adds so many products at once
 _MOST_PARTS = 1 << 25  # elements of all partial products
 _JOINING = {"sum": "add", "matmul": "add", "max": "maximum", "min": "minimum"}
@@ -57,6 +60,8 @@ def _extras(record: Record, x: Recorded) -> list[int]:
 def _shortened(patch: Patch, x: Recorded, count: int, mean: str) -> Recorded:
     first, *others = patch.operands(x)
     length, stride = first.shape[_axis(x)], window_of(first.shape).strides[_axis(x)]
+    if count >= length:
+        raise ArgumentError(f"k-tail={count} is too long, since {x} has only {length:,} terms")
     nothing = {"max": np.float32(-np.inf), "min": np.float32(np.inf)}.get(x.operation, False)
 
     def sources(at: Indices) -> Indices:
@@ -162,7 +167,7 @@ def _summed_in(fmt: BinaryFormat, patch: Patch, x: Recorded, size: int, parts: s
     return patch.gather(total, np.asarray, x.shape)
 
 
-def _lanes_in(
+def in_lanes(
     fmt: BinaryFormat, patch: Patch, x: Recorded, size: int, parts: str, end: str
 ) -> Recorded:
     running = partial(_running, fmt, parts)
@@ -203,12 +208,52 @@ def _accumulators(fmt: BinaryFormat) -> Iterator[Kind]:
     yield Kind(f"summed-in-{fmt.name.lower()}",
                text + ": the sum is rounded after every {amount:,} terms{parts}", Scope.STEP,
                partial(_summed_in, fmt), rounds("sum", "matmul"), _block_sizes, least=1,
-               options={"parts": parts})
+               options={"parts": parts}, tried_options=1, most=_LONGEST)
     yield Kind(f"lanes-in-{fmt.name.lower()}",
                text + ": {amount:,} running sums are rounded{parts}, and are then added {end}",
-               Scope.STEP, partial(_lanes_in, fmt), rounds("sum"), _block_sizes, least=1,
-               options={"parts": parts, "end": ends})
+               Scope.STEP, partial(in_lanes, fmt), rounds("sum"), _block_sizes, least=1,
+               options={"parts": parts, "end": ends}, tried_options=1, most=_LONGEST)
     # fmt: on
+
+
+def _sums_powers(record: Record, x: Recorded) -> bool:
+    """Whether the terms are powers of e, as in a softmax, and lie along the last axis."""
+    if x.operation not in ("sum", "matmul") or not _has_terms(record, x) or _axis(x) != -1:
+        return False
+    y = record[x.inputs[0]]
+    while y.operation in ("cast", "widen", "loosen"):
+        y = record[y.inputs[0]]
+    return y.operation in ("exp", "exp2")
+
+
+def _not_rescaled(patch: Patch, x: Recorded, size: int, maximum: str) -> Recorded:
+    """Online softmax takes each block's powers against the maximum so far, and later rescales them.
+
+    Without that, each term is too large by the power that its block's maximum has in the end.
+    """
+    powers, *others = patch.operands(x)
+    length = powers.shape[-1]
+    rows, count = powers.size // length, -(-length // size)
+
+    def terms(at: Indices) -> Indices:
+        row, column = np.divmod(at, count * size)
+        return np.where(column < length, row * length + column, -1)
+
+    def so_far(at: Indices) -> Indices:
+        row, block, earlier = np.unravel_index(at, (rows, count, count))
+        return np.where(earlier <= block, row * count + earlier, -1)
+
+    tops = _reduce(patch, patch.gather(powers, terms, (rows, count, size)), 2, "max")
+    if maximum == "running":
+        tops = _reduce(patch, patch.gather(tops, so_far, (rows, count, count)), 2, "max")
+    tops = patch.add("maximum", tops, patch.number(FP32.smallest_normal, FP32))
+    spread = patch.gather(tops, lambda at: at // length * count + at % length // size, powers.shape)
+    return patch.again(x, patch.add("divide", powers, spread, fmt=FP32), *others)
+
+
+def _tiles(record: Record, x: Recorded) -> list[int]:
+    length = _length(record, x)
+    return [n for n in _TILES if n < length <= _MOST_TILES * n]
 
 
 _MEAN = {"golden": "", "kernel": ", and a mean divides by the number of terms that it has"}
@@ -223,10 +268,15 @@ _PADDED = {"terms": "they are", "inputs": "they are computed from"}
 # fmt: off
 KINDS = (
     Kind("k-tail", "{it} lacks the last {amount:,} of its terms{mean}", Scope.STEP, _shortened,
-         _has_terms, _tails, least=1, options={"mean": _MEAN}, tries_options=True, is_gradual=True),
+         _has_terms, _tails, least=1, options={"mean": _MEAN}, tried_options=1, is_gradual=True),
     Kind("k-extra", "{it} has too many terms, by {amount:,}: {of} {padding}{ends}{mean}",
-         Scope.STEP, _lengthened, _has_terms, _extras, least=1, tries_options=True, is_gradual=True,
+         Scope.STEP, _lengthened, _has_terms, _extras, least=1, most=_LONGEST,
+         tried_options=2, is_gradual=True,
          options={"padding": _PADDING, "of": _PADDED, "ends": ENDS, "mean": _MEAN}),
+    Kind("not-rescaled", "{it} adds blocks of {amount:,} powers, each against {maximum}, and never "
+         "rescales them", Scope.STEP, _not_rescaled, _sums_powers, _tiles, least=1, most=_LONGEST,
+         options={"maximum": {"running": "the maximum so far", "own": "its own maximum"}},
+         tried_options=1),
     *_accumulators(FP16),
     *_accumulators(BF16),
 )

@@ -86,14 +86,16 @@ class Baseline:
             if step.name in self.values:
                 self._names[identity(step), step.inputs] = step.name
 
-    def changes(self, record: Record) -> tuple[list[Recorded], dict[str, Values]]:
+    def changes(
+        self, record: Record, targets: Iterable[str]
+    ) -> tuple[list[Recorded], dict[str, Values]]:
         """The steps of an edited record that must be run, and what is known of the others.
 
         A block of memory is written in place, so its states are not kept and are run again.
         """
         same: dict[str, str] = {name: name for name in self.anchors}
         known, steps = {}, []
-        for step in record.leading_to(self.targets):
+        for step in record.leading_to(targets):
             own = self._names.get((identity(step), tuple(map(same.get, step.inputs))))
             if own is not None:
                 same.setdefault(step.name, own)
@@ -101,7 +103,7 @@ class Baseline:
                 steps.append(step)
             else:
                 known[step.name] = self.values[own]
-        needed = set(self.targets)
+        needed = set(targets)
         for step in reversed(steps):
             if step.name in needed:
                 needed.update(step.inputs)
@@ -109,7 +111,7 @@ class Baseline:
 
     def run(self, record: Record, *, keeps_all: bool = False) -> dict[str, Values]:
         """The whole values of the targets."""
-        steps, values = self.changes(record)
+        steps, values = self.changes(record, self.targets)
         last_reader = {name: step for step in steps for name in step.inputs}
         for step in steps:
             operands = [self.anchors[x] if x in self.anchors else values[x] for x in step.inputs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -175,7 +176,10 @@ def cast(step: Recorded, run: Run, x: Estimate) -> Estimate:
         variance = squared(x.value)
         variance *= x.relative + run.model.unit(fmt) ** 2 / 4
         variance += (x.value != 0) * (fmt.smallest_positive**2 / 12)
-        return finished(step, run, x.value, 0.0, plus(variance, x.absolute))
+        # A directed rounding of a positive value is half an ulp off, on average.
+        side = {"rtz": -1, "rtm": -1, "rtp": 1}.get(str(options.get("rounding")).lower())
+        value = x.value * (1 + side * run.model.unit(fmt) / math.log(4)) if side else x.value
+        return finished(step, run, value, 0.0, plus(variance, x.absolute))
     result = stepwise(step, run, lambda values: nearest(values, fmt, **options), x)
     if not (settings.get("is_optional") or settings.get("is_number")):
         return result
