@@ -8,7 +8,6 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from tilecast._support.atomic import (
     write_atomically,
 )
 from tilecast._support.escaping import printable
+from tilecast._support.floors import cached_property
 from tilecast._support.guesses import Advising
 from tilecast.checkpoint.layouts.layers import is_mask
 from tilecast.checkpoint.layouts.opening import open_model

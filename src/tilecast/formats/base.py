@@ -4,12 +4,12 @@ import abc
 import operator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tilecast._support.floors import cached_property
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats.records import Decomposition, Descriptor, Fields, ValueClass
 

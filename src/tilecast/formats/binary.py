@@ -1,10 +1,9 @@
 """Floats with fixed sign, exponent and fraction fields."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from tilecast._support.floors import StrEnum
+from tilecast._support.floors import StrEnum, cached_property
 from tilecast.formats.base import FloatFormat
 from tilecast.formats.records import Descriptor, Fields, FormatKind
 

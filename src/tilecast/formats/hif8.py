@@ -1,11 +1,11 @@
 """HiFloat8: a prefix says how the other bits divide into exponent and fraction."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.formats.base import FloatFormat
 from tilecast.formats.records import Descriptor, Fields, FormatKind
 

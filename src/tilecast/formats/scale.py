@@ -1,9 +1,9 @@
 """Block scales: unsigned floats with no zero, whose all-ones code is NaN."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from tilecast._support.floors import cached_property
 from tilecast.formats.base import Format
 from tilecast.formats.records import Descriptor, Fields, FormatKind
 

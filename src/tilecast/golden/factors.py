@@ -10,11 +10,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.formats import Format
 from tilecast.golden.noise import FEWEST, spacing
 from tilecast.golden.wording import narrow_slice

@@ -8,7 +8,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from tilecast._support.boxes import boxes, parts
+from tilecast._support.floors import cached_property
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
 from tilecast.placement.layouts import (

@@ -1,10 +1,9 @@
 """A sum along an axis: the order of its additions, and the type that each is rounded to."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from tilecast._support.arguments import choose, get_whole_number
-from tilecast._support.floors import StrEnum
+from tilecast._support.floors import StrEnum, cached_property
 from tilecast.control import Rounding
 from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat, FloatFormat, Format, FormatLike, get_format

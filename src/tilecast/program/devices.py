@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from tilecast._support.arguments import get_switch
+from tilecast._support.floors import cached_property
 from tilecast.ascend import vector
 from tilecast.ascend.accumulators import FIXPIPE
 from tilecast.ascend.casts import CAST

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast._support.floors import cached_property
 from tilecast.array import Array
 from tilecast.formats import Codes, Format
 from tilecast.formats.blocks import MICRO_SPANS

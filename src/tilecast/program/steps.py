@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.array import Array
 from tilecast.control import Rounding
 from tilecast.formats import Codes, Format

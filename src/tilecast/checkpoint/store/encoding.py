@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.array import Array
 from tilecast.control import Rounding
 from tilecast.errors import ArgumentError

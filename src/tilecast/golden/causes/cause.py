@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 from types import UnionType
 from typing import Any, cast
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.array import Array
 from tilecast.control import Rounding
 from tilecast.program.calls import Call

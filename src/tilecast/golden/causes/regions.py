@@ -6,11 +6,11 @@ A region is a few terms that must all hold, such as `negative,ties,not-tiny`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.array import Array
 from tilecast.control import Flags, Rounding
 from tilecast.formats import Codes, FloatFormat, Format

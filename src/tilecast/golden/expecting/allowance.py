@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.formats import Format
 from tilecast.formats.catalog import FP32, FP64
 from tilecast.program.recorded.estimate import (

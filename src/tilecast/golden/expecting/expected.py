@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
+from tilecast._support.floors import cached_property
 from tilecast._support.guesses import Advising
 from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array

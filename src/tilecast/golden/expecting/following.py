@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.array import Array
 from tilecast.formats import Format
 from tilecast.formats.catalog import FP32, FP64

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tilecast._support.atomic import PathLike
+from tilecast._support.floors import cached_property
 from tilecast._support.guesses import Advising
 from tilecast._support.progress import share_done
 from tilecast.golden.expecting.causes.findings import Diagnosis, StepFinding, diagnose

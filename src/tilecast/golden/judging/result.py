@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilecast._support.atomic import PathLike
+from tilecast._support.floors import cached_property
 from tilecast._support.guesses import Advising
 from tilecast.formats import Codes, Format
 from tilecast.golden.judging.judge import KIND_LABELS, KINDS, Kind

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.formats import Codes
 from tilecast.golden.moves.pair import Bits, DumpAndGolden, SourceCodes
 from tilecast.golden.noise import values

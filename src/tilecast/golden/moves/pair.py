@@ -8,12 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast._support.floors import cached_property
 from tilecast.formats import Codes, Format
 from tilecast.placement.shapes import Shape
 from tilecast.program.elements import Indices, Mask

@@ -6,10 +6,10 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.errors import ArgumentError
 from tilecast.formats import Codes, Format
 from tilecast.formats.dtypes import without_sign_extension

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.formats import Format
 from tilecast.formats.catalog import FP64
 from tilecast.program.recorded.record import Recorded

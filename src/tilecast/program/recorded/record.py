@@ -5,8 +5,8 @@ from __future__ import annotations
 import linecache
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from tilecast._support.floors import cached_property
 from tilecast.placement.shapes import Shape
 from tilecast.program.steps import Program, Step
 

@@ -6,11 +6,11 @@ import enum
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format
 from tilecast.golden.expecting.causes.sample import in_window, window_of

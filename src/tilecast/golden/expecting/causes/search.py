@@ -11,10 +11,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
+from tilecast._support.floors import cached_property
 from tilecast.errors import ArgumentError
 from tilecast.golden.expecting.causes import reads, slopes
 from tilecast.golden.expecting.causes.catalog import KINDS, EditedRecording, with_edits
