@@ -315,6 +315,7 @@ def test_a_tie_that_is_not_dumped_never_fails_the_other_choice():
         (lambda x: x.cummax(1).values, "has no rule"),
         (lambda x: torch.fft.rfft(x).abs(), "cannot be recorded"),
         (lambda x: (x + 3e7) - 3e7, "nearly any result"),
+        (lambda x: x * torch.from_numpy(np.cos(np.arange(64.0))).float(), "outside the record"),
         (lambda x: torch.empty(3), "never set"),
     ],
 )
@@ -352,6 +353,15 @@ def test_a_numpy_golden_may_compute_in_torch():
 
     expected, right = tc.golden.expect(golden, (X.numpy(),)), golden(X.double().numpy()).astype("f")
     assert (expected.judge(right).status, expected.judge(right * 1.001).status) == ("pass", "fail")
+
+
+def test_a_module_that_is_an_input_keeps_its_buffers():
+    def golden(module, x):
+        return module.running_mean.add_(x[0] * 1.1)
+
+    module = torch.nn.BatchNorm1d(64)
+    assert tc.golden.expect(golden, (module, X)).judge(X[0] * 1.1).status == "pass"
+    assert not module.running_mean.any()
 
 
 def test_a_module_in_inference_mode_is_a_golden():

@@ -8,15 +8,14 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, is_dataclass
-from types import SimpleNamespace
+from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
-from tilecast.formats import Format
 from tilecast.formats.dtypes import is_tensor
 from tilecast.ops.blocks import BlockArray
 from tilecast.program.recorded.freedoms import with_freedoms
@@ -24,7 +23,7 @@ from tilecast.program.recorded.from_numpy import NumpyFront
 from tilecast.program.recorded.kinds import as_array, has_fractions
 from tilecast.program.recorded.record import Record
 from tilecast.program.recorded.recorder import Recorder, is_library
-from tilecast.program.recorded.traced import Traced, parts, real, standing_in
+from tilecast.program.recorded.traced import Traced, leaves, parts, real, standing_in
 
 SOLE_OUTPUT = "output"
 _PLAIN = "Write that line with plain operations on arrays of real numbers."
@@ -91,6 +90,8 @@ def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
     copies: dict[int, Any] = {}
 
     def copied(x: Any) -> Any:
+        if _is_module(x):  # it may write its buffers
+            return copy.deepcopy(x)
         if _is_array(x) and id(x) not in copies:
             copies[id(x)] = (
                 torch_front.copy_of_input(x)
@@ -195,10 +196,10 @@ def _named_inputs(function: Callable[..., Any], arguments: Any) -> Iterator[tupl
 
 
 def _each_input(change: Callable[[Any], Any], tree: Any) -> Any:
-    """Also goes into dataclasses and namespaces, and keeps the class of a dict."""
+    """Also goes into objects such as dataclasses, and keeps the class of a dict."""
+    if isinstance(tree, list | tuple):
+        return getattr(tree, "_make", type(tree))([_each_input(change, x) for x in tree])
     if not (isinstance(tree, dict) or _is_record(tree)):
-        if isinstance(tree, list | tuple):
-            return getattr(tree, "_make", type(tree))([_each_input(change, x) for x in tree])
         return change(tree)
     twin = copy.copy(tree)
     items = twin if isinstance(twin, dict) else vars(twin)
@@ -207,10 +208,14 @@ def _each_input(change: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def _is_record(x: Any) -> bool:
-    is_plain = isinstance(x, SimpleNamespace) or (
-        is_dataclass(x) and not isinstance(x, type | Format)
-    )
-    return is_plain and hasattr(x, "__dict__")
+    """Whether it is an object that holds arrays as its attributes."""
+    if _is_array(x) or callable(x) or isinstance(x, ModuleType):
+        return False
+    return any(map(_is_array, leaves(getattr(x, "__dict__", {}))))
+
+
+def _is_module(x: Any) -> bool:
+    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].nn.Module)
 
 
 def _caller() -> tuple[str, int]:
@@ -234,4 +239,4 @@ def _own(x: Any) -> Array:
 def _plain_copy(x: Any) -> Any:
     if is_tensor(x):
         return x.detach().clone().requires_grad_(x.requires_grad)
-    return copy.deepcopy(x) if _is_array(x) else x
+    return copy.deepcopy(x) if _is_array(x) or _is_module(x) else x

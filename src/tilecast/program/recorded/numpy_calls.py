@@ -133,8 +133,11 @@ class NumpyCall:
         return self.recorder.add(operation, nodes, fmt, shape, **settings)
 
     def _creation(self) -> Node | None:
-        is_followed, is_filled = self.front.is_followed, self.name in _FILLED
-        if not is_filled and any(map(is_followed, leaves((self.args, self.kwargs)))):
+        is_filled = self.name in _FILLED
+        if not is_filled and any(
+            self.front.is_followed(x) or isinstance(x, np.ndarray)
+            for x in leaves((self.args, self.kwargs))
+        ):
             return None
         if "full" in self.name:
             return self.cast(self.args[1] if len(self.args) > 1 else self.kwargs["fill_value"])

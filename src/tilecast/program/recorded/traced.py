@@ -247,9 +247,11 @@ def _stand_in(module: str, name: str, function: Any) -> Any:
         caller = sys._getframe(1)
         if _FRONT.get() is None or is_library(caller):
             return function(*args, **kwargs)
-        is_traced = any(
-            type(x) is Traced or (is_ours and is_tensor(x)) for x in leaves((args, kwargs))
-        )
+        operands = leaves((args, kwargs))
+        if module == "torch":  # a plain array may have been computed outside the record
+            is_traced = any(type(x) in (Traced, np.ndarray) for x in operands)
+        else:
+            is_traced = any(type(x) is Traced or (is_ours and is_tensor(x)) for x in operands)
         # Compiled code has no frame of its own, so the caller must name the function.
         is_users = name in caller.f_code.co_names and "-packages" not in caller.f_code.co_filename
         if is_traced or (module == "numpy" and is_users):
