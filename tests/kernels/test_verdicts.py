@@ -60,6 +60,17 @@ def test_fp16_steps_may_be_fused_and_their_constants_rounded_or_not():
     assert expected.judge((x.astype(float) * 1.71 + y).astype(F16)).status == "fail"
 
 
+def test_fp16_steps_are_bounded_alike_in_a_large_broadcast_array():
+    def golden(x, scale):
+        return np.exp(x).T / np.sqrt(scale) + np.tanh(x[:, 0])
+
+    inputs = draw(200, 100).astype(F16), np.array([3], F16)
+    expected, dump = tc.golden.expect(golden, inputs), golden(*inputs)
+    assert expected.judge(dump).status == "pass"
+    dump[99, 199] *= 1.02
+    assert [x.index for x in expected.judge(dump).outputs["output"].first] == [(99, 199)]
+
+
 def test_a_bias_may_be_added_before_a_product_is_rounded():
     x, w = X.astype(F16), draw(256, 32, seed=1).astype(F16)
     fused = (x.astype(F32) @ w.astype(F32) + w[0]).astype(F16)

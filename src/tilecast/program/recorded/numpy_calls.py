@@ -26,6 +26,7 @@ from tilecast.program.recorded.traced import each_leaf, leaves, parts, real
 _SPELLINGS = {
     **{"amax": "max", "amin": "min", "fabs": "absolute", "around": "round", "fma": "multiply_add"},
     **{"add.reduce": "sum", "maximum.reduce": "max", "minimum.reduce": "min", "fix": "trunc"},
+    "round_": "round",
 }
 _COPIES = words(
     "array asarray asanyarray ascontiguousarray astype copy positive convert from_numpy "

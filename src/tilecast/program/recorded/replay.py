@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Collection
 from functools import cache
+from operator import itemgetter
 
 import numpy as np
 
@@ -20,6 +22,7 @@ _MONOTONIC = words(
     "add subtract multiply divide square absolute maximum minimum cast round "
     "reciprocal sqrt rsqrt exp exp2 expm1 log log2 log1p sinh cosh tanh erf"
 )
+_PIECE = 1 << 14
 _DIVISORS = {"divide": 1, "reciprocal": 0}
 
 # Takes a step, the run and the operands, and gives what later steps are to read.
@@ -33,7 +36,7 @@ def run_step(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
         return result if result.is_exact else _drawn(step, run, result)
     is_enclosed = step.settings.get("is_enclosed") and step.operation in _MONOTONIC
     if is_enclosed and not (step.destination.is_integer or all(x.is_exact for x in operands)):
-        return _enclosed(step, run, operands)
+        return _enclosed_in_pieces(step, run, operands)
     return rule(step, run, *operands)
 
 
@@ -51,6 +54,23 @@ def replay(
                 if last_reader[name] is step and name not in targets:
                     live.pop(name, None)
     return {name: live[name] for name in targets}
+
+
+def _enclosed_in_pieces(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
+    """The many temporaries of a piece stay in the cache."""
+    shape = np.broadcast_shapes(*(x.value.shape for x in operands))
+    if (size := math.prod(shape)) <= _PIECE:
+        return _enclosed(step, run, operands)
+    flat = [
+        x.rearranged(lambda v: np.broadcast_to(v, shape).reshape(-1)) if x.value.ndim else x
+        for x in operands
+    ]
+    value, variance = np.empty(size), np.empty(size)
+    for start in range(0, size, _PIECE):
+        at = slice(start, start + _PIECE)
+        pieces = [x.rearranged(itemgetter(at)) if x.value.ndim else x for x in flat]
+        value[at], _, variance[at] = _enclosed(step, run, pieces)
+    return Estimate(value.reshape(shape), 0.0, variance.reshape(shape))
 
 
 def _enclosed(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
