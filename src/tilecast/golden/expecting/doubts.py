@@ -54,8 +54,11 @@ def lost_track(step: Recorded) -> Doubt:
 
 
 def sloppy_golden(step: Recorded) -> Doubt:
-    reason = "gives a result in the golden itself that is less exact than its types state"
-    remedy = "Look for a sum or a function that the golden computes in 16 bits, and widen it."
+    reason = "gives a result, in the golden itself, that the model of errors does not allow"
+    remedy = (
+        "If the golden has a sum or a function in 16 bits, compute it in FP32. Otherwise return "
+        "and dump an intermediate result too."
+    )
     return Doubt(step, reason, remedy)
 
 

@@ -188,6 +188,8 @@ class OutputVerdict:
         return spell_index(x.index), self._spell(x.actual), allowed, _in_ulp(x.ulp)
 
     def _resolution_line(self, verb: str) -> str:
+        if math.isinf(self.resolution):
+            return "In over a tenth of the elements, even a large error could go unseen."
         return f"An error of {_in_ulp(self.resolution)} {verb} seen in at least 9 of 10 elements."
 
     def _doubt_lines(self) -> list[str]:
@@ -315,7 +317,7 @@ class Verdict(Advising):
 
 def _in_ulp(distance: float) -> str:
     if not math.isfinite(distance):
-        return "any size"
+        return "not finite"
     return f"{distance:.2g} ulp" if distance < 10 or distance > 1e9 else f"{distance:,.0f} ulp"
 
 
