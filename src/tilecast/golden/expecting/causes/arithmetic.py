@@ -218,7 +218,7 @@ def _all_in(fmt: BinaryFormat) -> Kind:
             "sums": {"wide": "", **sums},
             "division": {"true": "", "reciprocal": ", and multiplies by reciprocals"},
         },
-        tried_options=2,
+        tried_options=1,
         is_habit=True,
         bits=2,
     )

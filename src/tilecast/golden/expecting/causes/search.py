@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -29,7 +29,7 @@ from tilecast.golden.sampling import choice_bits
 from tilecast.golden.search.beam import beam_search
 from tilecast.program.recorded.estimate import Values, wide
 from tilecast.program.recorded.model import LostTrack
-from tilecast.program.recorded.record import Record
+from tilecast.program.recorded.record import Record, Recorded
 
 Progress = Callable[[float, float], None]  # takes the work that is done, and all the work
 
@@ -38,6 +38,7 @@ _REFINED, _OF_ONE_KIND = 24, 6  # the edits that are refined, and compared on al
 _MOVED = 3  # the edits that are tried at every other site too
 _MOST_JUDGED = 10  # accounts that may fail before the search gives up
 _LARGE, _PART = 1 << 19, 1 << 16  # elements
+_LONG = 80  # steps
 _MOST_FITTED = 1 << 24  # elements of an array in which a shift or a tile is looked for
 # A cause leaves at most this share of the wrong elements off, and that share of all elements.
 _MOST_LEFT, _STRAYS = 0.2, 0.002
@@ -57,10 +58,11 @@ class Search:
         self.plain = recording.plain if is_edited else recording  # type: ignore[attr-defined]
         self.given: Account = recording.account if is_edited else ()  # type: ignore[attr-defined]
         self.record: Record = self.plain.record
-        self.sites, self.dumps = Sites(self.record), Dumps(trial, decisions)
+        self.dumps = Dumps(trial, decisions)
         self._needed = {x.name for x in self.record.leading_to(self.dumps.steps)}
         self._unfailed = {name for name, x in decisions.items() if x.status == "unsure"}
         self.start = _Stage(self, ())
+        self.sites = Sites(self.record, lambda steps: {steps[-1], *self.start.suspects(steps)})
         self.causes: list[Account] = []
         self.nearest: Account = ()
 
@@ -81,9 +83,9 @@ class Search:
         """The kind at each site where it applies, with no amount yet."""
         sites = self.sites
         if kind.scope is Scope.VALUE:
-            places = list(sites.values(with_aliases=with_aliases))
+            places = sites.with_aliases if with_aliases else sites.results_and_operands
         else:
-            places = list(sites.lines if kind.scope is Scope.LINES else sites.places)
+            places = sites.lines if kind.scope is Scope.LINES else sites.places
         seen = set()
         for site in places + ([sites.everywhere] if kind.is_habit else []):
             edit = Edit(kind, site)
@@ -169,6 +171,10 @@ def _is_covered(account: Account, bits: float, other: Account, other_bits: float
     return (is_here and (is_simpler or is_alike)) or other_bits + _SIMPLER_BITS < bits
 
 
+def _is_retyped(edit: Edit) -> bool:
+    return edit.kind.scope is Scope.LINES and not edit.site.text
+
+
 def _line(edit: Edit) -> tuple[str, int] | None:
     step = edit.site.step
     return step and (step.file, step.line)
@@ -181,6 +187,8 @@ class _Stage:
         self._search, self._dumps, self._record = search, search.dumps, search.record
         self.account = account
         self.baseline = Baseline(self._edited(account), self._dumps.steps, self._dumps.anchors)
+        self._probed: dict[tuple[Recorded, ...], list[Recorded]] = {}
+        self._parts: dict[str, Sample] = {}
         self._costs: dict[Account, Values] = {}
         self._distances: dict[tuple[Account, Sample], float] = {}
 
@@ -231,16 +239,19 @@ class _Stage:
         # What the slopes find in a result may be true of the operand that it comes from.
         for edit in sorted(proposed, key=self.near)[:_MOVED]:
             proposed += self._search.elsewhere(edit)
-        nearer = (x for x in proposed if self.near(x) < before and x not in self.account)
+        # Until its options are right, a kernel in another type may be no nearer than the golden.
+        nearer = (x for x in proposed if self.near(x) < before * (1.25 if _is_retyped(x) else 1))
         bests: dict[object, Edit] = {}
         for edit in sorted(nearer, key=lambda x: self.near(x) + x.bits(self._record) / 4):
-            bests.setdefault((edit.kind, edit.site.text, edit.region is None), edit)
+            if edit not in self.account:
+                bests.setdefault((edit.kind, edit.site.text, edit.region is None), edit)
         found = list(bests.values())
         chosen, counts = [], Counter[Kind]()
         for edit in found:
             counts[edit.kind] += 1
             is_close = self.near(edit) <= 1.25 * self.near(found[0]) + 4
-            if len(chosen) < _REFINED and (is_close or counts[edit.kind] <= _OF_ONE_KIND):
+            is_varied = is_close or counts[edit.kind] <= _OF_ONE_KIND
+            if (is_varied and len(chosen) < _REFINED) or _is_retyped(edit):
                 chosen.append(edit)
         ranked, least = [], math.inf
         for done, edit in enumerate(chosen):
@@ -258,13 +269,16 @@ class _Stage:
     def _proposals(self, edit: Edit) -> Iterator[Edit]:
         kind, (_, x) = edit.kind, next(edit.targets(self._record))
         if kind.neutral:
-            with suppress(*_UNSUITABLE):
-                yield from self._solved(edit.with_amount(kind.neutral(x)))
+            start = kind.neutral(x)
+            if self._is_worth_running(edit.with_amount(start + (abs(start) or 1) / 16)):
+                with suppress(*_UNSUITABLE):
+                    yield from self._solved(edit.with_amount(start))
             return
         starts = (
             [edit.with_amount(n) for n in kind.amounts(self._record, x)] if kind.amounts else [edit]
         )
-        for key, values in list(kind.options.items())[: kind.tried_options]:
+        is_line = kind.scope is Scope.LINES and edit.site.text
+        for key, values in list(kind.options.items())[: 0 if is_line else kind.tried_options]:
             starts = [start.with_option(key, value) for start in starts for value in values]
         yield from filter(self._is_worth_running, starts)
         if kind in (reads.SHIFT, reads.STRIDE) and (found := self._slopes_at(edit)):
@@ -322,18 +336,42 @@ class _Stage:
             region = slopes.fit_region(at, np.roll(values, -shift) - values)
             yield from (replace(edit, amount=shift, region=x) for x in (None, region or missing))
 
+    def suspects(self, steps: Sequence[Recorded]) -> list[Recorded]:
+        """Of some steps, the one that could explain the most, and the one that seems most amiss."""
+        scores = {
+            x: slopes.suspicion(self._slopes[x.name, None], self.baseline.values[x.name])
+            for x in steps
+            if (x.name, None) in self._slopes and x.name in self.baseline.values
+        }
+        return [max(scores, key=lambda x: scores[x][n]) for n in range(2) if scores]
+
     def _is_worth_running(self, edit: Edit) -> bool:
-        """To rearrange a large array such as a weight is slow, so a part is tried on its slopes."""
-        step, x = next(edit.targets(self._record))
-        is_slow = edit.kind in reads.KINDS and x.size > _LARGE and edit.site.steps == (x,)
-        if not is_slow or (step.name, None) not in self._slopes or edit.kind is reads.ZEROS:
+        """In a long record, or for a large array, an edit is first held against the slopes."""
+        is_read = edit.kind in reads.KINDS and edit.kind is not reads.ZEROS
+        is_large = is_read and edit.site.operand is None and edit.site.steps[0].size > _LARGE
+        if edit.kind.scope is Scope.LINES or not (is_large or len(self._record.steps) > _LONG):
             return True
-        at = np.arange(0, x.size, x.size // _PART | 1)
+        steps = edit.site.steps
+        if steps not in self._probed:
+            self._probed[steps] = self.suspects(steps)[:1]
+        if not self._probed[steps]:
+            return True
+        (x,) = self._probed[steps]
+        if x.name not in self._parts:
+            at = np.arange(0, x.size, x.size // _PART | 1)
+            self._parts[x.name] = Sample(self.baseline, {x.name: at})
+        part, alone = self._parts[x.name], replace(edit, site=edit.site._replace(steps=(x,)))
         try:
-            values = Sample(self.baseline, {x.name: at}).run(self._edited((*self.account, edit)))
+            new = wide(part.run(self._edited((*self.account, alone)))[x.name])
         except _UNSUITABLE:
             return False
-        return slopes.is_suggested(self._slopes[x.name, None].pull.take(at), values[x.name])
+        arrays = self._slopes[x.name, None].pull, self.baseline.values[x.name]
+        pull, old = (array.take(part.places[x.name]) for array in arrays)
+        # Every misreading takes the right values away, so only what it brings can tell them apart.
+        change = new - np.nanmean(new) if is_read else new - old
+        return any(
+            slopes.is_suggested(pull, n * change) for n in (1, -1)[: 1 + bool(edit.kind.neutral)]
+        )
 
     # Refining
 

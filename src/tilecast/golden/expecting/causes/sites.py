@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 from tilecast.golden.expecting.causes.values import is_pointwise
 from tilecast.program.recorded.record import Record, Recorded
 
-_MOST_REPEATS = 4  # of more steps that are alike, only the first and the last are tried alone
+_MOST_REPEATS = 4  # of more steps that are alike, as in a loop, only a few are tried alone
 _ORDINALS = "first", "second", "third"
 
 
@@ -47,9 +47,11 @@ def subject(record: Record, site: Site) -> str:
 
 
 class Sites:
-    """All the sites of a record."""
+    """All the sites of a record. `choose` picks the steps of a loop that are tried alone."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(
+        self, record: Record, choose: Callable[[list[Recorded]], Container[Recorded]] = set
+    ) -> None:
         self._record = record
         steps = [x for x in record.steps if x.line and x.operation != "escape"]
         has_one_file = len({x.file for x in steps}) == 1
@@ -67,9 +69,12 @@ class Sites:
         for text, group in places.items():
             alone = {f"{text}#{n}": [x] for n, x in enumerate(group, 1) if len(group) > 1}
             groups |= alone
-            tried = list(alone) if len(alone) <= _MOST_REPEATS else [f"{text}#1", [*alone][-1]]
+            chosen = group if len(group) <= _MOST_REPEATS else choose(group)
+            tried = [name for name, (step,) in alone.items() if step in chosen]
             self.places += [Site(x, tuple(groups[x])) for x in (text, *tried)]
         self._groups = groups
+        self.results_and_operands = list(self._values(with_aliases=False))
+        self.with_aliases = list(self._values(with_aliases=True))
 
     def find(self, text: str) -> Site | None:
         if text in self._groups:
@@ -80,7 +85,7 @@ class Sites:
         steps = tuple(x for x in self._groups[place] if 0 < int(number) <= len(x.inputs))
         return Site(text, steps, int(number) - 1) if steps else None
 
-    def values(self, *, with_aliases: bool) -> Iterator[Site]:
+    def _values(self, *, with_aliases: bool) -> Iterator[Site]:
         """The results and operands. An alias is the same values as some result, read by a step."""
         for site in self.places:
             step = site.steps[-1]

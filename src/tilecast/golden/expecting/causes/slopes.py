@@ -16,7 +16,7 @@ from tilecast.golden.expecting.causes.edit import Region
 from tilecast.golden.expecting.causes.sample import every, window_of
 from tilecast.golden.expecting.causes.values import Baseline, compute, is_pointwise, sources_of
 from tilecast.placement.shapes import Shape
-from tilecast.program.recorded.estimate import Values, wide
+from tilecast.program.recorded.estimate import TINY, Values, wide
 from tilecast.program.recorded.record import Recorded
 
 _STEP = 1e-6  # of a difference quotient
@@ -122,7 +122,7 @@ def fit_region(slopes: Slopes, change: Values) -> Region | None:
             others = tuple(n for n in range(change.ndim) if n != axis)
             gain, cost = (x[band].sum(others, np.float64) for x in (gains, costs))
             for _ in range(_ROUNDS):  # the multiple and the run improve each other
-                multiple = max(gain[box[axis]].sum() / (cost[box[axis]].sum() + 1e-300), 0)
+                multiple = max(gain[box[axis]].sum() / (cost[box[axis]].sum() + TINY), 0)
                 box[axis] = _best_run(gain - multiple / 2 * cost)
         if box == before:
             break
@@ -149,8 +149,19 @@ def _centred(values: Values) -> Values:
 
 def is_suggested(pull: Values, values: Values) -> bool:
     """Whether the pull is toward these values by more than chance."""
-    products = wide(pull) * _centred(values)
-    return bool(products.sum() > _LIKELY_SIGNAL * np.linalg.norm(products))
+    return _signal(pull, values) > min(_LIKELY_SIGNAL, np.count_nonzero(values) ** 0.5 / 4)
+
+
+def suspicion(slopes: Slopes, values: Values) -> tuple[float, float]:
+    """How much of the error a change of these values could explain, and how clearly they lack."""
+    explained = np.nansum(np.square(wide(slopes.pull)) / slopes.weight)
+    return float(explained), -_signal(slopes.pull, values)
+
+
+def _signal(pull: Values, change: Values) -> float:
+    """Their agreement, in standard deviations."""
+    products = np.nan_to_num(wide(pull) * change, posinf=0, neginf=0)
+    return float(products.sum() / (np.linalg.norm(products) + TINY))
 
 
 def fit_shifts(slopes: Slopes, values: Values, region: Region | None) -> set[int]:

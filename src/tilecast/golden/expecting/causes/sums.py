@@ -23,7 +23,7 @@ from tilecast.program.recorded.rules.moves import Window
 from tilecast.program.recorded.rules.roundings import nearest
 
 _TILES = tuple(1 << n for n in range(2, 13))
-_MOST_TILES = 64
+_FEW_TERMS, _MOST_TILES = 16, 64
 _LONGEST = 1 << 16  # of a block, or of the padding
 _LEAST_PRODUCTS = 16  # the Cube adds so many products at once
 _MOST_PARTS = 1 << 25  # elements of all partial products
@@ -185,7 +185,7 @@ def in_lanes(
 def _block_sizes(record: Record, x: Recorded) -> list[int]:
     length = _length(record, x)
     if x.operation == "sum":
-        return [n for n in (1, *_TILES) if n < 2 * length]
+        return [1] if length < _FEW_TERMS else [n for n in (1, *_TILES) if n < 2 * length]
     sizes = (n for n in _TILES if _LEAST_PRODUCTS <= n < length)
     return [n for n in sizes if x.size * length <= n * _MOST_PARTS]
 
