@@ -35,6 +35,7 @@ Progress = Callable[[float, float], None]  # takes the work that is done, and al
 
 _MOST_EDITS = 2
 _REFINED, _OF_ONE_KIND = 24, 6  # the edits that are refined, and compared on all elements
+_HOPEFUL = 8  # of those, so many are refined even if another is far nearer
 _MOVED = 3  # the edits that are tried at every other site too
 _MOST_JUDGED = 10  # accounts that may fail before the search gives up
 _LARGE, _PART = 1 << 19, 1 << 16  # elements
@@ -256,8 +257,11 @@ class _Stage:
         ranked, least = [], math.inf
         for done, edit in enumerate(chosen):
             progress(0.7 + 0.25 * done / len(chosen))
-            if done >= _OF_ONE_KIND and 2 * least < before < 1.1 * self.near(edit):
-                continue  # another edit explains most of the errors, and this one hardly any
+            is_behind = self.near(edit) - least > (before - least) / 4
+            if is_behind and (
+                least < _SLACK * before or (done >= _HOPEFUL and not _is_retyped(edit))
+            ):
+                continue
             best = self._climb(edit, [self.sample])
             least = min(least, self.near(best))
             if self.near(best) - least <= (before - least) / 4:
