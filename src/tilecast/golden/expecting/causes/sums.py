@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tilecast.formats.catalog import BF16, FP16, FP32
 from tilecast.golden.expecting.causes.edit import Kind, Patch, Scope
 from tilecast.golden.expecting.causes.reads import ENDS, within
 from tilecast.golden.expecting.causes.sample import every, in_window, terms_of, window_of
-from tilecast.golden.expecting.causes.values import is_pointwise
+from tilecast.golden.expecting.causes.values import ROUNDINGS, is_pointwise
 from tilecast.ops import sums
 from tilecast.program.elements import Indices
 from tilecast.program.recorded.estimate import Values
@@ -23,6 +23,7 @@ from tilecast.program.recorded.rules.moves import Window
 from tilecast.program.recorded.rules.roundings import nearest
 
 _TILES = tuple(1 << n for n in range(2, 13))
+_DEEPEST = 5  # padding is followed through so many operations before the sum
 _FEW_TERMS, _MOST_TILES = 16, 64
 _LONGEST = 1 << 16  # of a block, or of the padding
 _LEAST_PRODUCTS = 16  # the Cube adds so many products at once
@@ -54,7 +55,7 @@ def _tails(record: Record, x: Recorded) -> Iterator[int]:
 def _extras(record: Record, x: Recorded) -> list[int]:
     length = _length(record, x)
     counts = {1, 8, 16, 32, 64, *(-length % tile for tile in _TILES)}
-    return [n for n in sorted(counts) if 0 < n <= max(length, 64)]
+    return [n for n in sorted(counts) if 0 < n <= max(length, _FEW_TERMS)]
 
 
 def _shortened(patch: Patch, x: Recorded, count: int, mean: str) -> Recorded:
@@ -80,12 +81,14 @@ def _as_mean(patch: Patch, x: Recorded, length: int, used: int, mean: str) -> Re
 def _lengthened(
     patch: Patch, x: Recorded, count: int, padding: str, of: str, ends: str, mean: str
 ) -> Recorded:
-    def beyond(y: Recorded, axis: int) -> Recorded:
+    @cache
+    def beyond(y: Recorded, axis: int, depth: int) -> Recorded:
         if len(y.shape) < -axis or y.shape[axis] == 1:
             return y
         shape = (*y.shape[:axis], count, *y.shape[axis:][1:])
-        if y.operation == "widen" or (of == "inputs" and is_pointwise(y)):
-            return patch.again(y, *(beyond(z, axis) for z in patch.operands(y)), shape=shape)
+        if y.operation == "widen" or (depth and is_pointwise(y)):
+            left = depth - (y.operation not in ROUNDINGS)
+            return patch.again(y, *(beyond(z, axis, left) for z in patch.operands(y)), shape=shape)
         if padding == "zeros":
             return patch.spread(patch.filler(y), shape)
         block, (_, strides, start) = y, window_of(y.shape)
@@ -100,8 +103,8 @@ def _lengthened(
         window = Window(shape, strides, start + steps * strides[axis])
         return within(patch, block, partial(in_window, window), ends, shape)
 
-    operands = patch.operands(x)
-    extra = patch.again(x, *(beyond(y, _axis(x, at)) for at, y in enumerate(operands)))
+    operands, depth = patch.operands(x), _DEEPEST if of == "inputs" else 0
+    extra = patch.again(x, *(beyond(y, _axis(x, at), depth) for at, y in enumerate(operands)))
     length = operands[0].shape[_axis(x)]
     return _as_mean(patch, patch.add(_JOINING[x.operation], x, extra), length, length + count, mean)
 
