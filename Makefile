@@ -20,7 +20,7 @@ SLICE_WITH_ML_DTYPES := $(SLICE) tests/blocks/test_block_array.py
 ON_AARCH64 := tests/release/test_other_host.py tests/core/test_against_exact.py \
 	-k "llvm or fingerprints" -n auto
 
-.PHONY: demo test sweeps check bench exhaustive faults kernels probes installs released
+.PHONY: demo test sweeps check bench exhaustive faults families kernels probes installs released
 .PHONY: oldest newest oldest-slice newest-slice cann-slice aarch64
 
 demo: $(VENV)/.package
@@ -52,6 +52,10 @@ faults: $(VENV)/.test
 # Nothing is tuned on seeds from 1000 up. OPTIONS="attention --only causes" runs a part.
 kernels: $(VENV)/.torch
 	$(BIN)/python -m bench.kernels --seeds=1000 $(OPTIONS)
+
+# FAMILIES="llava gemma3" runs only those. FAMILIES=--describe rewrites families.json.
+families: $(VENV)/.consumers
+	HF_HUB_OFFLINE=1 $(BIN)/python tests/models/family_sweep.py $(FAMILIES)
 
 probes: $(VENV)/.test
 	$(BIN)/$(PYTEST) $(IN_PARALLEL) tests/matmul/probe_sweep.py

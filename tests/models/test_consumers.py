@@ -88,6 +88,12 @@ def test_tied_heads_and_experts(tmp_path, kind):
     assert torch.equal(load(tmp_path / "new")[1], load(tmp_path / "back")[1])
 
 
+@pytest.mark.parametrize("include", ["*.q_proj", ["*", "lm_head"]])
+def test_transformers_takes_a_head_and_a_part_of_a_fused_layer(llama, tmp_path, include):
+    tc.checkpoint.convert(llama, new := tmp_path / "new", "int8", target=CT, include=include)
+    assert_weights_equal(load(new)[0], new)
+
+
 @pytest.mark.parametrize("fmt, bits", [("mxfp8", 8), ("mxfp4", 4)])
 def test_the_preset_has_the_librarys_mx_scale_for_every_bf16_magnitude(tmp_path, fmt, bits):
     from compressed_tensors.quantization.utils.mxfp_utils import generate_mx_scales

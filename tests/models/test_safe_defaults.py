@@ -108,9 +108,9 @@ def test_a_pattern_may_name_a_layer_or_a_module(llama, out):
         ("--exclude q_proj", "try '*q_proj*'"),
         ("--include *mlp* --include *norm*", "'*norm*' selects no tensor"),
         (f"--target {CT} --include *mlp* --include *head*", "only by their exact names"),
-        (f"--target {CT} --include *q_proj*", f"runtimes join '{Q}' with"),
+        (f"--target {CT} --runtime vllm --include *q_proj*", f"vllm joins '{Q}' with"),
         (f"--target msmodelslim --exclude {K}", f"with '{K}' into one layer"),
-        (f"--target {CT} --exclude *up_proj", "choose all of them or none"),
+        (f"--target {CT} --runtime vllm --exclude *up_proj", "choose all of them or none"),
     ],
 )
 def test_a_choice_that_cannot_be_what_was_meant(llama, tmp_path, options, words):
@@ -121,7 +121,7 @@ def test_the_experts_of_a_layer_are_quantized_together(tmp_path):
     names = [f"layers.{n}.experts.{e}.w2.weight" for n in range(2) for e in range(2)]
     source = save_model(tmp_path / "model", dict.fromkeys(names, weights((4, 32))), {})
     assert_refused(source, tmp_path, f"--to mxfp4 --target {CT} --exclude *experts.0", "join")
-    done = tc.checkpoint.convert(source, tmp_path / "new", "mxfp4", target=CT, exclude="layers.0")
+    done = tc.checkpoint.convert(source, tmp_path / "new", "e4m3", target=CT, exclude="layers.0")
     assert sorted(done.converted) == names[2:]
 
 

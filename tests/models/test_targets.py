@@ -109,13 +109,8 @@ def test_heads_and_routers_are_taken_only_by_their_very_names(tmp_path):
     done = tc.checkpoint.convert(source, tmp_path / "a", "mxfp4", target=CT, include="*")
     assert list(done.converted) == [names[2]]
     tc.checkpoint.convert(source, tmp_path / "b", "mxfp4", target=CT, include=["*", "lm_head"])
-    assert config_of(tmp_path / "b")["quantization_config"]["ignore"] == ["mlp.gate", "wte"]
-
-
-def test_experts_that_transformers_would_misread_are_warned_of(tmp_path):
-    source = save_model(tmp_path / "model", {"mlp.experts.0.w2.weight": weights((4, 32))}, {}, 1)
-    with pytest.warns(match="NVFP4 experts without their tensor scales"):
-        tc.checkpoint.convert(source, tmp_path / "new", "nvfp4", target=CT)
+    *names, pattern = config_of(tmp_path / "b")["quantization_config"]["ignore"]
+    assert names == ["mlp.gate", "wte"] and "lm_head" not in pattern
 
 
 def test_our_own_layout_is_marked_and_can_go_on_to_a_target(llama, tmp_path):
@@ -134,7 +129,7 @@ def test_our_own_layout_is_marked_and_can_go_on_to_a_target(llama, tmp_path):
     [
         ("--to hif4 --target compressed-tensors", "has no scheme for hif4"),
         ("--to nvfp4 --target msmodelslim", "has no scheme for nvfp4"),
-        ("--to e4m3 --target msmodelslim", "has no scheme for E4M3"),
+        ("--to e5m2 --target msmodelslim", "has no scheme for E5M2"),
         ("--to mxfp4 --target gguf", "target"),
         ("--to mxfp4 --activation-bits 4", "goes with a target"),
         ("--to nvfp4 --target compressed-tensors --activation-bits 4", "of 16 bits, not 4"),
@@ -143,7 +138,10 @@ def test_our_own_layout_is_marked_and_can_go_on_to_a_target(llama, tmp_path):
         ("--to mxfp4 --axis 0 --target msmodelslim", "along axis 1"),
         ("--to mxfp4 --block-size 16 --target msmodelslim", "blocks of 32"),
         ("--to int4 --block-size 96 --target compressed-tensors", "a multiple of 96"),
-        ("--to int8 --target msmodelslim --include model.embed_tokens.weight", "is not one"),
+        (
+            "--to int8 --target msmodelslim --include model.embed_tokens.weight",
+            "not a plain linear",
+        ),
     ],
 )
 def test_what_a_target_lacks_is_refused(llama, tmp_path, options, words):
@@ -156,7 +154,7 @@ def test_a_target_needs_folders_and_linear_layers(llama, tmp_path, out):
     with pytest.raises(tc.ArgumentError, match="to a new folder"):
         tc.checkpoint.convert(llama, out, "mxfp4", target=CT)
     gpt2 = save_model(
-        tmp_path / "gpt2", {"fc.weight": weights((32, 32))}, {"model_type": "gpt2"}, 1
+        tmp_path / "gpt2", {"c_fc.weight": weights((32, 32))}, {"model_type": "gpt2"}, 1
     )
     with pytest.raises(tc.ArgumentError, match="Conv1D"):
         tc.checkpoint.convert(gpt2, tmp_path / "new", "mxfp4", target=CT)

@@ -99,3 +99,59 @@ def test_bad_options_are_refused_before_the_model_changes(model):
         tc.torch.quantize_linears(model.state_dict(), "hif8")
     with pytest.raises(tc.Error, match="has no torch"):
         tc.torch.quantize_linears(nn.ReLU(), "hif8")
+
+
+@pytest.mark.parametrize(
+    "family, implementation, is_transposed",
+    [
+        ("gpt2", "eager", True),
+        ("mixtral", "eager", False),
+        ("mixtral", "grouped_mm", False),
+        ("mixtral", "batched_mm", False),
+        ("gpt_oss", "grouped_mm", True),
+        ("llama4_text", "eager", True),
+    ],
+)
+def test_conv1d_and_fused_experts(family, implementation, is_transposed):
+    pytest.importorskip("transformers")
+    from support.tiny_models import build, run
+
+    model = build(family).float()
+    model.set_experts_implementation(implementation)
+    plain, by_hand, names = run(model), copy.deepcopy(model), list(model.state_dict())
+    pattern = "*.c_*" if family == "gpt2" else "*.experts"
+    layers = tc.torch.quantize_linears(model, "int4:channel", include=pattern)
+    for name, weights in by_hand.named_parameters():
+        if name.rpartition(".")[0] in layers and not name.endswith("bias"):
+            for matrix in weights.data.view(-1, *weights.shape[-2:]):
+                axis = int(is_transposed)
+                matrix.copy_(tc.torch.fake_quantize(matrix, "int4:channel", axis=axis))
+    assert torch.allclose(run(model), run(by_hand), atol=1e-5)
+    assert not torch.allclose(run(model), plain, atol=1e-4)
+    assert list(model.state_dict()) == names
+    model(torch.tensor([[1, 2]])).logits.sum().backward()
+    assert all(x.grad.any() for x in model.get_submodule(layers[0]).parameters())
+    assert torch.equal(run(pickle.loads(pickle.dumps(model))), run(model))
+
+    widths = set()
+    spy = nn.Identity()
+    spy.register_forward_hook(lambda _, inputs, output: widths.add(output.shape[-1]))
+    tc.torch.quantize_linears(model, None, spy, include=pattern)
+    run(model)
+    assert widths == {64, 256 if family == "gpt2" else 128}  # both products' inputs
+    tc.torch.quantize_linears(model, None)
+    assert torch.equal(run(model), plain)
+
+
+def test_experts_that_multiply_in_an_unknown_way_are_not_passed_over():
+    class OwnExperts(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(2, 4, 4))
+
+        def forward(self, x):
+            return torch.einsum("eoi,ti->to", self.weight, x)
+
+    tc.torch.quantize_linears(model := OwnExperts(), "int8")
+    with pytest.raises(tc.Error, match="cannot be quantized"):
+        model(torch.ones(1, 4))

@@ -1,8 +1,9 @@
 """Converting a checkpoint's weights."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ from tilecast._support.atomic import PathLike, write_atomically
 from tilecast._support.guesses import Advising
 from tilecast.array import Array
 from tilecast.checkpoint.layouts.config import model_dtype
-from tilecast.checkpoint.layouts.layers import is_mask, is_usually_quantized
+from tilecast.checkpoint.layouts.families import family_of, with_numbers_as
+from tilecast.checkpoint.layouts.layers import is_mask
 from tilecast.checkpoint.layouts.opening import open_model
-from tilecast.checkpoint.layouts.target import Target, find_target, get_layout, usual_for_target
+from tilecast.checkpoint.layouts.runtimes import Loader, get_runtime
+from tilecast.checkpoint.layouts.target import TARGETS, Target, as_loaded, find_target, get_wish
 from tilecast.checkpoint.output import Output, check_destination
 from tilecast.checkpoint.quantizing import Quantizer, TensorPlan, tasks_of
 from tilecast.checkpoint.scheduling import Progress, Scheduler, counting, running_on
@@ -40,6 +43,8 @@ from tilecast.plans.recipe import (
 )
 from tilecast.plans.scaling import Scaling, can_be_scaled
 
+_LARGE_SHARE = 0.01  # of the output, from which the summary lists tensors that stay unquantized
+
 
 @dataclass(frozen=True)
 class Summary(Advising):
@@ -58,6 +63,16 @@ class Summary(Advising):
     restored: tuple[str, ...] = ()  # not chosen, but quantized in a layout that the output lacks
     dropped: tuple[str, ...] = ()  # the source's scales for activations
     second_copies: tuple[str, ...] = ()  # files left out, as they hold the same weights again
+    runtime: str | None = None
+    activation_bits: int | None = None
+    # With a target: the large tensors that were copied, as patterns such as "layers.*.wte.weight".
+    unquantized: Mapping[str, "Unquantized"] = field(default_factory=dict)
+    load_failure: str | None = None  # set if the runtime will stop with an error on the output
+
+
+class Unquantized(NamedTuple):
+    size: int  # in bytes
+    reason: str
 
 
 class _Outcome(NamedTuple):
@@ -80,7 +95,9 @@ def convert(
     scheduler: Scheduler = None,
     progress: Progress = None,
     target: str | None = None,
+    runtime: str | None = None,
     activation_bits: int | None = None,
+    linear: Patterns = (),
     **options: Any,
 ) -> Summary:
     """Writes a checkpoint with its weights in `format`, and everything else as it was.
@@ -93,54 +110,64 @@ def convert(
         source: A safetensors file, a model's folder or its index. It may be quantized already.
         destination: A .safetensors file, or a new folder if the source is a folder or an index.
         format: An element type or a block format, maybe with options, as in "int4:group".
+            It may also be a target's name for a scheme, such as "W8A8_DYNAMIC".
         include: Patterns such as "*.mlp.*", of which a tensor's name must match one.
         exclude: Patterns of names to copy unchanged, such as "lm_head".
         min_ndim: Tensors with fewer axes are copied. By default 2, which spares norms and biases,
             but 0 for a float type of 16 bits or more without a scale.
         scheduler: A Dask scheduler's address or a `distributed.Client`; by default, threads.
         progress: Is called with the number of weights done and the number of all.
-        target: "compressed-tensors" or "msmodelslim" quantizes the linear layers in a layout
-            that frameworks load. By default the layout is tilecast's own.
-        activation_bits: What the target's runtime is to quantize activations to; 16 for not at all.
+        target: "compressed-tensors", "msmodelslim" or "gpt-oss" quantizes the linear layers in a
+            layout that frameworks load. By default the layout is tilecast's own.
+        runtime: What is to load the target: "transformers", "vllm" or "vllm-ascend". By default
+            transformers, but vllm-ascend for msmodelslim. What it would misread is refused.
+        activation_bits: What the runtime is to quantize activations to; 16 for not at all.
+        linear: Patterns that state which matrices are linear layers, where tilecast does not know.
         options: `scaling` ("none", "tensor", "channel", "token", "group" or "tile") with its
             `axis`, `block_size`, `scale_to`, `scale_format` and `zero_point`; another tool's
             `preset`; `rounding`, `seed`, `saturate` and `profile` as for `tilecast.convert`;
             `axis`, `block_size` and `scale_rule` as for `tilecast.block_quantize`.
     """
-    layout = get_layout(target)
-    if layout is None and activation_bits is not None:
-        raise ArgumentError("activation_bits goes with a target, whose configuration states it")
+    format, target, activation_bits = get_wish(format, target, activation_bits)
+    of_targets = {"runtime": runtime, "activation_bits": activation_bits, "linear": linear or None}
+    if target is None and (given := [x for x, value in of_targets.items() if value is not None]):
+        raise ArgumentError(f"{given[0]} goes with a target, such as compressed-tensors")
     checkpoint = open_model(source)
-    dtype = model_dtype(checkpoint)
-    usual = usual_for_weights if layout is None else usual_for_target(layout, dtype)
-    [recipe] = make_recipes([format], options, Defaults(usual=usual))
-    goal = None if layout is None else find_target(layout, recipe, activation_bits)
-    if recipe.is_unfit_for_weights and not recipe.is_scaling_given:
-        raise ArgumentError(
-            f"{recipe.format} takes no scale, and without one it cannot hold small weights of "
-            f"either sign; choose a type such as int8, or {recipe.spec} to cast them anyway"
+    path = check_destination(destination, checkpoint, target)
+    loader = None
+    if target is not None:
+        layout = TARGETS[target]
+        loader = Loader(
+            get_runtime(runtime, layout), layout, family_of(checkpoint, linear), checkpoint
         )
-    path = check_destination(destination, checkpoint, goal)
+    usual = usual_for_weights if loader is None else loader.usual
+    [recipe] = make_recipes([format], options, Defaults(usual=usual))
 
-    is_spared = _sparing(checkpoint, recipe, goal, min_ndim)
-    if min_ndim is None:
-        min_ndim = 0 if _is_wide_float(recipe) else 2
-    tensors = checkpoint.tensors
-    chosen = {
-        tensor.name: TensorPlan(tensor, [recipe])
-        for tensor in select(tensors, include, exclude, min_ndim, is_spared)
-    }
+    goal = load_failure = None
+    if loader is None:
+        selected = _select_for_own_layout(checkpoint, recipe, include, exclude, min_ndim)
+    else:
+        why_unfit = partial(loader.why_unfit, fmt=recipe.format)
+        least = 2 if min_ndim is None else min_ndim
+        selected = select(checkpoint.tensors, include, exclude, least, loader.is_spared, why_unfit)
+        checkpoint, selected = as_loaded(loader, selected)
+        goal = find_target(loader, recipe, activation_bits, selected)
+        load_failure = loader.load_failure(goal.scheme, recipe, selected)
+
+    tensors, dtype = checkpoint.tensors, model_dtype(checkpoint)
+    chosen = {tensor.name: TensorPlan(tensor, [recipe]) for tensor in selected}
     plain = make_recipe(dtype, Scaling.NONE, {})
-    restored = {
+    rewritten = {
         tensor.name: TensorPlan(tensor, [plain])
         for tensor in tensors
         if tensor.name not in chosen and not _can_be_copied(tensor, goal)
     }
-    storages = _own_storages(chosen) if goal is None else goal.storages(checkpoint, chosen)
-    storages |= _own_storages(restored)
+    restored = {name: job for name, job in rewritten.items() if not _is_transposed(job.tensor)}
+    storages = _own_storages(chosen) if goal is None else goal.storages(chosen)
+    storages |= _own_storages(rewritten)
     output = Output(path, checkpoint, storages, goal)
 
-    plans = chosen | restored
+    plans = chosen | rewritten
     jobs = {tensor.name: plans[tensor.name] for tensor in tensors if tensor.name in plans}
     with running_on(scheduler) as runner:
         tasks = (
@@ -157,43 +184,82 @@ def convert(
             f"{dtype}",
             stacklevel=3,  # `publish` has wrapped this function
         )
+    if load_failure:
+        warnings.warn(load_failure, stacklevel=2)
+    floats = [x for x in tensors if x.name not in chosen and not x.is_calibration]
     return Summary(
         format=recipe.format.name,
         scaling=recipe.scaling.value,
         options=recipe.options,
         converted={name: run.flags[name] for name in chosen},
-        copied=tuple(x.name for x in tensors if x.name not in jobs and not x.is_calibration),
+        copied=tuple(x.name for x in floats if x.name not in restored),
         bytes_before=sum(tensor.nbytes for tensor in tensors),
         bytes_after=output.size,
-        target="tilecast" if goal is None else goal.layout.name,
+        target=target or "tilecast",
         scheme=None if goal is None else goal.scheme.name,
         needs_tilecast=output.needs_tilecast,
         restored=tuple(restored),
         dropped=tuple(tensor.name for tensor in tensors if tensor.is_calibration),
         second_copies=output.second_copies,
+        runtime=None if loader is None else loader.runtime.value,
+        activation_bits=None if goal is None else goal.activation_bits,
+        unquantized={} if loader is None else _unquantized(loader, recipe, floats, output.size),
+        load_failure=load_failure,
     )
 
 
-def _sparing(
-    checkpoint: Checkpoint, recipe: Recipe, goal: Target | None, min_ndim: int | None
-) -> Callable[[Tensor], bool]:
-    """Tells which tensors are converted only if `include` has their exact names."""
-    if goal is not None:
-        # Code that we do not know reads the shards that the index leaves out, so they stay float.
-        unlisted = [shard for shard in checkpoint.shards if not shard.is_listed]
-        names = {tensor.name for shard in unlisted for tensor in shard.tensors}
-        return lambda tensor: tensor.name in names or not is_usually_quantized(tensor)
+def _select_for_own_layout(
+    checkpoint: Checkpoint,
+    recipe: Recipe,
+    include: Patterns,
+    exclude: Patterns,
+    min_ndim: int | None,
+) -> list[Tensor]:
+    if recipe.is_unfit_for_weights and not recipe.is_scaling_given:
+        raise ArgumentError(
+            f"{recipe.format} takes no scale, and without one it cannot hold small weights of "
+            f"either sign; choose a type such as int8, or {recipe.spec} to cast them anyway"
+        )
     if not _is_wide_float(recipe):
-        return is_mask
-    # A quantized model's FP32 vectors, such as the biases of its routers, are wide on purpose.
-    keeps_vectors = checkpoint.layout is not None and min_ndim is None
-    return lambda x: keeps_vectors and len(x.shape) < 2 and x.stored.format == FP32
+        return select(
+            checkpoint.tensors, include, exclude, 2 if min_ndim is None else min_ndim, is_mask
+        )
+
+    def is_wide_on_purpose(tensor: Tensor) -> bool:
+        """A quantized model keeps some vectors in FP32, such as the biases of its routers."""
+        keeps_vectors = checkpoint.layout is not None and min_ndim is None
+        return keeps_vectors and len(tensor.shape) < 2 and tensor.stored.format == FP32
+
+    least = 0 if min_ndim is None else min_ndim
+    return select(checkpoint.tensors, include, exclude, least, is_wide_on_purpose)
+
+
+def _unquantized(
+    loader: Loader, recipe: Recipe, floats: Sequence[Tensor], total: int
+) -> dict[str, Unquantized]:
+    """The kinds of tensor that take up much of the output, the largest first."""
+    kinds: dict[str, list[Tensor]] = {}
+    for tensor in floats:
+        if tensor.holds_weights and len(tensor.shape) > 1:
+            kinds.setdefault(with_numbers_as("*", tensor.name), []).append(tensor)
+    found, width = {}, model_dtype(loader.checkpoint).bits // 8
+    for pattern, tensors in kinds.items():
+        size = sum(x.size * width if x.is_scaled else x.nbytes for x in tensors)
+        if size >= _LARGE_SHARE * total:
+            reason = loader.why_float(tensors, recipe.format)
+            found[pattern if len(tensors) > 1 else tensors[0].name] = Unquantized(size, reason)
+    return dict(sorted(found.items(), key=lambda item: -item[1].size))
 
 
 def _can_be_copied(tensor: Tensor, goal: Target | None) -> bool:
     """A model has one layout, so a tensor that is quantized in another cannot stay as it is."""
     is_ours = tensor.encoding is not None and tensor.encoding.is_opaque and tensor.holds_weights
-    return tensor.scheme is None and not (is_ours and goal is not None)
+    is_foreign = tensor.scheme is not None or (is_ours and goal is not None)
+    return not (is_foreign or _is_transposed(tensor))
+
+
+def _is_transposed(tensor: Tensor) -> bool:
+    return tensor.parts["elements"].column_step is not None
 
 
 def _own_storages(jobs: Mapping[str, TensorPlan]) -> dict[str, Storage]:

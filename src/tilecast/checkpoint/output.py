@@ -16,6 +16,7 @@ from tilecast._support.atomic import (
 from tilecast.checkpoint.layouts import config
 from tilecast.checkpoint.layouts.opening import LAYOUTS
 from tilecast.checkpoint.layouts.scheme import Json, Written
+from tilecast.checkpoint.layouts.stacks import refuse_split_floats
 from tilecast.checkpoint.layouts.target import Target
 from tilecast.checkpoint.store.shards import CONFIG, INDEX_SUFFIX, SUFFIX, Checkpoint, other_files
 from tilecast.checkpoint.store.writing import FilePlan, Storage, check_names
@@ -29,15 +30,14 @@ _FILE_SUFFIXES = (
 )
 
 
-def check_destination(destination: PathLike, checkpoint: Checkpoint, target: Target | None) -> str:
+def check_destination(destination: PathLike, checkpoint: Checkpoint, target: str | None) -> str:
     with reporting_os_errors("write", destination):
         path = os.fspath(destination)
     if not path:
         raise ArgumentError(f"the output needs a name, not {path!r}")
     if target and (_is_file(path) or checkpoint.folder is None or checkpoint.config is None):
         raise ArgumentError(
-            f"{target.layout.name} is written from a model's folder with a {CONFIG}, "
-            "to a new folder"
+            f"{target} is written from a model's folder with a {CONFIG}, to a new folder"
         )
     if _is_file(path):
         refuse_overwriting(path, checkpoint.paths)
@@ -94,6 +94,8 @@ class Output:
         self._encodings = [encoding for encoding in held if encoding is not None]
         self._others = other_files(checkpoint)
         self._check_other_files()
+        if target is None and not self.needs_tilecast and not _is_file(path):
+            refuse_split_floats(checkpoint)
 
     @property
     def needs_tilecast(self) -> bool:
@@ -201,7 +203,8 @@ class Output:
         quantized = {name: x for name, x in self._storages.items() if x.encoding.is_opaque}
         others = [tensor for tensor in self._tensors if tensor.name not in quantized]
         assert target.layout.describe is not None
-        written = Written(target.scheme, target.activation_bits, quantized, others)
+        loader, bits = target.loader, target.activation_bits
+        written = Written(target.scheme, bits, quantized, others, loader.family, loader.runtime)
         return target.layout.describe(written)
 
 

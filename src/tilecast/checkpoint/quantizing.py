@@ -80,13 +80,15 @@ class TensorPlan:
         self.encodings = [
             _encoding(tensor, *each) for each in zip(recipes, self.plans, strict=True)
         ]
-        self.fused: Sequence[TensorPlan] = [self]  # all that share its NVFP4 tensor scale
+        self.fused: Sequence[TensorPlan] = [self]  # all that share its tensor scale
         self._units: dict[int, int] = {}
         for encoding in [tensor.encoding, *self.encodings]:
             self.keep_whole(encoding)
         if (packing := tensor.parts["elements"].packing) and packing.is_transposed:
             # Each slab reads its whole matrix, so there must be few: six, of a multiple of 32 rows.
             self.align({len(tensor.shape) - 2: 32 * -(-tensor.shape[-2] // (6 * 32))})
+        if tensor.parts["elements"].column_step is not None:
+            self.align({len(tensor.shape) - 2: 256})  # each column of a slab costs one read
 
     def keep_whole(self, encoding: Encoding | None) -> None:
         """Keeps each block, group or tile within one slab. A channel may be too large for that."""
@@ -108,6 +110,7 @@ class TensorPlan:
             number: (plan, encoding)
             for number, (plan, encoding) in enumerate(zip(self.plans, self.encodings, strict=True))
             if encoding.format == NVFP4
+            or len(self.fused) > 1
             or any(x < end and x % n for (x, end), n in zip(sides, encoding.spans, strict=True))
         }
 

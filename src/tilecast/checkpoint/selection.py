@@ -17,28 +17,34 @@ def select(
     exclude: Patterns,
     min_ndim: int,
     is_spared: Callable[[Tensor], bool],
+    why_unfit: Callable[[Tensor], str | None] = lambda _: None,
 ) -> list[Tensor]:
     """The floating-point tensors with enough axes that match `include` and not `exclude`.
 
-    A tensor that `is_spared` is taken only if `include` has its exact name, or its layer's.
+    A tensor that `is_spared` is taken only if `include` has its exact name, or its layer's. One
+    for which `why_unfit` gives a reason is never taken.
     """
     min_ndim = get_whole_number(min_ndim, "min_ndim", 0)
-    wanted = _get_patterns(include, "include")
+    wanted = get_patterns(include, "include")
 
     def suitable(named: Sequence[Tensor], problem: str) -> list[Tensor]:
         floats = [tensor for tensor in named if tensor.holds_weights]
         large = [tensor for tensor in floats if len(tensor.shape) >= min_ndim]
+        fit = [tensor for tensor in large if why_unfit(tensor) is None]
         chosen = [
             tensor
-            for tensor in large
+            for tensor in fit
             if tensor.name in wanted
             or tensor.name.removesuffix(".weight") in wanted
             or not is_spared(tensor)
         ]
         if chosen:
             return chosen
-        if large:
-            reason = f"tensors such as {large[0].name!r} are taken only by their exact names"
+        if fit:
+            reason = f"tensors such as {fit[0].name!r} are taken only by their exact names"
+        elif large:
+            typical = large[len(large) // 2]  # more typical than the first, which is an embedding
+            reason = f"{typical.name!r} {why_unfit(typical)}"
         elif floats:
             reason = f"none has {min_ndim} axes; lower min_ndim (--min-ndim) to take them"
         else:
@@ -72,8 +78,8 @@ def choose_names(
             matched.update(found)
         return matched
 
-    wanted = matching_any(_get_patterns(include, "include"))
-    unwanted = matching_any(_get_patterns(exclude, "exclude"))
+    wanted = matching_any(get_patterns(include, "include"))
+    unwanted = matching_any(get_patterns(exclude, "exclude"))
     return [name for name in names if (not wanted or name in wanted) and name not in unwanted]
 
 
@@ -93,7 +99,7 @@ def _matching(names: Sequence[str], pattern: str) -> list[str]:
     return list(filter(re.compile("|".join(ways)).match, names))
 
 
-def _get_patterns(patterns: Patterns, name: str) -> list[str]:
+def get_patterns(patterns: Patterns, name: str) -> list[str]:
     is_many = isinstance(patterns, Iterable) and not isinstance(patterns, str)
     listed = list(patterns) if is_many else [patterns]
     texts = [pattern for pattern in listed if isinstance(pattern, str)]

@@ -1,5 +1,6 @@
 """Modules that quantize, and putting them into a model's linear layers."""
 
+import re
 from typing import Any
 
 from tilecast.checkpoint.selection import Patterns, choose_names
@@ -19,6 +20,12 @@ nn = torch.nn
 _FUSED_PATHS = {
     nn.TransformerEncoderLayer: "activation_relu_or_gelu",
     nn.TransformerEncoder: "use_nested_tensor",
+}
+_OF_TRANSFORMERS = re.compile(r"Conv1D|\w*(Experts(Gemm)?|ExpertGLU)")
+# The functions that multiply matrices, each with the place of its first factor.
+_PRODUCTS = {
+    "addmm": 1,
+    **dict.fromkeys(("linear", "matmul", "mm", "bmm", "grouped_mm", "grouped_mm_fallback"), 0),
 }
 
 
@@ -53,6 +60,56 @@ class FakeQuantizedLinear(nn.Linear):  # type: ignore[name-defined, misc]
         return nn.functional.linear(self.input_quantizer(input), weight, self.bias)
 
 
+class _QuantizingProducts(torch.overrides.TorchFunctionMode):  # type: ignore[name-defined, misc]
+    """While it is active, each matrix product quantizes its input and its weights."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self._layer, self.count = layer, 0
+
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(function, "__name__", "").strip("_")
+        if (first := _PRODUCTS.get(name)) is not None:
+            self.count += 1
+            left, right = args[first : first + 2]
+            if name == "linear":
+                factors = self._layer.input_quantizer(left), self._weights(right)
+            elif (
+                name == "bmm" and right.shape[-1] == 1
+            ):  # the weights times a column for each token
+                factors = self._weights(left), self._layer.input_quantizer(right.mT).mT
+            else:
+                factors = self._layer.input_quantizer(left), self._weights(right.mT).mT
+            args = (*args[:first], *factors, *args[first + 2 :])
+        return function(*args, **kwargs or {})
+
+    def _weights(self, weights: Tensor) -> Any:
+        """Their last axes are outputs x inputs. Each expert gets scales of its own."""
+        if weights.ndim == 2:
+            return self._layer.weight_quantizer(weights)
+        return torch.stack([self._weights(each) for each in weights])
+
+
+class _QuantizedForward:
+    """The `forward` of a layer from transformers, whose many ways to multiply all stay usable."""
+
+    def __init__(self, layer: Any) -> None:
+        self._layer = layer
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        kind = type(self._layer)
+        with _QuantizingProducts(self._layer) as products:
+            result = kind.forward(self._layer, *args, **kwargs)
+        if not products.count and any(torch.is_tensor(x) and x.numel() for x in args[:1]):
+            raise ArgumentError(
+                f"{kind.__name__} multiplies in a way that cannot be quantized; exclude it, or "
+                "load the model with experts_implementation='eager'"
+            )
+        return result
+
+
 def quantize_linears(
     model: Any,
     weights: Any,
@@ -61,8 +118,9 @@ def quantize_linears(
     include: Patterns = (),
     exclude: Patterns = (),
 ) -> list[str]:
-    """Makes a model's `nn.Linear` layers quantize in each call, and returns their names.
+    """Makes a model's linear layers quantize in each call, and returns their names.
 
+    They are its `nn.Linear` layers, and the `Conv1D` layers and fused experts of transformers.
     The model is changed in place. Its parameters, their names and their ties stay as they are.
 
     Args:
@@ -88,11 +146,17 @@ def quantize_linears(
             "of its own; exclude such layers, and call fake_quantize in their code if you need to"
         )
     for layer in layers.values():
-        if type(layer) is FakeQuantizedLinear:
+        if _is_quantized(layer):
             del layer.weight_quantizer, layer.input_quantizer
-            layer.__class__ = nn.Linear
+            if isinstance(layer, nn.Linear):
+                layer.__class__ = nn.Linear
+            else:
+                del layer.forward
         if weights is not None or activations is not None:
-            layer.__class__ = FakeQuantizedLinear
+            if isinstance(layer, nn.Linear):
+                layer.__class__ = FakeQuantizedLinear
+            else:
+                layer.forward = _QuantizedForward(layer)
             for name, quantizer in quantizers.items():
                 layer.add_module(name, quantizer)
     _leave_fused_paths(model)
@@ -123,7 +187,7 @@ def _module(quantizer: Any, is_for_weights: bool) -> Any:
 
 
 def _select(model: Any, include: Patterns, exclude: Patterns) -> dict[str, Any]:
-    linears = {name: x for name, x in model.named_modules() if isinstance(x, nn.Linear)}
+    linears = {name: x for name, x in model.named_modules() if _is_linear(x)}
     if not linears:
         raise ArgumentError(f"the model, a {type(model).__name__}, has no torch.nn.Linear layer")
     layer_of = {f"{name}.weight": name for name in linears}
@@ -133,6 +197,23 @@ def _select(model: Any, include: Patterns, exclude: Patterns) -> dict[str, Any]:
     return {name: linears[name] for name in names}
 
 
+def _is_linear(layer: Any) -> bool:
+    """transformers' kinds are told by their names, so that it need not be installed."""
+    kind = type(layer).__name__
+    if isinstance(layer, nn.Linear):
+        return True
+    has_matrices = any(weights.ndim > 1 for weights in layer.parameters(recurse=False))
+    holds_layers = any(isinstance(inner, nn.Linear) for inner in layer.modules())
+    return has_matrices and not holds_layers and bool(_OF_TRANSFORMERS.fullmatch(kind))
+
+
+def _is_quantized(layer: Any) -> bool:
+    forward = vars(layer).get("forward")
+    return type(layer) is FakeQuantizedLinear or isinstance(forward, _QuantizedForward)
+
+
 def _is_plain(layer: Any) -> bool:
     """False for a subclass, such as the `out_proj` that `nn.MultiheadAttention` never calls."""
-    return type(layer) in (nn.Linear, FakeQuantizedLinear) and "forward" not in vars(layer)
+    if "forward" in vars(layer):
+        return isinstance(layer.forward, _QuantizedForward)
+    return type(layer) in (nn.Linear, FakeQuantizedLinear) or not isinstance(layer, nn.Linear)

@@ -4,12 +4,13 @@ Follows compressed_tensors/compressors/*/base.py and quantization/quant_scheme.p
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from operator import eq
 from typing import Any
 
-from tilecast.checkpoint.layouts.layers import HEAD
+from tilecast.checkpoint.layouts.families import HEAD, as_regex, endings, is_layer, with_numbers_as
+from tilecast.checkpoint.layouts.layers import experts_of, first_experts
 from tilecast.checkpoint.layouts.scheme import (
     PAIRS,
     Field,
@@ -90,7 +91,20 @@ _STRATEGIES = {
     "tensor_group": _GROUP,
     "block": Scaling.TILE,
 }
-_TIED_HEADS = ("lm_head", "decoder", "proj_out", "vocab_projector")
+# A family has several classes of model, and the heads of all of them may be tied and in no file.
+_TIED_HEADS = (HEAD, "decoder", "proj_out", "vocab_projector")
+# Those of the library's preset schemes that need no calibration.
+_NICKNAMES = {
+    "W4A16": ("int4:group", 16),
+    "W4A16_ASYM": ("int4:group:zero_point", 16),
+    "W8A16": ("int8:group", 16),
+    "W8A8": ("int8:channel", 8),
+    "FP8_DYNAMIC": ("e4m3:channel", 8),
+    "FP8_BLOCK": ("e4m3:tile", 8),
+    "MXFP4A16": ("mxfp4", 16),
+    "MXFP8A16": ("mxfp8", 16),
+    "NVFP4A16": ("nvfp4", 16),
+}
 _SCALE_DTYPES = {MXFP4: "torch.uint8", MXFP8_E4M3: "torch.uint8", NVFP4: "torch.float8_e4m3fn"}
 
 
@@ -170,21 +184,45 @@ def _describe(written: Written) -> Json:
             activations |= {"strategy": "group", "group_size": encoding.block_size}
         elif encoding.scaling is not _BLOCK:
             activations["strategy"] = "token"
-    matrices = [x.name for x in written.others if len(x.shape) == 2 and x.name.endswith(".weight")]
-    ignored = {name.removesuffix(".weight") for name in matrices}
-    layers = [name.removesuffix(".weight") for name in written.quantized]
-    if HEAD not in (*matrices, *written.quantized):
-        # A head that is tied to the embedding is a linear layer that no file shows.
-        heads = [x for x in _TIED_HEADS if not any(layer.endswith(x) for layer in layers)]
-        ignored |= {"lm_head", f"re:(.*\\.)?({'|'.join(heads)})$"}
     group = {"targets": ["Linear"], "weights": weights, "input_activations": activations}
     return {
         "quant_method": "compressed-tensors",
         "format": written.scheme.name,
         "quantization_status": "compressed",
         "config_groups": {"group_0": group | {"format": written.scheme.name}},
-        "ignore": sorted(ignored),
+        "ignore": _ignored(written),
     }
+
+
+def _ignored(written: Written) -> list[str]:
+    """The layers that stay float. A runtime matches these against its own names for modules."""
+    family = written.family
+
+    def spellings(names: Iterable[str]) -> set[str]:
+        layers = {name.removesuffix(".weight") for name in names}
+        return layers | set(map(family.module_name, layers))
+
+    floats = spellings(tensor.name for tensor in written.others if is_layer(tensor))
+    taken = {ending for layer in spellings(written.quantized) for ending in endings(layer)}
+    kinds_taken = {with_numbers_as("#", ending) for ending in taken}
+    # What a module's name begins with depends on the class that loads the model. So a pattern also
+    # gives the shortest ending of each name that no quantized layer shares.
+    shortest = {_shortest_ending(x, kinds_taken) for x in (*_TIED_HEADS, *family.unstored)}
+    if written.runtime == "transformers":
+        shortest |= {_shortest_ending(layer, taken) for layer in floats}
+    patterns = sorted(as_regex(ending) for ending in shortest if ending)
+    names = floats | ({HEAD} - taken)
+    if written.runtime != "transformers":
+        names |= first_experts(written.others)
+        has_stacks = any(len(tensor.shape) == 3 for tensor in written.others)
+        if has_stacks and not any(map(experts_of, written.quantized)):
+            names.add(r"re:.*\.experts\.0\.\w+$")  # also for stacks with names of their own
+    return [*sorted(names), f"re:(.*\\.)?({'|'.join(patterns)})$"]
+
+
+def _shortest_ending(layer: str, taken: set[str]) -> str | None:
+    own = (x for x in reversed(endings(layer)) if x not in taken and x[:1] not in "#0123456789")
+    return next(own, None)
 
 
 def _arguments(encoding: Encoding) -> dict[str, Any]:
@@ -213,4 +251,6 @@ LAYOUT = Layout(
     schemes=SCHEMES,
     describe=_describe,
     has_short_groups=False,
+    runtimes=("transformers", "vllm", "vllm-ascend"),
+    nicknames=_NICKNAMES,
 )

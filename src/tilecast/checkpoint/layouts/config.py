@@ -46,6 +46,10 @@ def model_dtype(checkpoint: Checkpoint) -> Format:
     return next((fmt for fmt in (*named, *stored) if fmt and fmt in DTYPES.values()), BF16)
 
 
+def ties_embeddings(checkpoint: Checkpoint) -> bool:
+    return any(level.get("tie_word_embeddings") for level in _levels(checkpoint.config or {}))
+
+
 def updated(config: Json, quantization: Json | None, dtype: Format | None) -> dict[str, Any]:
     """A copy of `config` with the new `quantization`, and with `dtype` wherever it names a type."""
     names = [name for name, fmt in DTYPES.items() if fmt == dtype]

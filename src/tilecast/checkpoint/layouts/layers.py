@@ -1,25 +1,31 @@
-"""Telling a tensor's kind of layer from its name and shape, as transformers' models have them."""
+"""The tensors that runtimes treat together or not at all: fused layers, experts and masks."""
 
 import re
 from collections.abc import Iterable
 
 from tilecast.checkpoint.store.tensors import Tensor
 
-HEAD = "lm_head.weight"
-
-_EMBEDDING = re.compile(r"\w*(embed\w*|emb)|wte|wpe|shared|relative_attention_bias")
-# Deployed models keep these in full precision: output layers, and the routers of experts.
-_SENSITIVE = re.compile(r"\w*head|embed_out|classifier|score|gate|router|shared_expert_gate")
-# These models' layers are Conv1D, whose matrices are inputs x outputs.
-TRANSPOSED_MODELS = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp")
-# Runtimes join each of these into one matrix: packed_modules_mapping in vLLM's models.
+# vLLM joins the layers of each row into one matrix, if a module has them. The rows gather the
+# mappings of packed and stacked weights from all of its models.
 _FUSED = (
-    ("q_proj", "k_proj", "v_proj"),
-    ("gate_proj", "up_proj"),
-    ("w1", "w3"),
-    ("q_a_proj", "kv_a_proj_with_mqa"),
+    "q_proj k_proj v_proj g_proj b_proj f_a_proj g_a_proj o_gate_proj index_q_proj index_k_proj",
+    "query key value",
+    "q k v",
+    "wq wk wv",
+    "wq_du wk_dv wv_dv wr_du",
+    "key_proj value_proj",
+    "gate_proj up_proj",
+    "w1 w3",
+    "fc1 fc3",
+    "q_a_proj kv_a_proj_with_mqa",
+    "wq_a wkv",
+    "in_proj_qkv in_proj_z",
+    "in_proj_b in_proj_a",
 )
-_EXPERT = re.compile(r"(?P<layer>(.*\.)?experts)\.\d+\.[^.]+\.weight", re.S)
+_ROW_OF = {layer: row for row in _FUSED for layer in row.split()}
+_EXPERT = re.compile(r"((?:.*\.)?experts)\.(\d+\.[^.]+\.weight|gate_up_proj|down_proj)", re.S)
+# GraniteMoE's stacks, which vLLM keeps under the usual name.
+_GRANITE_STACK = re.compile(r"(.*\.block_sparse_moe)\.(in|out)put_linear\.weight", re.S)
 
 
 def is_mask(tensor: Tensor) -> bool:
@@ -29,37 +35,34 @@ def is_mask(tensor: Tensor) -> bool:
     return word.rpartition("_")[2] == "mask" or (word == "bias" and is_square)
 
 
-def is_linear(tensor: Tensor) -> bool:
-    layer = _layer(tensor.name)[1]
-    is_matrix = len(tensor.shape) == 2 and tensor.name.endswith(".weight")
-    return is_matrix and (layer == "embed_out" or not _EMBEDDING.fullmatch(layer))
-
-
-def is_usually_quantized(tensor: Tensor) -> bool:
-    return is_linear(tensor) and not _SENSITIVE.fullmatch(_layer(tensor.name)[1])
-
-
 def fused_groups(names: Iterable[str]) -> list[list[str]]:
-    """The weights that runtimes join into one matrix, such as those of q, k and v."""
-    groups: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+    """The weights that vLLM joins into one matrix, such as those of q, k and v."""
+    groups: dict[tuple[str, str], list[str]] = {}
     for name in names:
-        parent, layer = _layer(name)
-        for members in _FUSED:
-            if layer in members and name.endswith(".weight"):
-                groups.setdefault((parent, members), []).append(name)
+        parent, _, layer = name.removesuffix(".weight").rpartition(".")
+        if layer in _ROW_OF and name.endswith(".weight"):
+            groups.setdefault((parent, _ROW_OF[layer]), []).append(name)
     return list(groups.values())
+
+
+def experts_of(name: str) -> str | None:
+    """The module of experts that holds this weight, such as "layers.0.mlp.experts"."""
+    if match := _GRANITE_STACK.fullmatch(name):
+        return f"{match[1]}.experts"
+    return match[1] if (match := _EXPERT.fullmatch(name)) else None
 
 
 def expert_groups(names: Iterable[str]) -> list[list[str]]:
     """The weights of each layer's experts, which runtimes stack and give a single scheme."""
     groups: dict[str, list[str]] = {}
     for name in names:
-        if match := _EXPERT.fullmatch(name):
-            groups.setdefault(match["layer"], []).append(name)
+        if module := experts_of(name):
+            groups.setdefault(module, []).append(name)
     return list(groups.values())
 
 
-def _layer(name: str) -> tuple[str, str]:
-    """The parent and the layer: "a.b" and "c" for "a.b.c.weight"."""
-    parent, _, layer = name.rpartition(".")[0].rpartition(".")
-    return parent, layer
+def first_experts(tensors: Iterable[Tensor]) -> set[str]:
+    """The layers by which vLLM asks how experts are stored, whatever the files call them."""
+    modules = {experts_of(tensor.name) for tensor in tensors} - {None}
+    kinds = ("gate_proj", "up_proj", "down_proj", "w1", "w2", "w3")
+    return {f"{module}.0.{kind}" for module in modules for kind in kinds}

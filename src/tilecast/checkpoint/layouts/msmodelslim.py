@@ -7,7 +7,8 @@ the reader, vllm_ascend/quantization/ at 182b75e.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilecast.checkpoint.layouts.layers import HEAD
+from tilecast.checkpoint.layouts.families import HEAD, is_layer
+from tilecast.checkpoint.layouts.layers import experts_of, first_experts
 from tilecast.checkpoint.layouts.scheme import (
     PAIRS,
     Field,
@@ -20,7 +21,7 @@ from tilecast.checkpoint.layouts.scheme import (
 )
 from tilecast.checkpoint.store.encoding import Packing
 from tilecast.checkpoint.store.tensors import Tensor
-from tilecast.errors import FileError
+from tilecast.errors import ArgumentError, FileError
 from tilecast.formats.blocks import MXFP4, MXFP8_E4M3, BlockFormat
 from tilecast.formats.catalog import E4M3, FP32, S4X2, S8, S64, U8
 from tilecast.plans.scaling import Scaling
@@ -48,7 +49,7 @@ SCHEMES = (
     Scheme("W4A4_DYNAMIC", S8, _INT8),  # each int4 has a byte of its own
     Scheme("W4A8_DYNAMIC", S4X2, {**_AFFINE, "elements": Field("", S8, Packing(2, axis=-2))}),
     Scheme("WFP8AFP8_DYNAMIC", E4M3, _FP8),
-    Scheme("W8A8FP8_DYNAMIC", E4M3, _FP8),  # as the reader calls it
+    Scheme("W8A8FP8_DYNAMIC", E4M3, _FP8, _CHANNEL, (8,)),  # as the reader calls it
 )
 _BY_NAME = {scheme.name: scheme for scheme in SCHEMES}
 _UNTOUCHED = "FLOAT"
@@ -87,9 +88,12 @@ def _read(description: Json, stored: Tensors) -> Iterator[Tensor]:
 def _describe(written: Written) -> Json:
     scheme = written.scheme
     # The reader asks for the head even if it is tied to the embedding, and so is in no file.
-    labels = dict.fromkeys([HEAD, *(tensor.name for tensor in written.others)], _UNTOUCHED)
+    absent = [f"{layer}.weight" for layer in (HEAD, *first_experts(written.others))]
+    labels = dict.fromkeys([*absent, *_safe_to_label(written)], _UNTOUCHED)
     for storage in written.quantized.values():
         labels |= {entry.name: scheme.name for entry in storage.entries.values()}
+    # In families that it has no table for, the reader asks for a layer's experts as one weight.
+    labels |= {f"{x}.weight": scheme.name for x in map(experts_of, written.quantized) if x}
     return dict(sorted(labels.items())) | {
         "version": _VERSION,
         "model_quant_type": scheme.name,
@@ -97,6 +101,21 @@ def _describe(written: Written) -> Json:
         "group_size": scheme.format.block_size if isinstance(scheme.format, BlockFormat) else 0,
         "optional": {},
     }
+
+
+def _safe_to_label(written: Written) -> Iterator[str]:
+    """The reader takes a layer for float if its name merely begins that of a float weight."""
+    layers = {name.removesuffix(".weight") for name in written.quantized}
+    for tensor in written.others:
+        name = tensor.name.removesuffix(".weight")
+        starts = layers.intersection(name[:end] for end in range(len(name)))
+        if not starts or name == tensor.name:
+            yield tensor.name
+        elif is_layer(tensor):
+            raise ArgumentError(
+                f"vllm-ascend would take {min(starts)!r} for float, since its name begins that of "
+                f"the float layer {name!r}; quantize both or exclude both"
+            )
 
 
 LAYOUT = Layout(
@@ -108,4 +127,5 @@ LAYOUT = Layout(
     SCHEMES,
     _describe,
     "quant_model_weights",
+    runtimes=("vllm-ascend",),
 )

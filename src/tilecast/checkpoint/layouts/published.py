@@ -1,4 +1,4 @@
-"""The layouts that we only read: block FP8, ModelOpt's and gpt-oss's."""
+"""The layouts that models are published in: block FP8, ModelOpt's and gpt-oss's."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +10,7 @@ from tilecast.checkpoint.layouts.scheme import (
     Layout,
     Scheme,
     Tensors,
+    Written,
     lengths_in,
 )
 from tilecast.checkpoint.store.encoding import Packing
@@ -42,6 +43,14 @@ _EXPERTS = Scheme(
         "elements": Field("_blocks", U8, Packing(2, is_transposed=True)),
         "scales": Field("_scales", U8, Packing(1, is_transposed=True)),
     },
+)
+# The same bytes, written from stacks whose matrices have been transposed to outputs x inputs.
+_TRANSPOSED_EXPERTS = Scheme(
+    _EXPERTS.name,
+    MXFP4,
+    {"elements": Field("_blocks", U8, PAIRS, last_axis=16), "scales": Field("_scales", U8)},
+    (Scaling.BLOCK,),
+    (16,),
 )
 
 
@@ -89,6 +98,19 @@ def _read_experts(_config: Json, stored: Tensors) -> Iterator[Tensor]:
         yield _EXPERTS.read(name, {f"{name}_scales": stored[f"{name}_scales"], **held})
 
 
+def _describe_experts(_written: Written) -> Json:
+    floats = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens"]
+    return {"quant_method": "mxfp4", "modules_to_not_convert": [*floats, "lm_head"]}
+
+
 FP8 = Layout("fp8", _read_fp8, _CALIBRATION)
 MODELOPT = Layout("modelopt", _read_modelopt, _CALIBRATION, "hf_quant_config.json")
-GPT_OSS = Layout("mxfp4", _read_experts, _CALIBRATION)
+GPT_OSS = Layout(
+    "mxfp4",
+    _read_experts,
+    _CALIBRATION,
+    schemes=[_TRANSPOSED_EXPERTS],
+    describe=_describe_experts,
+    has_short_groups=False,
+    runtimes=("transformers", "vllm"),
+)

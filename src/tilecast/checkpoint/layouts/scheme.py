@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from dataclasses import field as dataclass_field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilecast.checkpoint.layouts.families import Family
 from tilecast.checkpoint.store.encoding import Encoding, Packing
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.checkpoint.store.writing import Storage
@@ -33,6 +35,7 @@ class Field(NamedTuple):
     suffix: str  # follows the weight's name, or the layer's name if it starts with a dot
     dtype: Format | None = None  # None for scales that may have any float type
     packing: Packing | None = None
+    last_axis: int | None = None  # given if each row is cut into pieces of this length
 
     def name_for(self, weight: str) -> str:
         return (weight.removesuffix(".weight") if self.suffix[:1] == "." else weight) + self.suffix
@@ -115,6 +118,8 @@ class Scheme:
         for part, field in fields.items():
             shape = (len(encoding.shape),) if part == "shape" else encoding.part_shape(part) or (1,)
             shape = field.packing.stored_shape(shape) if field.packing else shape
+            if field.last_axis:
+                shape = (*shape[:-1], shape[-1] // field.last_axis, field.last_axis)
             fmt = field.dtype or encoding.scale_format
             entry = describe(field.name_for(weight), fmt, shape)[0]
             entries[part] = entry._replace(nbytes=byte_count(fmt, math.prod(shape)))
@@ -162,6 +167,8 @@ class Written(NamedTuple):
     activation_bits: int
     quantized: Mapping[str, Storage]
     others: Sequence[Tensor]
+    family: Family
+    runtime: str
 
 
 @dataclass(frozen=True)
@@ -176,6 +183,9 @@ class Layout:
     describe: Callable[[Written], Json] | None = None
     stem: str | None = None  # how its shards' names start, if not as the source's do
     has_short_groups: bool = True  # whether a row may end in a group that is not full
+    runtimes: Sequence[str] = ()  # those that load it, the default first
+    # The tool's short names for schemes, each with a format and a width of activations.
+    nicknames: Mapping[str, tuple[str, int]] = dataclass_field(default_factory=dict)
 
 
 def lengths_in(config: Json, key: str, count: int) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 from tilecast.array import Array
 from tilecast.checkpoint.store.encoding import Encoding, Packing, Parts
 from tilecast.errors import ArgumentError, EncodingError, FileError
-from tilecast.formats import BinaryFormat, FloatFormat, Format
+from tilecast.formats import BinaryFormat, Codes, FloatFormat, Format
 from tilecast.formats.storage import check_encodings
 from tilecast.io.input_file import InputFile, nibbles
 from tilecast.io.safetensors import StoredTensor
@@ -25,6 +25,8 @@ class Part(NamedTuple):
     path: str
     file_size: int
     packing: Packing | None = None  # None for device bytes
+    # Given for a view of transposed matrices: how many elements apart its columns lie in the file.
+    column_step: int | None = None
 
     def open(self) -> InputFile:
         file = InputFile(self.path)
@@ -39,7 +41,9 @@ class Part(NamedTuple):
     def read(self, fmt: Format, slab: Slab) -> Array:
         stored = self.stored
         with self.open() as file:
-            if self.packing is None:
+            if self.column_step is not None:
+                codes = self._read_columns(file, fmt, slab, self.column_step)
+            elif self.packing is None:
                 read = file.words(stored.start, fmt.code_dtype.newbyteorder("<"))
                 read = nibbles(read, False) if fmt.bits == 4 else read
                 codes = read(slab.first, slab.first + slab.size)
@@ -55,6 +59,17 @@ class Part(NamedTuple):
         except EncodingError as error:
             raise FileError(f"the tensor {stored.name!r} of {self.path}: {error}") from None
         return Array(codes.reshape(slab.shape), fmt)
+
+    def _read_columns(self, file: InputFile, fmt: Format, slab: Slab, step: int) -> Codes:
+        read = file.words(self.stored.start, fmt.code_dtype.newbyteorder("<"))
+        *stack, rows, columns = slab.box
+        matrices = range(stack[0].start, stack[0].stop) if stack else [0]
+        codes = np.empty((len(matrices), slab.shape[-1], slab.shape[-2]), fmt.code_dtype)
+        for lines, matrix in zip(codes, matrices, strict=True):
+            for line, column in zip(lines, range(columns.start, columns.stop), strict=True):
+                first = (matrix * slab.within[-1] + column) * step
+                line[:] = read(first + rows.start, first + rows.stop)
+        return np.ascontiguousarray(codes.swapaxes(1, 2))
 
 
 @dataclass(frozen=True)

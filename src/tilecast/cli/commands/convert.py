@@ -56,6 +56,7 @@ tilecast convert model/ model-mxfp4/ --to mxfp4 --exclude '*embed*'
 tilecast convert model.safetensors small.safetensors --to hif8 --scaling channel
 tilecast convert model/ model-nvfp4/ --to nvfp4 --target compressed-tensors
 tilecast convert model-fp8/ model-ascend/ --to mxfp8 --target msmodelslim
+tilecast convert model/ model-int8/ --to int8 --target compressed-tensors --runtime vllm-ascend
 """
 
 _STAGED = switch("--staged/--no-staged", "With --device: TCVT's longer route.", default=None)

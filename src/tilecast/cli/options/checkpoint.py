@@ -49,14 +49,27 @@ TARGET = [
     option(
         "--target",
         "LAYOUT",
-        "Quantize the linear layers for a framework: compressed-tensors (transformers, vLLM) or "
-        "msmodelslim (vllm-ascend). By default the layout is one that only tilecast reads.",
+        "Quantize the linear layers in a layout that frameworks load: compressed-tensors, "
+        "msmodelslim or gpt-oss. By default the layout is one that only tilecast reads.",
+    ),
+    option(
+        "--runtime",
+        "NAME",
+        "What is to load --target: transformers, vllm or vllm-ascend. By default transformers, but "
+        "vllm-ascend for msmodelslim. What it would misread is refused.",
     ),
     option(
         "--activation-bits",
         "N",
         "Have the runtime of --target quantize activations to N bits. 16 leaves them as they are.",
         type=int,
+    ),
+    option(
+        "--linear",
+        "PATTERN",
+        "State that these matrices are linear layers, in a family of models that tilecast does "
+        "not know. May be repeated.",
+        multiple=True,
     ),
 ]
 INCLUDE = option(
@@ -99,9 +112,9 @@ def convert_checkpoint(
     flags = str(reduce(or_, done.converted.values()))
     if json:
         each = {name: str(raised) for name, raised in done.converted.items()}
-        print_json(
-            {"input": input, "output": output, **vars(done), "converted": each, "flags": flags}
-        )
+        facts = vars(done) | {"converted": each, "flags": flags}
+        facts["unquantized"] = {name: x._asdict() for name, x in done.unquantized.items()}
+        print_json({"input": input, "output": output, **facts})
         return
     count = len(done.converted)
     total = count + len(done.copied) + len(done.restored)
@@ -114,6 +127,11 @@ def convert_checkpoint(
             f"{done.bytes_before:,} to {done.bytes_after:,} bytes; flags {flags}{dropped}"
         )
     )
+    if done.runtime:
+        print(f"For {done.runtime}, with {done.activation_bits}-bit activations.")
+    for name, (size, reason) in done.unquantized.items():
+        share = size / done.bytes_after
+        print(printable(f"Not quantized, {share:.0%} of the output: {name} {reason}."))
     if done.second_copies:
         names = printable(", ".join(done.second_copies))
         print(f"Left out, as a second copy of the weights: {names}")
