@@ -1,5 +1,6 @@
 """Machine code on disk makes a second process quick, and can never change a bit."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -15,14 +16,18 @@ from support.process import run_python
 
 import tilecast as tc
 from tilecast.engine import Kernel, Port, cache
+from tilecast.engine.llvm.executor import scalar_code
+from tilecast.engine.llvm.scalar import Function
 from tilecast.kernels.convert import conversion_kernel
 from tilecast.plans.conversion import resolve_conversion
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the cache")
 SIZE = 1 << 18
 SCRIPT = f"""
+import os
 from support.operations import *
-print(fingerprint(tc.convert(patterns("fp32", size={SIZE}), "e4m3")))
+x = patterns("fp32", size={SIZE})
+print(*{{fingerprint(tc.convert(x, "e4m3")) for _ in range(int(os.environ.get("CALLS", 5)))}})
 print("llvmlite.binding" in sys.modules, "tilecast.engine.llvm.loop" in sys.modules)
 """
 
@@ -85,6 +90,34 @@ def test_the_default_folder_is_the_users_own(tmp_path, compiles):
     assert not compiles("", XDG_CACHE_HOME=str(tmp_path / ".cache"))
     folder = tmp_path / ".cache" / "tilecast"
     assert {x.stat().st_mode & 0o777 for x in (folder, *folder.iterdir())} == {0o700, 0o600}
+
+
+def test_a_short_script_is_compiled_only_when_it_runs_again(tmp_path, compiles):
+    assert [compiles(tmp_path, CALLS="2") for _ in range(3)] == [False, True, False]
+
+
+def test_a_longer_script_also_compiles_the_calls_that_it_put_off(tmp_path, compiles):
+    another = f"import numpy, tilecast; tilecast.convert(numpy.ones({SIZE}, 'f4'), 'bf16')"
+    assert [compiles(tmp_path, another, CALLS="4") for _ in range(2)] == [True, False]
+
+
+def test_low_addresses_do_not_change_the_name_of_code(name):
+    """Debian's and Ubuntu's interpreters keep their objects at such addresses."""
+    for address in (0x400000, 0xC15F990, 0x7F0000001000):
+        function = Function("address", 0)
+        function.leave(address)
+        code = scalar_code(function)
+        assert ctypes.CFUNCTYPE(ctypes.c_uint64)(code.address("address"))() == address
+    assert len(os.listdir(os.path.dirname(name))) == 2
+
+
+def test_root_makes_no_folder_in_another_users_home(name, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    if os.getuid() == 0:
+        os.chown(home, 1000, -1)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    cache.write(str(home / ".cache" / "tilecast" / os.path.basename(name)), b"code")
+    assert not list(home.iterdir())
 
 
 def test_it_can_be_turned_off(tmp_path, compiles):

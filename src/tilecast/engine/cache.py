@@ -2,7 +2,8 @@
 
 A file's name is a digest of everything that its code depends on. The file starts with a digest of
 that name and of the code. A file that fails any check counts as absent, and one that cannot be
-written is not kept. Only Linux has a cache, since elsewhere only LLVM could load the code.
+written is not kept. A file with no code notes that an earlier process wanted it. Only Linux has a
+cache, since elsewhere only LLVM could load the code.
 """
 
 import hashlib
@@ -66,7 +67,13 @@ def read(name: str) -> bytes | None:
 def can_write(name: str) -> bool:
     """Makes the folder if it is missing, and returns whether it is this user's to write in."""
     folder = os.path.dirname(name)
+    nearest = folder
+    while not os.path.exists(nearest):
+        nearest = os.path.dirname(nearest)
     with suppress(OSError):
+        # sudo may keep HOME. A folder that root made there would lock the home's owner out.
+        if os.geteuid() == 0 and os.stat(nearest).st_uid != 0:
+            return False
         os.makedirs(folder, 0o700, exist_ok=True)
         return _is_private(os.stat(folder)) and os.access(folder, os.W_OK)
     return False

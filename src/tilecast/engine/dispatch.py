@@ -5,6 +5,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Sequence
+from itertools import count
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -145,8 +146,8 @@ def _run_on_copies(kernel: Kernel, inputs: Sequence[Operand], outputs: Sequence[
         return whole if isinstance(port, Steps) else whole.reshape(shape)
 
     copies = [np.empty(shape, y.dtype.newbyteorder("=")) for y in outputs]
-    count = len(kernel.outputs)
-    flags = run(kernel, list(map(usable, inputs, kernel.inputs)), copies[:count], *copies[count:])
+    own = len(kernel.outputs)
+    flags = run(kernel, list(map(usable, inputs, kernel.inputs)), copies[:own], *copies[own:])
     for output, copy in zip(outputs, copies, strict=True):
         output[...] = copy.reshape(output.shape)
     return flags
@@ -165,12 +166,15 @@ _COMPILE_COST = 1 << 21
 _LOAD_LLVM_COST = 1 << 21
 _OPEN_CACHE_COST = 1 << 16
 _WORTH_KEEPING = 1 << 18  # a few runs of a script with such a call repay compiling it
+_MOST_PUT_OFF = 4  # such calls; a script with no more would spend most of its time loading LLVM
 
 _SETTINGS = ("", "auto", "numpy", "llvm", "llvm-baseline")
 _Recipe = tuple[Kernel, tuple[Access, ...], bool, bool]  # the arguments of `Compiled`
 
 compiler_lock = threading.Lock()
 _llvm_failed = False
+_large_calls = count(1)  # those whose code the cache lacked
+_put_off: list[_Recipe] = []
 
 if hasattr(os, "register_at_fork"):
     # A child must not inherit a compilation that is half done.
@@ -210,7 +214,9 @@ def _pays(recipe: _Recipe, lanes: int, steps: int) -> bool:
     """Whether machine code is worth its cost.
 
     It is once the time spent in NumPy would have paid for compiling. It is sooner if the cache has
-    the code, or if the call is large and the cache can keep the code for the next process.
+    the code, or if the call is large and the cache can keep the code for the next process. But a
+    script's first few large calls only leave a note there, for its next run. If it goes on to make
+    more, they are all compiled.
     """
     kernel = recipe[0]
     before, is_large = kernel.interpreted_work, lanes * steps >= _WORTH_KEEPING
@@ -223,7 +229,21 @@ def _pays(recipe: _Recipe, lanes: int, steps: int) -> bool:
     from tilecast.engine import cache
 
     name = cache.name_of(*recipe)
-    return name is not None and bool(cache.read(name) or (is_large and cache.can_write(name)))
+    if name is None:
+        return False
+    kept = cache.read(name)
+    if kept or not (is_large and cache.can_write(name)):
+        return bool(kept)
+    if kept is not None and recipe not in _put_off:  # an earlier process made this call too
+        return True
+    if next(_large_calls) <= _MOST_PUT_OFF:
+        _put_off.append(recipe)
+        cache.write(name, b"")
+        return False
+    with compiler_lock:
+        while _put_off:
+            _compile(_put_off.pop())
+    return True
 
 
 def _compile(recipe: _Recipe) -> Executable | None:

@@ -40,6 +40,8 @@ PIECE_LANES = 1 << 13
 CLAIMS_PER_THREAD = 4
 LONGEST_JOB = 1 << 24  # lanes; they take milliseconds, so Ctrl-C is noticed soon
 
+# An interpreter that is linked to a fixed address lies from 4 MiB up, and its heap follows it.
+_ADDRESS = re.compile(r" \d{7,}\b")
 _MASK_ALL_EXCEPTIONS = 0x1F80
 _ROUNDING_CONTROL = {"rne": 0, "rtm": 1 << 13, "rtp": 2 << 13, "rtz": 3 << 13}
 
@@ -85,7 +87,7 @@ def scalar_code(*functions: Function) -> MachineCode:
     Every long number becomes a symbol, and what remains of the text names the code in the cache.
     """
     text = module_text(*functions)
-    numbers = dict.fromkeys(re.findall(r" (\d{10,})\b", text))
+    numbers = dict.fromkeys(_ADDRESS.findall(text))
     symbols = {f"address{position}": int(x) for position, x in enumerate(numbers)}
     name = disk.name_of(_with_symbols(text, symbols))
     return machine_code(lambda target: (text, None), True, name, symbols)[0]
@@ -95,7 +97,7 @@ def _with_symbols(text: str, symbols: Mapping[str, int]) -> str:
     if not symbols:
         return text
     uses = {f" {number}": f" ptrtoint (ptr @{name} to i64)" for name, number in symbols.items()}
-    text = re.sub(r" \d{10,}\b", lambda number: uses[number[0]], text)
+    text = _ADDRESS.sub(lambda number: uses[number[0]], text)
     return "\n".join([text, *(f"@{name} = external dso_local global i8" for name in symbols)])
 
 
