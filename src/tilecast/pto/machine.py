@@ -227,9 +227,19 @@ class Machine(Registers):
             layout: The change of layout, such as "ND2NZ", or its code.
             canonicalize: Must be set exactly when the source's location is Matrix.
         """
-        options = format, rounding, rmode, saturate, pad, layout, canonicalize, capacity
         try:
-            last = _last_legal(destination, source, *options)
+            last = _last_legal(
+                destination,
+                source,
+                format,
+                rounding,
+                rmode,
+                saturate,
+                pad,
+                layout,
+                canonicalize,
+                capacity,
+            )
         except TypeError:  # the checks below say what is wrong with an unhashable argument
             last = []
         if last and self._profile.convert is convert and (outcome := self._repeat(last[0])):
@@ -397,5 +407,5 @@ class Machine(Registers):
     def _store(self, name: str, info: TileInfo, result: Array, pad: Pad) -> Outcome:
         tile, flags = filled_tile(info, stored_codes(result), pad, _ANY, stacklevel=4), result.flags
         # The state changes only now, when nothing can fail: even a warning may be an error.
-        self._tiles[name], self._status = tile, self._status | int(flags)
-        return Outcome(name, tile, flags)
+        self._tiles[name], self._status = tile, int.__or__(self._status, flags)
+        return tuple.__new__(Outcome, (name, tile, flags))  # twice as quick as the class's own
