@@ -37,10 +37,26 @@ def sweeps(size: int = 1 << 11) -> dict[str, partial]:
 
 def _stepwise(source: str, accumulator: str, mode: str, size: int) -> int:
     total = partial(tc.sum, accumulator=accumulator, rounding=mode)
-    return sum(
+    return _several_trees(partial(total, order="a2-row"), source) + sum(
         _compare(partial(total, order=order), _hard_rows(source, size, length))
         for length, order in itertools.product((3, 37), ("sequential", "pairwise"))
     )
+
+
+def _several_trees(total: Operation, source: str) -> int:
+    """Many sums take several trees in a pass, and a few sums take one."""
+    x = tc.convert(np.random.default_rng(0).standard_normal((4 * _ROWS, 1000)), source)
+    x.codes.flat[::499] = hard_codes(source, x.size).codes[::499]
+    with mock.patch.dict(os.environ, TILECAST_ENGINE="numpy"):
+        parts = [total(x[first : first + 32]) for first in range(0, len(x), 32)]
+    codes = np.concatenate([part.codes for part in parts])
+    flags = np.bitwise_or.reduce([part.flags for part in parts])
+    for word in _HOSTS:
+        with _host(word):
+            result = total(x)
+        if result.flags != flags or not np.array_equal(result.codes, codes):
+            raise MismatchError("the sums differ when a pass takes several trees")
+    return len(x)
 
 
 def _exact(source: str, fmt: str, mode: str, size: int) -> int:

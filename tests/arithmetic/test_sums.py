@@ -91,6 +91,17 @@ def test_compiled_rows_equal_numpy_additions(dtype, order, monkeypatch):
         assert result.flags == NX
 
 
+@pytest.mark.parametrize("accumulator", [np.float16, np.float32])
+def test_many_sums_take_several_trees_in_a_pass(accumulator, engine):
+    x = np.random.default_rng(0).standard_normal((130, 1000)).astype(np.float16)
+    x[3, 5], x[4, 700] = np.inf, np.nan
+    columns = x.reshape(13, 10000)
+    result = tc.sum(columns, 0, "a2-binary", accumulator=accumulator, format=accumulator)
+    assert result.tobytes() == IN_NUMPY["a2-binary"](columns.astype(accumulator)).tobytes()
+    rows = x.astype(accumulator)
+    assert tc.ascend.row_sum(rows, "a2").tobytes() == IN_NUMPY["a2-row"](rows.T).tobytes()
+
+
 def test_long_passes_keep_each_sums_flags(monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "numpy")
     x = np.ones((500, 133), np.float16)

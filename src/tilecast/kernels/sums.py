@@ -39,20 +39,23 @@ def run_shape(run: int) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=CACHED_KERNELS)
-def chain_kernel(source: Format, adder: Adder, run: int, width: int, wide: bool) -> Kernel:
-    """Takes runs of terms and a start, to which it adds the tree of each `width` terms in turn.
+def chain_kernel(
+    source: Format, adder: Adder, runs: tuple[int, ...], width: int, wide: bool
+) -> Kernel:
+    """Takes a start and runs of terms. It adds the tree of each `width` terms to the start in turn.
 
-    It is `wide` where many sums lie side by side, so that each step can read more of them.
+    `runs` has the length of the runs in each input. A run shorter than `width` is one tree. The
+    kernel is `wide` where many sums lie side by side, so that each step can read more of them.
     """
     fmt = adder.format
     bits = arithmetic.lane_bits(fmt) if isinstance(fmt, FloatFormat) else max(fmt.bits, 32)
 
-    def body(runs: Series, start: Lanes) -> tuple[Lanes, ...]:
+    def body(start: Lanes, *parts: Series) -> tuple[Lanes, ...]:
         take, add = partial(_term, source, adder), partial(_add, adder)
         start = start.resize(bits)
-        return _chain(take, add, width, runs, start, start.like(adder.identity))
+        return _chain(take, add, width, parts, start, start.like(adder.identity))
 
-    inputs = [Steps(port(source).bits, lengths=(None, *run_shape(run))), port(fmt)]
+    inputs = [port(fmt), *(Steps(port(source).bits, lengths=(None, *run_shape(n))) for n in runs)]
     route = _route(source, adder, width)
     return Kernel(
         body, inputs, [port(fmt)], bits, float_route=route, unroll=2 if wide and route else 1
@@ -123,7 +126,7 @@ def _sum_in_doubles(
 
 
 def _chain(
-    take: Step, add: Step, width: int, runs: Series, start: Lanes, identity: Lanes
+    take: Step, add: Step, width: int, parts: Iterable[Series], start: Lanes, identity: Lanes
 ) -> tuple[Lanes, ...]:
     def add_run(total: Lanes, flags: Lanes, run: Series) -> tuple[Lanes, Lanes]:
         def noted(value: Lanes, raised: Lanes) -> Lanes:
@@ -144,7 +147,10 @@ def _chain(
             total = noted(*add(total, tree(first, min(width, length))))
         return total, flags
 
-    return fold(add_run, (start, start.like(0)), runs)
+    so_far: tuple[Lanes, ...] = start, start.like(0)
+    for runs in parts:
+        so_far = fold(add_run, so_far, runs)
+    return so_far
 
 
 def _term(source: Format, adder: Adder, codes: Lanes) -> tuple[Lanes, Lanes]:
@@ -180,9 +186,9 @@ def _route(source: Format, adder: Adder, width: int) -> FloatRoute | None:
     def add(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
         return floats.resize(floats.resize(floats.add(a, b), fmt.bits), bits), a.like(0)
 
-    def body(runs: Series, start: Lanes) -> tuple[Lanes, Lanes]:
+    def body(start: Lanes, *parts: Series) -> tuple[Lanes, Lanes]:
         ends = (floats.resize(x, bits) for x in (start, start.like(adder.identity)))
-        total, flags = _chain(take, add, width, runs, *ends)
+        total, flags = _chain(take, add, width, parts, *ends)
         codes = floats.resize(total, fmt.bits)
         return where(floats.is_nan(total), fmt.canonical_nan or 0, codes), flags
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,6 +138,7 @@ _PREPARED = PreparedCall(_bind_arguments)
 
 
 _LONGEST_VECTOR = 128
+_TREES_IN_A_PASS = 3
 _LARGE = 1 << 16  # terms; fewer may run in NumPy, where several narrow passes are faster
 
 
@@ -177,6 +179,11 @@ class Terms(NamedTuple):
         whole = self.length - self.length % size
         return self.part(0, whole), self.part(whole)
 
+    def in_runs(self, size: int) -> Codes:
+        """Returns the steps of a kernel that takes `size` terms at a time."""
+        before, _, after = self.codes.shape
+        return self.codes.swapaxes(0, 1).reshape(-1, *run_shape(size), before, 1, after)
+
     def in_vectors(self, lanes: int) -> "Terms":
         """Treats each run of `lanes` terms as one vector, to be added lane by lane."""
         before, length, after = self.codes.shape
@@ -204,7 +211,7 @@ class Passes:
         self, terms: Terms, start: Terms | int, width: int = 1, into: Terms | None = None
     ) -> Terms:
         """Adds to `start`, in turn, the tree of each `width` terms and each term left over."""
-        before, length, after = terms.codes.shape
+        _, length, after = terms.codes.shape
         total = start if isinstance(start, int) else self.converted(start)
         into = into or self.room(terms, 1)
         # Where neighbours in the sum are neighbours in memory, several are loaded at once.
@@ -213,9 +220,9 @@ class Passes:
         for size in sizes:
             if terms.length >= size:
                 whole, terms = terms.split(size)
-                runs = whole.codes.swapaxes(0, 1).reshape(-1, *run_shape(size), before, 1, after)
-                kernel = self._kernel(terms, size, min(size, width))
-                self._run(kernel, [runs, total if isinstance(total, int) else total.codes], into)
+                kernel = self._kernel(terms, (size,), min(size, width))
+                first = total if isinstance(total, int) else total.codes
+                self._run(kernel, [first, whole.in_runs(size)], into)
                 total = into
         assert not isinstance(total, int)
         return total
@@ -234,8 +241,8 @@ class Passes:
             if count:
                 runs = whole.codes.reshape(before, count, size, after).transpose(2, 0, 1, 3)
                 runs = runs.reshape(1, *run_shape(size), before, count, after)
-                kernel = self._kernel(terms, size, size)
-                self._run(kernel, [runs, self.adder.identity], sums.part(0, count))
+                kernel = self._kernel(terms, (size,), size)
+                self._run(kernel, [self.adder.identity, runs], sums.part(0, count))
             self._last_tree(rest, pad, sums.part(count))
             terms, width = sums, width // size
         return terms
@@ -255,19 +262,31 @@ class Passes:
         self._run(exact_kernel(terms.format, self.adder), [steps, runs, steps[whole:], 0], total)
         return total
 
-    def tree(self, terms: Terms) -> Terms:
-        """Returns, in new memory, the balanced tree of all the terms."""
+    def tree(self, terms: Terms, *parts: Terms) -> Terms:
+        """Returns, in new memory, the balanced tree of the terms plus that of each part in turn."""
         if terms.length == 1:
-            return self.copy(terms, self.room(terms, 1))
-        return self.trees(terms, terms.length)
+            return self.add_trees(self.copy(terms, self.room(terms, 1)), *parts)
+        if terms.length > _widest(terms):
+            return self.add_trees(self.trees(terms, terms.length), *parts)
+        into = self.room(terms, 1, by_rows=terms.are_best_by_rows(terms.length))
+        return self._add_trees(self.adder.identity, (terms, *parts), into)
 
     def add_trees(self, total: Terms, *parts: Terms) -> Terms:
         """Adds to `total`, in place, the balanced tree of each part that is not empty."""
-        for part in parts:
-            terms = self.tree(part) if part.length > _widest(part) else part
-            if terms.length:
-                self.chain(terms, total, terms.length, into=total)
-        return total
+        return self._add_trees(total.codes, parts, total)
+
+    def _add_trees(self, start: Codes | int, parts: Sequence[Terms], into: Terms) -> Terms:
+        trees = [self.tree(x) if x.length > _widest(x) else x for x in parts if x.length]
+        # Each mix of lengths is another kernel to compile, which only many sums repay.
+        at_once = _TREES_IN_A_PASS if into.codes.size >= _LARGE // UNROLLED else 1
+        for _, group in groupby(trees, lambda x: x.format):
+            alike = list(group)
+            while some := alike[:at_once]:
+                lengths = tuple(x.length for x in some)
+                kernel = self._kernel(some[0], lengths, max(lengths))
+                self._run(kernel, [start, *(x.in_runs(x.length) for x in some)], into)
+                start, alike = into.codes, alike[at_once:]
+        return into
 
     def converted(self, terms: Terms) -> Terms:
         """Converts the terms to the adder's format. The result may be the terms themselves."""
@@ -292,8 +311,8 @@ class Passes:
             return Terms(np.empty((length, after, before), fmt.code_dtype).transpose(2, 0, 1), fmt)
         return Terms(np.empty((before, length, after), fmt.code_dtype), fmt)
 
-    def _kernel(self, terms: Terms, run: int, width: int) -> Kernel:
-        return chain_kernel(terms.format, self.adder, run, width, terms.codes.shape[2] >= 64)
+    def _kernel(self, terms: Terms, runs: tuple[int, ...], width: int) -> Kernel:
+        return chain_kernel(terms.format, self.adder, runs, width, terms.codes.shape[2] >= 64)
 
     def _run(self, kernel: Kernel, inputs: list[Codes | int], into: Terms) -> None:
         """The last three axes of each input are those of `into`."""
@@ -387,16 +406,13 @@ def _in_one_vector(passes: Passes, terms: Terms, lanes: int) -> Terms:
     paired, odd = whole.in_vectors(lanes).split(2)
     if not (odd.length or tail.length):
         return _paired_to_last(passes, paired).in_lanes(lanes)
-    if paired.length:
-        total = passes.add_trees(passes.tree(paired.part(0, 2)), odd)
-    else:
-        total = passes.tree(odd)
+    total = passes.tree(paired.part(0, 2), odd) if paired.length else passes.tree(odd)
     _add_to_first_lanes(passes, total, lanes, tail)
     if paired.length > 2:
-        last, *others, first = _trees_from_last(paired, 2)
+        *others, first = _trees_from_last(paired, 2)
         sizes = (1 << level for level in range(1, first.length.bit_length() - 1))
-        passes.add_trees(total, *(first.part(size, 2 * size) for size in sizes))
-        passes.add_trees(total, passes.add_trees(passes.tree(last), *others))
+        subtrees = (first.part(size, 2 * size) for size in sizes)
+        passes.add_trees(total, *subtrees, passes.tree(*others))
     return total.in_lanes(lanes)
 
 
@@ -415,8 +431,7 @@ def _paired_to_first(passes: Passes, terms: Terms) -> Terms:
 
 
 def _paired_to_last(passes: Passes, terms: Terms) -> Terms:
-    last, *others = _trees_from_last(terms, terms.length & -terms.length)
-    return passes.add_trees(passes.tree(last), *others)
+    return passes.tree(*_trees_from_last(terms, terms.length & -terms.length))
 
 
 def _trees_from_last(terms: Terms, size: int) -> Iterator[Terms]:

@@ -71,13 +71,13 @@ def record_chain(loop: int, runs: Sequence[Run], source: Words, result: Words) -
         compiled = rows and kernel.compiled.get(variant_of(rows.accesses, False))
         if not isinstance(compiled, Compiled):
             return None
+        if any(isinstance(x, np.ndarray) and id(_owner(x)) not in places for x in inputs):
+            return None  # Python made this input, as a copy
         if id(owner := _owner(output)) not in places:
             places[id(owner)] = Frame.SCRATCH, data_address(owner) - scratch_bytes
             scratch_bytes += owner.nbytes + -owner.nbytes % CACHE_LINE_BYTES
         operands = [*inputs, output]
         arrays = [(n, id(_owner(x))) for n, x in enumerate(operands) if isinstance(x, np.ndarray)]
-        if any(key not in places for _, key in arrays):
-            return None  # Python made this input, as a copy
         codes.append(compiled)
         for job in compiled.jobs(operands, output.size, rows, kernel.steps(inputs)):
             words, patches = array("q", job), array("q")

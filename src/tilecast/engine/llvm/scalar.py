@@ -162,11 +162,13 @@ class Function:
 
     @contextmanager
     def count(self, start: Word | int, stop: Word | int) -> Iterator[Word]:
-        counter = self.variable(start)
-        with self.loop(lambda: counter[0] < stop):
-            index = counter[0]
+        label = f"count{len(self._lines)}"  # a phi, since no optimiser moves variables to registers
+        self.write(f"br label %{label}.start\n{label}.start:\nbr label %{label}\n{label}:")
+        index = self.emit(f"phi i64 [{_text(start)}, %{label}.start], [%{label}.n, %{label}.next]")
+        with self.when(index < stop):
             yield index
-            counter[0] = index + 1
+            self.write(f"br label %{label}.next\n{label}.next:\n%{label}.n = add i64 {index}, 1")
+            self.write(f"br label %{label}\n{label}.unreached:")
 
 
 def module_text(*functions: Function) -> str:
