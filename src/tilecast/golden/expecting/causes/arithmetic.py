@@ -40,11 +40,12 @@ _TO_WHOLE: dict[str, Callable[[Values], Values]] = {
     "rhb": lambda x: np.floor(np.add(x, 0.5, dtype=np.float64)),
 }
 _CELLS = {"nearest": np.rint, "start": np.trunc, "middle": lambda x: np.trunc(x) + np.sign(x) / 2}
-_IN_CELL = {"nearest": "", "start": ", cut off", "middle": ", for the middle of their range"}
+_IN_CELL = {"middle": "", "start": ", which are cut off", "nearest": ", which are rounded"}
 _INDICES = {
     "all": "",
     "-1": ", from one bit fewer of its operand",
     "0": ", from as many bits of its operand",
+    "1": ", from one bit more of its operand",
 }
 _MISTAKEN = (
     ("add", "subtract"),

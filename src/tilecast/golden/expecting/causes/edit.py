@@ -14,7 +14,7 @@ from tilecast._support.floors import cached_property
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format
 from tilecast.golden.expecting.causes.sample import in_window, window_of
-from tilecast.golden.expecting.causes.sites import Site, subject
+from tilecast.golden.expecting.causes.sites import Site, label, subject
 from tilecast.golden.expecting.causes.values import is_pointwise
 from tilecast.placement.shapes import Shape
 from tilecast.program.elements import Indices
@@ -115,6 +115,12 @@ class Edit:
             if is_inside and self.kind.when(record, x):
                 yield step, x
 
+    def places(self, record: Record) -> tuple[Recorded, ...]:
+        """The last step of each line that it changes, or none if it changes the whole golden."""
+        if self.kind.scope is Scope.LINES and not self.site.text:
+            return ()
+        return tuple({(x.file, x.line): x for x, _ in self.targets(record)}.values())
+
     def bits(self, record: Record) -> float:
         """What it takes to state this edit, once its kind and its site are chosen."""
         bits = self.kind.bits + 2 * len(self.options) + (not self.site.text)
@@ -127,9 +133,12 @@ class Edit:
 
     def describe(self, record: Record) -> str:
         words = {key: self.kind.options[key][value] for key, value in self.settings.items()}
-        it = subject(record, self.site) if self.site.text else "every result"
-        if self.kind.scope is Scope.LINES and self.site.text:
-            it = "every result of this line"
+        it = subject(record, self.site)
+        if self.kind.scope is Scope.LINES:
+            it = "every step of this line" if self.site.text else "every step"
+        elif not self.site.text:
+            names = sorted({label(record, step) for step, _ in self.targets(record)})
+            it = f"the result of every {' and '.join(names) if len(names) < 3 else 'step'}"
         _, x = next(self.targets(record))
         text = self.kind.text.format(it=it, amount=self.amount, step=x, **words)
         if not self.region:

@@ -32,26 +32,30 @@ _PURITY = 0.9  # the share of the elements in a range that must fail, for the ra
 class StepFinding(Finding):
     """A cause of a kernel's failure. Given as `quirks`, its options make the dump pass."""
 
-    # The step of each edit. None stands for all steps, or for a cause that is not an edit.
-    steps: tuple[Recorded | None, ...] = field(default=(None,), repr=False)
+    _places: tuple[tuple[Recorded, ...], ...] = field(default=((),), repr=False)  # of each edit
+
+    @property
+    def steps(self) -> tuple[Recorded, ...]:
+        """A step for each line at fault."""
+        return tuple(step for steps in self._places for step in steps)
 
     @property
     def step(self) -> Recorded | None:
-        return next(filter(None, self.steps), None)
+        return next(iter(self.steps), None)
 
     def to_dict(self) -> dict[str, Any]:
-        steps = [
-            x and {"file": x.file, "line": x.line, "operation": x.operation} for x in self.steps
-        ]
-        return super().to_dict() | {"step": next(filter(None, steps), None), "steps": steps}
+        steps = [{"file": x.file, "line": x.line, "operation": x.operation} for x in self.steps]
+        shown = {key: x for key, x in super().to_dict().items() if key != "_places"}
+        return shown | {"step": next(iter(steps), None), "steps": steps}
 
     def lines(self) -> Iterator[str]:
-        for step, text in zip(self.steps, self.rules or (self.text,), strict=True):
-            yield (
-                f"At {step.file}:{step.line}, {text}." if step else f"{text[0].upper()}{text[1:]}."
-            )
-            if step and step.source_line:
-                yield f"    {step.source_line}"
+        for steps, text in zip(self._places, self.rules or (self.text,), strict=True):
+            if len(steps) == 1:
+                yield f"At {steps[0].file}:{steps[0].line}, {text}."
+                yield from (f"    {x.source_line}" for x in steps if x.source_line)
+            else:
+                yield f"{text[0].upper()}{text[1:]}."
+                yield from (f"    {x.file}:{x.line}: {x.source_line}" for x in steps[:_SHOWN])
         if self.options:
             yield f"quirks={list(self.options)}".replace("'", '"')
 
@@ -122,7 +126,7 @@ def _finding(search: Search, account: Account) -> StepFinding:
         ", and ".join(texts),
         tuple(map(str, (*search.given, *account))),
         rules=texts if len(texts) > 1 else (),
-        steps=tuple(x.site.step for x in account),
+        _places=tuple(x.places(search.record) for x in account),
     )
 
 

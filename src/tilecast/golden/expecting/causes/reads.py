@@ -256,7 +256,7 @@ KINDS = (
     _reading("zipped", "the two halves of each row of {it} are read interleaved",
              _zipped, _has_pairs),
     Kind("from-line", "what line {amount} computes is used in place of {it}", Scope.VALUE, _of_line,
-         _is_array, _other_lines, least=1),
+         _is_array, _other_lines, least=1, bits=6),
     _paired("pairs-neighbours", "with their neighbours, and not across halves", _unzipped, _zipped),
     _paired("pairs-halves", "across halves, and not with their neighbours", _zipped, _unzipped),
 )

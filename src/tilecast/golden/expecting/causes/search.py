@@ -177,8 +177,8 @@ def _is_retyped(edit: Edit) -> bool:
 
 
 def _line(edit: Edit) -> tuple[str, int] | None:
-    step = edit.site.step
-    return step and (step.file, step.line)
+    step = edit.site.steps[-1]
+    return (step.file, step.line) if edit.site.text else None
 
 
 class _Stage:

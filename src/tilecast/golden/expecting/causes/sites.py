@@ -20,10 +20,6 @@ class Site(NamedTuple):
     steps: tuple[Recorded, ...]
     operand: int | None = None
 
-    @property
-    def step(self) -> Recorded | None:
-        return self.steps[-1] if self.text else None
-
 
 def label(record: Record, step: Recorded) -> str:
     """A step goes by its operation, or by the name of the input that it reads."""
