@@ -388,3 +388,28 @@ def test_tilecasts_own_operations_are_steps(stated):
     right = stated(F.silu(X.double()).float()).double() @ W.double()
     assert (verdict := expected.judge(right.float())).status == "pass", verdict
     assert expected.judge(F.silu(X) @ W).status == "fail"
+
+
+@pytest.mark.parametrize(
+    "golden",
+    [
+        lambda x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+        lambda x: F.avg_pool2d(x, 3, ceil_mode=True, divisor_override=5),
+        lambda x: F.avg_pool1d(x[0], 2),
+        lambda x: F.avg_pool3d(x[None], 2),
+        lambda x: F.max_pool2d(x * 1.1, 2),
+        lambda x: F.unfold(x * 1.1, 3),
+    ],
+)
+def test_windows_of_an_image_have_rules(golden):
+    x = X.view(2, 3, 16, 16)
+    expected, right = tc.golden.expect(golden, (x,)), golden(x.double()).float()
+    assert expected.judge(right)
+    assert expected.judge(right * 1.0001).status == "fail"
+
+
+def test_an_unsorted_top_k_in_another_order_does_not_fail():
+    expected = tc.golden.expect(lambda x: x.topk(4, sorted=False).values, (X,))
+    assert expected.judge(X.topk(4).values.flip(1)).status == "unsure"
+    total = tc.golden.expect(lambda x: x.topk(4, sorted=False).values.sum(1), (X,))
+    assert total.judge(X.topk(3).values.sum(1)).status == "fail"

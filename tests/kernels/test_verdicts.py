@@ -337,3 +337,35 @@ def test_changing_the_inputs_or_the_dump_later_changes_no_verdict():
     verdict = expected.judge(dump)
     dump[3, 4] = 7
     assert verdict.outputs["output"].worst.actual == 9
+
+
+def test_a_kernel_that_writes_nothing_never_passes():
+    def golden(x, y):
+        x += y * np.float16(0.003)
+        x += y * np.float16(0.001)
+
+    x, y = (draw(8, 64) / 10 + 5).astype(np.float16), draw(8, 64).clip(-1, 1).astype(np.float16)
+    expected = tc.golden.expect(golden, (x, y))
+    verdict = expected.judge({"x": x})
+    assert verdict.status == "unsure"
+    assert "writes nothing" in str(verdict)
+    golden(x, y)
+    assert expected.judge({"x": x})
+
+
+def test_an_empty_output_beside_others_needs_an_empty_dump():
+    x = draw(8, 64)
+    expected = tc.golden.expect(lambda x: (x[:0] * 3, x * 3), (x,))
+    assert expected.judge((x[:0], x * 3))
+    assert expected.judge((x[:0], x)).status == "fail"
+    with pytest.raises(ValueError, match="shape"):
+        expected.judge((x, x * 3))
+
+
+def test_large_integers_are_ranked_and_reported_by_their_lowest_bits():
+    x = np.random.default_rng(0).permutation(64) + 2**60
+    expected = tc.golden.expect(lambda x: (x.argsort(), x + 1), (x,))
+    assert expected.judge((x.argsort(), x + 1))
+    verdict = expected.judge((np.arange(64), x))
+    assert verdict.outputs["0"].status == "fail"
+    assert verdict.outputs["1"].worst.ulp == 1

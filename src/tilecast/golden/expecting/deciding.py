@@ -13,10 +13,10 @@ from tilecast.golden.expecting.bias import bias, ties_away
 from tilecast.golden.expecting.doubts import Doubt
 from tilecast.golden.expecting.following import Subject, Trial
 from tilecast.program.recorded.estimate import Values, squared, wide
-from tilecast.program.recorded.model import LostTrack
+from tilecast.program.recorded.model import LostTrack, Run
 from tilecast.program.recorded.origins import ALL, NONE, Positions
 from tilecast.program.recorded.record import SUMS
-from tilecast.program.recorded.replay import EXAGGERATION
+from tilecast.program.recorded.replay import EXAGGERATION, replay
 from tilecast.program.recorded.rules.roundings import jumps
 
 _EXECUTIONS = 12
@@ -71,6 +71,9 @@ class Judge:
     def decide(self, name: str) -> Decision:
         try:
             decision = self._each_element(name)
+            if not decision.doubt and self._is_written_unseen(name, decision.changed):
+                recording = self.trial.subject.recording
+                return Decision(doubt=doubts.written_unseen(recording.record[recording[name].step]))
             return self._all_together(name, decision) if decision.status == "pass" else decision
         except LostTrack as lost:
             return Decision(doubt=doubts.lost_track(lost.step))
@@ -112,9 +115,37 @@ class Judge:
             return Decision(doubt=doubts.never_set(trial.subject.recording.record[output.step]))
         if allowance.blind_share > _MOST_BLIND or allowance.hides_nan(trial.computed(name)):
             return decision._replace(doubt=doubts.too_wide(trial, name))
+        if self._is_idle(name):
+            return decision._replace(doubt=doubts.idle(trial.subject.origins[name].pieces[0].step))
         found = ties_away(trial, name, allowance)
         found = found or bias(trial, name, allowance, lambda: self._executed(name))
         return decision._replace(bias=found)
+
+    def _is_idle(self, name: str) -> bool:
+        """Whether the dump is all zeros or what the input held, unlike the golden's result."""
+        recording, codes = self.trial.subject.recording, self.trial.dumps[name].codes
+        if recording.is_edited:
+            return False
+        output, at = recording[name], self.trial.subject.origins[name].computed
+        if not self.trial.computed(name).any():
+            return bool(output.own.reshape(-1)[at].to_numpy().any())
+        return np.array_equal(codes, output.stale) and not np.array_equal(codes, output.own.codes)
+
+    def _is_written_unseen(self, name: str, changed: Positions) -> bool:
+        """Whether the golden's result differs from the record, where that computes nothing.
+
+        The recorder has cleared every array from `empty`.
+        """
+        recording, unset = self.trial.subject.recording, self.trial.subject.origins[name].unset
+        if recording.is_edited or not (changed.size or unset.size):
+            return False
+        step, own = recording[name].step, recording[name].own.reshape(-1)
+        if own.codes[unset].any():
+            return True
+        if not changed.size:
+            return False
+        recorded = replay(recording.record, {step}, Run(self.trial.model()))[step].at(changed)
+        return not np.array_equal(recorded.value, own[changed].to_numpy(), equal_nan=True)
 
     def _changed(self, name: str) -> Positions:
         """An untouched element must keep its bits, and one that is copied must keep its value."""

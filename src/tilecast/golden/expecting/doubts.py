@@ -12,8 +12,8 @@ from tilecast.program.recorded.record import Recorded
 from tilecast.program.recorded.replay import replay, run_step
 
 _REMEDIES = {
-    "escape": "Keep the values in the golden's own tensors or arrays, and use `where` in place of "
-    "`if`. Pass every other array that it needs as an input.",
+    "escape": "Keep the values in the golden's own tensors or arrays. Cast with `astype` or `to`, "
+    "use `where` in place of `if`, and pass every other array that it needs as an input.",
     "unknown": "Write it with simpler operations, or pass its result in as an input.",
 }
 _DUMP_OPERANDS = "Return its operands from the golden too, and dump them from the kernel."
@@ -43,6 +43,8 @@ def gap(subject: Subject, name: str, run: Run) -> Doubt | None:
 
 def near_tie(step: Recorded) -> Doubt:
     reason = "has a near tie, which the kernel may have decided the other way"
+    if not step.settings.get("is_sorted", True):
+        reason = "leaves the order of its results open, and the kernel may have another"
     return Doubt(
         step, reason, "Return its result from the golden too, and dump it from the kernel."
     )
@@ -64,6 +66,18 @@ def sloppy_golden(step: Recorded) -> Doubt:
 
 def never_set(step: Recorded) -> Doubt:
     return Doubt(step, "gives elements that are never set", "Set them in the golden.")
+
+
+def written_unseen(step: Recorded) -> Doubt:
+    reason = "gives elements that were written outside the record"
+    return Doubt(step, reason, "Write them in the golden's own thread, and not through a pointer.")
+
+
+def idle(step: Recorded) -> Doubt:
+    reason = "has so small an effect that a kernel that writes nothing would pass"
+    return Doubt(
+        step, reason, "Use inputs for which its effect is larger than the rounding errors."
+    )
 
 
 def too_wide(trial: Trial, name: str) -> Doubt:

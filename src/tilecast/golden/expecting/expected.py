@@ -10,7 +10,7 @@ from tilecast._support.floors import cached_property
 from tilecast._support.guesses import Advising
 from tilecast._support.pipes import keeping_pipes
 from tilecast.array import Array
-from tilecast.errors import ArgumentError, ArgumentTypeError
+from tilecast.errors import ArgumentError, ArgumentTypeError, FileError
 from tilecast.formats import FormatLike
 from tilecast.formats.catalog import S64
 from tilecast.formats.dtypes import carries
@@ -38,7 +38,8 @@ def expect(function: Callable[..., Any], inputs: Any, quirks: Iterable[str] = ()
     Args:
         function: An ordinary torch or NumPy function. It returns an array, or a tuple or a dict of
             them. If it returns nothing, its outputs are the inputs that it writes.
-        inputs: Its arguments, as a tuple by position or as a dict by name. They are not changed.
+        inputs: Its arguments, as a tuple by position or as a dict by name. The golden works
+            on copies of them.
         quirks: Known habits of the device, as a verdict's causes name them.
     """
     return Expected(with_quirks(capture(function, inputs), quirks))
@@ -77,7 +78,8 @@ class Expected(Advising):
             name: _read(name, source, self._recording[name].own, _options_for(name, options))
             for name, source in self._match(dump).items()
         }
-        trial = Trial(self._subject(tuple(dumps)), dumps)
+        subject = self._subject(tuple(dumps))
+        trial = Trial(subject, {name: dumps[name] for name in subject.names})
         return Verdict(trial, decide(trial))
 
     def __repr__(self) -> str:
@@ -92,7 +94,13 @@ class Expected(Advising):
         return Verdict(trial, decide(trial))
 
     def _subject(self, names: tuple[str, ...]) -> Subject:
-        return self._subjects.setdefault(names, Subject(self._recording, names))
+        """An output with no elements, such as that of an idle expert, has nothing to judge."""
+        filled = tuple(name for name in names if self._recording[name].own.size)
+        if not filled:
+            raise ArgumentError(
+                f"the golden's {names[0]} has no elements, so it could not show a fault"
+            )
+        return self._subjects.setdefault(filled, Subject(self._recording, filled))
 
     def _match(self, dump: Any) -> dict[str, Any]:
         """The dumps under the names of their outputs."""
@@ -147,10 +155,16 @@ def _read(name: str, source: Any, own: Array, options: dict[str, Any]) -> Array:
             source = as_array(source)
         fmt = get_any_format(options.pop("format"))
         source = Operand(source, fmt, ReadOptions.parse(**options), role=role)
+    if not own.size:
+        try:
+            source.open(own.format).close()
+        except (ArgumentError, FileError):  # only a dump that has elements can be opened
+            return own
+        raise ArgumentError(
+            f"{source.name} has elements, but the golden gives the shape {spell_shape(own.shape)}"
+        )
     if source.format is None and source.records_type and carries(source.own_format(), own.format):
         source = replace(source, format=own.format)
-    if not own.size:
-        raise ArgumentError(f"the golden's {name} has no elements, so it could not show a fault")
     with source.open_like(array_source(own)) as reader:
         dump, error = reader.load(), error_about(reader)
     if own.format == S64 and dump.format.is_integer:  # torch has no narrower type for indices

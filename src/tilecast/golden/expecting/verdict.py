@@ -81,6 +81,8 @@ class OutputVerdict:
         actual, expected = self._values[:2]
         with np.errstate(all="ignore"):
             distance = np.abs(wide(actual) - expected) / spacing(expected, self.format)
+        if actual.dtype.kind in "iu" and actual.itemsize == 8:  # FP64 would drop their low bits
+            distance = wide(np.abs(actual.astype(object) - expected.astype(object)))
         return np.where(np.isnan(distance), np.inf, distance)
 
     @property

@@ -8,8 +8,8 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from types import ModuleType
+from dataclasses import dataclass, fields, is_dataclass
+from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from tilecast.array import Array
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats.dtypes import is_tensor
 from tilecast.ops.blocks import BlockArray
+from tilecast.program.recorded.estimate import Values
 from tilecast.program.recorded.freedoms import with_freedoms
 from tilecast.program.recorded.from_numpy import NumpyFront
 from tilecast.program.recorded.kinds import as_array, has_fractions
@@ -33,6 +34,7 @@ class Output(NamedTuple):
     step: str  # the name of the step that gives it
     own: Array  # what the golden itself gave
     initial: str | None = None  # for an input, the step that gives what its memory held at first
+    stale: Values = None  # for an input that was written, the codes that it held at first
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,8 @@ def capture(function: Callable[..., Any], inputs: Any) -> Recording:
     inputs = dict(inputs) if isinstance(inputs, Mapping) else tuple(inputs)
     obstacle = None
     try:
-        recording = _watch(function, inputs)
+        with ExitStack() as afterwards:
+            recording = _watch(function, inputs, afterwards)
     except Exception as error:
         frames = list(traceback.walk_tb(error.__traceback__))
         lines = [(x.f_code.co_filename, line) for x, line in frames if not is_library(x)]
@@ -77,7 +80,7 @@ def capture(function: Callable[..., Any], inputs: Any) -> Recording:
     return recording
 
 
-def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
+def _watch(function: Callable[..., Any], inputs: Any, afterwards: ExitStack) -> Recording:
     recorder, torch_front = Recorder(), None
     given: list[Any] = []
     _each_input(given.append, inputs)
@@ -86,12 +89,14 @@ def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
         from tilecast.program.recorded.from_torch import TorchFront
 
         torch_front = TorchFront(recorder, follows_numpy=not has_tensors)
+        afterwards.callback(torch_front.restore)
     front = NumpyFront(recorder, torch_front)
     copies: dict[int, Any] = {}
+    module_parts: dict[int, Any] = {}  # it keeps alive a buffer that the golden replaces
 
     def copied(x: Any) -> Any:
         if _is_module(x):  # it may write its buffers
-            return copy.deepcopy(x)
+            return copy.deepcopy(x, module_parts)
         if _is_array(x) and id(x) not in copies:
             copies[id(x)] = (
                 torch_front.copy_of_input(x)
@@ -110,6 +115,8 @@ def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
         result = _call(function, arguments)
 
     front.finish()
+    if torch_front:
+        torch_front.finish()
     code = getattr(function, "__code__", None)
     recorder.enter("the golden's result")
     if code:
@@ -117,6 +124,8 @@ def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
 
     def output(x: Any, name: str | None = None) -> Output:
         own = _own(x)
+        if name is None or real(x) is not real(before.get(name)):
+            own = own.copy()  # it may lie in a buffer that the caller or the kernel writes next
         if front.is_followed(x) and recorder.knows(front.place(x)):
             return Output(front.node(x).name, own, initial.get(name or ""))
         node = recorder.given(own.copy(), own.format, own.shape)
@@ -133,6 +142,9 @@ def _watch(function: Callable[..., Any], inputs: Any) -> Recording:
             unwritten[name] = output(x, name)
         elif (found := output(x, name)).step not in steps:
             written[name] = found
+            if not is_replaced:
+                memory = as_array(recorder.steps[int(initial[name])]["values"])
+                written[name] = found._replace(stale=front.place(x).window.onto(memory.codes))
     return Recording(with_freedoms(Record(tuple(recorder.steps))), returned, written, unwritten)
 
 
@@ -169,7 +181,7 @@ def _named_arrays(
     if isinstance(tree, BlockArray | Traced) and isinstance(real(tree), BlockArray):
         tree = dict(zip(real(tree).parts, parts(tree), strict=True))
     if _is_record(tree):
-        tree = vars(tree)
+        tree = _attributes(tree)
     if isinstance(tree, list | tuple):
         tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
     if isinstance(tree, Mapping):
@@ -202,16 +214,28 @@ def _each_input(change: Callable[[Any], Any], tree: Any) -> Any:
     if not (isinstance(tree, dict) or _is_record(tree)):
         return change(tree)
     twin = copy.copy(tree)
-    items = twin if isinstance(twin, dict) else vars(twin)
-    items.update({key: _each_input(change, x) for key, x in items.items()})
+    if isinstance(twin, dict):
+        twin.update({key: _each_input(change, x) for key, x in twin.items()})
+    else:
+        for key, x in _attributes(tree).items():
+            object.__setattr__(twin, key, _each_input(change, x))  # the class may be frozen
     return twin
 
 
 def _is_record(x: Any) -> bool:
-    """Whether it is an object that holds arrays as its attributes."""
+    """Whether it is an object that holds arrays as its attributes, or in plain data objects."""
     if _is_array(x) or callable(x) or isinstance(x, ModuleType):
         return False
-    return any(map(_is_array, leaves(getattr(x, "__dict__", {}))))
+    return any(
+        _is_array(y) or ((is_dataclass(y) or isinstance(y, SimpleNamespace)) and _is_record(y))
+        for y in leaves(_attributes(x))
+    )
+
+
+def _attributes(x: Any) -> dict[str, Any]:
+    if is_dataclass(x) and not hasattr(x, "__dict__"):
+        return {field.name: getattr(x, field.name, None) for field in fields(x)}
+    return getattr(x, "__dict__", {})
 
 
 def _is_module(x: Any) -> bool:

@@ -13,7 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from tilecast.array import Array
 from tilecast.errors import ArgumentTypeError
-from tilecast.program.recorded.recorder import Place, Recorder
+from tilecast.program.recorded.kinds import as_array, has_fractions
+from tilecast.program.recorded.recorder import Node, Place, Recorder
 from tilecast.program.recorded.rules.moves import Window
 from tilecast.program.recorded.torch_calls import (
     WHOLE_QUOTIENTS,
@@ -38,6 +39,9 @@ class TorchFront:
         self._copies: dict[Any, Any] = {}
         self._known: dict[int, Any] = {}  # a weak reference keeps an address from being reused
         self._decomposing: list[Any] = []
+        # The blocks that are neither inputs nor results of a recorded operation, such as globals.
+        self._outsiders: dict[Any, Node] = {}
+        self._overwritten: dict[Any, Tensor] = {}  # the first bytes of those that were written
 
     def place(self, tensor: Tensor) -> Place:
         if not tensor.is_cpu or tensor.layout is not torch.strided:
@@ -52,7 +56,7 @@ class TorchFront:
 
         def memory() -> Any:
             with self.paused():
-                raw = torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
+                raw = _bytes_of(storage).numpy()
             codes = raw[: size * tensor.element_size()].view(fmt.code_dtype)
             return codes.view(bool) if tensor.dtype == torch.bool else Array(codes, fmt)
 
@@ -81,16 +85,48 @@ class TorchFront:
 
     def node(self, x: Any) -> Any:
         """The node of a tensor. A Python number stays as it is."""
-        return self.recorder.read(self.place(x)) if isinstance(x, torch.Tensor) else x
+        return self.recorder.read(self._meet(x)) if isinstance(x, torch.Tensor) else x
+
+    def finish(self) -> None:
+        """An outsider that has not outlived the golden was computed unseen, as in a thread."""
+        for block, node in self._outsiders.items():
+            if self._known[block].expired() and has_fractions(as_array(node.step["values"])):
+                self.recorder.distrust(node)
+
+    def restore(self) -> None:
+        """Undoes the golden's writes to the caller's tensors, such as a module's buffers."""
+        for block, before in self._overwritten.items():
+            storage = torch.UntypedStorage._new_with_weak_ptr(self._known[block].cdata)
+            if storage is not None:
+                _bytes_of(storage).numpy()[: len(before)] = before.numpy()
+
+    def _meet(self, tensor: Tensor) -> Place:
+        place = self.place(tensor)
+        if not self.recorder.knows(place):
+            self._outsiders[place.block] = self.recorder.adopt(place).content
+        return place
+
+    def _before_write(self, tensor: Tensor) -> None:
+        place = self._meet(tensor)
+        if place.block in self._outsiders and place.block not in self._overwritten:
+            self._overwritten[place.block] = _bytes_of(tensor.untyped_storage()).clone()
+        self.recorder.before_write(place)
 
     def dispatch(self, mode: Any, func: Any, args: Any, kwargs: Any) -> Any:
         facts = facts_of(func)
         if facts.is_composite:  # such an operation arrives whole only in inference mode
             with mode:
                 return func.decompose(*args, **kwargs)
+        name = facts.name
+        if name == "native_batch_norm" and args[5]:  # in training, it writes without saying so
+            with mode:
+                return _torchs_parts(torch.ops.aten._native_batch_norm_legit.default)(
+                    *args, **kwargs
+                )
+        if name == "lift_fresh":  # a tensor that was made from Python's numbers
+            self.recorder.adopt(self.place(args[0]))
         if facts.is_view:
             return func(*args, **kwargs)
-        name = facts.name
         if name in ("polar", "complex") or any(x.is_complex() for x in tensors_in(args)):
             if name not in ON_PAIRS or facts.written:
                 raise NotImplementedError(f"{name} has no rule for complex numbers")
@@ -100,7 +136,7 @@ class TorchFront:
             self.recorder.enter(name)
         given = facts.defaults | dict(zip(facts.defaults, args, strict=False)) | kwargs
         for tensor in tensors_in([given[key] for key in facts.written]):
-            self.recorder.before_write(self.place(tensor))
+            self._before_write(tensor)
         for key in facts.outs:
             del given[key]
         # An operation that writes in place may have to run again, in parts, on the old values.
@@ -133,9 +169,7 @@ class TorchFront:
 
     def _decomposed(self, mode: Any, call: TorchCall, writes: bool, args: Any, kwargs: Any) -> Any:
         """Records the parts into which torch can take the operation apart."""
-        from torch._decomp import decomposition_table
-
-        parts = DECOMPOSITIONS.get(call.name) or decomposition_table.get(call.func)
+        parts = DECOMPOSITIONS.get(call.name) or _torchs_parts(call.func)
         if writes:
             parts = getattr(torch.ops.aten, call.name, None)
         if parts is None or call.name in WHOLE_QUOTIENTS or call.func in self._decomposing:
@@ -193,6 +227,16 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
                 for tensor in tensors_in(args[0]):
                     self._front.recorder.escape(self._front.node(tensor), copy_of_values(tensor))
         return func(*args, **(kwargs or {}))
+
+
+def _torchs_parts(func: Any) -> Any:
+    from torch._decomp import decomposition_table
+
+    return decomposition_table.get(func)
+
+
+def _bytes_of(storage: Any) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8).set_(storage)
 
 
 def _as_real(tensor: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ ALL = slice(None)
 NONE = np.zeros(0, np.intp)
 # The labels of elements that no step computes. A move fills with zeros, which are thus copied.
 _COPIED, _UNTOUCHED, _UNSET = 0, -1, -2
+_CHOICE_BITS = {"rank": 16, "compare": 8}
 
 
 class Piece(NamedTuple):
@@ -94,7 +95,8 @@ def plain_moves(record: Record) -> set[str]:
     """The steps that only move elements, to places that no rounding can change."""
     moves: set[str] = set()
     uncertain: set[str] = set()  # rounding may change their values
-    indices: set[str] = set()  # they hold a ranking, which kernels store in a narrower type
+    # Kernels store a ranking or a mask in a type of their own. It needs at least so many bits.
+    choices: dict[str, int] = {}
     for step in record.steps:
         is_move = step.operation in MOVES
         computes = not (is_move or step.destination.is_integer or _is_given(step))
@@ -104,10 +106,13 @@ def plain_moves(record: Record) -> set[str]:
             or not uncertain.isdisjoint(step.inputs)
         ):
             uncertain.add(step.name)
-        if step.operation == "cast" and step.inputs[0] in indices:
-            is_move = step.destination.is_integer and step.destination.bits >= 16
-        if step.operation == "rank" or (is_move and not indices.isdisjoint(step.data)):
-            indices.add(step.name)
+        if step.operation == "cast" and step.inputs[0] in choices:
+            fmt = step.destination
+            is_move = fmt.is_integer and fmt.bits >= choices[step.inputs[0]]
+        if step.operation in _CHOICE_BITS:
+            choices[step.name] = _CHOICE_BITS[step.operation]
+        elif is_move and step.destination.is_integer and not choices.keys().isdisjoint(step.data):
+            choices[step.name] = max(choices.get(x, _CHOICE_BITS["rank"]) for x in step.data)
         if is_move and uncertain.isdisjoint(step.inputs[len(step.data) :]):
             moves.add(step.name)
     return moves

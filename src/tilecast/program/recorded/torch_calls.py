@@ -36,7 +36,7 @@ _MOVES = words(
     "cat stack index index_select gather take embedding masked_select masked_scatter "
     "index_put index_copy scatter slice_scatter select_scatter diagonal_scatter flip roll "
     "repeat tril triu constant_pad_nd reflection_pad1d reflection_pad2d replication_pad1d "
-    "replication_pad2d im2col pixel_shuffle pixel_unshuffle"
+    "replication_pad2d pixel_shuffle pixel_unshuffle"
 )
 # Their decompositions round what should be a whole number, which would put it in doubt.
 WHOLE_QUOTIENTS = ("div", "floor_divide", "remainder", "fmod")
@@ -192,6 +192,7 @@ class TorchCall:
             )
             return operations.where(self.node(mask), self.node(a), self.node(b), self.format)
         is_sum = given.get("reduce") in ("add", "sum") and given.get("include_self", True)
+        is_sum |= given.get("divisor_override") == 1  # pooling that does not divide
         adds = name in _ACCUMULATIONS or given.get("accumulate") or is_sum
         if not (adds or name in _MOVES) or given.get("alpha", 1) != 1:
             return None

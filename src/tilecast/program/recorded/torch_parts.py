@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 Tensor = Any
 
@@ -50,6 +52,16 @@ def _batch_norm(
     return result.to(x.dtype), x.new_empty(0), x.new_empty(0)
 
 
+def _average_pool(pool: Any, x: Tensor, *options: Any) -> Tensor:
+    """The sum of each window, over a divisor that may depend on the padding."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    with _disable_current_modes():
+        ones = torch.ones_like(wide, dtype=torch.float64)
+        divisors = pool(ones, *options[:5], divisor_override=1) / pool(ones, *options)
+        divisors = divisors.round().to(wide.dtype)
+    return (pool(wide, *options[:5], divisor_override=1) / divisors).to(x.dtype)
+
+
 def _complex_product(a: Any, b: Any) -> Tensor:
     (p, q), (r, s) = map(_real_and_imaginary, (a, b))
     return torch.stack([p * r - q * s, p * s + q * r], -1)
@@ -64,6 +76,8 @@ def _real_and_imaginary(x: Any) -> Any:
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_flash_attention_for_cpu": _attention,
     "_native_batch_norm_legit_no_training": _batch_norm,
+    "avg_pool2d": partial(_average_pool, torch.ops.aten.avg_pool2d),
+    "avg_pool3d": partial(_average_pool, torch.ops.aten.avg_pool3d),
 }
 # What a rotary embedding does with complex numbers. Each gives their parts along a last axis.
 ON_PAIRS: dict[str, Callable[..., Tensor]] = {

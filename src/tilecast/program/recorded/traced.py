@@ -24,7 +24,7 @@ from tilecast.ops.blocks import BlockArray
 from tilecast.program.recorded.record import words
 from tilecast.program.recorded.recorder import is_library
 
-TO_PLAIN = "a plain NumPy array"  # the name of the call that makes one from a traced array
+TO_PLAIN = "a conversion such as `np.float32(x)`"  # any call that makes a traced array plain
 _OPERATORS = {
     **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"},
     **{"matmul": "matmul", "floordiv": "floor_divide", "mod": "remainder"},
@@ -254,8 +254,17 @@ def _stand_in(module: str, name: str, function: Any) -> Any:
             is_traced = any(type(x) is Traced or (is_ours and is_tensor(x)) for x in operands)
         # Compiled code has no frame of its own, so the caller must name the function.
         is_users = name in caller.f_code.co_names and "-packages" not in caller.f_code.co_filename
-        if is_traced or (module == "numpy" and is_users):
+        if is_traced or (module == "numpy" and is_users and not _is_importing(caller)):
             return report(f"{module}.{name}" if is_ours else name, function, *args, **kwargs)
         return function(*args, **kwargs)
 
     return stand_in
+
+
+def _is_importing(frame: Any) -> bool:
+    """Whether the golden is importing a module, whose tables must stay plain arrays."""
+    while frame and not frame.f_globals.get("__name__", "").startswith("tilecast."):
+        if frame.f_code.co_name == "_find_and_load":
+            return True
+        frame = frame.f_back
+    return False

@@ -35,26 +35,33 @@ def extreme(step: Recorded, run: Run, x: Estimate) -> Estimate:
 
 
 def compare(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
-    """Equal values are taken to be one quantity, as in `x == x.max()`, and not a near tie."""
     outcome = np.asarray(step["function"](a.value, b.value))
-    if a.is_exact and b.is_exact:
-        return Estimate(outcome)
-    is_near = (wide(a.value) - b.value) ** 2 < REACH**2 * plus(a.variance(), b.variance())
-    if not (a.is_exact or b.is_exact):
-        is_near &= a.value != b.value
+    is_near = could_swap(a, b)
     if is_near.any():
         run.near_ties.append(step)
     return Estimate(outcome ^ is_near if run.model.takes_rivals else outcome)
 
 
+def could_swap(a: Estimate, b: Estimate) -> Values:
+    """Equal values are taken to be one quantity, as in `x == x.max()`, and not a near tie."""
+    if a.is_exact and b.is_exact:
+        return np.False_
+    is_near = (wide(a.value) - b.value) ** 2 < REACH**2 * plus(a.variance(), b.variance())
+    return is_near if a.is_exact or b.is_exact else is_near & (a.value != b.value)
+
+
 def rank(step: Recorded, run: Run, scores: Estimate) -> Estimate:
     """The indices of the best scores along an axis. At a near tie they are the golden's own."""
     ranking = Ranking(step, scores)
-    if ranking.is_tied[..., : ranking.count].any():
+    chosen = ranking.preferring(step["chosen"], ranking.best())
+    is_tied = ranking.is_tied[..., : ranking.count].any(-1, keepdims=True)
+    if is_tied.any() or not step["is_sorted"]:
         run.near_ties.append(step)
         if run.model.takes_rivals:
-            return Estimate(ranking.rivals())
-    return Estimate(ranking.preferring(step["chosen"], ranking.best()))
+            axis = step["axis"]
+            others = chosen if step["is_sorted"] else np.roll(chosen, 1, axis)
+            return Estimate(np.where(np.moveaxis(is_tied, -1, axis), ranking.rivals(), others))
+    return Estimate(chosen)
 
 
 class Ranking:
@@ -68,6 +75,9 @@ class Ranking:
         self.count = step.shape[self._axis]
         scores = scores.rearranged(lambda x: np.moveaxis(x, self._axis, -1))
         keys = np.nan_to_num(wide(scores.value), nan=np.inf, posinf=1e308, neginf=-1e308)
+        if scores.is_exact and scores.value.dtype.kind in "iu" and scores.value.itemsize == 8:
+            # FP64 would merge large integers, but it holds their ranks.
+            keys = wide(np.unique(scores.value, return_inverse=True)[1]).reshape(keys.shape)
         self._keys = -keys if step["is_descending"] else keys
         self._reach = np.broadcast_to(REACH * scores.deviation(), keys.shape)
         # The order of equal integers is part of the result, if the golden's sort defines it.
