@@ -20,6 +20,7 @@ from tilecast.program.recorded.estimate import (
     wide,
 )
 from tilecast.program.recorded.origins import Positions
+from tilecast.program.recorded.pieces import Cut, Estimates, in_pieces
 from tilecast.program.recorded.rules.roundings import nearest, spacing
 
 _SAMPLE = 2048
@@ -35,6 +36,14 @@ def _are_telling(sizes: Values) -> Values:
     """Which elements are finite, and have not underflowed beside the others."""
     is_finite = np.isfinite(sizes)
     return is_finite & (sizes > min(_UNDERFLOW, sizes.max(initial=0, where=is_finite) / 2**30))
+
+
+def _beyond_reach(given: Estimates) -> Estimates:
+    x = given["allowed"]
+    error = wide(x.value) - given["dump"].value
+    error *= error
+    error *= REACH**-2
+    return {"is_beyond": Estimate(~(error <= x.variance()))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +90,10 @@ class Allowance:
         """The elements that no legal kernel gives."""
         x = self.estimate
         if self.format in (FP32, FP64) and not (x.is_exact or self.options):
-            error = dump.reshape(x.value.shape) - wide(x.value)
-            at = np.flatnonzero(~(error * error <= REACH**2 * x.variance()))
+            given = {"allowed": x, "dump": Estimate(dump.reshape(x.value.shape))}
+            cut = Cut.of(x.value.shape)
+            found = in_pieces(_beyond_reach, given, cut, self.size) if cut else _beyond_reach(given)
+            at = np.flatnonzero(found["is_beyond"].value)
         else:
             at = np.flatnonzero(dump != self.centre)
         if not at.size:

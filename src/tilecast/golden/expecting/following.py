@@ -132,12 +132,12 @@ class Trial:
         roundings = {
             x: subject.last_rounding(x) for x in subject.names if subject.origins[x].pieces
         }
-        parts: dict[tuple[str, str], Estimate] = {}
+        before_anchoring: dict[str, Estimate] = {}
 
         def runner(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
             pieces, is_anchor = subject.pieces.get(step.name, []), step.name in subject.anchors
-            is_known = not is_anchor or any(piece.source is ALL for _, piece in pieces)
-            if pieces and is_known and all(roundings[name] for name, _ in pieces):
+            is_known = any(piece.source is ALL for _, piece in pieces)
+            if is_anchor and is_known and all(roundings[name] for name, _ in pieces):
                 result = Estimate(operands[0].value)  # nothing will read the cast's own result
             elif step.name in choices:
                 result = choices[step.name]
@@ -147,17 +147,28 @@ class Trial:
                     result = self._accepting(step, run, operands[0], result)
                 if step.operation in ("rank", "compare"):
                     choices[step.name] = result
-            for name, piece in pieces:
-                x = operands[0] if roundings[name] else result
-                parts[name, step.name] = x if piece.source is ALL else x.at(piece.source)
             if not is_anchor or step.operation == "rank":
                 return result
+            if not all(roundings[name] for name, _ in pieces):
+                before_anchoring[step.name] = result
             return self._anchored(step, run, result)
 
+        def source(name: str, piece: Piece) -> str:
+            """The step that gives these elements before their last rounding."""
+            return str(piece.step.inputs[0]) if roundings[name] else piece.step.name
+
+        def part(name: str, piece: Piece) -> Estimate:
+            x = found[source(name, piece)]
+            if not roundings[name]:
+                x = before_anchoring.get(piece.step.name, x)
+            return x if piece.source is ALL else x.at(piece.source)
+
+        targets = {source(*x) for pieces in subject.pieces.values() for x in pieces}
+        targets |= subject.targets - subject.pieces.keys()
         run, allowances = Run(model), {}
-        replay(subject.recording.record, subject.targets, run, runner)
+        found = replay(subject.recording.record, targets, run, runner, subject.anchors)
         for name, rounding in roundings.items():
-            own = [parts[name, piece.step.name] for piece in subject.origins[name].pieces]
+            own = [part(name, piece) for piece in subject.origins[name].pieces]
             allowances[name] = Allowance(_joined(own), *(rounding or (self.dumps[name].format, {})))
         return Followed(allowances, run, choices)
 

@@ -58,7 +58,8 @@ class Estimate(NamedTuple):
             reach = np.where(
                 np.isfinite(self.value), np.nan_to_num(reach, nan=np.inf, posinf=np.inf), 0
             )
-        return wide(self.value) - reach, wide(self.value) + reach
+        value = wide(self.value)
+        return value - reach, value + reach
 
     def relative_variance(self) -> Values:
         """The whole variance, over the square of the value."""

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Callable, Collection
-from functools import cache
-from operator import itemgetter
+from collections.abc import Callable, Collection, Container, Iterator
+from functools import cache, partial
 
 import numpy as np
 
 from tilecast.program.recorded.estimate import REACH, Estimate, Values, squared, wide
 from tilecast.program.recorded.model import Run
+from tilecast.program.recorded.pieces import Cut, Estimates, by_table, in_pieces, small_buffers
 from tilecast.program.recorded.record import Record, Recorded, words
 from tilecast.program.recorded.rules import RULES
+from tilecast.program.recorded.rules.arithmetic import FUNCTIONS
 
 # Random errors are drawn this much too large, so that a few runs flip every doubtful cast.
 EXAGGERATION = 4.0
@@ -22,7 +22,8 @@ _MONOTONIC = words(
     "add subtract multiply divide square absolute maximum minimum cast round "
     "reciprocal sqrt rsqrt exp exp2 expm1 log log2 log1p sinh cosh tanh erf"
 )
-_PIECE = 1 << 14
+# These work on single elements, or only along the axes that their setting `axes` lists.
+_DIVISIBLE = _MONOTONIC | words("negative widen loosen power sum max min") | set(FUNCTIONS)
 _DIVISORS = {"divide": 1, "reciprocal": 0}
 
 # Takes a step, the run and the operands, and gives what later steps are to read.
@@ -36,41 +37,88 @@ def run_step(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
         return result if result.is_exact else _drawn(step, run, result)
     is_enclosed = step.settings.get("is_enclosed") and step.operation in _MONOTONIC
     if is_enclosed and not (step.destination.is_integer or all(x.is_exact for x in operands)):
-        return _enclosed_in_pieces(step, run, operands)
+        return _enclosed(step, run, operands)
     return rule(step, run, *operands)
 
 
 def replay(
-    record: Record, targets: Collection[str], run: Run, runner: Runner = run_step
-) -> dict[str, Estimate]:
-    """The estimates of the target steps. Only the steps that lead to them are run."""
-    steps = record.leading_to(targets)
-    last_reader = {name: step for step in steps for name in step.inputs}
-    live: dict[str, Estimate] = {}
-    with np.errstate(all="ignore"):
+    record: Record,
+    targets: Collection[str],
+    run: Run,
+    runner: Runner = run_step,
+    watched: Container[str] | None = None,
+) -> Estimates:
+    """The estimates of the target steps. Only the steps that lead to them are run.
+
+    If `watched` is given, large steps that it does not name may be run in pieces, without `runner`.
+    """
+
+    def may_divide(step: Recorded) -> bool:
+        if watched is None or step.name in watched or run.model.seed is not None:
+            return False
+        # The careful model counts how often values repeat in a whole array, if a sum follows.
+        is_local = not run.model.is_careful or "is_enclosed" in step.settings
+        return is_local and step.operation in _DIVISIBLE
+
+    batches = list(_batches(record, record.leading_to(targets), may_divide))
+    last_reader = {name: step for steps, _ in batches for step in steps for name in step.inputs}
+
+    def drop_operands(step: Recorded, live: dict[str, Estimate]) -> None:
+        for name in step.inputs:
+            if last_reader[name] is step and name not in targets:
+                live.pop(name, None)
+
+    def run_piece(steps: list[Recorded], given: Estimates) -> Estimates:
+        own = dict(given)
         for step in steps:
-            live[step.name] = runner(step, run, [live[name] for name in step.inputs])
-            for name in step.inputs:
-                if last_reader[name] is step and name not in targets:
-                    live.pop(name, None)
+            own[step.name] = run_step(step, run, [own[name] for name in step.inputs])
+            drop_operands(step, own)
+        return {name: x for name, x in own.items() if name not in given}
+
+    def run_batch(steps: list[Recorded], cut: Cut) -> Estimates:
+        given = {x: live[x] for step in steps for x in step.inputs if x in live}
+        compute = partial(run_piece, steps)
+        is_elementwise = all("axes" not in step.settings for step in steps)
+        is_costly = "is_enclosed" in steps[-1].settings  # or else a table would gain little
+        if is_elementwise and is_costly and (results := by_table(compute, given)) is not None:
+            return results
+        size = max(record[x].size for step in steps for x in (step.name, *step.inputs))
+        return in_pieces(compute, given, cut, size)
+
+    live: dict[str, Estimate] = {}
+    with np.errstate(all="ignore"), small_buffers():
+        for steps, cut in batches:
+            if cut:
+                live.update(run_batch(steps, cut))
+            else:
+                live[steps[0].name] = runner(steps[0], run, [live[x] for x in steps[0].inputs])
+            for step in steps:
+                drop_operands(step, live)
     return {name: live[name] for name in targets}
 
 
-def _enclosed_in_pieces(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:
-    """The many temporaries of a piece stay in the cache."""
-    shape = np.broadcast_shapes(*(x.value.shape for x in operands))
-    if (size := math.prod(shape)) <= _PIECE:
-        return _enclosed(step, run, operands)
-    flat = [
-        x.rearranged(lambda v: np.broadcast_to(v, shape).reshape(-1)) if x.value.ndim else x
-        for x in operands
-    ]
-    value, variance = np.empty(size), np.empty(size)
-    for start in range(0, size, _PIECE):
-        at = slice(start, start + _PIECE)
-        pieces = [x.rearranged(itemgetter(at)) if x.value.ndim else x for x in flat]
-        value[at], _, variance[at] = _enclosed(step, run, pieces)
-    return Estimate(value.reshape(shape), 0.0, variance.reshape(shape))
+def _batches(
+    record: Record, steps: list[Recorded], may_divide: Callable[[Recorded], bool]
+) -> Iterator[tuple[list[Recorded], Cut | None]]:
+    """Gathers runs of large steps that one cut divides. Any other step is a batch of its own."""
+    batch: dict[str, Recorded] = {}
+    batch_cut = None
+    for step in steps:
+        reads_batch = not batch.keys().isdisjoint(step.inputs)
+        cut = None
+        if may_divide(step) and (reads_batch or step.operation != "widen"):  # widening is free
+            cut = Cut.of(record[step.inputs[0]].shape if "axes" in step.settings else step.shape)
+        if cut and not cut.divides(step.shape):  # it reduces that axis
+            cut = None
+        if batch and cut != batch_cut and (cut or reads_batch):
+            yield list(batch.values()), batch_cut
+            batch = {}
+        if cut:
+            batch[step.name], batch_cut = step, cut
+        else:
+            yield [step], None
+    if batch:
+        yield list(batch.values()), batch_cut
 
 
 def _enclosed(step: Recorded, run: Run, operands: list[Estimate]) -> Estimate:

@@ -159,7 +159,7 @@ def change_sign(step: Recorded, run: Run, x: Estimate) -> Estimate:
 
 def exp(step: Recorded, run: Run, x: Estimate) -> Estimate:
     """A kernel may scale the argument to take a power of two, and that product is rounded."""
-    relative = np.minimum(squared(x.value), 1e6)  # the cap is for masks of minus infinity
+    relative = squared(x.value).clip(0, 1e6)  # the cap is for masks of minus infinity
     relative *= x.relative + noise(step, run)
     relative += x.absolute + noise(step, run, _FUNCTION)
     if np.max(relative, initial=0) > _LINEAR:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilecast.array import Array
 from tilecast.formats import BinaryFormat, Format
-from tilecast.formats.catalog import FP32, FP64
+from tilecast.formats.catalog import FP32, FP64, fits_fp32
 from tilecast.ops.convert import convert
 from tilecast.program.recorded.estimate import (
     REACH,
@@ -37,9 +37,9 @@ def nearest(values: Values, fmt: Format, **options: Any) -> Values:
     values = np.asarray(values)
     if fmt in (FP32, FP64) and not options:
         return values.astype(np.float32 if fmt == FP32 else np.float64, copy=False)
-    return convert(
-        values.view(np.uint8) if values.dtype == bool else values, fmt, **options
-    ).to_numpy()
+    rounded = convert(values.view(np.uint8) if values.dtype == bool else values, fmt, **options)
+    # `convert` has the native entry, which `to_numpy` would not use to widen.
+    return (rounded if fmt.is_integer or not fits_fp32(fmt) else convert(rounded, FP32)).to_numpy()
 
 
 def spacing(values: Values, fmt: Format) -> Values:
