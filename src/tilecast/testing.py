@@ -96,7 +96,8 @@ class Harness:
             self._dumps, self._unanswered = actual_outputs, set(actual_outputs)
         self._unanswered.discard(name)
         assert self.verdict is not None
-        output = self.verdict.outputs[name]
+        if (output := self.verdict.outputs.get(name)) is None:  # it has no elements
+            return True, ""
         return bool(output), "" if output else str(output)
 
 

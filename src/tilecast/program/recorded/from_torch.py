@@ -118,11 +118,9 @@ class TorchFront:
             with mode:
                 return func.decompose(*args, **kwargs)
         name = facts.name
-        if name == "native_batch_norm" and args[5]:  # in training, it writes without saying so
+        if name.endswith("batch_norm_legit") and facts.written:  # it updates its statistics
             with mode:
-                return _torchs_parts(torch.ops.aten._native_batch_norm_legit.default)(
-                    *args, **kwargs
-                )
+                return _torchs_parts(func)(*args, **kwargs)
         if name == "lift_fresh":  # a tensor that was made from Python's numbers
             self.recorder.adopt(self.place(args[0]))
         if facts.is_view:
