@@ -54,7 +54,7 @@ def test_each_order_equals_numpy_additions(order, monkeypatch):
 @pytest.mark.sweep
 def test_every_length_equals_numpy_additions(order, monkeypatch):
     monkeypatch.setenv("TILECAST_ENGINE", "llvm")
-    x = np.random.default_rng(0).standard_normal((40, 2200), np.float32)
+    x = np.random.default_rng(0).standard_normal((130 if order == "a2-row" else 40, 2200), "f4")
     for length in (*range(1, 140), *range(140, 2200, 21), *range(192, 2200, 64)):
         expected = IN_NUMPY[order](x[:, :length].T).tobytes()
         for axis, terms in enumerate((x[:, :length].T.copy(), x[:, :length])):

@@ -1,6 +1,6 @@
 """The kernels from which every order of a sum is put together."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial, reduce
 
 from tilecast.control import Rounding
@@ -40,12 +40,13 @@ def run_shape(run: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=CACHED_KERNELS)
 def chain_kernel(
-    source: Format, adder: Adder, runs: tuple[int, ...], width: int, wide: bool
+    source: Format, adder: Adder, runs: tuple[int, ...], width: int, aside: int, wide: bool
 ) -> Kernel:
     """Takes a start and runs of terms. It adds the tree of each `width` terms to the start in turn.
 
     `runs` has the length of the runs in each input. A run shorter than `width` is one tree. The
-    kernel is `wide` where many sums lie side by side, so that each step can read more of them.
+    last `aside` inputs are summed on their own, and that sum is added last. The kernel is `wide`
+    where many sums lie side by side, so that each step can read more of them.
     """
     fmt = adder.format
     bits = arithmetic.lane_bits(fmt) if isinstance(fmt, FloatFormat) else max(fmt.bits, 32)
@@ -53,10 +54,10 @@ def chain_kernel(
     def body(start: Lanes, *parts: Series) -> tuple[Lanes, ...]:
         take, add = partial(_term, source, adder), partial(_add, adder)
         start = start.resize(bits)
-        return _chain(take, add, width, parts, start, start.like(adder.identity))
+        return _chain(take, add, width, aside, parts, start, start.like(adder.identity))
 
     inputs = [port(fmt), *(Steps(port(source).bits, lengths=(None, *run_shape(n))) for n in runs)]
-    route = _route(source, adder, width)
+    route = _route(source, adder, width, aside)
     return Kernel(
         body, inputs, [port(fmt)], bits, float_route=route, unroll=2 if wide and route else 1
     )
@@ -126,7 +127,13 @@ def _sum_in_doubles(
 
 
 def _chain(
-    take: Step, add: Step, width: int, parts: Iterable[Series], start: Lanes, identity: Lanes
+    take: Step,
+    add: Step,
+    width: int,
+    aside: int,
+    parts: Sequence[Series],
+    start: Lanes,
+    identity: Lanes,
 ) -> tuple[Lanes, ...]:
     def add_run(total: Lanes, flags: Lanes, run: Series) -> tuple[Lanes, Lanes]:
         def noted(value: Lanes, raised: Lanes) -> Lanes:
@@ -147,10 +154,18 @@ def _chain(
             total = noted(*add(total, tree(first, min(width, length))))
         return total, flags
 
-    so_far: tuple[Lanes, ...] = start, start.like(0)
-    for runs in parts:
-        so_far = fold(add_run, so_far, runs)
-    return so_far
+    def add_parts(first: Lanes, flags: Lanes, some: Sequence[Series]) -> tuple[Lanes, ...]:
+        so_far: tuple[Lanes, ...] = first, flags
+        for runs in some:
+            so_far = fold(add_run, so_far, runs)
+        return so_far
+
+    total, flags = add_parts(start, start.like(0), parts[: len(parts) - aside])
+    if not aside:
+        return total, flags
+    other, flags = add_parts(identity, flags, parts[-aside:])
+    total, raised = add(total, other)
+    return total, flags | raised.resize(flags.bits)
 
 
 def _term(source: Format, adder: Adder, codes: Lanes) -> tuple[Lanes, Lanes]:
@@ -167,7 +182,7 @@ def _add(adder: Adder, a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
     return pack_float(unrounded.total(x, y, adder.rounding), fmt, adder.rounding, adder.saturate)
 
 
-def _route(source: Format, adder: Adder, width: int) -> FloatRoute | None:
+def _route(source: Format, adder: Adder, width: int, aside: int) -> FloatRoute | None:
     """Adds with the CPU's instructions, as `arithmetic_route` does.
 
     An FP16 sum is held as FP32 between steps.
@@ -188,7 +203,7 @@ def _route(source: Format, adder: Adder, width: int) -> FloatRoute | None:
 
     def body(start: Lanes, *parts: Series) -> tuple[Lanes, Lanes]:
         ends = (floats.resize(x, bits) for x in (start, start.like(adder.identity)))
-        total, flags = _chain(take, add, width, parts, *ends)
+        total, flags = _chain(take, add, width, aside, parts, *ends)
         codes = floats.resize(total, fmt.bits)
         return where(floats.is_nan(total), fmt.canonical_nan or 0, codes), flags
 

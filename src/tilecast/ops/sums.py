@@ -138,7 +138,6 @@ _PREPARED = PreparedCall(_bind_arguments)
 
 
 _LONGEST_VECTOR = 128
-_TREES_IN_A_PASS = 3
 _LARGE = 1 << 16  # terms; fewer may run in NumPy, where several narrow passes are faster
 
 
@@ -178,6 +177,11 @@ class Terms(NamedTuple):
         """Splits the terms into the whole runs of `size`, and what is left over."""
         whole = self.length - self.length % size
         return self.part(0, whole), self.part(whole)
+
+    @property
+    def trees_in_a_pass(self) -> int:
+        """How many trees to add to these sums at once. Only many sums repay the extra kernels."""
+        return 4 if self.codes.size >= _LARGE // UNROLLED else 1
 
     def in_runs(self, size: int) -> Codes:
         """Returns the steps of a kernel that takes `size` terms at a time."""
@@ -271,19 +275,26 @@ class Passes:
         into = self.room(terms, 1, by_rows=terms.are_best_by_rows(terms.length))
         return self._add_trees(self.adder.identity, (terms, *parts), into)
 
-    def add_trees(self, total: Terms, *parts: Terms) -> Terms:
-        """Adds to `total`, in place, the balanced tree of each part that is not empty."""
-        return self._add_trees(total.codes, parts, total)
+    def add_trees(self, total: Terms, *parts: Terms, last: Sequence[Terms] = ()) -> Terms:
+        """Adds to `total`, in place, the balanced tree of each part that is not empty.
 
-    def _add_trees(self, start: Codes | int, parts: Sequence[Terms], into: Terms) -> Terms:
+        Then it adds `tree(*last)`, if there are such parts. The first must have two terms or more.
+        """
+        every = *parts, *last
+        if last and (len(every) > total.trees_in_a_pass or any(x.length > UNROLLED for x in every)):
+            return self.add_trees(total, *parts, self.tree(*last))
+        return self._add_trees(total.codes, every, total, len(last))
+
+    def _add_trees(
+        self, start: Codes | int, parts: Sequence[Terms], into: Terms, aside: int = 0
+    ) -> Terms:
         trees = [self.tree(x) if x.length > _widest(x) else x for x in parts if x.length]
-        # Each mix of lengths is another kernel to compile, which only many sums repay.
-        at_once = _TREES_IN_A_PASS if into.codes.size >= _LARGE // UNROLLED else 1
+        at_once = into.trees_in_a_pass
         for _, group in groupby(trees, lambda x: x.format):
             alike = list(group)
             while some := alike[:at_once]:
                 lengths = tuple(x.length for x in some)
-                kernel = self._kernel(some[0], lengths, max(lengths))
+                kernel = self._kernel(some[0], lengths, max(lengths), aside)
                 self._run(kernel, [start, *(x.in_runs(x.length) for x in some)], into)
                 start, alike = into.codes, alike[at_once:]
         return into
@@ -311,8 +322,9 @@ class Passes:
             return Terms(np.empty((length, after, before), fmt.code_dtype).transpose(2, 0, 1), fmt)
         return Terms(np.empty((before, length, after), fmt.code_dtype), fmt)
 
-    def _kernel(self, terms: Terms, runs: tuple[int, ...], width: int) -> Kernel:
-        return chain_kernel(terms.format, self.adder, runs, width, terms.codes.shape[2] >= 64)
+    def _kernel(self, terms: Terms, runs: tuple[int, ...], width: int, aside: int = 0) -> Kernel:
+        is_wide = terms.codes.shape[2] >= 64
+        return chain_kernel(terms.format, self.adder, runs, width, aside, is_wide)
 
     def _run(self, kernel: Kernel, inputs: list[Codes | int], into: Terms) -> None:
         """The last three axes of each input are those of `into`."""
@@ -412,7 +424,7 @@ def _in_one_vector(passes: Passes, terms: Terms, lanes: int) -> Terms:
         *others, first = _trees_from_last(paired, 2)
         sizes = (1 << level for level in range(1, first.length.bit_length() - 1))
         subtrees = (first.part(size, 2 * size) for size in sizes)
-        passes.add_trees(total, *subtrees, passes.tree(*others))
+        passes.add_trees(total, *subtrees, last=others)
     return total.in_lanes(lanes)
 
 
