@@ -12,14 +12,12 @@ import numpy as np
 from tilecast.ascend import vector
 from tilecast.formats import BinaryFormat, Format
 from tilecast.formats.catalog import BF16, FP16, FP32, FP64, HF32, TF32
-from tilecast.golden.expecting.causes.edit import Kind, Patch, Scope
+from tilecast.golden.expecting.causes.edit import Kind, Patch, Scope, Test
 from tilecast.golden.expecting.causes.sums import in_lanes
 from tilecast.golden.expecting.causes.values import ROUNDINGS, is_pointwise
 from tilecast.program.recorded.estimate import Values
 from tilecast.program.recorded.record import MOVES, SUMS, Record, Recorded
 from tilecast.program.recorded.recorder import holds
-
-Test = Callable[[Record, Recorded], Any]
 
 _MODES = {
     "rne": "to nearest even",
@@ -39,7 +37,11 @@ _TO_WHOLE: dict[str, Callable[[Values], Values]] = {
     "rtp": np.ceil,
     "rhb": lambda x: np.floor(np.add(x, 0.5, dtype=np.float64)),
 }
-_CELLS = {"nearest": np.rint, "start": np.trunc, "middle": lambda x: np.trunc(x) + np.sign(x) / 2}
+_CELLS: dict[str, Callable[[Values], Values]] = {
+    "nearest": np.rint,
+    "start": np.trunc,
+    "middle": lambda x: np.trunc(x) + np.sign(x) / 2,
+}
 _IN_CELL = {"middle": "", "start": ", which are cut off", "nearest": ", which are rounded"}
 _INDICES = {
     "all": "",

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -76,8 +77,8 @@ class Dumps:
         in_ulp: bool = False,
     ) -> Values:
         """An error is measured by what a legal kernel may have, or else by the last place."""
-        chosen = places or dict.fromkeys(self.steps, ALL)
-        dump, tolerance = self.at(chosen)  # type: ignore[arg-type]
+        chosen: Mapping[str, Any] = places or dict.fromkeys(self.steps, ALL)
+        dump, tolerance = self.at(chosen)
         if in_ulp:
             tolerance = np.concatenate([self._half_ulps(name) for name in chosen])
         own = np.concatenate([values[name].reshape(-1) for name in chosen])

@@ -21,6 +21,7 @@ from tilecast.program.elements import Indices
 from tilecast.program.recorded.record import Record, Recorded
 
 Region = tuple[tuple[int, int], ...]  # for each axis, the first index and the one after the last
+Test = Callable[[Record, Recorded], Any]
 _REAL_BITS = 16
 _UNUSUAL_BITS = 14
 
@@ -46,7 +47,7 @@ class Kind:
     scope: Scope
     # Takes a patch, the step, the amount if it has one, and the options. It gives the new result.
     build: Callable[..., Recorded]
-    when: Callable[[Record, Recorded], Any] = anything
+    when: Test = anything
     # For a whole amount, the values at which the search starts. For a real one, that of no change.
     amounts: Callable[[Record, Recorded], Iterable[int]] | None = None
     neutral: Callable[[Recorded], float] | None = None

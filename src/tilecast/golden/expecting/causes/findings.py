@@ -20,6 +20,7 @@ from tilecast.golden.moves.search import MOST_ELEMENTS, locate_within
 from tilecast.golden.report import Finding
 from tilecast.program.recorded.capture import SOLE_OUTPUT
 from tilecast.program.recorded.estimate import wide
+from tilecast.program.recorded.model import LostTrack
 from tilecast.program.recorded.record import MOVES, Recorded
 
 _SHOWN = 6
@@ -92,7 +93,10 @@ def diagnose(trial: Trial, decisions: Mapping[str, Decision], progress: Progress
     if blank := _blank(trial, failed):
         return Diagnosis((blank,))
     located = {name: _locate(trial, name, x) for name, x in failed.items()}
-    search = Search(trial, decisions)
+    try:
+        search = Search(trial, decisions)
+    except LostTrack as lost:
+        return Diagnosis(notes=(f"Rounding decides the shape that {lost.step} gives.",))
     is_moved = all(x is not None and x.moves and x._is_complete for x in located.values())
     search.run(progress, *([1] if is_moved else []))
     causes = [_finding(search, x) for x in search.causes]

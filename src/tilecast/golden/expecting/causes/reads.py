@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilecast.errors import ArgumentError
-from tilecast.golden.expecting.causes.edit import Kind, Patch, Scope
+from tilecast.golden.expecting.causes.edit import Kind, Patch, Scope, Test
 from tilecast.golden.expecting.causes.sample import in_window, window_of
 from tilecast.placement.shapes import Shape
 from tilecast.program.elements import Indices
@@ -102,7 +102,8 @@ def _periods(size: int) -> list[int]:
 def _transposed(shape: Shape, order: tuple[int, ...]) -> Sources:
     """As `x.reshape(shape).transpose(order)`."""
     strides = window_of(shape).strides
-    return partial(in_window, Window(*(tuple(x[n] for n in order) for x in (shape, strides))))
+    window = Window(tuple(shape[n] for n in order), tuple(strides[n] for n in order))
+    return partial(in_window, window)
 
 
 def _unzipped(x: Recorded) -> Sources:
@@ -135,11 +136,13 @@ def _has_three_axes(record: Record, x: Recorded) -> bool:
     return _has_rows(record, x) and _matrices(x)[0] > 1
 
 
-def _reading(name: str, text: str, sources: Callable[..., Sources], *more: Any) -> Kind:
+def _reading(
+    name: str, text: str, sources: Callable[..., Sources], when: Test, amounts: Any = None
+) -> Kind:
     def build(patch: Patch, x: Recorded, *amount: int) -> Recorded:
         return patch.gather(x, sources(x, *amount))
 
-    return Kind(name, text, Scope.VALUE, build, *more, least=1)
+    return Kind(name, text, Scope.VALUE, build, when, amounts, least=1)
 
 
 def _layouts() -> Iterator[Kind]:
@@ -156,7 +159,7 @@ def _layouts() -> Iterator[Kind]:
 
 def _joins(record: Record, x: Recorded) -> list[Recorded]:
     """The later steps as large as `x` that follow a split of it into halves."""
-    whole, halves, joins = {x.name}, set(), []
+    whole, halves, joins = {x.name}, set[str](), []
     for step in record.steps:
         if not halves.isdisjoint(step.data):
             halves.add(step.name)

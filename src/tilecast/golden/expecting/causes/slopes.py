@@ -95,9 +95,9 @@ def _of_operands(baseline: Baseline, step: Recorded, own: Slopes) -> Iterator[tu
         yield 0, Slopes(own.pull @ b, own.weight @ np.square(b))
         yield 1, Slopes(a @ own.pull, np.square(a) @ own.weight)
     elif step.operation == "write":
-        at, rest = every(step["window"]), Slopes(*map(np.array, own))
-        yield 1, Slopes(*(x[at].reshape(data[1].shape) for x in own))
-        rest.pull[at] = rest.weight[at] = 0
+        written, rest = every(step["window"]), Slopes(*map(np.array, own))
+        yield 1, Slopes(*(x[written].reshape(data[1].shape) for x in own))
+        rest.pull[written] = rest.weight[written] = 0
         yield 0, rest
     elif step.operation in ("view", "move"):
         if data[0].operation == "given" and step.operation == "view":
@@ -107,7 +107,8 @@ def _of_operands(baseline: Baseline, step: Recorded, own: Slopes) -> Iterator[tu
             ends.append(ends[-1] + x.size)
         sums = [np.bincount(sources + 1, part.reshape(-1), ends[-1]) for part in own]
         for at, x in enumerate(data):
-            yield at, _finite(*(part[ends[at] : ends[at + 1]] for part in sums), x.shape)
+            pull, weight = (part[ends[at] : ends[at + 1]] for part in sums)
+            yield at, _finite(pull, weight, x.shape)
 
 
 def fit_region(slopes: Slopes, change: Values) -> Region | None:

@@ -11,7 +11,7 @@ import numpy as np
 from tilecast.errors import ArgumentError
 from tilecast.formats import BinaryFormat
 from tilecast.formats.catalog import BF16, FP16, FP32
-from tilecast.golden.expecting.causes.edit import Kind, Patch, Scope
+from tilecast.golden.expecting.causes.edit import Kind, Patch, Scope, Test
 from tilecast.golden.expecting.causes.reads import ENDS, within
 from tilecast.golden.expecting.causes.sample import every, in_window, terms_of, window_of
 from tilecast.golden.expecting.causes.values import ROUNDINGS, is_pointwise
@@ -194,7 +194,7 @@ def _block_sizes(record: Record, x: Recorded) -> list[int]:
 
 
 def _accumulators(fmt: BinaryFormat) -> Iterator[Kind]:
-    def rounds(*operations: str) -> object:
+    def rounds(*operations: str) -> Test:
         return lambda record, x: (
             x.operation in operations and _has_terms(record, x) and not x.destination.is_integer
         )

@@ -67,7 +67,7 @@ def sources_of(step: Recorded, data: list[Recorded], indices: list[Values]) -> V
 
 def identity(step: Recorded) -> Hashable:
     """What a step does. An edit may rename a step or change its inputs, and this stays the same."""
-    return step.settings.get("added_by") or id(step.settings)  # type: ignore[no-any-return]
+    return step.settings.get("added_by") or id(step.settings)
 
 
 class Baseline:
