@@ -4,10 +4,11 @@ import enum
 from dataclasses import dataclass
 
 from tilecast._support.arguments import choose, get_whole_number
+from tilecast._support.guesses import Advising, AdvisingEnum
 from tilecast.errors import ArgumentError, ArgumentTypeError
 
 
-class Flags(enum.IntFlag):
+class Flags(Advising, enum.IntFlag, metaclass=AdvisingEnum):
     """The IEEE 754 exception flags, at their positions in PTO's numeric status."""
 
     NONE = 0
@@ -24,7 +25,21 @@ class Flags(enum.IntFlag):
         return format(int(self), spec) if spec else str(self)
 
 
-class Rounding(enum.Enum):
+class _FlagAttribute:
+    """Makes `flags.OF` say whether OF is set. Python would give `Flags.OF`, a true value."""
+
+    def __init__(self, flag: Flags) -> None:
+        self._flag = flag
+
+    def __get__(self, flags: Flags | None, _owner: type) -> Flags:
+        return self._flag if flags is None else flags & self._flag
+
+
+for _name, _flag in Flags.__members__.items():
+    type.__setattr__(Flags, _name, _FlagAttribute(_flag))  # an enum refuses a plain assignment
+
+
+class Rounding(enum.Enum, metaclass=AdvisingEnum):
     """PTO's seven rounding modes. "Even" and "odd" refer to the last bit of the result's code."""
 
     RNE = "rne"  # nearest, ties to even

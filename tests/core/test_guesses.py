@@ -20,7 +20,14 @@ BLOCKS = tc.block_quantize(X, "mxfp8")
         (A, "dtype", "Array.format"),
         (A, "numpy", "Array.to_numpy"),
         (A, "exp", "tilecast.exp"),
-        (A, "mean", "array.sum(axis) / n"),
+        (A, "mean", "array.astype('fp32').sum(axis) / n"),
+        (A.format, "mantissa_bits", "fraction_bits"),
+        (A.format, "tiny", "smallest_normal"),
+        (tc.get_format("hif8"), "exponent_bits", "max_exponent"),
+        (A.flags, "overflow", "Flags.OF in array.flags"),
+        (tc.Flags, "INEXACT", "NX (inexact)"),
+        (tc.Rounding, "NEAREST_EVEN", "RNE (nearest, ties to even)"),
+        (BLOCKS, "data", "BlockArray.elements"),
         (BLOCKS, "dequantise", "dequantize"),
         (BLOCKS, "zzz", "scales"),
         (tc, "verify", "tilecast.golden.verify"),
@@ -65,6 +72,9 @@ def test_attributes(owner, guess, advice):
     [
         (lambda: tc.quantize(X, "s8", scale=0.5), "multiplier=? It multiplies"),
         (lambda: tc.load("x.bin", dtype="fp16"), "format="),
+        (lambda: tc.quantize(X, "s8", per_channel=True), "a multiplier for each channel"),
+        (lambda: tc.quantize(X, "s8", axis=0), "a multiplier for each channel"),
+        (lambda: tc.ascend.fixpipe(X, "s8", deq_scale=2), "words=? tilecast.ascend.trans_quant"),
         (lambda: A.max(dim=0), "axis="),
         (lambda: A.sum(keepdim=True), "keepdims="),
         (lambda: A.astype("s8", round_mode="rna"), "rounding="),
@@ -103,6 +113,11 @@ def test_arguments(call, advice):
     assert advice in str(caught.value)
 
 
+def test_a_flag_as_an_attribute_says_whether_it_is_set():
+    flags = tc.convert(0.3, "bf16").flags
+    assert flags.NX is tc.Flags.NX and not flags.OF and not A.flags.NX
+
+
 def test_an_array_lists_only_what_it_has_and_has_no_hook_that_slows_it():
     assert not hasattr(tc.Array, "__getattr__")
     for owner in (A, tc.Array):
@@ -126,6 +141,7 @@ def test_no_public_function_swallows_an_unknown_keyword(module):
     ("line", "advice"),
     [
         ("compare a.bin b.bin", "Did you mean verify?"),
+        ("info e4m3", "formats"),
         ("zzz", "dump, explain"),
         ("generate case --op softmax", "verify --reference"),
         ("show fp16 1 --max-ulp 1", "--max-ulp belongs to the command verify"),
@@ -173,7 +189,9 @@ def test_a_missing_type_is_asked_for_by_the_commands_own_option(
 def test_a_wrong_option_for_a_checkpoint(tmp_path):
     tc.save(tmp_path / "m.safetensors", X, tensor="w")
     with pytest.raises(tc.ArgumentTypeError, match="Did you mean block_size"):
-        tc.checkpoint.convert(tmp_path / "m.safetensors", tmp_path / "q", "s8", group_size=2)
+        tc.checkpoint.convert(
+            tmp_path / "m.safetensors", tmp_path / "q.safetensors", "s8", group_size=2
+        )
 
 
 def test_show_points_to_dump_for_a_file(tmp_path):

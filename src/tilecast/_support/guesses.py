@@ -1,5 +1,6 @@
 """Leads from a wrong name to the right one, for attributes, keywords, commands and options."""
 
+import enum
 import importlib
 import inspect
 import math
@@ -26,6 +27,8 @@ _SYNONYMS = {
     "clip clamp satfinite": "saturate",
     "scale": "multiplier scale",
     "zp offset": "zero_point offset",
+    "deq_scale dequant_scale quant_scale": "multiplier scale",
+    "scale deq_scale dequant_scale quant_scale quant_pre offset": "words",
     "dim": "axis ndim shape",
     "group": "block_size",
     "tol tolerance threshold": "max_ulp rtol atol",
@@ -37,6 +40,7 @@ _SYNONYMS = {
     "i input": "input path",
     "n num limit size numel count rows cols": "size shape count",
     "chip soc arch": "device",
+    "data qdata": "elements",
     "numpy to_numpy tolist value data": "to_numpy tolist dequantize",
     "torch tensor cpu detach": "to_torch",
     "bits hex raw view decode": "codes from_codes reshape",
@@ -47,7 +51,11 @@ _SYNONYMS = {
     "compare diff cmp check judge allclose isclose close": "verify assert_matches judge",
     "golden": "generate",
     "view print cat inspect info decode encode": "show dump",
-    "list types dtypes finfo iinfo": "formats get_format",
+    "list types dtypes finfo iinfo info": "formats get_format",
+    "mantissa mantissa_bits man_bits mbits nmant": "fraction_bits precision",
+    "exp_bits ebits nexp": "exponent_bits",
+    "tiny min_normal": "smallest_normal",
+    "smallest_subnormal min_subnormal": "smallest_positive",
     "ok success": "passed matches status",
     "ln": "log",
     "div": "divide",
@@ -56,16 +64,31 @@ _SYNONYMS = {
     "permute": "transpose",
     "clone contiguous": "copy",
 }
-# What to write for things that have no name of their own here. A keyword ends in "=".
+# What to write for things that have no name of their own here. A keyword ends in "=", and may stand
+# inside the one function that it is meant for. A class with a dot stands for any of its attributes.
 _RECIPES = {
     "abs absolute": "Write abs(array).",
     "neg negative": "Write -array.",
     "pow power square": "Write array * array, or array ** 2.",
-    "mean": "Write array.sum(axis) / n, or np.mean(array) to compute in NumPy.",
+    "mean": "Write array.astype('fp32').sum(axis) / n, or np.mean(array) to compute in NumPy.",
     "itemsize element_size": "array.format.bits is the width of an element, in bits.",
     "transpose_a= transpose_b= trans_a= trans_b=": "Transpose the operand itself, as in b.T.",
     "format= --format --to": "Change the format in a step of its own, with convert.",
     "source=": "An input has the format of its dtype. For bit patterns, use tilecast.from_codes.",
+    "per_channel= per_token= per_tensor= symmetric= granularity= quantize(axis=) quantize(dim=)": (
+        "tilecast.quantize takes a multiplier for each channel, in a shape that broadcasts, such "
+        "as multiplier=127 / abs(x).max(axis=1, keepdims=True). tilecast.torch.fake_quantize finds "
+        "the scales itself, with scaling='channel'."
+    ),
+    "Flags.": (
+        "Test for a flag as in `tilecast.Flags.OF in array.flags`. The flags are NV (invalid), "
+        "DZ (division by zero), OF (overflow), UF (underflow) and NX (inexact)."
+    ),
+    "Rounding.": (
+        "The modes are RNE (nearest, ties to even), RNA (ties away), RHB (ties up), RTZ (toward "
+        "zero), RTM (down), RTP (up) and RTO (to odd). Give others by name, as in "
+        "rounding='stochastic'."
+    ),
     "fake_quantize quantize_linears": "It is in tilecast.torch.",
     "cat": "np.concatenate keeps the format of Arrays.",
     "clamp relu": "np.clip and np.maximum keep the format of an Array.",
@@ -84,6 +107,7 @@ _CAUTIONS = {
         "It multiplies: for a scale as in torch or ONNX, give 1 / scale to quantize, and the scale "
         "itself to dequantize."
     ),
+    "words": "tilecast.ascend.trans_quant_param packs a scale and an offset into words.",
 }
 _FILLERS = ("", "a", "as", "at", "by", "in", "is", "no", "of", "on", "to")
 _MODULES = [f"tilecast{x}" for x in ("", ".golden", ".testing", ".ascend", ".pto", ".checkpoint")]
@@ -208,7 +232,7 @@ def _members(*owners: Any) -> dict[str, Any]:
     for each in owners:
         owner = importlib.import_module(each) if isinstance(each, str) else each
         for name in sorted({*dir(owner), *getattr(owner, "__dataclass_fields__", ())}):
-            if not (name.startswith("_") or name.endswith("Error")):
+            if not (name.startswith("_") or name.endswith("Error") or _is_absent(owner, name)):
                 members[f"{owner.__name__}.{name}"] = getattr(owner, name, None)
     return members
 
@@ -228,7 +252,7 @@ class UnknownAttributeError(AttributeError):
         owner, guess, *stored = self.args
         is_class = isinstance(owner, type)
         is_result = is_class and not owner.__name__.endswith("Array")  # no function applies to it
-        if not is_result and (recipe := _look_up(_RECIPES, guess)):
+        if recipe := _look_up(_RECIPES, f"{owner.__name__}." if is_result else guess):
             return recipe
         if owner == "tilecast" and _is_format(guess):
             return f"Give a format by its name, as in tilecast.convert(x, {guess!r})."
@@ -271,6 +295,18 @@ class Advising:
             raise UnknownAttributeError(type(self), name, *stored, name=name)
 
 
+class AdvisingEnum(enum.EnumMeta):
+    """A metaclass for enums that give advice about members that they do not have."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(cls, name: str) -> Any:
+            try:
+                return super().__getattr__(name)  # before Python 3.12, this may find a member
+            except AttributeError:
+                raise UnknownAttributeError(cls, name, name=name) from None
+
+
 class _Absent(str):
     """A descriptor that gives advice about the attribute of this name."""
 
@@ -278,6 +314,18 @@ class _Absent(str):
 
     def __get__(self, _instance: object, owner: type) -> NoReturn:
         raise UnknownAttributeError(owner, str(self), name=str(self))
+
+
+def advise_on(owner: Any, guesses: str) -> None:
+    """Makes a class advise on these names alone, which slows no other attribute."""
+    for name in guesses.split():
+        setattr(owner, name, _Absent(name))
+    owner.__dir__ = lambda self: [x for x in object.__dir__(self) if not _is_absent(self, x)]
+
+
+def _is_absent(owner: object, name: str) -> bool:
+    is_field = name in getattr(owner, "__dataclass_fields__", ())
+    return not is_field and isinstance(inspect.getattr_static(owner, name, None), _Absent)
 
 
 class AdvisingOnLikelyNames(type):
@@ -335,7 +383,9 @@ def refuse_call(
             if _word(path) == name and inspect.isfunction(other)
             for keyword in inspect.signature(other).parameters.keys() - {x.name for x in parameters}
         ]
-        problem = f"has no argument {guess!r}. {_lead(f'{guess}=', described, namesakes)}"
+        recipe = _look_up(_RECIPES, f"{name}({guess}=)")
+        lead = recipe or _lead(f"{guess}=", described, namesakes)
+        problem = f"has no argument {guess!r}. {lead}"
     else:
         problem = f"got too many arguments without a name, from {misplaced[0]!r:.40} on. "
         if _is_format(misplaced[0]):

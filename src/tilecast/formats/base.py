@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilecast._support.floors import cached_property
+from tilecast._support.guesses import advise_on
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats.records import Decomposition, Descriptor, Fields, ValueClass
 
@@ -205,6 +206,14 @@ class Format(abc.ABC):
         if 0 < units < 1 << 52:  # built from its bits: the host may flush subnormal results
             return float(np.uint64(int(units)).view(np.float64))
         return float(value)
+
+
+advise_on(
+    Format,
+    "bias dtype ebits epsilon exp_bits exponent_bits fraction_bits has_inf has_nan itemsize "
+    "man_bits mantissa mantissa_bits max_normal max_value mbits min_normal min_subnormal min_value "
+    "nbits nexp nmant smallest_subnormal tiny width",
+)
 
 
 @dataclass(frozen=True, repr=False)
