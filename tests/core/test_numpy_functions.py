@@ -53,6 +53,33 @@ def test_a_padded_array_is_written_in_its_format(tmp_path):
     assert (tmp_path / "x.bin").read_bytes().hex() == "803fc1ff00000000"
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, n: np.pad(x, 1, constant_values=n),
+        lambda x, n: np.where(x > 1, x, n),
+        lambda x, n: np.concatenate([x, [n]]),
+        np.full_like,
+        np.maximum,
+        lambda x, n: np.clip(x, n, 6),
+        lambda x, n: np.clip(x, 0, n),
+    ],
+)
+@pytest.mark.parametrize("element_flags", [False, True])
+def test_a_number_that_is_rounded_raises_the_flag(call, element_flags):
+    array = tc.convert([1, 6], "e2m1x2", element_flags=element_flags)
+    rounded, exact = call(array, 5), call(array, 4)
+    assert rounded.tolist() == exact.tolist()
+    assert rounded.flags == tc.Flags.NX and not exact.flags
+
+
+def test_operands_that_are_not_joined_keep_their_own_types():
+    array = tc.convert([0, 1, 2, 0], "bf16")
+    first, second, number = np.atleast_2d(array, array.astype("s8"), 0.3)
+    assert (first.format.name, second.format.name, number.tolist()) == ("BF16", "S8", [[0.3]])
+    assert np.trim_zeros(array).tobytes().hex() == "803f0040"
+
+
 def test_flags_move_with_their_elements():
     array = tc.convert([1, 0.3], "bf16", element_flags=True)
     assert np.pad(np.flip(array), 1).element_flags.tolist() == [0, tc.Flags.NX, 0, 0]

@@ -8,12 +8,12 @@ import inspect
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from tilecast.array import Array, stored_codes
+from tilecast.array import Array, set_flags, stored_codes
 from tilecast.errors import ArgumentError, ArgumentTypeError, Error, as_argument_errors
 from tilecast.formats import Codes, Format
 from tilecast.formats.dtypes import format_of_dtype, is_tensor
@@ -43,6 +43,7 @@ _ELEMENTS = {
     *("constant_values", "fill_value", "values"),
 }
 _COPYING_PADS = ("constant", "edge", "empty", "reflect", "symmetric", "wrap")
+_EACH_ALONE = _numpy("atleast_1d atleast_2d atleast_3d")
 _FILL = {np.zeros_like: 0, np.ones_like: 1}
 _PICK = _numpy("amax amin clip max min sort")
 _READ_NO_VALUES = _numpy("may_share_memory ndim shape shares_memory size")
@@ -58,7 +59,12 @@ _SIGNATURES: dict[Function, Function] = {
 def _extreme(choose: Function, nan_is_lowest: bool, *operands: Any) -> Array:
     fmt = _one_format(choose, operands)
     arrays = [stored_as(x, fmt, f"an operand of np.{choose.__name__}") for x in operands]
-    return select(choose, *arrays, nan_is_lowest=nan_is_lowest)
+    rounded = [x for x, given in zip(arrays, operands, strict=True) if not isinstance(given, Array)]
+    return set_flags(select(choose, *arrays, nan_is_lowest=nan_is_lowest), _flags(rounded), None)
+
+
+def _flags(arrays: list[Array]) -> int:
+    return reduce(operator.or_, (int(x.flags) for x in arrays), 0)
 
 
 _UFUNCS: dict[np.ufunc, Function] = {
@@ -102,6 +108,10 @@ def call_function(function: Function, arguments: tuple[Any, ...], options: Any) 
         raise _cannot_write(function.__name__)
     if function in _FILL and arguments:
         return np.full_like(arguments[0], _FILL[function], *arguments[1:], **options)
+    if function in _EACH_ALONE and len(arguments) > 1:
+        return type(function(0, 0))(map(function, arguments))  # a list in NumPy 1, else a tuple
+    if function is np.trim_zeros:  # it reads the values, and then slices what it was given
+        return inspect.unwrap(function)(*arguments, **options)
     if function not in _MOVE and function not in _PICK:
         return _on_values(function, arguments, options)
 
@@ -132,8 +142,11 @@ def _pick(function: Function, given: dict[str, Any]) -> Array | None:
         low, high = (given.get(f"a_{end}", given.get(end)) for end in ("min", "max"))
         if "where" in given or isinstance(low, np.ndarray) or isinstance(high, np.ndarray):
             return None
-        raised = array.copy() if low is None else _UFUNCS[np.maximum](array, low)
-        return raised if high is None else _UFUNCS[np.minimum](raised, high)  # type: ignore[no-any-return]
+        raised: Array = array.copy() if low is None else _UFUNCS[np.maximum](array, low)
+        if high is None:
+            return raised
+        clipped: Array = _UFUNCS[np.minimum](raised, high)
+        return clipped if low is None else set_flags(clipped, _flags([raised, clipped]), None)
     if "initial" in given or "where" in given:
         raise ArgumentTypeError(
             "max and min of an Array take no initial= or where=; index it first"
@@ -159,11 +172,14 @@ def _move(
     if pads_with_zero or function in _ADD_ZEROS:
         stored_as(0, fmt, f"what np.{function.__name__} fills in")  # a zero has the code 0
 
+    stored: list[Array] = []  # the operands, and the numbers as they were rounded
+
     def run(part: Callable[[Array], Codes]) -> Any:
         def of_elements(x: Any) -> Any:
             if isinstance(x, list | tuple) and any(isinstance(y, Array) for y in _leaves(x)):
                 return type(x)(map(of_elements, x))
-            return part(stored_as(x, fmt, f"a value given to np.{function.__name__}"))
+            stored.append(stored_as(x, fmt, f"a value given to np.{function.__name__}"))
+            return part(stored[-1])
 
         def replaced(name: str, x: Any) -> Any:
             if isinstance(x, dict):  # the keywords of np.pad
@@ -177,10 +193,11 @@ def _move(
         with as_argument_errors():
             return function(*ours.args, **ours.kwargs)
 
+    moved = run(stored_codes)
     arrays = [x for x in leaves if isinstance(x, Array)]
-    if function in (np.full_like, np.empty_like):
-        arrays = []  # no element of the operand is in the result
-    flags = int(np.bitwise_or.reduce([0, *(int(x.flags) for x in arrays)]))
+    if function in (np.full_like, np.empty_like):  # no element of the first is in the result
+        arrays, stored = [], stored[1:]
+    flags = _flags(stored)
     has_each = bool(arrays) and all(x.element_flags is not None for x in arrays)
 
     def wrap(codes: Any, each: Any) -> Any:
@@ -192,12 +209,12 @@ def _move(
             np.asarray(codes), fmt, int(np.bitwise_or.reduce(each, None)), np.asarray(each)
         )
 
-    return wrap(run(stored_codes), run(_flags_of_each) if has_each else None)
+    return wrap(moved, run(_flags_of_each) if has_each else None)
 
 
 def _flags_of_each(array: Array) -> Codes:
     each = array.element_flags
-    return np.zeros(array.shape, np.uint8) if each is None else each
+    return np.full(array.shape, array.flags, np.uint8) if each is None else each
 
 
 def _has_format(values: Any, fmt: Format) -> bool:
