@@ -108,6 +108,13 @@ def test_terms_from_the_padding(words, shapes, kernel):
     assert cause["names"] == ["k-extra=5"] and not cause["caveats"]
     check_pasted_back(command, cause, "y.bin")
 
+    operation, _, shape, _, valid = words.split()
+    options = {"operation": operation, "shape": shape, "valid": valid, "quirks": cause["names"]}
+    *saved, golden = tc.golden.generate(inputs=inputs, **options).save("case")
+    saved = [np.fromfile(path, "f4").reshape(x) for path, x in zip(saved, shapes, strict=True)]
+    golden = np.fromfile(golden, "f4").reshape(dump.shape)
+    assert np.array_equal(kernel(*saved)[:7, :6], golden[:7, :6]) and np.array_equal(golden, dump)
+
 
 @pytest.mark.parametrize(
     ("length", "name"), [(208, "k-extra=8"), (197, "k-tail=3"), (192, "drop-tail")]

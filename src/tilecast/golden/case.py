@@ -126,12 +126,12 @@ def write_case(
             if isinstance(x, Array):
                 refuse_stale_scales(path)
                 pad = case._request.pad if is_golden else 0
-                sink = open_sink(
-                    path, x.format, frame.shape, replace(options, valid=frame.valid), pad
-                )
-                writes.append(
-                    partial(files.enter_context(sink), x.codes[tuple(map(slice, frame.valid))])
-                )
+                codes = x.codes[tuple(map(slice, frame.valid))]
+                if not is_golden and np.count_nonzero(codes) < np.count_nonzero(x.codes):
+                    codes = x.codes  # the golden depends on this padding
+                options = replace(options, valid=codes.shape)
+                sink = open_sink(path, x.format, frame.shape, options, pad)
+                writes.append(partial(files.enter_context(sink), codes))
             else:
                 blocking = Blocking(x.shape, x.axis, x.block_size)
                 of_scales = replace(scale_options, **frame.scale_storage)

@@ -104,7 +104,9 @@ def _case(
     note: str = "",
     enclosure: tuple[Array, Array] | None = None,
 ) -> Case:
-    program, inputs, frames, pad = setup
+    program, inputs, frames, pad, whole = setup
+    if whole and any(quirk.leaves_open for quirk in program.last.quirks):
+        inputs = (*whole, *inputs[len(whole) :])  # the golden has terms from their padding
     result = frames[-1]
     if enclosure is not None:
         enclosure = padded(enclosure[0], result.shape, pad), padded(enclosure[1], result.shape, pad)

@@ -52,6 +52,7 @@ class Setup(NamedTuple):
     inputs: tuple[Any, ...]  # the valid region of each
     frames: tuple[Frame, ...]  # one for each input, and then one for the result
     pad: int  # the code outside the result's valid region
+    whole: tuple[Any, ...]  # the inputs of a sum or a product with their padding, if it was read
 
 
 @dataclass(frozen=True)
@@ -206,7 +207,8 @@ class Request:
                 inputs = program.last.inputs
         fmt = program.last.destination
         pad = get_whole_number(self.pad, f"the pad, a code of {fmt},", 0, (1 << fmt.bits) - 1)
-        return Setup(with_quirks(program, self.quirks), tuple(inputs), (*frames, result), pad)
+        program = with_quirks(program, self.quirks)
+        return Setup(program, tuple(inputs), (*frames, result), pad, tuple(whole))
 
     def summed_axis(self, shape: Shape) -> int:
         return summed_axis(self.records(), self.settings, shape)
