@@ -111,3 +111,14 @@ def test_a_tree_of_adders_lies_outside_the_model():
 )
 def test_recordings_admit_the_published_unit_and_predict_other_rows(recording, monkeypatch):
     check_fit(*recording.split(), monkeypatch)
+
+
+def test_a_width_that_only_a_few_elements_rule_out_is_not_left_open():
+    seeded = np.random.default_rng(3)
+    a, b = seeded.random((64, 208)).astype("f2"), seeded.random((208, 64)).astype("f2")
+    unit = {"block": 8, "rounding": "rne", "c": "after"}
+    dump = unit_product(a, b, fraction_bits=36, **unit)
+    found = fitted((tc.asarray(a), tc.asarray(b)), dump)
+    assert found.values("fraction_bits") == list(range(26, 41))
+    for alignment in ("rtz", "rne", "rna"):
+        assert (unit_product(a, b, fraction_bits=25, alignment=alignment, **unit) != dump).any()

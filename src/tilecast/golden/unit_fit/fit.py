@@ -67,8 +67,9 @@ class Fit:
 def fit(product: Product, dump: Array) -> Fit | None:
     """Finds the units that give the dump, whatever accumulation the product itself has.
 
-    The product is flat. Its quirks may change what it reads, but not how it computes.
+    Its quirks may change what it reads, but not how it computes.
     """
+    product = product.select(slice(None))  # flat
     read, wanted = as_read(product), values_of(dump).ravel()
     at = _most_telling(read, dump)
     families = list(_families(read, wanted, at))
@@ -83,14 +84,13 @@ def fit(product: Product, dump: Array) -> Fit | None:
     blocks = np.concatenate([sieved(x, is_usual(x.units)).units["block"] for x in families])
     if blocks.size:
         likely = [sieved(x, np.isin(x.units["block"], blocks)) for x in families]
-        if found := _confirmed(likely, product, wanted):
+        if found := _confirmed(likely, product, wanted, at):
             return found
-    return _confirmed(
-        [sieved(x, ~np.isin(x.units["block"], blocks)) for x in families], product, wanted
-    )
+    others = [sieved(x, ~np.isin(x.units["block"], blocks)) for x in families]
+    return _confirmed(others, product, wanted, at)
 
 
-def _confirmed(families: list[Family], product: Product, wanted: Floats) -> Fit | None:
+def _confirmed(families: list[Family], product: Product, wanted: Floats, at: Indices) -> Fit | None:
     """Runs the simplest unit on all elements. If it is wrong on some, those test the others."""
     read = as_read(product)
     for _ in range(_CONFIRMATIONS):
@@ -101,12 +101,40 @@ def _confirmed(families: list[Family], product: Product, wanted: Floats) -> Fit 
         fitted = _with_unit(product, family.accumulation(index), family.accumulator)
         wrong = np.flatnonzero(_differ(values_of(fitted.result).ravel(), wanted))
         if not wrong.size:
-            return Fit(fitted, families, tuple(dict.fromkeys(name for name, *_ in chips)))
+            witnessed = (_witnessed(x, family.units[index], read, wanted, at) for x in families)
+            families = [x for x in witnessed if x.units.size] or families
+            presets = dict.fromkeys(name for name, *_ in _chips(read, families))
+            return Fit(fitted, families, tuple(presets))
         others = (
             x._replace(units=np.delete(x.units, index)) if x is family else x for x in families
         )
         families = [_sieved(x, read, wanted, wrong[:_SAMPLE]) for x in others]
     return None
+
+
+def _witnessed(family: Family, best: Any, product: Product, wanted: Floats, at: Indices) -> Family:
+    """Sieves until each value of each field belongs to a unit that gives all those elements.
+
+    The sieve sees few elements while many units are left. So for each value, the unit that is most
+    like `best` is run on all, as is each chip. An element that one gets wrong then tests the rest.
+    """
+    terms, at = _finite_terms(family, product, wanted, at)
+    passed: set[bytes] = set()
+    while True:
+        units = family.units
+        order = np.argsort(sum(units[name] != best[name] for name in FIELDS), kind="stable")
+        chosen = {index for *_, index in _chips(product, [family])}
+        for name in FIELDS:
+            chosen.update(order[np.unique(units[name][order], return_index=True)[1]].tolist())
+        new = np.array([x for x in sorted(chosen) if units[x].tobytes() not in passed])
+        if not (new.size and at.size):
+            return family
+        gives = _gives(family._replace(units=units[new]), product, terms, wanted[at])
+        is_right = gives.all(1)
+        passed.update(unit.tobytes() for unit in units[new[is_right]])
+        if not is_right.all():
+            family = family._replace(units=np.delete(units, new[~is_right]))
+            family = _sieved(family, product, wanted, at[np.unique(gives[~is_right].argmin(1))])
 
 
 def _differ(x: Floats, y: Floats) -> Any:
@@ -175,19 +203,32 @@ def _all_units(product: Product, accumulator: BinaryFormat, seen_bits: int) -> U
 
 def _sieved(family: Family, product: Product, wanted: Floats, at: Indices) -> Family:
     """Drops units that get one of those elements wrong. As they thin out, it takes more at once."""
-    terms, plan, units = _terms(family, product, at), product.plan, family.units
-    usable = np.isfinite(terms.products).all(1) & np.isfinite(terms.c) & np.isfinite(wanted[at])
-    terms, wanted, done = terms.select(usable), wanted[at][usable], 0
+    terms, at = _finite_terms(family, product, wanted, at)
+    units, wanted, done = family.units, wanted[at], 0
     for _ in range(_ROUNDS):
         if done >= wanted.size or not units.size:
             break
         rows = slice(done, done := done + max(_TERMS_IN_A_ROUND // (units.size * product.k), 1))
-        totals = results(units, terms.select(rows), family.accumulator)
-        cast = convert(
-            asarray(totals), plan.destination, rounding=plan.rounding, saturate=plan.saturate
-        )
-        units = units[((values_of(cast) == wanted[rows]) | np.isnan(totals) & plan.saturate).all(1)]
+        gives = _gives(family._replace(units=units), product, terms.select(rows), wanted[rows])
+        units = units[gives.all(1)]
     return family._replace(units=units)
+
+
+def _finite_terms(
+    family: Family, product: Product, wanted: Floats, at: Indices
+) -> tuple[Terms, Indices]:
+    terms = _terms(family, product, at)
+    usable = np.isfinite(terms.products).all(1) & np.isfinite(terms.c) & np.isfinite(wanted[at])
+    return terms.select(usable), at[usable]
+
+
+def _gives(family: Family, product: Product, terms: Terms, wanted: Floats) -> Any:
+    """Whether each unit, in a row, gives each element."""
+    totals, plan = results(family.units, terms, family.accumulator), product.plan
+    cast = convert(
+        asarray(totals), plan.destination, rounding=plan.rounding, saturate=plan.saturate
+    )
+    return (values_of(cast) == wanted) | np.isnan(totals) & plan.saturate
 
 
 def _usual_rounding(accumulator: Format) -> Rounding:
