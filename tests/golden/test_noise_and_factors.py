@@ -228,3 +228,13 @@ def test_the_pairing_of_rope(dtype, head, heads):
     assert pairing in str(tc.golden.verify(*files))
     assert f"i and i + {head // 2} have the same sum" in report("halves", "halves", None, 1)
     assert "2i and 2i + 1 have the same sum" in report("neighbours", "neighbours", None, 5)
+
+
+def test_a_fit_says_what_it_leaves():
+    golden = np.random.default_rng(5).normal(size=(16, 96)).astype("f4")
+    report = str(locate(golden * 1.5 + 0.01, golden))
+    assert "errors of up to 0.01" in report and "Nothing is left" not in report
+    assert "remain" not in str(locate(golden * 1.5, golden))
+    dump = golden * 2
+    dump[::3, ::7] = golden[::3, ::7]
+    assert str(locate(dump, golden)).endswith("They equal the golden.")

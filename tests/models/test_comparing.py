@@ -299,7 +299,7 @@ def explained_with(small, tmp_path, fmt, suffix, change, only=""):
         for name, fields in json.loads(data[8:header]).items():
             if name.endswith(suffix) and name.startswith(only):
                 start, stop = (header + x for x in fields["data_offsets"])
-                dtype = {"F32": np.float32, "BF16": BF16}[fields["dtype"]]
+                dtype = {"F32": np.float32, "BF16": BF16, "U8": np.uint8}[fields["dtype"]]
                 values = change(np.frombuffer(data[start:stop], dtype))
                 data[start:stop] = values.astype(dtype).tobytes()
         path.write_bytes(data)
@@ -327,6 +327,11 @@ def test_explain_on_one_tensor_scale_that_is_off_by_a_factor(small, tmp_path):
     right, wrong = explanation.findings
     assert not right.mismatches and wrong.tensors == ("o_proj.weight",) and not wrong.inverted
     assert wrong.factors == pytest.approx((6, 6), 0.02) and "calibration" not in str(wrong)
+
+
+def test_explain_blames_no_scale_rule_for_exponents_that_are_stored_one_too_high(small, tmp_path):
+    (finding,) = explained_with(small, tmp_path, "mxfp4", "weight_scale", lambda x: x + 1).findings
+    assert finding.factors == pytest.approx((2, 2), 0.05) and finding.limits is None
 
 
 def test_explain_finds_a_reciprocal_beside_elements_that_no_recipe_gives(tmp_path):

@@ -29,6 +29,7 @@ _LEAST_BLOCK, _LEAST_GROUP = 16, 4
 _WINDOW = 32, 256  # the part that is tried first, so that a dump with no factor costs little
 _OUTLIER = 8  # times the error that nine elements in ten stay within
 _CLEAR = 16  # a sum of squares that is so many times smaller than another is negligible beside it
+_CLOSE = 1e6  # a fit that shrinks the sum of squares so many times leaves nothing worth a word
 _TWO_ROUNDINGS = 0.3  # a bound on their mean square, in ulp
 _LEAST_ULPS = 16  # a legal order of addition moves a whole row by a few ulp of FP32
 
@@ -43,13 +44,15 @@ class Fit:
     text: str
     amounts: Floats = field(repr=False)  # a matrix, with one for each group
     outliers: Indices = field(repr=False)  # the flat indices of the elements that it does not give
+    rest: float = 0  # the largest error that it leaves in the others, unless that is negligible
 
     def to_dict(self) -> dict[str, Any]:
-        shown = {name: getattr(self, name) for name in ("name", "group", "sides", "text")}
+        shown = {name: getattr(self, name) for name in ("name", "group", "sides", "text", "rest")}
         return shown | {"least": float(self.amounts.min()), "most": float(self.amounts.max())}
 
     def __str__(self) -> str:
-        return f"{self.text[0].upper()}{self.text[1:]}."
+        rest = f" Beyond that, errors of up to {self.rest:.2g} remain." if self.rest else ""
+        return f"{self.text[0].upper()}{self.text[1:]}.{rest}"
 
 
 @np.errstate(all="ignore")
@@ -193,7 +196,12 @@ class _Trial:
         amounts = self.amounts.reshape(self.grid) + (self.name == FACTOR)
         places = self._grouped(np.arange(float(rows * columns)).reshape(rows, columns))
         outliers = np.sort(places[self.is_outlier]).astype(np.intp)
-        return Fit(self.name, group, (height, width), self._text(group), amounts, outliers)
+        is_close = self._leaves_only_rounding() or _CLOSE * _squares(self.rest) < _squares(
+            self.errors
+        )
+        left = (self.errors - self.amounts * self.slopes) * self._of_kept(self.whole.unit)
+        rest = 0 if is_close else float(np.abs(left).max())
+        return Fit(self.name, group, (height, width), self._text(group), amounts, outliers, rest)
 
     def _text(self, group: str) -> str:
         noise = _squares(self.rest) / np.count_nonzero(self.kept)
@@ -219,7 +227,8 @@ class _Trial:
         most = np.abs(amounts).max()
         size = f"at most {float(f'{100 * most:.2g}'):g}%" if is_factor else f"at most {most:.2g}"
         if is_factor and most >= 0.5:
-            size = f"from {1 + amounts.min():.3g} to {1 + amounts.max():.3g}"
+            low, high = (f"{1 + x:.3g}" for x in (amounts.min(), amounts.max()))
+            size = f"all about {low}" if low == high else f"from {low} to {high}"
         noun = "{}x{} block".format(*self.sides) if group == "block" else group
         if 4 * off.size > effects.size:
             return f"each {noun} is off by its own {self.name}, {size}"

@@ -83,7 +83,7 @@ class Finding:
         elif self.factors:
             factors = " to ".join(dict.fromkeys(f"{x:.3g}" for x in self.factors))
             lines.append(
-                f"Each tensor is its original times {factors}: "
+                f"Each tensor is its original times about {factors}: "
                 "either its scales are off by that factor, or the weights were scaled."
             )
         elif self.has_other_tensor_scales:
@@ -107,9 +107,13 @@ class Finding:
         if found.strays:
             return (
                 f"{way} {found.strays:,} are not a neighbour of their quotient: the weights were "
-                "changed, as calibration does, or this is not their original."
+                "changed, as calibration does, or the elements are stored wrongly, or this is not "
+                "their original."
             )
-        return f"{way} Each is the other neighbour, as in stochastic or learned rounding."
+        return (
+            f"{way} Each is the other neighbour, as in stochastic or learned rounding, or after a "
+            "small change to the weights."
+        )
 
     def _share(self, count: int) -> str:
         return f"{count:,} of {self.weights:,} weights ({100 * count / self.weights:.3g}%)"
@@ -244,7 +248,10 @@ def _finding(
     factors, inverted = [x.factor for x in faults], faults[0].inverted
     stored = encoding_of(pairs[0].tensor)
     is_mx = isinstance(stored.format, BlockFormat) and stored.format.family is Family.MX
-    has_other_rule = is_mx and total.scales >= _FEWEST_SCALES * stored.block_size
+    # Scales that are all off by one factor also fit a limit, but the elements do not follow it.
+    has_other_rule = (
+        is_mx and factors[0] == 1 and total.scales >= _FEWEST_SCALES * stored.block_size
+    )
     return Finding(
         tuple(names),
         describe(pairs[0].tensor),

@@ -121,11 +121,14 @@ def find_moves(
     )
 
 
-def _trace(pair: DumpAndGolden, most_moves: int, known: Sequence[Proof] = ()) -> _Trace:
+def _trace(
+    pair: DumpAndGolden, most_moves: int, known: Sequence[Proof] = (), least_share: float = 0
+) -> _Trace:
+    """A map is tried only if it gives `least_share` of the elements that are still wrong."""
     unexplained, proofs = pair.wrong.copy(), list(known)
     for each in known:
         unexplained[each.positions] = False
-    search = _Search(pair) if unexplained.any() else None
+    search = _Search(pair, least_share) if unexplained.any() else None
     while search and len(proofs) < most_moves and unexplained.any():
         if (proof := search.best_proof(unexplained)) is None:
             break
@@ -156,7 +159,7 @@ def _noise_of(trace: _Trace) -> Noise | None:
     # If most values are moved and noisy, only a search with a wide tolerance can pair them up.
     if 4 * left.size < pair.dump.size or pair.dump.sum() == pair.golden.sum():
         return None
-    for proof in _trace(_within(pair, widest), 2).proofs:
+    for proof in _trace(_within(pair, widest), 2, least_share=1 / 16).proofs:
         if proof.map.name != FILL:
             golden = proof.pool.codes[proof.sources]
             return find_noise(pair.dump[proof.positions], golden, pair.format, widest)
@@ -193,7 +196,8 @@ def _without_source(proofs: list[Proof], left: Indices, wrong: int) -> bool:
 
 
 class _Search:
-    def __init__(self, pair: DumpAndGolden) -> None:
+    def __init__(self, pair: DumpAndGolden, least_share: float) -> None:
+        self._least_share = least_share
         self._pair, self._pools, self._usual = pair, list(pair.pools()), usual_maps(pair)
         self._length = window_length(self._pools[0], pair)
         self._windows = hash_windows(pair.labels, self._length)
@@ -248,6 +252,8 @@ class _Search:
             if found:
                 scored += self._score(pool, found, np.stack(sources), sample, most)
         likely = sorted(scored, key=lambda one: one.map.bits - one.score)[:_MOST_TRIALS]
+        if self._least_share:  # the sample misses no move that is so large
+            return likely, []
         return likely, sorted(voted, key=lambda one: -one.score)[:_MOST_TRIALS]
 
     def _score(
@@ -255,7 +261,7 @@ class _Search:
     ) -> Iterator[_Candidate]:
         hits = (sources >= 0) & (sources < pool.codes.size)
         hits &= self._pair.agrees(sample, pool, sources)
-        if hits.sum(axis=1).max() < 2:
+        if hits.sum(axis=1).max() < max(2, self._least_share * sample.size):
             return
         surprise = (
             pool if pool.byte_offset or pool.origins is not None else self._pools[0]

@@ -111,6 +111,8 @@ def describe_rest(
     pattern: str,
 ) -> tuple[str, ...]:
     """`left` are the wrong elements that are neither moved nor noise."""
+    if fit and fit.rest and not fit.outliers.size:
+        return (str(fit),)
     if fit:
         return str(fit), *_what_is_left(pair, fit.outliers)
     within = [f"Values count as equal within the dump's noise, up to {noise}."] if noise else []
@@ -143,6 +145,8 @@ def _within_ulps(pair: DumpAndGolden, at: Indices) -> str:
     got, own = place(pair.dump[at], pair.format), place(pair.golden[at], pair.format)
     is_finite = max(got.sort.max(), own.sort.max()) < Sort.INFINITE
     if is_finite and (ulps := int(distance(got.ordinal, own.ordinal).max())) <= _ROUNDING_ULP:
+        if np.array_equal(pair.dump[at], pair.golden[at]):  # a factor has left them out
+            return "They equal the golden."
         return f"All are within {ulps} ulp of the golden: give `explain` the input too."
     return ""
 
