@@ -369,3 +369,62 @@ def test_large_integers_are_ranked_and_reported_by_their_lowest_bits():
     verdict = expected.judge((np.arange(64), x))
     assert verdict.outputs["0"].status == "fail"
     assert verdict.outputs["1"].worst.ulp == 1
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float16])
+def test_a_mask_that_is_an_output_may_decide_each_near_tie_either_way(dtype):
+    def golden(a, b):
+        mask = (a + b) * np.float32(3) > np.float32(0.9)
+        return mask.astype(dtype), np.where(mask, a, -b).sum(-1)
+
+    random = np.random.default_rng(0)
+    i, j = random.integers(0, 4, (2, 8, 64))
+    a, b = (x.astype(np.float32) / 10 for x in (i, j))
+    expected = tc.golden.expect(golden, (a, b))
+    right = np.where(i + j == 3, random.random(i.shape) < 0.5, i + j > 3)
+    for mask, wanted in ((right, "pass"), (right | (i + j == 2), "fail"), (right & False, "fail")):
+        assert expected.judge((mask.astype(dtype), np.where(mask, a, -b).sum(-1))).status == wanted
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda d: d**1.5,
+        lambda d: d / (d.sum(-1, keepdims=True) + np.float32(1e-3)),
+        lambda d: np.concatenate([d[:, 1:], d[:, :2].prod(-1, keepdims=True)], -1),
+    ],
+)
+def test_a_zero_that_rounding_may_have_moved_keeps_its_error(after):
+    x = draw(64, 256)
+    limits = x.sum(-1, np.float64, keepdims=True).astype(np.float32) - np.arange(16, dtype=x.dtype)
+
+    def golden(x, limits, add_up=lambda x: x.sum(-1, keepdims=True)):
+        return after(np.maximum(add_up(x) - limits, 0))
+
+    right = golden(x, limits, lambda x: x.cumsum(-1)[:, -1:])
+    assert status(golden, (x, limits), right) == "pass"
+    assert status(golden, (x, limits), right + np.float32(0.01)) == "fail"
+
+
+@pytest.mark.parametrize("golden", [lambda x: 1 / (1 + np.exp(-x)), lambda x: x / (1 + np.exp(-x))])
+def test_a_kernel_may_avoid_the_overflow_of_a_divisor(golden):
+    x = np.linspace(-100, 20, 512, dtype=np.float32)
+    with np.errstate(over="ignore"):
+        assert status(golden, (x,), golden(x.astype(float)).astype(np.float32)) == "pass"
+        assert status(golden, (x,), np.where(x < -90, np.float32(1e-30), golden(x))) == "fail"
+
+
+def test_a_range_of_floats_may_be_computed_in_another_way():
+    def golden(x):
+        return np.linspace(-1, 1, 256, dtype=np.float32) * x
+
+    x, steps = draw(4, 256), np.arange(256, dtype=np.float32)
+    assert status(golden, (x,), (steps * np.float32(2 / 255) - 1) * x) == "pass"
+    assert status(golden, (x,), (steps * np.float32(2 / 256) - 1) * x) == "fail"
+
+
+def test_a_last_cast_from_integers_to_fp32_must_round_to_nearest():
+    x = np.random.default_rng(0).integers(-(2**30), 2**30, 512, np.int32)
+    expected = tc.golden.expect(lambda x: x.astype(np.float32), (x,))
+    assert expected.judge(x.astype(np.float32))
+    assert expected.judge(tc.convert(x, "fp32", rounding="rtz")).status == "fail"

@@ -27,7 +27,7 @@ from tilecast.program.recorded.origins import (
 from tilecast.program.recorded.record import Recorded
 from tilecast.program.recorded.replay import replay, run_step
 from tilecast.program.recorded.rules.arithmetic import noise, wrapped
-from tilecast.program.recorded.rules.choices import Ranking
+from tilecast.program.recorded.rules.choices import Ranking, could_swap
 from tilecast.program.recorded.rules.roundings import cast_options
 
 
@@ -145,6 +145,8 @@ class Trial:
                 result = run_step(step, run, operands)
                 if step.operation == "rank" and pieces:
                     result = self._accepting(step, run, operands[0], result)
+                if step.operation == "compare" and pieces:
+                    result = self._accepting_mask(step, run, could_swap(*operands), result)
                 if step.operation in ("rank", "compare"):
                     choices[step.name] = result
             if not is_anchor or step.operation == "rank":
@@ -196,13 +198,25 @@ class Trial:
 
     def _accepting(self, step: Recorded, run: Run, scores: Estimate, x: Estimate) -> Estimate:
         """The dump's indices in each row where they are a legal choice."""
-        proposed, is_dumped = self._dumped(step, x.value)
-        if is_dumped.all() and step in run.near_ties:
-            run.near_ties.remove(step)
+        proposed, is_dumped = self._settled(step, run, x)
         ranking = Ranking(step, scores)
         if ranking.is_blind():
             run.gaps[step.name] = "ranks scores so uncertain that nearly any choice would be legal"
         return Estimate(ranking.preferring(proposed, x.value, is_dumped))
+
+    def _accepting_mask(self, step: Recorded, run: Run, is_near: Values, x: Estimate) -> Estimate:
+        """The dump's outcome of each near tie."""
+        proposed, _ = self._settled(step, run, x)
+        if np.mean(is_near) > 0.5:
+            run.gaps[step.name] = "compares values so close that nearly any mask would be legal"
+        return Estimate(np.where(is_near, proposed != 0, x.value))
+
+    def _settled(self, step: Recorded, run: Run, x: Estimate) -> tuple[Values, Values]:
+        """What the dumps hold of a choice. If that is all of it, no near tie stays open."""
+        proposed, is_dumped = self._dumped(step, x.value)
+        if is_dumped.all() and step in run.near_ties:
+            run.near_ties.remove(step)
+        return proposed, is_dumped
 
 
 def _joined(parts: list[Estimate]) -> Estimate:

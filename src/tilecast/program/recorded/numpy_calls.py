@@ -147,7 +147,8 @@ class NumpyCall:
             stored_codes(values)[...] = 0
         if is_filled and values.size:
             values = values[(0,) * values.ndim]
-        return self.recorder.given(values.copy(), self.format, self.shape, is_set)
+        node = self.recorder.given(values.copy(), self.format, self.shape, is_set)
+        return operations.made_by(self.name, node)
 
     def _copy(self) -> Node | None:
         if self.name not in _COPIES:

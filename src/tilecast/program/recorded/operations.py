@@ -16,9 +16,9 @@ import numpy as np
 from tilecast.formats import Format
 from tilecast.formats.catalog import FP32, FP64, S64, U8
 from tilecast.placement.shapes import Shape
-from tilecast.program.recorded.estimate import Values
+from tilecast.program.recorded.estimate import Values, wide
 from tilecast.program.recorded.recorder import Node, Recorder, holds
-from tilecast.program.recorded.rules.arithmetic import FUNCTIONS
+from tilecast.program.recorded.rules.arithmetic import FUNCTIONS, in_fp32
 
 Operand = Any  # a Node or a Python number
 Axes = int | Iterable[int] | None
@@ -69,6 +69,15 @@ def compare(recorder: Recorder, name: str, fmt: Format, a: Operand, b: Operand) 
 def where(condition: Node, a: Operand, b: Operand, fmt: Format) -> Node:
     first, second = (as_type(condition.recorder, x, fmt) for x in (a, b))
     return first.then("move", second, condition, data_count=2, function=_choose)
+
+
+def made_by(function: str, given: Node) -> Node:
+    """Most functions that make an array give exact values, but a range of floats is computed."""
+    if function not in ("arange", "linspace") or given.format not in (FP32, FP64):
+        return given
+    values = wide(given.step["values"])
+    is_exact = np.unique(np.diff(values, axis=0)).size < 2 and in_fp32(values) is not None
+    return given if is_exact else given.then("ramp")
 
 
 def filled(moved: Node, number: float) -> Node:

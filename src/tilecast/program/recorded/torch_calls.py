@@ -158,7 +158,8 @@ class TorchCall:
             return self.recorder.given(first, self.format, self.shape, self.name not in _UNSET)
         if tensors_in(self.operands):
             return None
-        return self.recorder.given(copy_of_values(result), self.format, self.shape)
+        node = self.recorder.given(copy_of_values(result), self.format, self.shape)
+        return operations.made_by(self.name, node)
 
     def _copy(self) -> Node | None:
         if self.name in ("copy", "fill"):

@@ -24,7 +24,7 @@ from tilecast.ops.blocks import BlockArray
 from tilecast.program.recorded.record import words
 from tilecast.program.recorded.recorder import is_library
 
-TO_PLAIN = "a conversion such as `np.float32(x)`"  # any call that makes a traced array plain
+TO_PLAIN = "a conversion to a plain NumPy array"  # as in np.float32(x), or plain[...] = x
 _OPERATORS = {
     **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"},
     **{"matmul": "matmul", "floordiv": "floor_divide", "mod": "remainder"},

@@ -30,6 +30,7 @@ RULES: dict[str, Callable[..., Estimate]] = {
     "exp": arithmetic.exp,
     "pointwise": arithmetic.pointwise,
     "prod": arithmetic.product,
+    "ramp": arithmetic.ramp,
     "power": arithmetic.power,
     **dict.fromkeys(("reciprocal", "sqrt", "rsqrt"), arithmetic.root),
     **dict.fromkeys(arithmetic.FUNCTIONS, arithmetic.function),

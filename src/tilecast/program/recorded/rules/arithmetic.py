@@ -140,6 +140,20 @@ def _off_the_pole(x: Estimate, *, is_positive: bool = False) -> Estimate:
     return Estimate(value, np.where(is_doubtful, np.inf, relative))
 
 
+def _overflow_slack(run: Run, dividend: Values, divisor: Values) -> Values:
+    """A divisor that overflows gives zero. A kernel that avoids the overflow gets a tiny value."""
+    if not run.model.is_careful or not (is_infinite := np.isinf(divisor)).any():
+        return 0.0
+    return np.where(is_infinite, squared(dividend) / _LARGEST**2, 0.0)
+
+
+def _at_zeros(x: Estimate) -> Values:
+    """The variance of the elements that are zero, which no relative variance can carry."""
+    if is_nothing(x.absolute) or x.value.all():
+        return 0.0
+    return np.where(x.value == 0, x.absolute, 0.0)
+
+
 def divide(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
     b = _off_the_pole(b)
     if step.settings.get("is_share"):  # the error of the dividend is in the divisor too
@@ -147,9 +161,11 @@ def divide(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Estimate:
         own, share = a.relative_variance(), np.clip(value, 0, 1)
         # A divisor that comes from a dump has less variance than it would inherit.
         relative = own + b.relative - 2 * np.minimum(share * own, np.sqrt(own * b.relative))
-        return finished(step, run, value, np.abs(relative) + noise(step, run, _FUNCTION), 0.0)
+        relative = np.abs(relative) + noise(step, run, _FUNCTION)
+        return finished(step, run, value, relative, _at_zeros(a) / squared(b.value))
     relative = a.relative + b.relative + noise(step, run, _FUNCTION)
     absolute = a.absolute if is_nothing(a.absolute) else a.absolute / squared(b.value)
+    absolute = plus(absolute, _overflow_slack(run, a.value, b.value))
     return finished(step, run, _combined(step, np.divide, a, b), relative, absolute)
 
 
@@ -173,7 +189,8 @@ def root(step: Recorded, run: Run, x: Estimate) -> Estimate:
         x = _off_the_pole(x, is_positive=step.operation == "rsqrt")
     value = wide(x.value)
     if step.operation == "reciprocal":
-        return finished(step, run, 1 / value, x.relative + noise(step, run, _FUNCTION), 0.0)
+        relative = x.relative + noise(step, run, _FUNCTION)
+        return finished(step, run, 1 / value, relative, _overflow_slack(run, 1.0, value))
     if step.operation == "rsqrt":
         relative = x.relative / 4 + noise(step, run, _TWO_FUNCTIONS)
         return finished(step, run, 1 / np.sqrt(value), relative, 0.0)
@@ -190,8 +207,13 @@ def power(step: Recorded, run: Run, x: Estimate, exponent: Estimate) -> Estimate
     log = np.log(np.abs(wide(x.value)) + TINY)
     logarithm = Estimate(log, noise(step, run, _FUNCTION), x.relative_variance()).variance()
     relative = logarithm * squared(exponent.value) + squared(log) * exponent.variance()
-    value = _combined(step, np.power, x, exponent)
-    return finished(step, run, value, relative + noise(step, run, _FUNCTION), 0.0)
+    value, absolute = _combined(step, np.power, x, exponent), 0.0
+    if not is_nothing(x.absolute):  # near zero, the slope says little
+        size, reach = np.abs(x.value), REACH * x.deviation()
+        is_near = (size < reach) & (exponent.value > 0)
+        absolute = np.where(is_near, squared((size + reach) ** exponent.value / REACH), 0.0)
+    relative = np.where(value == 0, 0.0, relative + noise(step, run, _FUNCTION))
+    return finished(step, run, value, relative, absolute)
 
 
 def function(step: Recorded, run: Run, x: Estimate) -> Estimate:
@@ -224,7 +246,18 @@ def pointwise(step: Recorded, run: Run, *operands: Estimate) -> Estimate:
 def product(step: Recorded, run: Run, x: Estimate) -> Estimate:
     axes, each = step["axes"], x.relative_variance() + noise(step, run)
     relative = np.broadcast_to(each, x.value.shape).sum(axes, keepdims=True)
-    return finished(step, run, x.value.prod(axes, np.float64, keepdims=True), relative, 0.0)
+    value, absolute = x.value.prod(axes, np.float64, keepdims=True), _at_zeros(x)
+    if not is_nothing(absolute):
+        absolute = (squared(x.value) + absolute).prod(axes, keepdims=True) * (value == 0)
+    return finished(step, run, value, np.where(value == 0, 0.0, relative), absolute)
+
+
+def ramp(step: Recorded, run: Run, x: Estimate) -> Estimate:
+    """Evenly spaced values. A kernel adds a product to the first, and both are rounded."""
+    values = wide(x.value)
+    return Estimate(
+        values, 0.0, noise(step, run, _FUNCTION) * squared(abs(values) + abs(values[0]))
+    )
 
 
 def _erf_slope(x: Values) -> Values:

@@ -131,4 +131,5 @@ class Ranking:
             [np.take_along_axis(x, at, -1) for at in (first, second)]
             for x in (self._keys, self._reach)
         )
-        return (np.abs(keys[0] - keys[1]) <= np.hypot(*reach)) & (not self._is_strict)
+        is_near = (np.abs(keys[0] - keys[1]) <= np.hypot(*reach)) | (keys[0] == keys[1])
+        return is_near & (not self._is_strict)

@@ -167,6 +167,8 @@ def cast(step: Recorded, run: Run, x: Estimate) -> Estimate:
     if fmt in (FP32, FP64) and "rounding" not in options:
         if x.value.dtype.itemsize < 8 and (held := in_fp32(x.value)) is not None:
             return x._replace(value=held)
+        if x.is_exact and x.value.dtype.kind in "iu" and "is_final" in settings:
+            return Estimate(nearest(x.value, fmt))
         return finished(step, run, wide(x.value), x.relative + noise(step, run), x.absolute)
     if run.model.is_systematic and settings.get("is_averaged"):
         is_kept = not settings.get("is_rescaled")
