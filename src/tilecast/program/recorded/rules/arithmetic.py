@@ -207,7 +207,8 @@ def power(step: Recorded, run: Run, x: Estimate, exponent: Estimate) -> Estimate
     log = np.log(np.abs(wide(x.value)) + TINY)
     logarithm = Estimate(log, noise(step, run, _FUNCTION), x.relative_variance()).variance()
     relative = logarithm * squared(exponent.value) + squared(log) * exponent.variance()
-    value, absolute = _combined(step, np.power, x, exponent), 0.0
+    value = _combined(step, np.power, x, exponent)
+    absolute: Values = 0.0
     if not is_nothing(x.absolute):  # near zero, the slope says little
         size, reach = np.abs(x.value), REACH * x.deviation()
         is_near = (size < reach) & (exponent.value > 0)
