@@ -346,8 +346,33 @@ def test_a_quirk_may_name_an_operation_or_no_site_and_then_the_golden_fails():
 
 
 def test_a_quirk_changes_what_a_golden_only_copies():
-    expected = tc.golden.expect(lambda x: x[:, :100].copy(), (A,), ["reversed@x"])
-    assert not expected.judge(A[:, :100])
+    expected = tc.golden.expect(lambda x: np.concatenate([x, x]), (A,), ["reversed@x"])
+    assert expected.judge(np.concatenate([A, A])[:, ::-1])
+    assert not expected.judge(np.concatenate([A, A]))
+
+
+@pytest.mark.sweep
+def test_a_kernel_in_fp16_is_named_although_its_exp_is_an_ulp_off():
+    x = SCORES.astype(F16)
+    exact = np.exp((x - x.max(-1, keepdims=True)).astype(F32))
+    e = (exact * (1 + np.random.default_rng(0).uniform(-1, 1, x.shape) * 2**-11)).astype(F16)
+    dump = (e / e.sum(-1, F32, keepdims=True).astype(F16)).astype(F32)
+    check(softmax, (SCORES,), dump, "all-in-fp16", None)
+
+
+@pytest.mark.sweep
+def test_a_fault_in_one_turn_of_a_loop_is_found():
+    def golden(a, b):
+        out = np.zeros((32, 96), F32)
+        for row in range(0, 32, 2):
+            part = a[row : row + 2].astype(F32) @ b.astype(F32)
+            out[row : row + 2] = part
+        return out
+
+    dump = golden(A, B)
+    dump[10:12] = A[10:12, :192].astype(F32) @ B[:192].astype(F32)
+    verdict = check(golden, (A, B), dump, "k-tail=8", "part =")
+    assert verdict.causes[0].options[0].endswith(":matmul#6")
 
 
 @pytest.mark.parametrize(

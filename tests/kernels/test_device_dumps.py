@@ -115,8 +115,13 @@ def test_an_estimate_or_another_rounding_fails_and_gets_its_line(name):
 @pytest.mark.parametrize(
     ("name", "function"), [("sigmoid_a3", torch.sigmoid), ("sinh_exp_a2", torch.sinh)]
 )
-def test_a_kernel_in_fp16_fails_a_golden_in_fp32(name, function):
-    assert judge(name, lambda x: function(x.float()).half()).status == "fail"
+def test_a_kernel_in_fp16_fails_a_golden_in_fp32_and_gets_that_cause(name, function):
+    def golden(x):
+        return function(x.float()).half()
+
+    (cause,) = judge(name, golden).causes
+    assert cause.names == ("all-in-fp16",)
+    assert judge(name, golden, cause.options)
 
 
 def test_the_dumped_maxima_and_sums_of_a_softmax_serve_as_anchors():

@@ -175,7 +175,11 @@ def _misplaced(located: Mapping[str, Any]) -> StepFinding:
 
 def _traced(found: Whereabouts) -> Iterator[str]:
     yield from (f"{x.count:,} elements {x.where}: {x.text}." for x in found.moves)
-    yield from (x for x in found._notes if "`explain`" not in x and x != "Nothing is left.")
+    for note in found._notes:
+        # The verdict has said how many fail and where, and `explain` does not take a function.
+        is_known = " left" in note and not (found.left and (found.moves or found.fit))
+        if not (is_known or "`explain`" in note):
+            yield note
 
 
 def _shared(search: Search, trial: Trial, name: str, decision: Decision) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tilecast.golden.expecting.causes.catalog import KINDS, EditedRecording, wit
 from tilecast.golden.expecting.causes.distance import Dumps, is_clearly_worse
 from tilecast.golden.expecting.causes.edit import Account, Edit, Kind, Scope, edited
 from tilecast.golden.expecting.causes.sites import Sites
-from tilecast.golden.expecting.causes.stage import SLACK, Stage
+from tilecast.golden.expecting.causes.stage import SLACK, Stage, is_retyped
 from tilecast.golden.expecting.deciding import Decision, decide
 from tilecast.golden.expecting.following import Subject, Trial
 from tilecast.golden.sampling import choice_bits
@@ -60,6 +61,11 @@ class Search:
             self.nearest = (*stage.account, ranked[0])
             if depth + 1 < most_edits:
                 stage = Stage(self.record, self.dumps, self.given, self.nearest)
+        # Functions in a narrow type may be an ulp off, so such a kernel's bits cannot be predicted.
+        # But it is nearest only if the kernel shares most of its roundings, and not just a few.
+        if not self.causes and self.nearest and is_retyped(first := self.nearest[0]):
+            accounts = dict.fromkeys([(replace(first, options={}),), (first,)])
+            self.causes = list(islice(filter(self.passes, accounts), 1))
 
     def _edits_of(self, kind: Kind, *, with_aliases: bool = False) -> Iterator[Edit]:
         """The kind at each site where it applies, with no amount yet."""

@@ -111,7 +111,7 @@ class Stage:
         for edit in sorted(proposed, key=self.near)[:_MOVED]:
             proposed += elsewhere(edit)
         # Until its options are right, a kernel in another type may be no nearer than the golden.
-        nearer = (x for x in proposed if self.near(x) < before * (1.25 if _is_retyped(x) else 1))
+        nearer = (x for x in proposed if self.near(x) < before * (1.25 if is_retyped(x) else 1))
         bests: dict[object, Edit] = {}
         for edit in sorted(nearer, key=lambda x: self.near(x) + x.bits(self._record) / 4):
             if edit not in self.account:
@@ -122,14 +122,14 @@ class Stage:
             counts[edit.kind] += 1
             is_close = self.near(edit) <= 1.25 * self.near(found[0]) + 4
             is_varied = is_close or counts[edit.kind] <= _OF_ONE_KIND
-            if (is_varied and len(chosen) < _REFINED) or _is_retyped(edit):
+            if (is_varied and len(chosen) < _REFINED) or is_retyped(edit):
                 chosen.append(edit)
         ranked, least = [], math.inf
         for done, edit in enumerate(chosen):
             progress(0.7 + 0.25 * done / len(chosen))
             is_behind = self.near(edit) - least > (before - least) / 4
             if is_behind and (
-                least < SLACK * before or (done >= _HOPEFUL and not _is_retyped(edit))
+                least < SLACK * before or (done >= _HOPEFUL and not is_retyped(edit))
             ):
                 continue
             best = self._climb(edit, [self.sample])
@@ -333,5 +333,6 @@ def _nearby(edge: int) -> set[int]:
     return aligned | {edge + n for n in (-16, -4, -1, 1, 4, 16)}
 
 
-def _is_retyped(edit: Edit) -> bool:
+def is_retyped(edit: Edit) -> bool:
+    """Whether it gives the whole golden another type."""
     return edit.kind.scope is Scope.LINES and not edit.site.text
