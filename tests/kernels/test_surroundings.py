@@ -142,3 +142,23 @@ def test_numpy_is_left_as_it_was_after_nested_concurrent_and_interrupted_goldens
     with pytest.raises(KeyboardInterrupt):
         tc.golden.expect(interrupted, (X,))
     assert np.zeros is zeros
+
+
+def test_a_cache_object_among_the_inputs_is_copied_even_if_it_refers_to_itself(library):
+    def golden(cache, x):
+        layer = cache.layers[0]
+        layer.keys = library.concatenate([layer.keys, x * 3])
+
+    x, cache = library.asarray(X), types.SimpleNamespace()
+    cache.layers = [types.SimpleNamespace(keys=x, owner=cache)]
+    expected = tc.golden.expect(golden, (cache, x))
+    assert cache.layers[0].keys is x
+    assert expected.judge(np.concatenate([X, X * 3]))
+
+
+def test_an_input_may_be_given_larger_memory(torch):
+    def golden(y, x):
+        y.data = x * 3
+
+    expected = tc.golden.expect(golden, (torch.zeros(1), torch.asarray(X).repeat(64, 1)))
+    assert expected.judge(np.tile(X * 3, (64, 1)))

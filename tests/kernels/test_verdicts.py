@@ -428,3 +428,9 @@ def test_a_last_cast_from_integers_to_fp32_must_round_to_nearest():
     expected = tc.golden.expect(lambda x: x.astype(np.float32), (x,))
     assert expected.judge(x.astype(np.float32))
     assert expected.judge(tc.convert(x, "fp32", rounding="rtz")).status == "fail"
+
+
+def test_a_file_option_for_an_unknown_output_is_an_error():
+    x = draw(8, 64)
+    with pytest.raises(ValueError, match="layout is given for 'Y'"):
+        tc.golden.expect(lambda x: {"y": x * 3}, (x,)).judge({"y": x * 3}, layout={"Y": "nz"})

@@ -74,9 +74,16 @@ class Expected(Advising):
                 option may be a dict from the name or position of an output to its value.
         """
         options = {"format": format, **file_options}
+        sources = self._match(dump)
+        for option, value in options.items():
+            keys = map(str, value) if isinstance(value, Mapping) else ()
+            if unknown := [key for key in keys if key not in (*sources, *self.outputs)]:
+                raise ArgumentError(
+                    f"{option} is given for {unknown[0]!r}, but the dumps are {', '.join(sources)}"
+                )
         dumps = {
             name: _read(name, source, self._recording[name].own, _options_for(name, options))
-            for name, source in self._match(dump).items()
+            for name, source in sources.items()
         }
         subject = self._subject(tuple(dumps))
         trial = Trial(subject, {name: dumps[name] for name in subject.names})

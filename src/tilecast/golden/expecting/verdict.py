@@ -251,7 +251,8 @@ class Verdict(Advising):
         statuses = {x.status for x in self.outputs.values()}
         self.status = next(x for x in ("fail", "unsure", "pass") if x in statuses)
         # The inputs that the golden writes and that had no dump.
-        self.not_dumped = tuple(x for x in trial.subject.recording.written if x not in decisions)
+        written = trial.subject.recording.written
+        self.not_dumped = tuple(x for x in written if x not in decisions and written[x].own.size)
 
     @property
     def resolution(self) -> dict[str, float]:

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields, is_dataclass
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +107,8 @@ def _watch(function: Callable[..., Any], inputs: Any, afterwards: ExitStack) -> 
 
     arguments = _each_input(copied, inputs)
     before = dict(_named_inputs(function, arguments))
-    initial = {name: recorder.name_input(front.place(x), name) for name, x in before.items()}
+    places = {name: front.place(x) for name, x in before.items()}
+    initial = {name: recorder.name_input(place, name) for name, place in places.items()}
     with ExitStack() as watching:
         watching.enter_context(standing_in(front, function, traces_new_arrays=not has_tensors))
         if torch_front:
@@ -142,9 +143,9 @@ def _watch(function: Callable[..., Any], inputs: Any, afterwards: ExitStack) -> 
             unwritten[name] = output(x, name)
         elif (found := output(x, name)).step not in steps:
             written[name] = found
-            if not is_replaced:
+            if not is_replaced and front.place(x).window == places[name].window:
                 memory = as_array(recorder.steps[int(initial[name])]["values"])
-                written[name] = found._replace(stale=front.place(x).window.onto(memory.codes))
+                written[name] = found._replace(stale=places[name].window.onto(memory.codes))
     return Recording(with_freedoms(Record(tuple(recorder.steps))), returned, written, unwritten)
 
 
@@ -175,9 +176,12 @@ def _run_unwatched(
 
 
 def _named_arrays(
-    tree: Any, name: str = "", *, has_numbers: bool = False
+    tree: Any, name: str = "", *, has_numbers: bool = False, above: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
     """The arrays in a result. One inside another container has a name such as `cache.0`."""
+    if id(tree) in above:  # an object may refer back to its owner
+        return
+    above = (*above, id(tree))
     if isinstance(tree, BlockArray | Traced) and isinstance(real(tree), BlockArray):
         tree = dict(zip(real(tree).parts, parts(tree), strict=True))
     if _is_record(tree):
@@ -187,7 +191,7 @@ def _named_arrays(
     if isinstance(tree, Mapping):
         for key, x in tree.items():
             yield from _named_arrays(
-                x, f"{name}.{key}" if name else str(key), has_numbers=has_numbers
+                x, f"{name}.{key}" if name else str(key), has_numbers=has_numbers, above=above
             )
     elif _is_array(tree) or (has_numbers and isinstance(tree, int | float | np.generic)):
         yield name or SOLE_OUTPUT, tree
@@ -207,29 +211,34 @@ def _named_inputs(function: Callable[..., Any], arguments: Any) -> Iterator[tupl
         yield from _named_arrays(value, "" if is_bare else str(parameter))
 
 
-def _each_input(change: Callable[[Any], Any], tree: Any) -> Any:
+def _each_input(change: Callable[[Any], Any], inputs: Any) -> Any:
     """Also goes into objects such as dataclasses, and keeps the class of a dict."""
-    if isinstance(tree, list | tuple):
-        return getattr(tree, "_make", type(tree))([_each_input(change, x) for x in tree])
-    if not (isinstance(tree, dict) or _is_record(tree)):
-        return change(tree)
-    twin = copy.copy(tree)
-    if isinstance(twin, dict):
-        twin.update({key: _each_input(change, x) for key, x in twin.items()})
-    else:
-        for key, x in _attributes(tree).items():
-            object.__setattr__(twin, key, _each_input(change, x))  # the class may be frozen
-    return twin
+    twins: dict[int, Any] = {}
+
+    def changed(tree: Any) -> Any:
+        if id(tree) in twins:
+            return twins[id(tree)]
+        if isinstance(tree, list | tuple):
+            return getattr(tree, "_make", type(tree))([changed(x) for x in tree])
+        if not (isinstance(tree, dict) or _is_record(tree)):
+            return change(tree)
+        twin = twins[id(tree)] = copy.copy(tree)
+        if isinstance(twin, dict):
+            twin.update({key: changed(x) for key, x in twin.items()})
+        else:
+            for key, x in _attributes(tree).items():
+                object.__setattr__(twin, key, changed(x))  # the class may be frozen
+        return twin
+
+    return changed(inputs)
 
 
-def _is_record(x: Any) -> bool:
-    """Whether it is an object that holds arrays as its attributes, or in plain data objects."""
+def _is_record(x: Any, depth: int = 2) -> bool:
+    """Whether it is an object that holds arrays as its attributes, or in objects that it holds."""
     if _is_array(x) or callable(x) or isinstance(x, ModuleType):
         return False
-    return any(
-        _is_array(y) or ((is_dataclass(y) or isinstance(y, SimpleNamespace)) and _is_record(y))
-        for y in leaves(_attributes(x))
-    )
+    held = leaves(_attributes(x))
+    return any(_is_array(y) or (depth and _is_record(y, depth - 1)) for y in held)
 
 
 def _attributes(x: Any) -> dict[str, Any]:
