@@ -214,14 +214,14 @@ FAULTS = {
 }  # fmt: skip
 
 
-@pytest.mark.sweep(every=5)
+@pytest.mark.sweep(every=9)
 @pytest.mark.parametrize("quirk", FAULTS)
 def test_a_fault_gets_its_cause_and_its_line(quirk):
     golden, inputs, kernel, line = FAULTS[quirk]
     check(golden, inputs, kernel(), quirk, line)
 
 
-@pytest.mark.sweep(every=12)
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(12))
 def test_lengths_shifts_tiles_and_factors_are_found_from_the_data(seed):
     random = np.random.default_rng(seed)
@@ -237,6 +237,7 @@ def test_lengths_shifts_tiles_and_factors_are_found_from_the_data(seed):
     assert [x.options[0].partition("@")[0] for x in causes] == [f"factor={factor}"]
 
 
+@pytest.mark.sweep
 def test_two_faults_are_both_named_and_a_known_one_is_kept():
     dump = truncated(A[:, :192].astype(F32) @ B[:192].astype(F32) + BIAS)
     verdict, (cause,) = diagnose(linear, LINEAR, dump)
@@ -259,6 +260,7 @@ def test_causes_that_the_data_cannot_tell_apart_are_all_listed():
     assert "cannot tell 2 causes apart" in str(verdict)
 
 
+@pytest.mark.sweep
 def test_a_dumped_intermediate_tells_them_apart():
     def golden(x):
         y = x * 0.3
@@ -289,6 +291,7 @@ def test_random_corruption_gets_no_cause(count):
         assert "No known cause" in str(verdict)
 
 
+@pytest.mark.sweep
 def test_an_unknown_factor_for_each_row_is_described_and_a_dump_is_suggested():
     noise = 1 + normal(64, 1, dtype=F32) / 500
     verdict, causes = diagnose(rms_norm, NORM, norm_kernel(*NORM, rsqrt=lambda x: noise * x**-0.5))

@@ -261,7 +261,7 @@ class Verdict(Advising):
 
     @property
     def causes(self) -> tuple[StepFinding, ...]:
-        """Each way in which the kernel is proved to account for a failure, the simplest first.
+        """Each cause of a failure that the data proves, the simplest first.
 
         They are searched for when first asked, which takes seconds and shows its progress on a
         terminal. From then on, the report and `to_dict` have them too.

@@ -34,9 +34,9 @@ class EditedRecording(Recording):
 
 
 def with_quirks(recording: Recording, quirks: Iterable[str]) -> Recording:
-    quirks = [quirks] if isinstance(quirks, str) else list(quirks)
     if not quirks:
         return recording
+    quirks = quirks if isinstance(quirks, Iterable) and not isinstance(quirks, str) else [quirks]
     sites = Sites(recording.record)
     return with_edits(recording, tuple(dict.fromkeys(_parse(x, recording, sites) for x in quirks)))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilecast.golden.expecting.causes.catalog import KINDS
 from tilecast.golden.expecting.causes.edit import Account, Edit
-from tilecast.golden.expecting.causes.search import Progress, Search
+from tilecast.golden.expecting.causes.search import MOST_EDITS, Progress, Search
 from tilecast.golden.expecting.causes.sites import Site, subject
 from tilecast.golden.expecting.deciding import Decision
 from tilecast.golden.expecting.following import Trial
@@ -98,7 +98,7 @@ def diagnose(trial: Trial, decisions: Mapping[str, Decision], progress: Progress
     except LostTrack as lost:
         return Diagnosis(notes=(f"Rounding decides the shape that {lost.step} gives.",))
     is_moved = all(x is not None and x.moves and x._is_complete for x in located.values())
-    search.run(progress, *([1] if is_moved else []))
+    search.run(progress, 1 if is_moved else MOST_EDITS)
     causes = [_finding(search, x) for x in search.causes]
     if is_moved:
         misplaced = _misplaced(located)

@@ -20,7 +20,7 @@ from tilecast.program.recorded.estimate import Values
 
 Progress = Callable[[float, float], None]  # takes the work that is done, and all the work
 
-_MOST_EDITS = 2
+MOST_EDITS = 2
 _MOST_JUDGED = 10  # accounts that may fail before the search gives up
 # A cause leaves at most this share of the wrong elements off, and that share of all elements.
 _MOST_LEFT, _STRAYS = 0.2, 0.002
@@ -45,7 +45,7 @@ class Search:
         self.causes: list[Account] = []
         self.nearest: Account = ()
 
-    def run(self, progress: Progress, most_edits: int = _MOST_EDITS) -> None:
+    def run(self, progress: Progress, most_edits: int) -> None:
         stage, edits = self.start, [x for kind in KINDS.values() for x in self._edits_of(kind)]
 
         def show(share: float) -> None:
