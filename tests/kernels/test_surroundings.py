@@ -50,7 +50,7 @@ def test_elements_that_another_thread_writes_neither_pass_unseen_nor_fail(librar
         assert expected.judge(np.concatenate([X[:4] * 3, rest])).status == "unsure"
 
 
-@pytest.mark.parametrize("error", [None, KeyboardInterrupt])
+@pytest.mark.parametrize("error", [None, KeyError, KeyboardInterrupt])
 def test_a_tensor_in_a_closure_is_put_back_and_does_not_follow_the_kernel(torch, error):
     cache, x = torch.ones(16, 64), torch.asarray(X)
 

@@ -7,7 +7,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -66,21 +66,34 @@ def capture(function: Callable[..., Any], inputs: Any) -> Recording:
         )
     inputs = dict(inputs) if isinstance(inputs, Mapping) else tuple(inputs)
     obstacle = None
+    undoing: list[Callable[[], None]] = []
     try:
-        with ExitStack() as afterwards:
-            recording = _watch(function, inputs, afterwards)
+        with _followed_by(undoing):
+            recording = _watch(function, inputs, undoing)
     except Exception as error:
         frames = list(traceback.walk_tb(error.__traceback__))
         lines = [(x.f_code.co_filename, line) for x, line in frames if not is_library(x)]
         obstacle = f"{type(error).__name__}: {error}", *(lines or [_caller()])[-1]
     if obstacle:  # an error of the golden's own is raised again here, with a plain traceback
-        recording = _run_unwatched(function, inputs, *obstacle)
+        with _followed_by(undoing):
+            recording = _run_unwatched(function, inputs, *obstacle)
     if not recording.outputs:
         raise ArgumentError("the golden returns no array and writes none of its inputs")
     return recording
 
 
-def _watch(function: Callable[..., Any], inputs: Any, afterwards: ExitStack) -> Recording:
+@contextmanager
+def _followed_by(actions: list[Callable[[], None]]) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for action in actions:
+            action()
+
+
+def _watch(
+    function: Callable[..., Any], inputs: Any, undoing: list[Callable[[], None]]
+) -> Recording:
     recorder, torch_front = Recorder(), None
     given: list[Any] = []
     _each_input(given.append, inputs)
@@ -89,7 +102,7 @@ def _watch(function: Callable[..., Any], inputs: Any, afterwards: ExitStack) -> 
         from tilecast.program.recorded.from_torch import TorchFront
 
         torch_front = TorchFront(recorder, follows_numpy=not has_tensors)
-        afterwards.callback(torch_front.restore)
+        undoing.append(torch_front.restore)
     front = NumpyFront(recorder, torch_front)
     copies: dict[int, Any] = {}
     module_parts: dict[int, Any] = {}  # it keeps alive a buffer that the golden replaces
