@@ -24,6 +24,7 @@ from tilecast.program.recorded.pieces import Cut, Estimates, in_pieces
 from tilecast.program.recorded.rules.roundings import nearest, spacing
 
 _SAMPLE = 2048
+_FEW = 1 / 8  # up to this share of the elements, picking them is cheaper than a pass over all
 _UNDERFLOW = 2.0**-100  # smaller elements count as zeros, since a device may flush their terms
 _RESOLVED_SHARE = 0.9  # the resolution holds for this share of the elements
 # An element that may be off by this share of its size, and of the usual size, shows nothing.
@@ -36,14 +37,6 @@ def _are_telling(sizes: Values) -> Values:
     """Which elements are finite, and have not underflowed beside the others."""
     is_finite = np.isfinite(sizes)
     return is_finite & (sizes > min(_UNDERFLOW, sizes.max(initial=0, where=is_finite) / 2**30))
-
-
-def _beyond_reach(given: Estimates) -> Estimates:
-    x = given["allowed"]
-    error = wide(x.value) - given["dump"].value
-    error *= error
-    error *= REACH**-2
-    return {"is_beyond": Estimate(~(error <= x.variance()))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,12 +83,12 @@ class Allowance:
         """The elements that no legal kernel gives."""
         x = self.estimate
         if self.format in (FP32, FP64) and not (x.is_exact or self.options):
-            given = {"allowed": x, "dump": Estimate(dump.reshape(x.value.shape))}
-            cut = Cut.of(x.value.shape)
-            found = in_pieces(_beyond_reach, given, cut, self.size) if cut else _beyond_reach(given)
-            at = np.flatnonzero(found["is_beyond"].value)
+            is_suspect = self._is_beyond_reach(dump)
         else:
-            at = np.flatnonzero(dump != self.centre)
+            is_suspect = dump != self.centre
+            if x.value.dtype.kind == "f" and np.count_nonzero(is_suspect) > _FEW * self.size:
+                is_suspect &= self._is_beyond_reach(dump)
+        at = np.flatnonzero(is_suspect)
         if not at.size:
             return at
         x, got = x.at(at), dump[at]
@@ -107,6 +100,23 @@ class Allowance:
         )
         is_unbounded = np.isfinite(x.value) & ~np.isfinite(x.variance())
         return at[~(is_inside | is_unbounded)]
+
+    def _is_beyond_reach(self, dump: Values) -> Values:
+        """A value of the format that is within reach is legal, since it rounds to itself."""
+
+        def compare(given: Estimates) -> Estimates:
+            x = given["allowed"]
+            excess = wide(x.value) - given["dump"].value
+            excess *= excess
+            excess *= REACH**-2
+            excess -= x.variance()
+            return {"is_beyond": Estimate(~(excess <= 0))}
+
+        shape = self.estimate.value.shape
+        given = {"allowed": self.estimate, "dump": Estimate(dump.reshape(shape))}
+        cut = Cut.of(shape)
+        found = in_pieces(compare, given, cut, self.size) if cut else compare(given)
+        return found["is_beyond"].value.reshape(-1)
 
     def hides_nan(self, dump: Values) -> bool:
         """Whether the dump has a NaN or an infinity that passes only since anything would."""

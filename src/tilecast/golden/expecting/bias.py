@@ -23,9 +23,9 @@ def ties_away(trial: Trial, name: str, allowance: Allowance) -> str | None:
     x, dump = allowance.estimate, trial.computed(name)
     if x.is_exact or allowance.options or not trial.subject.last_rounding(name):
         return None
-    if np.count_nonzero(dump != allowance.centre) < _FEWEST_TIES:
-        return None
     if any(step.operation not in _EVEN_HANDED for step in trial.subject.steps_before(name)):
+        return None
+    if np.count_nonzero(dump != allowance.centre) < _FEWEST_TIES:
         return None
     value = wide(x.value).reshape(-1)
     is_tie = np.abs(value) - np.abs(allowance.centre) == allowance.ulp(value) / 2
