@@ -14,7 +14,7 @@ from tilecast.program.recorded.estimate import Estimate, Values
 
 _PIECE = 48 << 10  # elements; with fewer, Python's own overhead outweighs the gain
 _FEWEST_PIECES = 2
-_BUFFER = 512  # elements
+_BUFFER = 1024  # elements
 _SPARE_BITS = 13  # these low bits of an FP32 code are zero for every value of FP16 or BF16
 
 Estimates = Mapping[str, Estimate]
@@ -57,6 +57,7 @@ def small_buffers() -> Iterator[None]:
         np.setbufsize(usual)
 
 
+@small_buffers()
 def in_pieces(
     compute: Callable[[Estimates], Estimates], given: Estimates, cut: Cut, size: int
 ) -> Estimates:
@@ -90,7 +91,7 @@ def by_table(compute: Callable[[Estimates], Estimates], given: Estimates) -> Est
     def looked_up(part: Values) -> Values:
         if not np.ndim(part):
             return part
-        table = np.empty(occurs.size, part.dtype)
+        table = np.empty(distinct[-1] + 1, part.dtype)
         table[distinct] = part
         return table.take(keys)
 

@@ -32,17 +32,21 @@ _PIECE = 1 << 19  # so many elements of a product's right operand are widened at
 def total(step: Recorded, run: Run, x: Estimate) -> Estimate:
     axes, shape = step["axes"], x.value.shape
     count = math.prod(shape[axis] for axis in axes)
+    every = list(range(len(shape)))
+    kept = [axis for axis in every if axis not in axes]
+    result_shape = [1 if axis in axes else shape[axis] for axis in every]
 
-    def add_up(values: Values) -> Values:
-        whole = values if np.shape(values) == shape else np.broadcast_to(values, shape)
-        return whole.sum(axes, np.float64, keepdims=True)
+    def add_up(*factors: Values) -> Values:
+        """`einsum` is quicker than `sum`, above all along a short axis."""
+        whole = (v if np.shape(v) == shape else np.broadcast_to(v, shape) for v in factors)
+        operands = [part for v in whole for part in (v, every)]
+        return np.einsum(*operands, kept, dtype=np.float64).reshape(result_shape)
 
     if step.destination.is_integer:
         value = x.value.sum(axes, np.int64, keepdims=True)
         return finished(step, run, value, 0.0, 0.0 if x.is_exact else add_up(x.variance()))
-    value, kept = add_up(x.value), [axis for axis in range(len(shape)) if axis not in axes]
-    every = list(range(len(shape)))
-    squares = np.einsum(x.value, every, x.value, every, kept, dtype=np.float64).reshape(value.shape)
+    terms = wide(x.value)
+    value, squares = add_up(terms), add_up(terms, terms)
     shared, own = _split(x, axes)
     carried = plus(shared * squares, 0.0 if is_nothing(own) else add_up(own))
     variety = None
