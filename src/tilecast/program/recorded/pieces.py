@@ -38,13 +38,13 @@ class Cut(NamedTuple):
     def divides(self, shape: Shape) -> bool:
         return len(shape) >= -self.axis and shape[self.axis] == self.length
 
-    def index(self, start: int, end: int) -> tuple[object, ...]:
+    def between(self, start: int, end: int) -> tuple[object, ...]:
         return (..., slice(start, end), *[slice(None)] * (-1 - self.axis))
 
     def piece(self, values: Values, start: int, end: int) -> Values:
         """Values that are broadcast along the axis stay whole."""
         is_divided = self.divides(getattr(values, "shape", ()))
-        return values[self.index(start, end)] if is_divided else values
+        return values[self.between(start, end)] if is_divided else values
 
 
 @contextmanager
@@ -113,6 +113,6 @@ def _extended(whole: Values, part: Values, cut: Cut, start: int, end: int) -> Va
         needed = np.broadcast_shapes(whole.shape, shape), np.result_type(whole.dtype, part.dtype)
         if needed != (whole.shape, whole.dtype):
             earlier, whole = cut.piece(whole, 0, start), np.empty(*needed)
-            whole[cut.index(0, start)] = earlier
-    whole[cut.index(start, end)] = part
+            whole[cut.between(0, start)] = earlier
+    whole[cut.between(start, end)] = part
     return whole

@@ -18,8 +18,10 @@ def larger_or_smaller(step: Recorded, run: Run, a: Estimate, b: Estimate) -> Est
     for x, other in ((a, b), (b, a)):
         if not x.is_exact:
             own = x.variance()
-            could_win = ~((wide(x.value) - value) ** 2 > REACH**2 * plus(own, other.variance()))
-            variance = np.maximum(variance, np.where(could_win, own, 0.0))
+            if np.any(x.value != value):  # a clamp seldom takes effect
+                is_beaten = (wide(x.value) - value) ** 2 > REACH**2 * plus(own, other.variance())
+                own = np.where(is_beaten, 0.0, own)
+            variance = own if is_nothing(variance) else np.maximum(variance, own)
     return Estimate(value, 0.0, variance)
 
 
