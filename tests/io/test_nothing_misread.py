@@ -126,6 +126,15 @@ def test_elements_are_not_taken_for_values(suffix):
     assert Path("y.bin").read_bytes() == blocks.elements.tobytes()
 
 
+def test_the_scales_of_one_tensor_do_not_concern_another():
+    codes = np.arange(32, dtype=np.int8).reshape(1, 32)
+    save_file({"blocks": codes, "plain": codes}, "q.safetensors")
+    save_file({"blocks": np.full((1, 1), 127, np.uint8)}, "q.scales.safetensors")
+    assert tc.load("q.safetensors", tensor="plain").tobytes() == codes.tobytes()
+    with pytest.raises(tc.FileError, match="whose scales are in"):
+        tc.load("q.safetensors", tensor="blocks")
+
+
 def test_the_name_of_the_elements_does_not_give_the_type_of_their_scales():
     tc.save_blocks("q_e4m3_shape_4x64.bin", tc.block_quantize(X[:4, :64], "mxfp8"))
     with pytest.raises(tc.FileError, match="does not record its type"):

@@ -145,7 +145,7 @@ def open_source(
         if kind != "raw":
             options = replace(options, offset=None)
         if check_scales:
-            scales = scales or scales_of_file(file.name, content.format)
+            scales = scales or scales_of_file(file.name, content.format, tensor)
         source = _reader(file.name, content, options)
         source = replace(source, close=file.close, kind=kind, tensor=tensor, missing_scales=scales)
         if fmt is None:

@@ -25,10 +25,15 @@ _PACKED_WEIGHT = re.compile(r"weight|W_q|qdata|codes")  # which may be packed in
 _NOT_A_WEIGHT = re.compile(rf"{SCALE_NAME.pattern}|zero|offset|bias|mask", re.I)
 
 
-def scales_of_file(path: str, fmt: Format) -> str | None:
-    """If the file holds the elements of a block array, a message that says so."""
+def scales_of_file(path: str, fmt: Format, tensor: str | None) -> str | None:
+    """If the file, or that tensor of it, holds the elements of a block array, a message on that."""
     if fmt.bits > 8 or not os.path.isfile(scales := beside(path, "scales")):
         return None
+    if tensor is not None:
+        with suppress(FileError):  # scales that cannot be read may be this tensor's
+            scaled = read_header(scales).tensors.keys() & read_header(path).tensors.keys()
+            if scaled and tensor not in scaled:
+                return None
     fitting = [x for x in BLOCK_FORMATS if carries(fmt, x.element)]
     example = f", such as {alternatives(fitting)}," if fitting else ""
     return (
