@@ -46,6 +46,15 @@ class InputFile:
                 room = room[count:]
         return data
 
+    def read_pieces(self, starts: range, size: int) -> Bytes:
+        """A row of `size` bytes for each start. For small pieces this is far faster than `read`."""
+        number = self._stream.fileno()
+        with reporting_os_errors("read", self.name):
+            data = b"".join([os.pread(number, size, start) for start in starts])
+        if len(data) < len(starts) * size:
+            raise FileError(f"{self.name} became shorter while it was being read")
+        return np.frombuffer(data, np.uint8).reshape(len(starts), size)
+
     def head(self, count: int) -> bytes:
         return self.read(0, min(count, self.size)).tobytes()
 

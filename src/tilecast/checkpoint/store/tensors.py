@@ -17,6 +17,8 @@ from tilecast.io.safetensors import StoredTensor
 from tilecast.ops.blocks.blocking import Slab
 from tilecast.plans.scaling import Scaling
 
+_COLUMNS = 64  # are transposed at a time, so that they stay in the cache
+
 
 class Part(NamedTuple):
     """Where a tensor's elements lie, or its scales, which may be in another file."""
@@ -61,15 +63,17 @@ class Part(NamedTuple):
         return Array(codes.reshape(slab.shape), fmt)
 
     def _read_columns(self, file: InputFile, fmt: Format, slab: Slab, step: int) -> Codes:
-        read = file.words(self.stored.start, fmt.code_dtype.newbyteorder("<"))
         *stack, rows, columns = slab.box
         matrices = range(stack[0].start, stack[0].stop) if stack else [0]
-        codes = np.empty((len(matrices), slab.shape[-1], slab.shape[-2]), fmt.code_dtype)
-        for lines, matrix in zip(codes, matrices, strict=True):
-            for line, column in zip(lines, range(columns.start, columns.stop), strict=True):
-                first = (matrix * slab.within[-1] + column) * step
-                line[:] = read(first + rows.start, first + rows.stop)
-        return np.ascontiguousarray(codes.swapaxes(1, 2))
+        word, (height, width) = fmt.code_dtype.newbyteorder("<"), slab.shape[-2:]
+        codes, gap = np.empty((len(matrices), height, width), fmt.code_dtype), step * word.itemsize
+        for held, matrix in zip(codes, matrices, strict=True):
+            top = self.stored.start + matrix * slab.within[-1] * gap + rows.start * word.itemsize
+            starts = range(top + columns.start * gap, top + columns.stop * gap, gap)
+            for left in range(0, width, _COLUMNS):
+                lines = file.read_pieces(starts[left : left + _COLUMNS], height * word.itemsize)
+                held[:, left : left + _COLUMNS] = lines.view(word).T
+        return codes
 
 
 @dataclass(frozen=True)
