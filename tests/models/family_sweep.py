@@ -109,6 +109,10 @@ def sweep(names, cache, describes):
             observed[family] |= find_faults(family, cache / family / "model", observed[family])
             write_descriptions(observed)
             found = sweeping.outcomes(family, cache / family)
+        if describes and any(sweeping.BAD_ADVICE in why for _, why in found.values()):
+            observed[family]["traits"].append("fails_to_unpack")
+            write_descriptions(observed)
+            found = sweeping.outcomes(family, cache / family)
         results[family] = found
         print(
             f"{family}: {' '.join(kind for kind, _ in found.values())}",

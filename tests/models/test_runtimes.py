@@ -28,6 +28,7 @@ import tilecast as tc
 
 CT, ASCEND = "compressed-tensors", "msmodelslim"
 EXPERTS = "model.layers.0.mlp.experts"
+GRANITE = "model.layers.0.block_sparse_moe"
 
 
 def model_of(folder, family, shapes):
@@ -136,6 +137,15 @@ def test_the_advice_on_rows_can_be_followed(tmp_path, options):
     assert remedy and tilecast(*command, *remedy).status == 0
 
 
+def test_the_advice_on_rows_names_stacks_as_the_source_does(tmp_path):
+    shapes = {"input_linear": (2, 192, 64), "output_linear": (2, 64, 96)}
+    shapes = {f"{GRANITE}.{kind}.weight": shape for kind, shape in shapes.items()}
+    source, _ = model_of(tmp_path, "granitemoe", shapes | {Q: (64, 64)})
+    command = ["convert", source, tmp_path / "new", "--to", "W8A8_MXFP8"]
+    remedy = shlex.split(tilecast(*command).err.partition("; use ")[2])
+    assert "1 of 3 tensors" in tilecast(*command, *remedy).out
+
+
 def test_vllm_gets_one_tensor_scale_for_each_fused_layer(llama, tmp_path, small_slabs):
     tc.checkpoint.convert(llama, new := tmp_path / "a", "e4m3:tensor", target=CT, runtime="vllm")
     largest = max(abs(llama_tensors()[name].astype("f4")).max() for name in (Q, K, V))
@@ -206,7 +216,8 @@ def test_vllm_ascend_is_told_of_every_float_layer(tmp_path):
     source, _ = model_of(
         tmp_path, "granitemoe", shapes | {f"{moe}.input_linear.weight": (2, 8, 32)}
     )
-    done = tc.checkpoint.convert(source, new := tmp_path / "new", "int8", target=ASCEND)
+    options = {"target": ASCEND, "exclude": "*.input_linear"}
+    done = tc.checkpoint.convert(source, new := tmp_path / "new", "int8", **options)
     labels = config_of(new, "quant_model_description")
     assert list(done.converted) == [Q]
     assert labels[f"{moe}.router.layer.weight"] == "FLOAT"
@@ -289,6 +300,7 @@ def test_a_loaders_own_fault_is_announced(tmp_path):
     source, _ = model_of(tmp_path, "t5", {"encoder.block.0.layer.0.SelfAttention.q.weight": (8, 8)})
     result = tilecast("convert", source, tmp_path / "a", "--to", "int8", "--target", CT)
     assert result.status == 0 and "It does load --to e4m3" in result.err
+    assert "CompressedTensorsConfig(dequantize=True)" in result.err
     assert tilecast("convert", source, tmp_path / "b", "--to", "e4m3", "--target", CT).err == ""
 
 
@@ -321,3 +333,83 @@ def test_a_lone_shard_whose_scales_are_in_the_next_is_refused(tmp_path):
     save(folder / "b.safetensors", tensors)
     with pytest.raises(tc.FileError, match="looks quantized with block FP8"):
         tc.checkpoint.convert(shard, tmp_path / "out.safetensors", "bf16")
+
+
+@pytest.mark.parametrize(
+    "family, module, kinds",
+    [
+        (
+            "granitemoehybrid",
+            GRANITE,
+            {"input_linear.weight": "gate up", "output_linear.weight": "down"},
+        ),
+        (
+            "gemma4",
+            "model.layers.0",
+            {"experts.gate_up_proj": "gate up", "experts.down_proj": "down"},
+        ),
+        ("step3p7", "model.layers.0.moe", {f"{x}_proj.weight": x for x in ("gate", "up", "down")}),
+    ],
+)
+def test_stacks_that_only_vllm_takes_split(tmp_path, family, module, kinds):
+    shapes = {f"{module}.{x}": (2, 64 * len(held.split()), 64) for x, held in kinds.items()}
+    source, tensors = model_of(tmp_path, family, shapes | {Q: (64, 64)})
+    done = tc.checkpoint.convert(source, new := tmp_path / "a", "e4m3", target=CT)
+    assert all("--runtime vllm quantizes it" in done.unquantized[x].reason for x in shapes)
+    assert list(done.converted) == [Q] and is_ignored(new, f"{module}.experts.0.up_proj")
+
+    for target, runtime in ((ASCEND, None), (CT, "vllm")):
+        new = tmp_path / target
+        tc.checkpoint.convert(source, new, "mxfp8", target=target, runtime=runtime)
+        values = tc.checkpoint.load(new)
+        for stack, held in kinds.items():
+            rows = [values[f"{module}.experts.1.{x}_proj.weight"] for x in held.split()]
+            expected = tc.block_quantize(tensors[f"{module}.{stack}"][1], "mxfp8").dequantize()
+            assert b"".join(x.tobytes() for x in rows) == expected.tobytes()
+    assert not is_ignored(new, f"{module}.experts.0.up_proj")
+    with pytest.raises(tc.ArgumentError, match="random experts in their place"):
+        tc.checkpoint.convert(new, tmp_path / "again", "e4m3", target=CT)
+
+
+def test_stacks_that_no_target_holds_are_named_and_described_as_float(tmp_path):
+    source, _ = model_of(tmp_path, "aria", {Q: (8, 8), f"{EXPERTS}.fc1.weight": (2, 8, 8)})
+    done = tc.checkpoint.convert(source, new := tmp_path / "a", "e4m3", target=CT)
+    assert "without --target" in done.unquantized[f"{EXPERTS}.fc1.weight"].reason
+    assert is_ignored(new, f"{EXPERTS}.0.up_proj")
+    assert len(tc.checkpoint.convert(source, tmp_path / "b", "int8").converted) == 2
+
+
+# Published names of a layer, and the module that transformers 5.27 loads it into.
+@pytest.mark.parametrize(
+    "family, layer, module",
+    [
+        ("vit", "vit.encoder.layer.{}.intermediate.dense", "vit.layers.{}.mlp.fc1"),
+        ("nomic_bert", "encoder.layers.{}.mlp.fc2", "layers.{}.mlp.down_proj"),
+        ("laguna", "layers.{}.mlp.shared_expert.up_proj", "layers.{}.mlp.shared_experts.up_proj"),
+        ("video_llava", "{}_tower.vision_model.encoder.fc1", "model.{}_tower.encoder.fc1"),
+    ],
+)
+def test_an_exclusion_holds_in_files_of_another_class_or_age(tmp_path, family, layer, module):
+    left, taken = ("image", "video") if "tower" in layer else (0, 1)
+    shapes = {f"{layer.format(x)}.weight": (8, 8) for x in (left, taken)}
+    source, new = model_of(tmp_path, family, shapes)[0], tmp_path / "new"
+    tc.checkpoint.convert(source, new, "e4m3", target=CT, exclude=layer.format(left))
+    assert is_ignored(new, module.format(left)) and not is_ignored(new, module.format(taken))
+    assert is_ignored(new, "pooler.dense")  # which AutoModel adds to a masked language model
+
+
+def test_a_head_that_is_tied_by_default_is_not_offered(tmp_path):
+    tensors = llama_tensors()
+    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]
+    source = save_model(tmp_path / "model", tensors, {"model_type": "gemma2"})
+    done = tc.checkpoint.convert(source, tmp_path / "new", "e4m3", target=CT)
+    assert "is tied" in done.unquantized["lm_head.weight"].reason
+
+
+@pytest.mark.parametrize("extra", ["model.layers.1", "mtp.layers.0"])
+def test_float_experts_in_a_layer_that_transformers_skips_do_no_harm(tmp_path, extra):
+    names = [f"{x}.mlp.experts.0.up_proj.weight" for x in ("model.layers.0", extra)]
+    config = {"model_type": "deepseek_v3", "num_hidden_layers": 1}
+    source = save_model(tmp_path / "model", dict.fromkeys(names, weights((8, 8), BF16)), config, 1)
+    done = tc.checkpoint.convert(source, tmp_path / "new", "int8", target=CT, exclude=extra)
+    assert done.load_failure is None

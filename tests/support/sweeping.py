@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from compressed_tensors.quantization import disable_quantization
 from safetensors.torch import load_file, save_file
 
 import tilecast as tc
@@ -20,6 +21,8 @@ from tilecast.formats.catalog import S8
 
 FORMATS = ("e4m3", "int8", "mxfp4")
 FINE = ("loads", "refused", "announced")
+BAD_ADVICE = "dequantize=True does not help, though we said so"
+_ERROR_OF_ACTIVATIONS = 0.25  # of the logits' norm; a wrong scale or layer gives about 1
 
 
 def load(family, folder, **options):
@@ -90,14 +93,23 @@ def outcome(family, folder, format, **options):
             )
         except tc.ArgumentError as error:
             return "refused", str(error)
+        verdict = "loads", ""
         try:
             model, logits, notes = load(family, new)
         except Exception as error:
+            if not done.load_failure:
+                return "fails", f"{error!r:.200}"
+            verdict = "announced", f"{done.load_failure}: {error!r:.200}"
+            if "dequantize=True" not in done.load_failure:
+                return verdict
+            try:
+                as_floats = transformers.CompressedTensorsConfig(dequantize=True)
+                model, logits, notes = load(family, new, quantization_config=as_floats)
+            except Exception as second:
+                return "wrong", f"{BAD_ADVICE}: {second!r:.200}"
+        else:
             if done.load_failure:
-                return "announced", f"{done.load_failure}: {error!r:.200}"
-            return "fails", f"{error!r:.200}"
-        if done.load_failure:
-            return "wrong", "it loads, though we said that it would fail"
+                return "wrong", "it loads, though we said that it would fail"
         if notes:
             return "wrong", str(notes)
         stored = load_file(new / "model.safetensors")
@@ -110,7 +122,7 @@ def outcome(family, folder, format, **options):
         dtype = "fp32" if model.dtype == torch.float32 else "bf16"
         tc.checkpoint.convert(new, back / "model.safetensors", dtype, exclude=floats)
         problem = _difference(family, folder, back, model, logits, done)
-        return ("wrong", problem) if problem else ("loads", "")
+        return ("wrong", problem) if problem else verdict
 
 
 def _difference(family, folder, back, model, logits, done):
@@ -126,7 +138,11 @@ def _difference(family, folder, back, model, logits, done):
         if name in held and not torch.equal(held[name].bfloat16(), weights.bfloat16()):
             return f"{name} differs"
     if done.activation_bits < 16:
-        return None if logits.isfinite().all() else "the logits are not finite"
+        error = (logits.float() - expected_logits.float()).norm() / expected_logits.float().norm()
+        if not error < _ERROR_OF_ACTIVATIONS:
+            return f"quantized activations change the logits by {error:.0%}"
+        model.apply(disable_quantization)  # of activations; the weights are rounded already
+        logits = run(model)
     return None if torch.equal(logits, expected_logits) else "the logits differ"
 
 

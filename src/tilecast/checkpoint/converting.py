@@ -152,7 +152,7 @@ def convert(
         selected = select(checkpoint.tensors, include, exclude, least, loader.is_spared, why_unfit)
         checkpoint, selected = as_loaded(loader, selected)
         goal = find_target(loader, recipe, activation_bits, selected)
-        load_failure = loader.load_failure(goal.scheme, recipe, selected)
+        load_failure = loader.load_failure(goal.scheme, recipe, goal.activation_bits, selected)
 
     tensors, dtype = checkpoint.tensors, model_dtype(checkpoint)
     chosen = {tensor.name: TensorPlan(tensor, [recipe]) for tensor in selected}

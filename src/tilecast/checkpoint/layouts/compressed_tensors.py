@@ -4,7 +4,7 @@ Follows compressed_tensors/compressors/*/base.py and quantization/quant_scheme.p
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from operator import eq
 from typing import Any
@@ -21,6 +21,7 @@ from tilecast.checkpoint.layouts.scheme import (
     Written,
     lengths_in,
 )
+from tilecast.checkpoint.layouts.stacks import looks_like_stack
 from tilecast.checkpoint.store.encoding import Encoding, Packing
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import FileError
@@ -91,8 +92,8 @@ _STRATEGIES = {
     "tensor_group": _GROUP,
     "block": Scaling.TILE,
 }
-# A family has several classes of model, and the heads of all of them may be tied and in no file.
-_TIED_HEADS = (HEAD, "decoder", "proj_out", "vocab_projector")
+# A family has several classes of model. Their tied heads and their poolers may be in no file.
+_UNSTORED = (HEAD, "decoder", "proj_out", "vocab_projector", "pooler.dense")
 # Those of the library's preset schemes that need no calibration.
 _NICKNAMES = {
     "W4A16": ("int4:group", 16),
@@ -197,26 +198,21 @@ def _describe(written: Written) -> Json:
 def _ignored(written: Written) -> list[str]:
     """The layers that stay float. A runtime matches these against its own names for modules."""
     family = written.family
-
-    def spellings(names: Iterable[str]) -> set[str]:
-        layers = {name.removesuffix(".weight") for name in names}
-        return layers | set(map(family.module_name, layers))
-
-    floats = spellings(tensor.name for tensor in written.others if is_layer(tensor))
-    taken = {ending for layer in spellings(written.quantized) for ending in endings(layer)}
+    floats = {tensor.name.removesuffix(".weight") for tensor in written.others if is_layer(tensor)}
+    quantized = [name.removesuffix(".weight") for name in written.quantized]
+    taken = {end for x in quantized for name in family.possible_names(x) for end in endings(name)}
     kinds_taken = {with_numbers_as("#", ending) for ending in taken}
     # What a module's name begins with depends on the class that loads the model. So a pattern also
     # gives the shortest ending of each name that no quantized layer shares.
-    shortest = {_shortest_ending(x, kinds_taken) for x in (*_TIED_HEADS, *family.unstored)}
+    shortest = {_shortest_ending(x, kinds_taken) for x in (*_UNSTORED, *family.unstored)}
     if written.runtime == "transformers":
-        shortest |= {_shortest_ending(layer, taken) for layer in floats}
+        shortest |= {_shortest_ending(y, taken) for x in floats for y in family.possible_names(x)}
     patterns = sorted(as_regex(ending) for ending in shortest if ending)
-    names = floats | ({HEAD} - taken)
-    if written.runtime != "transformers":
-        names |= first_experts(written.others)
-        has_stacks = any(len(tensor.shape) == 3 for tensor in written.others)
-        if has_stacks and not any(map(experts_of, written.quantized)):
-            names.add(r"re:.*\.experts\.0\.\w+$")  # also for stacks with names of their own
+    names = floats | set(map(family.module_name, floats)) | ({HEAD} - taken)
+    # vLLM counts experts as linear layers, and a model for another runtime may reach it too.
+    names |= first_experts(written.others)
+    if any(map(looks_like_stack, written.others)) and not any(map(experts_of, written.quantized)):
+        names.add(r"re:.*\.experts\.0\.\w+$")  # also for stacks with names of their own
     return [*sorted(names), f"re:(.*\\.)?({'|'.join(patterns)})$"]
 
 

@@ -46,8 +46,16 @@ def model_dtype(checkpoint: Checkpoint) -> Format:
     return next((fmt for fmt in (*named, *stored) if fmt and fmt in DTYPES.values()), BF16)
 
 
-def ties_embeddings(checkpoint: Checkpoint) -> bool:
-    return any(level.get("tie_word_embeddings") for level in _levels(checkpoint.config or {}))
+def ties_embeddings(checkpoint: Checkpoint) -> bool | None:
+    """None if the configuration leaves it to the family's default."""
+    key = "tie_word_embeddings"
+    stated = [level[key] for level in _levels(checkpoint.config or {}) if key in level]
+    return any(stated) if stated else None
+
+
+def layer_count(checkpoint: Checkpoint) -> int | None:
+    counts = (level.get("num_hidden_layers") for level in _levels(checkpoint.config or {}))
+    return max((count for count in counts if isinstance(count, int)), default=None)
 
 
 def updated(config: Json, quantization: Json | None, dtype: Format | None) -> dict[str, Any]:

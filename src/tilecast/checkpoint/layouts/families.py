@@ -51,6 +51,7 @@ class Family:
     # merges_experts: transformers dequantizes the matrices of experts as it stacks them.
     # fails_to_merge: it stops with an error when it stacks them in any quantized model.
     # drops_experts: where it cannot stack them, it goes on with random experts.
+    # fails_to_unpack: it stops on packed weights even if it is told to dequantize them on loading.
     # takes_split_experts: it loads one matrix for each expert, also if the source had a stack.
     # needs_split_experts: it loads nothing else once a model is quantized.
     traits: frozenset[str] = frozenset()
@@ -74,11 +75,23 @@ class Family:
                 return start + layer[match.end() :]
         return layer
 
+    def possible_names(self, layer: str) -> set[str]:
+        """What transformers may call the layer, if the files are not like the described ones.
+
+        A model with a head has one more word at the beginning of its names than a base model has.
+        Files from transformers 4 also have a word in their vision towers that it now drops.
+        """
+        first, _, rest = layer.partition(".")
+        bases = {old.partition(".")[0] for old in self.renames}
+        names = {layer, self.module_name(layer), f"{first}.{self.module_name(rest)}"}
+        names |= {self.module_name(f"{base}.{layer}").partition(".")[2] for base in bases}
+        return names | {name.replace("_tower.vision_model.", "_tower.") for name in names}
+
 
 def family_of(checkpoint: Checkpoint, linear: Patterns = ()) -> Family:
     """The model's family. `linear` has patterns for linear layers that its description lacks."""
     usual, known = _descriptions()
-    name, *parts = _model_types(checkpoint.config or {})
+    name, *parts = model_types(checkpoint.config or {})
     layers = [tensor.name for tensor in checkpoint.tensors if is_layer(tensor)]
     stated = frozenset[str]()
     if patterns := get_patterns(linear, "linear"):
@@ -146,13 +159,13 @@ def endings(name: str) -> list[str]:
     return [".".join(words[start:]) for start in range(len(words))]
 
 
-def _model_types(config: Mapping[str, Any]) -> Iterator[str | None]:
+def model_types(config: Mapping[str, Any]) -> Iterator[str | None]:
     """That of the model, and then those of its parts."""
     name = config.get("model_type")
     yield name if isinstance(name, str) else None
     for part in config.values():
         if isinstance(part, dict):
-            yield from _model_types(part)
+            yield from model_types(part)
 
 
 @cache

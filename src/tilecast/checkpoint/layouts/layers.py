@@ -24,8 +24,10 @@ _FUSED = (
 )
 _ROW_OF = {layer: row for row in _FUSED for layer in row.split()}
 _EXPERT = re.compile(r"((?:.*\.)?experts)\.(\d+\.[^.]+\.weight|gate_up_proj|down_proj)", re.S)
-# GraniteMoE's stacks, which vLLM keeps under the usual name.
-_GRANITE_STACK = re.compile(r"(.*\.block_sparse_moe)\.(in|out)put_linear\.weight", re.S)
+# The stacks of GraniteMoE and of Step, which vLLM keeps under the usual name.
+_OTHER_STACK = re.compile(
+    r"(.*)\.((?<=_moe\.)(in|out)put_linear|(?<=\.moe\.)(gate|up|down)_proj)\.weight", re.S
+)
 
 
 def is_mask(tensor: Tensor) -> bool:
@@ -47,7 +49,7 @@ def fused_groups(names: Iterable[str]) -> list[list[str]]:
 
 def experts_of(name: str) -> str | None:
     """The module of experts that holds this weight, such as "layers.0.mlp.experts"."""
-    if match := _GRANITE_STACK.fullmatch(name):
+    if match := _OTHER_STACK.fullmatch(name):
         return f"{match[1]}.experts"
     return match[1] if (match := _EXPERT.fullmatch(name)) else None
 

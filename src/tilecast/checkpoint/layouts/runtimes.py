@@ -4,24 +4,25 @@ The rules for transformers 5.27 are proved by `make families`. The others follow
 vLLM 0.36 (its models, and layers/quantization/) and of vllm_ascend/quantization/ at 182b75e.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tilecast._support.arguments import alternatives, choose
 from tilecast._support.floors import StrEnum, cached_property
-from tilecast.checkpoint.layouts import compressed_tensors, msmodelslim, published
-from tilecast.checkpoint.layouts.config import model_dtype, ties_embeddings
+from tilecast.checkpoint.layouts import compressed_tensors, msmodelslim, published, stacks
+from tilecast.checkpoint.layouts.config import layer_count, model_dtype, ties_embeddings
 from tilecast.checkpoint.layouts.families import HEAD, STORAGES, Family, Role, has_part, is_layer
 from tilecast.checkpoint.layouts.layers import experts_of
 from tilecast.checkpoint.layouts.scheme import Layout, Scheme
-from tilecast.checkpoint.layouts.stacks import SPLIT_FOR_VLLM, is_stack
 from tilecast.checkpoint.store.shards import Checkpoint
 from tilecast.checkpoint.store.tensors import Tensor
 from tilecast.errors import ArgumentError
 from tilecast.formats import Format
 from tilecast.formats.blocks import MXFP4, MXFP8_E4M3, NVFP4, BlockFormat
 from tilecast.formats.catalog import BF16, E4M3, S4X2, S8
+from tilecast.ops.blocks.blocking import cut
 from tilecast.plans.recipe import Options, Recipe
 from tilecast.plans.scaling import Scaling
 
@@ -32,6 +33,8 @@ _FLOAT_IN_VLLM = (
     *("input_mix_weight_down", "input_mix_weight_up", "block_inject_weight"),
     *("pooler", "predictions", "classifier", "head", "lm_head.dense"),
 )
+# This option unpacks the weights as they are loaded. It also leaves activations unquantized.
+_DEQUANTIZING = "quantization_config=CompressedTensorsConfig(dequantize=True)"
 _NOT_LINEAR = {
     Role.CONV1D: "is a Conv1D layer, which no runtime loads quantized",
     Role.OTHER: "is not a plain linear layer",
@@ -77,18 +80,16 @@ class Loader:
     def why_unfit(self, tensor: Tensor, fmt: Format | BlockFormat) -> str | None:
         """Why the runtime cannot load this tensor quantized, as the rest of a sentence."""
         if self.layout is published.GPT_OSS:
-            is_fit = is_stack(tensor) and self.family.name == "gpt_oss"
+            is_fit = stacks.is_stack(tensor) and self.family.name == "gpt_oss"
             return None if is_fit else "is not a stack of gpt-oss experts, which this target holds"
-        if len(tensor.shape) == 3 and experts_of(tensor.name):
-            return None if is_stack(tensor) and self.splits_stacks else self._why_stacks_stay()
+        if stacks.looks_like_stack(tensor):
+            return self._why_stack_stays(tensor)
         if (role := self.family.role_of(tensor)) in _NOT_LINEAR:
             return _NOT_LINEAR[role]
         if self.runtime is Runtime.TRANSFORMERS and has_part(tensor.name, self.family.misreads):
             return "is a layer that transformers would compute wrongly if it were quantized"
-        if role is Role.SPARED and ties_embeddings(self.checkpoint):
-            module = self.family.module_name(tensor.name.removesuffix(".weight"))
-            if module in (HEAD, *self.family.unstored):
-                return "is tied to the embedding, which the runtime uses in its place"
+        if role is Role.SPARED and self._is_tied(tensor):
+            return "is tied to the embedding, which the runtime uses in its place"
         if self._takes_only_experts(fmt) and not experts_of(tensor.name):
             return "is not an expert, and vllm-ascend takes int4 only for experts"
         return None if self.runtime is Runtime.TRANSFORMERS else self._why_vllm_keeps(tensor, role)
@@ -110,13 +111,6 @@ class Loader:
             return "is spared, unless --include has each exact name"
         return f"is spared by default; --include '*' --include {first.name} takes it"
 
-    @property
-    def splits_stacks(self) -> bool:
-        """Whether the runtime loads a matrix for each expert, where the source has stacks."""
-        if self.family.traits & {"takes_split_experts", "needs_split_experts"}:
-            return True
-        return self.runtime is not Runtime.TRANSFORMERS and self.family.name in SPLIT_FOR_VLLM
-
     def objection(
         self, scheme: Scheme, recipe: Recipe, bits: int, chosen: Sequence[Tensor]
     ) -> str | None:
@@ -124,6 +118,11 @@ class Loader:
         fmt, are_experts = scheme.format, [bool(experts_of(tensor.name)) for tensor in chosen]
         has_experts = any(are_experts)
         if self.runtime is Runtime.TRANSFORMERS:
+            if stacks.has_split_experts(self.checkpoint) and not self._takes_split_experts:
+                return (
+                    "this model has a matrix for each expert, and transformers would load random "
+                    "experts in their place; use --runtime vllm, or convert the original model"
+                )
             if fmt == NVFP4 and has_experts and "merges_experts" in self.family.traits:
                 return (
                     "transformers drops the tensor scales of NVFP4 experts, and then computes "
@@ -161,12 +160,20 @@ class Loader:
             return f"vllm-ascend has no {scheme.name} for experts; use --activation-bits 8"
         return None
 
-    def load_failure(self, scheme: Scheme, recipe: Recipe, chosen: Sequence[Tensor]) -> str | None:
+    def load_failure(
+        self, scheme: Scheme, recipe: Recipe, bits: int, chosen: Sequence[Tensor]
+    ) -> str | None:
         """If the runtime will stop with an error on this valid model, what to do about it."""
         if self.runtime is not Runtime.TRANSFORMERS or self.layout is published.GPT_OSS:
             return None
-        dtype = model_dtype(self.checkpoint)
-        what = self._failure(_storage_of(scheme), chosen) or self._failure_of_scales(recipe, chosen)
+        dtype, storage = model_dtype(self.checkpoint), _storage_of(scheme)
+        of_experts = self._failure_of_experts(storage, chosen)
+        of_experts = of_experts or self._failure_of_scales(recipe, chosen)
+        what = self._failure(storage, chosen) or of_experts
+        # Where even FP8 fails, the fault lies in loading, and unpacking early does not help.
+        is_hopeless = "fails_to_unpack" in self.family.traits or self._failure("floats", chosen)
+        if what and bits == 16 and not (of_experts or is_hopeless):
+            what += f", unless you load it with {_DEQUANTIZING}"
         is_block = isinstance(scheme.format, BlockFormat)
         if not what and is_block and self.family.name and dtype != BF16:
             what = f"{scheme.format} in an {dtype} model, unless you load it with dtype='bfloat16'"
@@ -205,7 +212,7 @@ class Loader:
             return f"the experts of a quantized {family.name}"
         if quantized and storage == "integers":
             return f"experts of {kind}"
-        if storage != "floats" and experts - quantized - self._unlisted:
+        if storage != "floats" and any(map(self._is_loaded, experts - quantized)):
             return f"experts that stay float beside {kind}"
         return None
 
@@ -230,13 +237,42 @@ class Loader:
             )
         return None
 
-    def _why_stacks_stay(self) -> str:
-        reason = f"is a stack of experts, which {self.runtime} loads only as floats in this layout"
+    def _why_stack_stays(self, tensor: Tensor) -> str | None:
+        advice = "only tilecast's own layout, without --target, holds it quantized"
         if self.family.name == "gpt_oss":
-            return f"{reason}; --to mxfp4 --target gpt-oss quantizes it"
-        if self.family.name in SPLIT_FOR_VLLM:
-            return f"{reason}; --runtime vllm quantizes it"
-        return reason
+            advice = "--to mxfp4 --target gpt-oss quantizes it, for transformers and vllm"
+        elif stacks.is_stack(tensor) and self._takes_split_experts:
+            return None
+        elif stacks.is_stack(tensor) and stacks.vllm_takes_split(self.checkpoint):
+            if self.runtime is not Runtime.TRANSFORMERS:
+                return None
+            advice = "--runtime vllm quantizes it"
+        return f"is a stack of experts, which stays float for {self.runtime}; {advice}"
+
+    @property
+    def _takes_split_experts(self) -> bool:
+        """Whether transformers loads a matrix for each expert, where the source has stacks."""
+        return bool(self.family.traits & {"takes_split_experts", "needs_split_experts"})
+
+    def _is_tied(self, head: Tensor) -> bool:
+        """Many configurations omit the setting. A stored head then begins as the embedding does."""
+        module = self.family.module_name(head.name.removesuffix(".weight"))
+        if module not in (HEAD, *self.family.unstored):
+            return False
+        if (stated := ties_embeddings(self.checkpoint)) is not None or not self.family.name:
+            return bool(stated)
+        start = next(cut(head.shape, {}, 1024))
+        return any(
+            x.read(start).tobytes() == head.read(start).tobytes()
+            for x in self.checkpoint.tensors
+            if x.shape == head.shape and x.holds_weights and self.family.role_of(x) is Role.OTHER
+        )
+
+    def _is_loaded(self, name: str) -> bool:
+        """transformers skips the layers that predict further tokens, which follow the last one."""
+        count, number = layer_count(self.checkpoint), re.search(r"layers\.(\d+)\.", name)
+        is_beyond = count is not None and number is not None and int(number[1]) >= count
+        return not (is_beyond or has_part(name, ["mtp"]) or name in self._unlisted)
 
     def _takes_only_experts(self, fmt: Format | BlockFormat) -> bool:
         return self.runtime is Runtime.VLLM_ASCEND and fmt == S4X2

@@ -151,13 +151,16 @@ class Target(NamedTuple):
         if not misfits:
             return
         job = jobs[min(misfits)]
+        # Patterns must match the source, whose stacks may have other names than their matrices.
+        modules, patterns = {experts_of(name) or name for name in misfits}, set()
         for group in _wholes(self.loader):
-            if not misfits.isdisjoint(group):
-                misfits.update(group)
-        # A pattern for all of a layer's experts also matches the stacks that they came from.
-        patterns = {with_numbers_as("*", experts_of(name) or name) for name in misfits}
+            if not modules.isdisjoint(group) or experts_of(group[0]) in modules:
+                modules.update(experts_of(name) or name for name in group)
+        for name in (tensor.name for tensor in self.loader.checkpoint.tensors):
+            if (module := experts_of(name) or name) in modules:
+                patterns.add(with_numbers_as("*", module if name.startswith(module) else name))
         remedies = [" ".join(f"--exclude {pattern!r}" for pattern in sorted(patterns))]
-        if misfits >= jobs.keys():
+        if all((experts_of(name) or name) in modules for name in jobs):
             remedies = ["a format with a scale for each channel, such as int8"]
         size = math.gcd(self._step(job), *(each.tensor.shape[-1] for each in jobs.values()))
         if job.encodings[0].scaling is Scaling.GROUP and size >= 32:
