@@ -121,7 +121,8 @@ def _peaks(subject) -> list[int]:
             Path("/proc/self/clear_refs").write_text("5")  # which resets Linux's record of the peak
             before = _peak_bytes()
             contender()
-            peaks.append(sum(x.nbytes for x in golden.inputs) + _peak_bytes() - before)
+            added = max(_peak_bytes() - before, 0)  # Linux's count is off by some pages
+            peaks.append(sum(x.nbytes for x in golden.inputs) + added)
     return peaks
 
 

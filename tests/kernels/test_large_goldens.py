@@ -64,3 +64,11 @@ def test_narrow_steps_allow_the_same_in_a_large_array_as_in_its_parts(dtype):
     whole = failures(x, dump)
     assert 0 < whole.size < x.size
     assert np.array_equal(whole, np.concatenate(parts))
+
+
+@pytest.mark.parametrize("rows", [3, 301])
+def test_a_skipped_cast_fails_although_a_wider_output_holds_the_unrounded_values(rows):
+    x = np.random.default_rng(3).standard_normal((rows, 499), F32)
+    expected = tc.golden.expect(lambda x: np.exp(x).astype(F16).astype(F32), (x,))
+    assert expected.judge(np.exp(x).astype(F16).astype(F32)).status == "pass"
+    assert expected.judge(np.exp(x)).outputs["output"].mismatches > 0.99 * x.size

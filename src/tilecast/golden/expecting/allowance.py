@@ -87,7 +87,8 @@ class Allowance:
         else:
             is_suspect = dump != self.centre
             if x.value.dtype.kind == "f" and np.count_nonzero(is_suspect) > _FEW * self.size:
-                is_suspect &= self._is_beyond_reach(dump)
+                # An output that is widened after its last rounding can hold other values too.
+                is_suspect &= self._is_beyond_reach(dump) | (self.rounded(dump) != dump)
         at = np.flatnonzero(is_suspect)
         if not at.size:
             return at
