@@ -62,10 +62,11 @@ class Search:
             if depth + 1 < most_edits:
                 stage = Stage(self.record, self.dumps, self.given, self.nearest)
         # Functions in a narrow type may be an ulp off, so such a kernel's bits cannot be predicted.
-        # But it is nearest only if the kernel shares most of its roundings, and not just a few.
-        if not self.causes and self.nearest and is_retyped(first := self.nearest[0]):
-            accounts = dict.fromkeys([(replace(first, options={}),), (first,)])
-            self.causes = list(islice(filter(self.passes, accounts), 1))
+        # But the edit comes nearer only if the kernel shares most of its roundings.
+        for edit in filter(is_retyped, self.nearest):
+            if not self.causes and is_clearly_worse(self.start.costs(), self.start.costs(edit), 0):
+                accounts = dict.fromkeys([(replace(edit, options={}),), (edit,)])
+                self.causes = list(islice(filter(self.passes, accounts), 1))
 
     def _edits_of(self, kind: Kind, *, with_aliases: bool = False) -> Iterator[Edit]:
         """The kind at each site where it applies, with no amount yet."""
