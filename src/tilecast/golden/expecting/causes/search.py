@@ -56,7 +56,10 @@ class Search:
             if not ranked:
                 break
             self.causes = self._proved(stage, ranked)
-            if self.causes or not is_clearly_worse(stage.costs(), stage.costs(ranked[0]), 0):
+            # An edit that only fits the legal noise of the other elements leads nowhere.
+            before, after, failing = stage.costs(), stage.costs(ranked[0]), self.dumps.failing
+            is_nearer = after[failing].sum() <= 0.95 * before[failing].sum()
+            if self.causes or not (is_nearer and is_clearly_worse(before, after, 0)):
                 break
             self.nearest = (*stage.account, ranked[0])
             if depth + 1 < most_edits:
@@ -161,8 +164,9 @@ def _is_covered(account: Account, bits: float, other: Account, other_bits: float
     is_simpler = other_bits < bits
     is_here = tuple(map(_line, other)) == lines or (None in lines and is_simpler)
     is_alike = [x.kind for x in account] == [x.kind for x in other]
-    # If the error is one factor, some simpler edit may well give that number by chance.
-    is_unlikely = other_bits + _SIMPLER_BITS < bits and account[-1].kind.name != "factor"
+    # If the error is one factor, a length or the like may well give that number by chance.
+    is_mimicked = account[-1].kind.name == "factor" and not other[-1].kind.is_habit
+    is_unlikely = other_bits + _SIMPLER_BITS < bits and not is_mimicked
     return (is_here and (is_simpler or is_alike)) or is_unlikely
 
 
