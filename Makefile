@@ -50,8 +50,9 @@ faults: $(VENV)/.test
 	$(BIN)/python tests/golden/seeded.py 500 2000
 
 # Nothing is tuned on seeds from 1000 up. OPTIONS="attention --only causes" runs a part.
+SEEDS ?= 1000 1001
 kernels: $(VENV)/.torch
-	$(BIN)/python -m bench.kernels --seeds=1000 $(OPTIONS)
+	$(BIN)/python -m bench.kernels $(OPTIONS) --seeds $(SEEDS)
 
 # FAMILIES="llava gemma3" runs only those. FAMILIES=--describe rewrites families.json.
 families: $(VENV)/.consumers
