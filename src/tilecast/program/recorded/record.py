@@ -45,6 +45,7 @@ class Recorded(Step):
 
     @property
     def source_line(self) -> str:
+        linecache.checkcache(self.file)  # the golden may have been edited and loaded again
         return linecache.getline(self.file, self.line).strip()
 
     def __str__(self) -> str:
