@@ -178,6 +178,43 @@ def test_rope_that_pairs_neighbours():
     check(rope, ROPE, neighbours_paired(*ROPE), "pairs-neighbours", "np.split")
 
 
+def rope_of_slices(x, cos, sin):
+    first, second = x[:, :32], x[:, 32:]
+    return np.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+def rope_by_rotation(x, cos, sin):
+    rotated = np.concatenate([-x[:, 32:], x[:, :32]], -1)
+    return x * np.tile(cos, 2) + rotated * np.tile(sin, 2)
+
+
+def rope_in_place(x, cos, sin):
+    out = np.empty_like(x)
+    out[:, :32] = x[:, :32] * cos - x[:, 32:] * sin
+    out[:, 32:] = x[:, 32:] * cos + x[:, :32] * sin
+    return out
+
+
+def rope_of_neighbours(x, cos, sin):
+    even, odd = x[:, 0::2], x[:, 1::2]
+    return np.stack([even * cos - odd * sin, odd * cos + even * sin], -1).reshape(x.shape)
+
+
+@pytest.mark.sweep(every=2)
+@pytest.mark.parametrize(
+    ("golden", "kernel", "quirk", "line"),
+    [
+        (rope_of_slices, rope_of_neighbours, "pairs-neighbours", "first"),
+        (rope_by_rotation, rope_of_neighbours, "pairs-neighbours,until=sum", "rotated ="),
+        (rope_in_place, rope_of_neighbours, "pairs-neighbours", "out[:, :32]"),
+        (rope_of_neighbours, rope_of_slices, "pairs-halves", "even"),
+    ],
+)
+def test_rope_that_slices_its_input_directly(golden, kernel, quirk, line):
+    inputs = tuple(x.astype(F32) for x in ROPE)
+    check(golden, inputs, kernel(*inputs), quirk, line)
+
+
 def test_a_stale_tile_inside_a_product():
     stale = with_tile(B, np.s_[48:64, 64:96], np.s_[32:48, 64:96])
     check(linear, LINEAR, linear(A, stale, BIAS), "shift=-1536,in=48:64x64:96", "product =")

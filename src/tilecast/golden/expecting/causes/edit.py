@@ -231,7 +231,10 @@ class Patch:
 
     def change_result(self, change: Callable[[Recorded], Recorded]) -> None:
         old = self._editor.steps[self.step.name]
-        own = self._keep(replace(old, name=f"{old.name} before {self._tag}"))
+        name = f"{old.name} before {self._tag}"
+        if name in self._editor.steps:  # several targets of one edit have led to this step
+            return
+        own = self._keep(replace(old, name=name))
         new = self.spread(change(own), old.shape)
         if self._added[-1] is not new or new is own:
             new = self.add("widen", new)

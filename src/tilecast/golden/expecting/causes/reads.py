@@ -170,19 +170,43 @@ def _joins(record: Record, x: Recorded) -> list[Recorded]:
     return joins
 
 
+def _whole(record: Record, x: Recorded) -> Recorded:
+    """The array to be split. An input that is only read in halves goes by its first half."""
+    if x.operation != "view" or not x.shape:
+        return x
+    memory = record[x.inputs[0]]
+    halves = (y for y in record.readers[memory.name] if 2 * y.size == memory.size)
+    if memory.operation != "given" or next(halves, None) is not x:
+        return x
+    return replace(memory, result_shape=(x.size // x.shape[-1], 2 * x.shape[-1]))
+
+
 def _paired(name: str, text: str, there: Any, back: Any) -> Kind:
     """The elements are reordered before they are split, and put back once they are joined."""
 
     def build(patch: Patch, x: Recorded, until: str) -> Recorded:
-        joins = _joins(patch.record, patch.target)
+        whole = _whole(patch.record, patch.target)
+        joins = _joins(patch.record, whole)
         if until == "sum":
             joins = [y for y in joins if y.operation in ("add", "subtract")] or joins
         later = patch.at(joins[0])
-        later.change_result(lambda y: later.gather(y, back(x)))
-        return patch.gather(x, there(x))
+        later.change_result(lambda y: later.gather(y, back(whole)))
+        if whole is patch.target:
+            return patch.gather(x, there(x))
+
+        def read_again(own: Patch, view: Recorded) -> Recorded:
+            return own.again(view, own.gather(patch.record[whole.name], there(whole)))
+
+        for view in patch.record.leading_to([joins[0].name]):
+            is_read = view.inputs == (whole.name,) and (view.size == x.size or until == "sum")
+            if is_read and view is not patch.target:
+                other = patch.at(view)
+                other.change_result(partial(read_again, other))
+        return read_again(patch, x)
 
     def when(record: Record, x: Recorded) -> bool:
-        return _has_pairs(record, x) and bool(_joins(record, x))
+        whole = _whole(record, x)
+        return _has_pairs(record, whole) and bool(_joins(record, whole))
 
     until = {"join": "", "sum": ", and so is what they are multiplied by"}
     text = f"the elements of {{it}} are paired {text}{{until}}"
