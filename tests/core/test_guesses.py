@@ -54,6 +54,10 @@ BLOCKS = tc.block_quantize(X, "mxfp8")
         (A, "to_float32", "Array.astype"),
         (tc, "decode", "tilecast.from_codes"),
         (tc.golden.expect(lambda x: x * 2, (X,)).judge(X * 2), "ok", "Verdict.status"),
+        (tc.golden.expect(lambda x: x * 2, (X,)).judge(X * 2), "passed", "Verdict.status"),
+        (tc.golden.locate(X, X.copy()), "passed", "Whereabouts.matches"),
+        (tc.golden.verify(X, X.copy()), "matches", "Comparison.passed"),
+        (tc, "softmax", "tilecast.golden.expect"),
         (tc.golden.locate(X, X.copy()), "indices", "It has "),
         (tc, "quantize_mx", "mx_quantize("),
         (A, "itemsize", "format.bits"),
@@ -98,6 +102,7 @@ def test_attributes(owner, guess, advice):
         (lambda: tc.add(A, A, ftz=True), "Did you mean flush_subnormals=?"),
         (lambda: tc.matmul(A, A, acc_dtype="fp32"), "accumulator="),
         (lambda: tc.matmul(A), "matmul(a, b, c=None"),
+        (lambda: tc.quantize(X, "mxfp4"), "block_quantize or 'tilecast convert --to mxfp4'"),
         (lambda: tc.pto.Tile(16, 16, dtype="fp16"), "Tile(format, shape, *"),
         (lambda: tc.convert(X, "e4m3", stochastic=True), "rounding="),
         (lambda: A.astype("fp16", "rtz"), "rounding=None"),
@@ -159,6 +164,7 @@ def test_no_public_function_swallows_an_unknown_keyword(module):
         ("verify --actual a.npy", "the argument OUTPUT"),
         ("version", "Did you mean --version?"),
         ("hexdump a.bin", "Did you mean dump?"),
+        ("show hif8", "'tilecast formats hif8'"),
         ("show", "An example is 'tilecast show"),
     ],
 )
@@ -192,6 +198,13 @@ def test_a_wrong_option_for_a_checkpoint(tmp_path):
         tc.checkpoint.convert(
             tmp_path / "m.safetensors", tmp_path / "q.safetensors", "s8", group_size=2
         )
+
+
+def test_formats_lists_the_types_that_are_named():
+    rows = tilecast("formats", "float8_e4m3fn", "hif8").out.splitlines()[1:]
+    assert [row.split()[0] for row in rows] == ["E4M3", "HiF8"]
+    assert [each["max"] for each in tilecast("formats", "half", "--json").json] == [65504]
+    assert tilecast("formats", "zzz").status == 2
 
 
 def test_show_points_to_dump_for_a_file(tmp_path):

@@ -56,7 +56,7 @@ _SYNONYMS = {
     "exp_bits ebits nexp": "exponent_bits",
     "tiny min_normal": "smallest_normal",
     "smallest_subnormal min_subnormal": "smallest_positive",
-    "ok success": "passed matches status",
+    "ok success passed matches status": "passed matches status",
     "ln": "log",
     "div": "divide",
     "ftz": "flush_subnormals",
@@ -98,7 +98,8 @@ _RECIPES = {
     ),
     "softmax sigmoid silu gelu tanh rms_norm rmsnorm layer_norm": (
         "Write it step by step as the kernel does, with tilecast.exp and the operators of Array; "
-        "docs/start.md has recipes."
+        "docs/start.md has recipes. Or give your own torch or NumPy function to "
+        "tilecast.golden.expect, which judges a kernel by it."
     ),
 }
 # Where the right name takes another value than the wrong one would.

@@ -14,6 +14,7 @@ from click.core import ParameterSource
 from tilecast._support.arguments import alternatives
 from tilecast._support.guesses import advice
 from tilecast.errors import ArgumentError, TypeNeededError
+from tilecast.formats.names import find_format
 
 Function = Callable[..., int | None]  # returns the exit status, or None for success
 _NUMBER = re.compile(r"[-+]?(0x[\da-f]+|[\d.]*\d(e[-+]?\d+)?)", re.IGNORECASE)
@@ -133,6 +134,11 @@ class Command(click.Command):
         for first in positional[:1]:
             if ctx.info_name == "show" and "." in first and os.path.isfile(first):
                 ctx.fail(f"show takes a type and numbers. For a file, use 'tilecast dump {first}'.")
+            if ctx.info_name == "show" and positional == [first] and find_format(first):
+                ctx.fail(
+                    f"show needs a number or a code too, as in 'tilecast show {first} 1'. For the "
+                    f"limits of the type, use 'tilecast formats {first}'."
+                )
             if reads_a_file and _NUMBER.fullmatch(first) and not os.path.exists(first):
                 ctx.fail(
                     f"{ctx.info_name} takes a file. To see how a number rounds, or what a code "

@@ -118,9 +118,9 @@ def get_format(format: FormatLike) -> Format:
 def _refuse_block_format(format: object) -> None:
     if block_format := find_block_format(format):
         raise ArgumentError(
-            f"{block_format} is a block format, not an element type; use block_quantize or "
-            f"load_blocks for it (the command is convert), or {block_format.element} for its "
-            "elements without their scales"
+            f"{block_format} is a block format, not an element type. Make it with "
+            f"tilecast.block_quantize or 'tilecast convert --to {block_format}', and read it with "
+            f"tilecast.load_blocks. Its elements without their scales are {block_format.element}"
         )
 
 

@@ -2,23 +2,28 @@
 
 from dataclasses import asdict
 
-from tilecast.cli.declaring import define
+from tilecast.cli.declaring import Argument, define
 from tilecast.cli.options.numeric import JSON
 from tilecast.cli.output import print_json, print_table
-from tilecast.formats import FORMATS, Format
+from tilecast.formats import FORMATS, Format, get_format
 from tilecast.formats.names import other_names
 
 EXAMPLES = """
 tilecast formats
-tilecast formats --json
+tilecast formats hif8 e4m3 --json
 """
 
 
-@define(options={"Options": [JSON]}, examples=EXAMPLES)
-def command(json: bool) -> None:
+@define(
+    Argument("names", "[TYPE...]", "List only these types.", nargs=-1, required=False),
+    options={"Options": [JSON]},
+    examples=EXAMPLES,
+)
+def command(names: tuple[str, ...], json: bool) -> None:
     """List the 25 element types with their limits."""
+    formats = [get_format(name) for name in names] or list(FORMATS)
     if json:
-        print_json([_record(fmt) for fmt in FORMATS])
+        print_json([_record(fmt) for fmt in formats])
         return
     header = (
         "Type",
@@ -32,7 +37,7 @@ def command(json: bool) -> None:
         "NaN",
         "Also",
     )
-    print_table([header, *map(_row, FORMATS)])
+    print_table([header, *map(_row, formats)])
 
 
 def _record(fmt: Format) -> dict[str, object]:
