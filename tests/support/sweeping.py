@@ -22,7 +22,7 @@ from tilecast.formats.catalog import S8
 FORMATS = ("e4m3", "int8", "mxfp4")
 FINE = ("loads", "refused", "announced")
 BAD_ADVICE = "dequantize=True does not help, though we said so"
-_ERROR_OF_ACTIVATIONS = 0.25  # of the logits' norm; a wrong scale or layer gives about 1
+_ERROR_OF_ACTIVATIONS = 0.25  # as a share of the norm of a token's logits
 
 
 def load(family, folder, **options):
@@ -138,8 +138,10 @@ def _difference(family, folder, back, model, logits, done):
         if name in held and not torch.equal(held[name].bfloat16(), weights.bfloat16()):
             return f"{name} differs"
     if done.activation_bits < 16:
-        error = (logits.float() - expected_logits.float()).norm() / expected_logits.float().norm()
-        if not error < _ERROR_OF_ACTIVATIONS:
+        # The median over the tokens, since a small change can send one token to other experts.
+        change = (logits.float() - expected_logits.float()).norm(dim=-1)
+        error = (change / expected_logits.float().norm(dim=-1)).nanmedian()
+        if not (logits.isfinite().all() and error < _ERROR_OF_ACTIVATIONS):
             return f"quantized activations change the logits by {error:.0%}"
         model.apply(disable_quantization)  # of activations; the weights are rounded already
         logits = run(model)
