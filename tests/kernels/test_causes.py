@@ -215,6 +215,13 @@ def test_rope_that_slices_its_input_directly(golden, kernel, quirk, line):
     check(golden, inputs, kernel(*inputs), quirk, line)
 
 
+def test_a_wrong_divisor_is_a_constant_and_not_an_estimate():
+    def scales(x):
+        return np.abs(x).max(-1) / 127
+
+    check(scales, (SCORES,), np.abs(SCORES).max(-1) / 128, "constant=128", "/ 127")
+
+
 def test_a_stale_tile_inside_a_product():
     stale = with_tile(B, np.s_[48:64, 64:96], np.s_[32:48, 64:96])
     check(linear, LINEAR, linear(A, stale, BIAS), "shift=-1536,in=48:64x64:96", "product =")

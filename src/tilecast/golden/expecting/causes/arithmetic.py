@@ -168,7 +168,9 @@ def _from_table(
 
 def _is_function(record: Record, x: Recorded) -> bool:
     is_computed = is_pointwise(x) and x.operation not in (*_EXACT, *_NOT_ROUNDED)
-    return is_computed and _is_float(record, x) and (len(x.inputs) == 1 or x.operation == "divide")
+    # No table serves a constant divisor: 1/127 cut to a few bits is simply 1/128.
+    is_quotient = x.operation == "divide" and record[x.inputs[1]].operation != "constant"
+    return is_computed and _is_float(record, x) and (len(x.inputs) == 1 or is_quotient)
 
 
 def _all_in(fmt: BinaryFormat) -> Kind:
