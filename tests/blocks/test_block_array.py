@@ -122,8 +122,8 @@ def test_other_misuse_is_refused():
     b = tc.block_quantize(X, "mxfp4")
     for misuse, message in [
         (lambda: tc.block_quantize(1.0, "mxfp4"), "0-d"),
-        (lambda: tc.convert(X, "MXFP4"), "use block_quantize"),
-        (lambda: tc.convert(X, b.format), "use block_quantize"),
+        (lambda: tc.convert(X, "MXFP4"), "Make it with tilecast.block_quantize"),
+        (lambda: tc.convert(X, b.format), "Make it with tilecast.block_quantize"),
         (lambda: b.dequantize("s8"), "a float type"),
         (b.scale_words, "only hif4"),
         (lambda: tc.BlockArray(b.elements, b.scales, "mxfp4", axis=0), r"need \(1, 128\)"),
