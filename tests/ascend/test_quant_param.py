@@ -119,7 +119,7 @@ def test_writes_to_a_tensor():
     [
         ({"scale": np.ones(4)}, "scale must be FP32, not FP64"),
         ({"offset": np.ones(4, np.int32)}, "offset must be FP32, not S32"),
-        ({"scale": "1.0"}, "unsupported"),
+        ({"scale": "1.0"}, "expected an array or a number, not '1.0'"),
         ({"out": np.zeros(4, np.uint32)}, "out must be uint64 or int64"),
         ({"out": [0] * 4}, "out must be an array"),
         ({"out": np.zeros((1, 4), np.uint64)}, "result's shape"),

@@ -1,5 +1,6 @@
 """Leads from a wrong name to the right one, for attributes, keywords, commands and options."""
 
+import abc
 import enum
 import importlib
 import inspect
@@ -327,6 +328,13 @@ def advise_on(owner: Any, guesses: str) -> None:
 def _is_absent(owner: object, name: str) -> bool:
     is_field = name in getattr(owner, "__dataclass_fields__", ())
     return not is_field and isinstance(inspect.getattr_static(owner, name, None), _Absent)
+
+
+class HidingAdvice(abc.ABCMeta):
+    """The metaclass of a class that is given to `advise_on`. It keeps those names out of `dir`."""
+
+    def __dir__(cls) -> list[str]:
+        return [name for name in super().__dir__() if hasattr(cls, name)]
 
 
 class AdvisingOnLikelyNames(type):

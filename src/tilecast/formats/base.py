@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilecast._support.floors import cached_property
-from tilecast._support.guesses import advise_on
+from tilecast._support.guesses import HidingAdvice, advise_on
 from tilecast.errors import ArgumentError, ArgumentTypeError
 from tilecast.formats.records import Decomposition, Descriptor, Fields, ValueClass
 
@@ -21,7 +21,7 @@ _POSITION = {value_class: position for position, value_class in enumerate(ValueC
 
 
 @dataclass(frozen=True, repr=False)
-class Format(abc.ABC):
+class Format(metaclass=HidingAdvice):
     """An element type. Methods that take a code also take an array of codes.
 
     They use integer arithmetic alone, and ignore bits above the element's width, as PTO does

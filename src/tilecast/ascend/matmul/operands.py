@@ -72,7 +72,8 @@ def read_scale(values: Values, name: str, accepted: Sequence[Format]) -> Array:
         return from_codes(array.codes, E8M0)
     scale = typed_operand(values, name, accepted)
     if scale.format != array.format and scale.flags & (Flags.OF | Flags.UF):
-        lost = (scale.to_numpy() == 0) != (array.to_numpy() == 0)
+        # Zeros are found by their bits, since the host may take a subnormal for one.
+        lost = (scale.decompose().significand == 0) != (array.decompose().significand == 0)
         lost |= scale.format.is_infinite(scale.codes)
         if found := first_wrong(array, np.asarray(lost)):
             raise ArgumentError(
