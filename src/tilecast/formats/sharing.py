@@ -14,7 +14,7 @@ from tilecast.formats.base import Codes
 
 class _Loan(NamedTuple):
     memory: weakref.ref[Codes]  # lives as long as any tensor uses it
-    owner: weakref.ref[Codes]  # the native entry leaves weakly referenced memory to Python
+    owner: weakref.ref[Codes]  # the native entry announces writes to weakly referenced memory
     version: Any  # an empty tensor that shares the version counter, and keeps no memory alive
 
 

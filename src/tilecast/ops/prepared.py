@@ -14,6 +14,7 @@ from tilecast.engine import Kernel, Operand, Run
 from tilecast.engine.dispatch import compiler_lock
 from tilecast.formats import Codes, Format
 from tilecast.formats.dtypes import format_of_dtype
+from tilecast.formats.sharing import announce_write
 from tilecast.ops.elementwise import apply, broadcast
 
 if TYPE_CHECKING:
@@ -186,6 +187,7 @@ def _only_entry() -> "Entry | None":
     from tilecast.engine.llvm.replay import Wrapper
 
     try:
-        return Entry(Wrapper(Array, "_codes", "_format", "_flags", "_element_flags"))
+        wrapper = Wrapper(Array, "_codes", "_format", "_flags", "_element_flags")
+        return Entry(wrapper, announce_write)
     except (LookupError, AttributeError, OSError):
         return None

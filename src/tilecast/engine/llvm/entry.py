@@ -21,7 +21,7 @@ from tilecast.engine.llvm.chain import Frame, chain_function, record_chain
 from tilecast.engine.llvm.executor import Compiled, scalar_code
 from tilecast.engine.llvm.job import MOST_THREADS, python_function
 from tilecast.engine.llvm.objects import Field
-from tilecast.engine.llvm.replay import Binding, Wrapper, plan_of, python, replay_function
+from tilecast.engine.llvm.replay import Announce, Binding, Wrapper, plan_of, python, replay_function
 from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word
 from tilecast.engine.runs import find_rows, plain_accesses, with_longer_rows
 from tilecast.engine.threads import thread_count
@@ -53,7 +53,7 @@ class Entry:
     Raises LookupError if CPython or NumPy has an unknown layout.
     """
 
-    def __init__(self, wrapper: Wrapper) -> None:
+    def __init__(self, wrapper: Wrapper, announce: Announce) -> None:
         self.environ = os.environ
         self._environment: Any = vars(self.environ)["_data"]
         if type(self._environment) is not dict:
@@ -61,7 +61,7 @@ class Entry:
         self._settings = [self.environ.encodekey(name) for name in _SETTINGS]
         self._calls: dict[bytes, tuple[Any, ...]] = {}
         self._changing = threading.Lock()
-        replay = replay_function(wrapper)
+        replay = replay_function(wrapper, announce)
         self._code = scalar_code(replay, chain_function(), self._enter(wrapper, replay))
         self._method = _MethodDef(b"enter", self._code.address("enter"), _METH_FASTCALL)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # builtins point into it

@@ -2,10 +2,10 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from tilecast.engine.llvm.job import (
 )
 from tilecast.engine.llvm.objects import C_CONTIGUOUS, WRITEABLE, Field, new_array_function, slot_of
 from tilecast.engine.llvm.scalar import WORD_BYTES, Function, Word
+
+Announce = Callable[[Any], None]  # takes an array that is about to be written, and is never freed
 
 _LANES_TO_RELEASE = 1 << 14  # from here on other Python threads may run meanwhile
 _BYTE, _VIEW = np.dtype(np.uint8), "view"
@@ -80,7 +82,7 @@ def python(f: Function, name: str, *arguments: Word | int) -> Word:
     return f.call(python_function(name), *arguments)
 
 
-def replay_function(wrapper: Wrapper) -> Function:
+def replay_function(wrapper: Wrapper, announce: Announce) -> Function:
     """`replay(call, arrays, count, last)`, where `call` starts with a job, a plan, dtype and label.
 
     `last` is the argument that is or holds the last array. It returns the result, null with an
@@ -107,7 +109,7 @@ def replay_function(wrapper: Wrapper) -> Function:
     has_out, target, written = count > plan[_Plan.INPUTS], arrays[count - 1], plan[_Plan.WRITTEN]
     with f.when(has_out):
         _require_writable(target, job, plan)
-        _require_plain_memory(target)
+        _announce_if_shared(target, announce)
 
     # Everything that can fail comes before the job. `result` owns each new object at once.
     words_slot, label_slot, flags_slot, each_slot = wrapper.slots()
@@ -216,22 +218,31 @@ def _require_writable(target: Word, job: Word, plan: Word) -> None:
         _decline((first < stop) & (start < last) & (first.differs(start) | last.differs(stop)))
 
 
-def _require_plain_memory(target: Word) -> None:
-    """Declines memory that a tensor may share, since the tensor must hear of the write.
+def _announce_if_shared(target: Word, announce: Announce) -> None:
+    """Calls `announce` for memory that a tensor may share, since the tensor must hear of the write.
 
     Its owner is then neither an array nor a buffer, or is an array with a weak reference to it.
     """
     f = target.function
-    owner = f.variable(target)
+    owner, is_shared = f.variable(target), f.variable()
     with f.loop(lambda: owner[0]):
         # Both functions return a C int, so only the low bits of their results count.
         is_array = python(f, "PyType_IsSubtype", owner[0][Field.TYPE], id(np.ndarray)) & 1
         with f.when(is_array.equals(0)):
-            _decline((python(f, "PyObject_CheckBuffer", owner[0]) & 1).equals(0))
+            with f.when((python(f, "PyObject_CheckBuffer", owner[0]) & 1).equals(0)):
+                is_shared[0] = 1
             owner[0] = 0
         with f.when(is_array):
-            _decline(owner[0][np.ndarray.__weakrefoffset__ // WORD_BYTES].differs(0))
+            with f.when(owner[0][np.ndarray.__weakrefoffset__ // WORD_BYTES]):
+                is_shared[0] = 1
             owner[0] = owner[0][Field.BASE]
+    with f.when(is_shared[0]):
+        argument = f.reserve(f.word(1))
+        argument[0] = target
+        returned = python(f, "PyObject_VectorcallDict", id(announce), argument, 1, 0)
+        with f.when(returned.equals(0)):
+            f.leave(0)
+        python(f, "Py_DecRef", returned)
 
 
 def _run(job: Word, lanes: Word) -> Word:
