@@ -234,7 +234,7 @@ def _members(*owners: Any) -> dict[str, Any]:
     for each in owners:
         owner = importlib.import_module(each) if isinstance(each, str) else each
         for name in sorted({*dir(owner), *getattr(owner, "__dataclass_fields__", ())}):
-            if not (name.startswith("_") or name.endswith("Error") or _is_absent(owner, name)):
+            if not (name.startswith("_") or name.endswith("Error")):
                 members[f"{owner.__name__}.{name}"] = getattr(owner, name, None)
     return members
 
@@ -330,14 +330,18 @@ def _is_absent(owner: object, name: str) -> bool:
     return not is_field and isinstance(inspect.getattr_static(owner, name, None), _Absent)
 
 
-class HidingAdvice(abc.ABCMeta):
-    """The metaclass of a class that is given to `advise_on`. It keeps those names out of `dir`."""
+class _ListingPresentNames(type):
+    """A metaclass that keeps the names that only give advice out of `dir`."""
 
     def __dir__(cls) -> list[str]:
         return [name for name in super().__dir__() if hasattr(cls, name)]
 
 
-class AdvisingOnLikelyNames(type):
+class HidingAdvice(_ListingPresentNames, abc.ABCMeta):
+    """The metaclass of an abstract class that is given to `advise_on`."""
+
+
+class AdvisingOnLikelyNames(_ListingPresentNames):
     """A metaclass in place of `Advising`, whose `__getattr__` slows every use of an instance.
 
     It advises on the names that NumPy or the tables here know. Python itself advises on a typo.
@@ -350,9 +354,6 @@ class AdvisingOnLikelyNames(type):
             absent = {x: _Absent(x) for x in likely if not x.startswith("_")}
             namespace = absent | namespace | {"__dir__": lambda self: dir(type(self))}
         return super().__new__(cls, name, bases, namespace)
-
-    def __dir__(cls) -> list[str]:
-        return [name for name in super().__dir__() if hasattr(cls, name)]
 
 
 def _title(function: Callable[..., Any]) -> str:
